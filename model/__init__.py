@@ -1,0 +1,1 @@
+"""Connect 4: the rules, the players, the networks and their checkpoints."""

@@ -1,0 +1,13 @@
+"""The built-in networks. Each maps a board (N, 6, 7) to Q-values (N, 7)."""
+
+from collections.abc import Callable
+
+from torch import nn
+
+from model._networks.original import ConvNetNoGroup7, ConvNetNoMem
+
+# Checkpoints store these names, so they never change.
+ARCHITECTURES: dict[str, Callable[..., nn.Module]] = {
+    "ConvNetNoMem": ConvNetNoMem,
+    "ConvNetNoGroup7": ConvNetNoGroup7,
+}

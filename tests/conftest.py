@@ -1,0 +1,30 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+ORIGINAL = ROOT.parent / "shared" / "data" / "model_793620001.pth"
+
+# Tests run in parallel processes, and threads within each would only fight over the cores.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture(scope="session")
+def original_checkpoint():
+    if not ORIGINAL.exists():
+        pytest.skip("the original checkpoint has no licence, so it is not part of this repository")
+    return ORIGINAL
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Run `python -m PACKAGE ...` as a user would, in the test's own folder."""
+
+    def run_module(*words, cwd=tmp_path, **options):
+        command = [sys.executable, "-m", *map(str, words)]
+        return subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=False, **options)
+
+    return run_module
