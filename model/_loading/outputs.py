@@ -1,0 +1,36 @@
+"""Whatever `forward` returns, as named tensors in order."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+
+from torch import Tensor
+
+from qship import BadInputError
+
+
+def named_outputs(result: object) -> dict[str, Tensor]:
+    """Dict keys and field names are kept. Anything else is `output`, or `output_0`, `output_1`, ..."""
+    outputs = {}
+    for path, tensor in _leaves(result, ()):
+        is_named = path and isinstance(path[0], str)
+        outputs["_".join(map(str, path if is_named else ("output", *path)))] = tensor
+    if not outputs:
+        raise BadInputError("The network returns no tensor.", "Make `forward` return its result.")
+    return outputs
+
+
+def _leaves(value: object, path: tuple[str | int, ...]) -> Iterator[tuple[tuple[str | int, ...], Tensor]]:
+    if dataclasses.is_dataclass(value) and not isinstance(value, Mapping):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    elif hasattr(value, "_asdict"):
+        value = value._asdict()
+    if isinstance(value, Tensor):
+        yield path, value
+    elif isinstance(value, Mapping | list | tuple):
+        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _leaves(item, (*path, key))
+    elif value is not None:
+        raise BadInputError(
+            f"The network returns a {type(value).__name__}, which a file cannot hold.",
+            "Return tensors, alone or in a tuple or dict. --wrapper can convert the result.",
+        )
