@@ -1,0 +1,101 @@
+import dataclasses
+import os
+import shutil
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from qship import NotInstalledError
+from tests.browser_support import browser_for_tests
+from verify._browser import chromium, npm
+
+SMALL = npm.Package(
+    "@litertjs/wasm-utils",
+    "2.5.3",
+    "sha512-4fJiw6tBQnIs+0jH/OQ16nYOiSl8/+zZnn5h2ul8aTKHi05sVqZW580Tmk78pC2kT39A9OYBVdFawteZ/sI1kQ==",
+    ("dist/index.js",),
+)
+needs_npm = pytest.mark.skipif(not shutil.which("npm") and not os.environ.get("CI"), reason="needs npm")
+HANG_IN_A_PAGE = """
+from verify._browser.chromium import shared_browser
+browser = shared_browser()
+page = browser.new_page()
+processes = browser.new_browser_cdp_session().send("SystemInfo.getProcessInfo")["processInfo"]
+page.on("console", lambda _: print(*(process["id"] for process in processes), flush=True))
+page.evaluate("console.log('hanging'); setTimeout(() => { for (;;); }); new Promise(() => {})")
+"""
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("QSHIP_CACHE", str(tmp_path))
+    return tmp_path
+
+
+@pytest.fixture
+def browser():
+    yield from browser_for_tests()
+
+
+@needs_npm
+def test_two_fetches_at_once_and_then_none(empty_cache, monkeypatch):
+    with ThreadPoolExecutor() as pool:
+        first, second = pool.map(npm.fetch, [SMALL, SMALL])
+    monkeypatch.setenv("PATH", "")
+    assert first == second == npm.fetch(SMALL)
+    assert [path.name for path in empty_cache.rglob("*") if path.is_file()] == ["index.js"]
+    assert "createWasmLib" in (first / "dist/index.js").read_text()
+
+
+@needs_npm
+def test_a_package_with_another_hash_is_not_unpacked(empty_cache):
+    with pytest.raises(NotInstalledError, match="pinned hash"):
+        npm.fetch(dataclasses.replace(SMALL, integrity=npm.LITERT_JS.integrity))
+    assert not list(empty_cache.iterdir())
+
+
+def test_missing_npm_is_explained(empty_cache, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(NotInstalledError, match=r"Install Node\.js"):
+        npm.fetch(SMALL)
+
+
+def test_missing_playwright_is_explained(monkeypatch):
+    chromium.shut_down()
+    monkeypatch.setitem(sys.modules, "playwright.sync_api", None)
+    with pytest.raises(NotInstalledError, match=r"\[browser\]"):
+        chromium.shared_browser()
+
+
+def test_missing_browser_is_explained(tmp_path, monkeypatch):
+    pytest.importorskip("playwright")
+    chromium.shut_down()
+    monkeypatch.setenv("QSHIP_BROWSER", str(tmp_path / "nothing"))
+    with pytest.raises(NotInstalledError, match="not a program"):
+        chromium.shared_browser()
+    monkeypatch.delenv("QSHIP_BROWSER")
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setenv("PLAYWRIGHT_BROWSERS_PATH", str(tmp_path))
+    with pytest.raises(NotInstalledError, match="No Chromium or Chrome"):
+        chromium.shared_browser()
+
+
+@pytest.mark.skipif(not shutil.which("ps"), reason="needs ps")
+def test_the_browser_ends_when_its_owner_is_killed(browser):
+    with subprocess.Popen([sys.executable, "-c", HANG_IN_A_PAGE], stdout=subprocess.PIPE, text=True) as owner:
+        ids = ",".join(owner.stdout.readline().split())
+
+        def running():
+            states = subprocess.run(["ps", "-o", "stat=", "-p", ids], capture_output=True, text=True).stdout
+            return [state for state in states.split() if not state.startswith("Z")]
+
+        before = running()
+        owner.kill()
+    deadline = time.monotonic() + 60
+    while running() and time.monotonic() < deadline:
+        time.sleep(0.1)
+    assert before
+    assert not running()
