@@ -4,10 +4,14 @@ from collections.abc import Callable
 
 from torch import nn
 
+from model._networks.conv import ConvQNet
+from model._networks.dense import DenseQNet
 from model._networks.original import ConvNetNoGroup7, ConvNetNoMem
 
 # Checkpoints store these names, so they never change.
 ARCHITECTURES: dict[str, Callable[..., nn.Module]] = {
+    "conv": ConvQNet,
+    "dense": DenseQNet,
     "ConvNetNoMem": ConvNetNoMem,
     "ConvNetNoGroup7": ConvNetNoGroup7,
 }
