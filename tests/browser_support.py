@@ -1,4 +1,5 @@
 import os
+from contextlib import contextmanager
 
 import pytest
 
@@ -6,16 +7,22 @@ from qship import NotInstalledError
 from verify._browser import chromium, npm
 
 
-def browser_for_tests(*packages):
-    """The body of a fixture. A missing browser skips the tests on a laptop and fails them in CI."""
+@contextmanager
+def skip_outside_ci():
+    """A missing browser or npm skips the tests on a laptop and fails them in CI."""
     try:
-        browser = chromium.shared_browser()
-        for package in packages:
-            npm.fetch(package)
+        yield
     except NotInstalledError as error:
-        chromium.shut_down()
         if os.environ.get("CI"):
             raise
         pytest.skip(error.cause)
+
+
+def browser_for_tests(*packages):
+    """The body of a fixture."""
+    with skip_outside_ci():
+        for package in packages:
+            npm.fetch(package)
+        browser = chromium.shared_browser()
     yield browser
     chromium.shut_down()

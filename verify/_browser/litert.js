@@ -15,7 +15,7 @@
 /**
  * @typedef {object} Runtime
  * @property {(content: Uint8Array, signature?: string) => Promise<Model>} open
- * @property {() => number} heapBytes
+ * @property {() => number} heapBytes Roughly how much wasm memory is in use.
  */
 
 const LOADER_IMPORT = 'import { createWasmLib } from "@litertjs/wasm-utils";';
@@ -55,7 +55,12 @@ export async function loadRuntime(read) {
 
   return {
     open: (content, signature) => openModel(core, log, content, signature),
-    heapBytes: () => wasm.HEAPU8.length,
+    heapBytes() {
+      // The memory grows in large steps, but the next large block starts right after what is in use.
+      const address = wasm._malloc(1 << 20);
+      wasm._free(address);
+      return address;
+    },
   };
 }
 

@@ -1,0 +1,52 @@
+import shutil
+
+import pytest
+
+from tests.browser_support import browser_for_tests, skip_outside_ci
+from tests.web_demo.support import Visitor, build, serving, write_linear
+from verify._browser import npm
+
+
+@pytest.fixture(scope="module")
+def browser():
+    yield from browser_for_tests()
+
+
+@pytest.fixture(scope="session")
+def litert_js():
+    with skip_outside_ci():
+        return npm.fetch(npm.LITERT_JS)
+
+
+@pytest.fixture(scope="session")
+def linear_site(tmp_path_factory, litert_js):
+    folder = tmp_path_factory.mktemp("linear")
+    assert build(write_linear(folder / "linear.tflite"), "-o", folder / "my games" / "site") == 0
+    return folder / "my games" / "site"
+
+
+@pytest.fixture(scope="module")
+def url(linear_site):
+    """Under a sub-path, as on most static hosts."""
+    with serving(linear_site.parent.parent) as server:
+        yield f"{server.url}my%20games/site/"
+
+
+@pytest.fixture
+def site_copy(linear_site, tmp_path):
+    return shutil.copytree(linear_site, tmp_path / "site")
+
+
+@pytest.fixture
+def visit(browser):
+    """Makes visitors. An error in the console fails the test, unless the test has cleared it."""
+    visitors = []
+
+    def make(**options):
+        visitors.append(Visitor(browser, **options))
+        return visitors[-1]
+
+    yield make
+    for visitor in visitors:
+        visitor.context.close()
+    assert [error for visitor in visitors for error in visitor.errors] == []

@@ -1,0 +1,152 @@
+"""The self-check, missing files, the visitor's own file, offline play and the CDN."""
+
+import json
+
+import numpy as np
+import pytest
+
+from tests.conftest import ROOT
+from tests.tiny_tflite import linear_player, packs_booleans
+from tests.web_demo.support import BIAS, WEIGHTS, build, linear_reply, serving, write_linear
+from web_demo._runtime import CDN, FOLDER
+
+LOVES_COLUMN_7 = (np.zeros((7, 42)), np.arange(7))
+DROP = """([name, bytes]) => {
+    const dataTransfer = new DataTransfer();
+    dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
+    for (const type of ["dragover", "drop"]) {
+        document.body.dispatchEvent(new DragEvent(type, { dataTransfer, bubbles: true, cancelable: true }));
+    }
+}"""
+KEPT_COPIES = "navigator.serviceWorker.ready.then(() => caches.keys())"
+
+
+def hang_up(handler):
+    handler.close_connection = True
+
+
+def put_unpreparable_model(site):
+    (site / "model.tflite").write_bytes(content := packs_booleans()[0])
+    manifest = json.loads((site / "qship-site.json").read_text())
+    manifest["model"]["bytes"] = len(content)
+    (site / "qship-site.json").write_text(json.dumps(manifest))
+
+
+FAULTS = {
+    "self-check failed": lambda site: write_linear(site / "model.tflite", bias=BIAS + np.eye(7)[6] * 1e-3),
+    "not supported by pack": put_unpreparable_model,
+    "model.tflite is missing": lambda site: (site / "model.tflite").unlink(),
+    "internal.wasm is not the file": lambda site: (site / FOLDER / "litert_wasm_internal.wasm").write_text(
+        "<p>"
+    ),
+    "a script that it imports, is missing": lambda site: (site / "search.js").unlink(),
+}
+
+
+@pytest.mark.parametrize("message", FAULTS)
+def test_a_fault_is_shown_and_play_stops(visit, site_copy, message):
+    FAULTS[message](site_copy)
+    with serving(site_copy) as server:
+        visitor = visit().open(server.url)
+    assert visitor.page.is_visible("#problem")
+    assert message in visitor.text("#problem")
+    assert (visitor.play("4"), visitor.text("#status")) == ("", "Play has stopped")
+    visitor.errors = [error for error in visitor.errors if "404" not in error]
+
+
+def test_a_page_opened_as_a_file_says_what_to_do(visit, linear_site):
+    visitor = visit()
+    visitor.page.goto((linear_site / "index.html").as_uri())
+    assert "web server" in visitor.page.wait_for_selector("#problem").text_content()
+    visitor.errors.clear()
+
+
+def test_the_visitors_own_file(visit, url):
+    visitor = visit().open(url)
+    assert visitor.text("#check") == "Self-check passed"
+    assert (visitor.text("#model-name"), visitor.text("#model-size")) == ("linear.tflite", "2 kB, fp32")
+    assert "ms a board" in visitor.text("#model-latency")
+    good = linear_player(*LOVES_COLUMN_7, batch=3)[0]
+    for index, (content, reason) in enumerate(
+        [
+            (b"<html>", "not a TFLite file"),
+            (good[:200], ""),
+            (linear_player(WEIGHTS[:5])[0], "float32 (1,5)"),
+            (linear_player(WEIGHTS * np.nan)[0], "NaN"),
+        ]
+    ):
+        visitor.page.evaluate(DROP, [f"bad{index}", list(content)])
+        visitor.wait_for_text("#notice", f"bad{index} cannot be played.")
+        assert reason in visitor.text("#notice")
+    game = visitor.play("1")
+    assert game == "1" + linear_reply("1")
+
+    name = "<img src=x onerror=alert(1)>.tflite"
+    visitor.page.evaluate(DROP, [name, list(good)])
+    visitor.wait_for_text("#model-name", name)
+    assert visitor.text("#check") == "Not checked"
+    assert visitor.play("2") == f"{game}27"
+    visitor.page.click("#use-site-model")
+    assert visitor.play("3") == f"{game}273" + linear_reply(f"{game}273")
+
+
+def test_offline_after_one_visit_and_a_rebuild_replaces_the_copy(visit, site_copy, tmp_path, monkeypatch):
+    visitor = visit()
+    with serving(site_copy) as server:
+        visitor.open(server.url)
+        visitor.page.wait_for_function("navigator.serviceWorker.controller")
+        (old,) = visitor.page.evaluate(KEPT_COPIES)
+
+        def reply_with_the_host_gone():
+            visitor.page.goto("about:blank")
+            visitor.context.new_cdp_session(visitor.page).send("Network.clearBrowserCache")
+            with monkeypatch.context() as patch:
+                patch.setattr(server.RequestHandlerClass, "do_GET", hang_up)
+                return visitor.open(f"{server.url}index.html?from=friend#moves=4").settled()
+
+        assert reply_with_the_host_gone() == "4" + linear_reply("4") != "47"
+
+        assert build(write_linear(tmp_path / "new.tflite", *LOVES_COLUMN_7), "-o", site_copy) == 0
+        assert visitor.open(server.url).text("#model-name") == "new.tflite"
+        visitor.page.evaluate("navigator.serviceWorker.ready.then(worker => worker.update()).then(() => {})")
+        while old in (copies := visitor.page.evaluate(KEPT_COPIES)):
+            visitor.page.wait_for_timeout(50)
+        assert len(copies) == 1
+        assert reply_with_the_host_gone() == "47"
+
+
+def test_browsers_without_relaxed_simd_get_the_compat_build(visit, url):
+    visitor = visit(service_workers="block")
+    refuse = "WebAssembly.validate = () => false;"
+    visitor.context.route(
+        "**/worker.js", lambda route: route.fulfill(response=(r := route.fetch()), body=refuse + r.text())
+    )
+    assert visitor.open(url).text("#check") == "Self-check passed"
+    assert [each.rpartition("/")[2] for each in visitor.requests if each.endswith(".wasm")] == [
+        "litert_wasm_compat_internal.wasm"
+    ]
+
+
+@pytest.mark.parametrize("tampered", [False, True])
+def test_a_cdn_site_takes_only_the_pinned_files(visit, litert_js, tmp_path, tampered):
+    assert build(write_linear(tmp_path / "m.tflite"), "-o", tmp_path / "site", "--cdn") == 0
+
+    def answer_from_the_cache(route):
+        body = (litert_js / route.request.url.removeprefix(f"{CDN}/")).read_bytes()
+        body = body.replace(b"// src/", b"// SRC/") if tampered else body
+        route.fulfill(body=body, headers={"Access-Control-Allow-Origin": "*"})
+
+    visitor = visit(service_workers="block")
+    visitor.context.route(lambda url: url.startswith("https:"), answer_from_the_cache)
+    with serving(tmp_path / "site") as server:
+        visitor.open(server.url)
+    assert ("index.js is not the file" in visitor.text("#problem")) == tampered
+    assert visitor.play("4") == ("" if tampered else "4" + linear_reply("4"))
+
+
+def test_the_page_reads_a_version_1_manifest(visit, site_copy):
+    sample = json.loads((ROOT / "tests" / "samples" / "qship-site-v1.json").read_text())
+    path = site_copy / "qship-site.json"
+    path.write_text(json.dumps(sample | {"runtime": json.loads(path.read_text())["runtime"]}))
+    with serving(site_copy) as server:
+        assert visit(service_workers="block").open(server.url).text("#check") == "Self-check passed"

@@ -1,0 +1,215 @@
+"""The page as a visitor uses it."""
+
+import numpy as np
+import pytest
+
+from model._board import CELLS, has_four
+from qship import NotInstalledError
+from tests.browser_support import skip_outside_ci
+from tests.conftest import ROOT
+from tests.web_demo.support import linear_q, linear_reply, position_of
+
+PHONE = {"viewport": {"width": 360, "height": 640}, "has_touch": True, "is_mobile": True}
+WON_GAME = "12233434464"
+
+
+def game_ending_in(result):
+    """A whole game against the linear opponent, found with Python's rules."""
+    rng = np.random.default_rng(0)
+    while True:
+        moves = ""
+        while not has_four((position := position_of(moves)).opponent)[0] and len(moves) < CELLS:
+            choices = position.legal()[0] & (~position.winning_moves()[0] | (result == "win"))
+            own = str(np.where(choices, rng.random(7), position.legal()[0] - 2.0).argmax() + 1)
+            moves += linear_reply(moves) if len(moves) % 2 else own
+        won = has_four(position.opponent)[0]
+        if result == ("draw" if not won else "win" if len(moves) % 2 else "loss"):
+            return moves
+
+
+@pytest.mark.parametrize(
+    ("result", "headline", "device"),
+    [("win", "You win!", "mouse"), ("loss", "The network wins", "touch"), ("draw", "a draw", "keys")],
+)
+def test_a_whole_game(visit, url, result, headline, device):
+    game = game_ending_in(result)
+    visitor = visit(**PHONE if device == "touch" else {}).open(url)
+    for ply in range(0, len(game), 2):
+        if device == "keys":
+            visitor.page.keyboard.press(game[ply])
+        else:
+            getattr(visitor.column(game[ply]), "tap" if device == "touch" else "click")()
+        assert visitor.settled() == game[: ply + 2]
+    assert headline in visitor.text("#status")
+    assert f"played column {game[-1]}." in visitor.text("#announcer")
+    assert headline in visitor.text("#announcer")
+    assert bool(visitor.page.get_attribute("#winning-line", "d")) == (result != "draw")
+    assert visitor.page.get_attribute("#last-move", "d").startswith(f"M{int(game[-1]) * 100 - 50},")
+    assert [visitor.play(digit) for digit in "17"] == [game, game]
+    assert all(
+        request.removeprefix("blob:").startswith(url.partition("my%20")[0]) for request in visitor.requests
+    )
+
+
+def test_the_first_move_is_taken_while_the_runtime_loads_and_no_webgpu_is_needed(visit, url):
+    visitor, held = visit(service_workers="block"), []
+    visitor.context.route("**/*.wasm", lambda route: held.append(route))
+    no_webgpu = """delete WorkerNavigator.prototype.gpu;
+        for (const name of Object.getOwnPropertyNames(self)) if (name.startsWith("GPU")) delete self[name];"""
+    visitor.context.route(
+        "**/worker.js", lambda route: route.fulfill(response=(r := route.fetch()), body=no_webgpu + r.text())
+    )
+    visitor.page.goto(url)
+    visitor.page.keyboard.press("4")
+    visitor.page.wait_for_function("document.querySelector('#progress').value > 0")
+    assert visitor.page.is_visible("#progress")
+    assert (visitor.text("#log"), visitor.text("#status")) == ("4", "Loading the network…")
+    while not held:
+        visitor.page.wait_for_timeout(20)
+    held[0].continue_()
+    assert visitor.settled() == "4" + linear_reply("4")
+    assert not visitor.page.is_visible("#progress")
+
+
+def test_links_restore_games_and_bad_ones_are_explained(visit, url):
+    visitor = visit().open(f"{url}#moves=445")
+    assert visitor.settled() == "445" + linear_reply("445")
+    visitor.follow("moves=4&first=network&level=easy")
+    assert visitor.settled() == "4"
+    assert visitor.page.is_checked("[name=first][value=network]")
+    assert visitor.page.is_checked("[name=level][value=easy]")
+    for fragment, reason in {
+        "moves=448": "move 3 is “8”",
+        "moves=<b>": "move 1 is “<”",
+        "moves=1111111": "column 1, which is full",
+        f"moves={WON_GAME}1": "after the end",
+        "level=hard": "“level” must be",
+    }.items():
+        visitor.follow(fragment)
+        assert visitor.page.is_visible("#notice")
+        assert reason in visitor.text("#notice")
+        assert visitor.settled() == ""
+
+
+def test_starting_undoing_and_going_back_to_an_abandoned_game(visit, url):
+    visitor = visit().open(url)
+    page = visitor.page
+    first = visitor.play("1")
+    visitor.play("2")
+    page.click("#undo")
+    assert visitor.settled() == first
+    page.check("[name=first][value=network]")
+    assert visitor.settled() == linear_reply("")
+    assert page.is_disabled("#undo")
+    page.go_back()
+    page.wait_for_selector("[name=first][value=you]:checked")
+    assert visitor.settled() == first
+    visitor.follow(f"moves={WON_GAME}")
+    page.click("#undo")
+    assert visitor.settled() == WON_GAME[:-1]
+    page.click("#new-game")
+    assert visitor.settled() == ""
+    visitor.column(1).focus()
+    page.keyboard.press("ArrowLeft")
+    assert visitor.play("Enter") == "7" + linear_reply("7")
+
+
+def test_values_hint_and_replay(visit, url):
+    game = "44444431"
+    visitor = visit().open(f"{url}#moves={game}")
+    page = visitor.page
+    assert visitor.play("4") == game
+    assert page.locator(".value").all_text_contents() == [""] * 7
+    page.click("#values")
+    page.click("#hint")
+    visitor.wait_for_text("#detail", f"try column {linear_reply(game)}")
+    shown = [text.replace("\N{MINUS SIGN}", "-") for text in page.locator(".value").all_text_contents()]
+    assert shown.pop(3) == ""
+    np.testing.assert_allclose(list(map(float, shown)), np.delete(linear_q(game), 3), atol=0.0051)
+
+    page.locator(".chip").nth(5).click()
+    page.keyboard.press("1")
+    assert (visitor.text("#status"), page.locator("#discs use").count()) == ("Replay: move 6 of 8", 6)
+    page.click("#replay")
+    visitor.wait_for_text("#status", "Your turn")
+    assert visitor.settled() == game
+
+
+def test_hurried_input_never_corrupts_a_game(visit, url):
+    """Every state on the way must be a game in which each of the network's moves is its own."""
+    visitor = visit(reduced_motion="no-preference").open(url)
+    visitor.page.evaluate("for (let i = 0; i < 20; i++) document.querySelectorAll('.column')[i % 7].click()")
+    assert visitor.settled() == "1" + linear_reply("1")
+    visitor.page.emulate_media(reduced_motion="reduce")
+    seen = visitor.page.evaluate("""async () => {
+        const seen = new Set();
+        const buttons = [...document.querySelectorAll(".column, #undo, #new-game, #hint, #back, #resume")];
+        const log = document.querySelector("#log");
+        const observer = new MutationObserver(() => seen.add(log.textContent));
+        observer.observe(log, { subtree: true, childList: true });
+        for (let step = 0, seed = 1; step < 200 || seen.size < 30; step++) {
+            seed = (seed * 16807) % 2147483647;
+            buttons[seed % buttons.length].click();
+            if (seed % 5 < 3) await new Promise((resolve) => setTimeout(resolve, seed % 7));
+        }
+        document.querySelector("#resume").click();
+        return [...seen];
+    }""")
+    for moves in [*seen, visitor.settled()]:
+        assert all(moves[ply] == linear_reply(moves[:ply]) for ply in range(1, len(moves), 2))
+
+
+@pytest.mark.parametrize("button", ["undo", "new-game"])
+def test_a_search_that_was_interrupted_never_lands(visit, url, button):
+    visitor = visit().open(f"{url}#level=search")
+    status = visitor.page.evaluate(
+        """button => {
+            const columns = document.querySelectorAll(".column");
+            columns[0].click();
+            const status = document.querySelector("#status").textContent;
+            document.getElementById(button).click();
+            columns[6].click();
+            return status;
+        }""",
+        button,
+    )
+    assert "thinking" in status
+    moves = visitor.settled()
+    assert (moves[0], len(moves)) == ("7", 2)
+
+
+def test_discs_fall_unless_motion_is_reduced(visit, url):
+    visitor = visit().open(url)
+    count = "document.querySelector('.column').click(), document.getAnimations().length"
+    assert visitor.page.evaluate(count) == 0
+    visitor.settled()
+    visitor.page.emulate_media(reduced_motion="no-preference")
+    assert visitor.page.evaluate(count) > 0
+
+
+@pytest.mark.parametrize(("scheme", "device"), [("light", PHONE), ("dark", {})])
+def test_axe_finds_no_fault_and_nothing_overflows(visit, url, scheme, device):
+    axe = ROOT / "node_modules" / "axe-core" / "axe.min.js"
+    with skip_outside_ci():
+        if not axe.exists():
+            raise NotInstalledError("axe-core is not installed: run `npm ci`.")
+    visitor = visit(color_scheme=scheme, **device).open(url)
+    page = visitor.page
+    page.add_script_tag(path=axe)
+
+    def check():
+        assert page.evaluate("axe.run().then(r => r.violations.map(v => [v.id, v.nodes[0].html]))") == []
+        assert page.evaluate("document.documentElement.scrollWidth") <= page.viewport_size["width"]
+
+    check()
+    visitor.follow("moves=44444431")
+    page.click("#values")
+    page.click("#hint")
+    visitor.wait_for_text("#detail", "Hint")
+    check()
+    visitor.follow(f"moves={WON_GAME}")
+    check()
+    page.click("#back")
+    page.set_input_files("#own-file", {"name": "x" * 90, "mimeType": "text/plain", "buffer": b"text"})
+    visitor.wait_for_text("#notice", "cannot be played")
+    check()

@@ -1,0 +1,65 @@
+"""Checkpoints, exported on the way, held against PyTorch in the browser."""
+
+import numpy as np
+import pytest
+from export._source import open_model
+
+from model._source import PRETRAINED_PATH, ModelOptions
+from tests.web_demo.support import build, serving
+from tests.web_demo.test_scripts import call, positions_of
+
+PLAY_100_GAMES = """
+    const engine = new Engine();
+    await engine.load();
+    const games = argument.map(async (opening) => {
+        const turns = [];
+        for (let position = Position.from(opening); !position.over; ) {
+            const column = await engine.move(position, "network");
+            turns.push([String(position), column]);
+            position = position.after(column);
+        }
+        return turns;
+    });
+    return (await Promise.all(games)).flat();"""
+
+
+def check_and_play(visitor, url, precision):
+    visitor.open(url)
+    assert visitor.text("#check") == "Self-check passed", visitor.text("#check-detail")
+    assert visitor.text("#model-size").endswith(f", {precision}")
+    assert len(visitor.play("4")) == 2
+    return visitor.text("#check-detail")
+
+
+def test_the_bare_network_moves_as_pytorch_does_over_100_games(visit, run, tmp_path, litert_js):
+    done = run("web_demo", "build")
+    assert done.returncode == 0, done.stderr
+    visitor = visit()
+    with serving(tmp_path / "site") as server:
+        assert "PyTorch" in check_and_play(visitor, server.url, "fp32")
+        numbers = np.random.default_rng(0).choice(343, 100, replace=False)
+        openings = np.stack(np.unravel_index(numbers, (7, 7, 7)), axis=1).tolist()
+        games, columns = zip(*call(visitor.page, PLAY_100_GAMES, openings), strict=True)
+    positions = positions_of(games)
+    with open_model(PRETRAINED_PATH, ModelOptions()) as reference:
+        q = np.where(positions.legal(), reference.run([positions.boards()[:, None]])[0][:, 0], -np.inf)
+    lost = q.max(axis=1) - q[np.arange(len(q)), columns]
+    print(len(games), (q.argmax(axis=1) != columns).sum(), lost.max())
+    assert len(games) > 1000
+    assert lost.max() < 1e-4  # Any other move than PyTorch's is a near-tie.
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8-weights", "int8"])
+def test_each_precision_passes_as_a_checkpoint_and_as_a_file(visit, tmp_path, litert_js, precision):
+    assert build("pretrained", "--precision", precision, "-o", tmp_path / "a") == 0
+    assert build(tmp_path / "a" / "model.tflite", "-o", tmp_path / "b") == 0
+    visitor = visit()
+    with serving(tmp_path) as server:
+        assert "PyTorch" in check_and_play(visitor, f"{server.url}a/", precision)
+        assert "PyTorch" not in check_and_play(visitor, f"{server.url}b/", precision)
+
+
+def test_the_original_checkpoint(visit, original_checkpoint, tmp_path, litert_js):
+    assert build(original_checkpoint, "-o", tmp_path) == 0
+    with serving(tmp_path) as server:
+        assert "PyTorch" in check_and_play(visit(), server.url, "fp32")

@@ -1,0 +1,113 @@
+"""From MODEL to a checked .tflite file, with the outputs that the page must reproduce."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from model._board import BOARD_SHAPE, COLUMNS, Positions
+from model._game_shape import require_board_to_q
+from model._source import PRETRAINED, PRETRAINED_PATH, ModelOptions, file_kind
+from qship import BadInputError
+from qship._arrays import Array
+from qship._console import note
+from qship._signature import Signature
+from qship._worker import WorkerError, Workers
+from verify._model_file import ModelFile
+from verify._runtimes import RUNTIMES
+from verify._session import TIMEOUT
+from verify._tolerance import TOLERANCES, typical_size
+
+# From the empty board to the end game. None but the first is its own mirror image.
+GAMES = (
+    "",
+    "2",
+    "4453",
+    "4467126",
+    "723732623551",
+    "7242161244176726347262",
+    "37343145454467416573313666267",
+    "236545476124615667246313127577723425",
+)
+POSITIONS = Positions.from_moves([int(digit) - 1 for digit in game] for game in GAMES)
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """What `source` gave for GAMES. Full columns are None, since some networks mask them with -inf."""
+
+    source: str
+    atol: float
+    rtol: float
+    q: list[list[float | None]]
+
+
+@dataclass(frozen=True)
+class Opponent:
+    name: str
+    precision: str
+    content: bytes
+    expected: list[Expectation]
+    games: tuple[str, ...] = GAMES
+
+
+def load_opponent(path: Path, options: ModelOptions, precision: str | None) -> Opponent:
+    if file_kind(path) == "tflite":
+        return _from_tflite(path, options, precision)
+    from export._pipeline import Settings, make_tflite
+    from export._source import open_model
+
+    name = PRETRAINED if path == PRETRAINED_PATH else path.name
+    precision = precision or "fp32"
+    note(f"Exporting {name} as {precision} and checking it")
+    with open_model(path, options) as reference:
+        require_board_to_q(reference.signature, path)
+        content = make_tflite(reference, Settings(precision=precision)).content
+        q = _q_values(reference.run, reference.signature, path)
+        expected = [_expect(reference.engine, q, precision)]
+    if precision != "fp32":
+        # Rounding leaves so much room around the reference that the check needs a closer one too.
+        expected.append(_on_litert(ModelFile.parse(content, "tflite", path)))
+    return Opponent(name, precision, content, expected)
+
+
+def _from_tflite(path: Path, options: ModelOptions, precision: str | None) -> Opponent:
+    file = ModelFile.read(path)
+    if options != ModelOptions() or precision not in (None, file.precision):
+        raise BadInputError(
+            f"{path} is already exported, as {file.precision}, so a flag that was given cannot apply.",
+            "Leave the flag out, or give the checkpoint.",
+        )
+    require_board_to_q(file.signature, path)
+    return Opponent(path.name, file.precision, file.content, [_on_litert(file)])
+
+
+def _on_litert(file: ModelFile) -> Expectation:
+    litert = RUNTIMES["litert"]
+    try:
+        with Workers() as workers:
+            runner = litert.worker(workers).create(litert.target, file.content, file.signature)
+            runner.created.result(TIMEOUT)
+            q = _q_values(lambda x: runner.start("run", x).result(TIMEOUT)[0], file.signature, file.path)
+    except WorkerError as error:
+        raise BadInputError(
+            f"LiteRT cannot run {file.path}: {error}", "Export it again with `python -m export tflite`."
+        ) from error
+    return _expect("LiteRT", q, "fp32")
+
+
+def _q_values(run: Callable[[list[Array]], list[Array]], signature: Signature, path: Path) -> Array:
+    """Each board goes first in a batch of empty ones, as the page sends it."""
+    boards = np.zeros((len(GAMES), signature.inputs[0].unit_shape[0], *BOARD_SHAPE), np.float32)
+    boards[:, 0] = POSITIONS.boards()
+    q = run([boards])[0].reshape(len(GAMES), -1, COLUMNS)[:, 0]
+    if not np.isfinite(q[POSITIONS.legal()]).all():
+        raise BadInputError(f"{path} gives NaN or infinity for a legal move.", "Train or export it again.")
+    return np.where(POSITIONS.legal(), q, np.nan)
+
+
+def _expect(source: str, q: Array, precision: str) -> Expectation:
+    tolerance = TOLERANCES[precision]
+    rows = [[None if np.isnan(value) else float(value) for value in row] for row in q]
+    return Expectation(source, tolerance.atol * typical_size(q), tolerance.rtol, rows)

@@ -1,0 +1,64 @@
+// The site's manifest, which the builder writes, and the files that it lists.
+
+/** @typedef {{ url: string, bytes: number, sha256?: string }} Download */
+/** @typedef {{ source: string, atol: number, rtol: number, q: (number | null)[][] }} Expectation */
+/**
+ * @typedef {object} Manifest
+ * @property {number} version
+ * @property {Download & { name: string, precision: string }} model
+ * @property {{ name: string, files: Record<string, Download> }} runtime
+ * @property {{ games: string[], expected: Expectation[] }} check
+ * @property {string[]} files
+ */
+
+const MANIFEST = "qship-site.json";
+const VERSION = 1;
+
+/** @returns {Promise<Manifest>} */
+export async function readManifest() {
+  const manifest = await (await get(MANIFEST, "no-cache")).json().catch(() => null);
+  if (manifest?.version !== VERSION) throw new Error(`${MANIFEST} is damaged or from another version.`);
+  return manifest;
+}
+
+/**
+ * @param {Download} file
+ * @param {RequestCache} cache
+ * @param {(bytes: number) => void} onBytes Called with the size of each piece that arrives.
+ */
+export async function download({ url, bytes, sha256 }, cache, onBytes) {
+  const reader = (await get(url, cache)).body?.getReader();
+  const pieces = [];
+  while (reader) {
+    const { done, value } = await reader.read().catch(() => {
+      throw new Error(`The download of ${url} broke off.`);
+    });
+    if (done) break;
+    pieces.push(value);
+    onBytes(value.length);
+  }
+  const content = new Uint8Array(await new Blob(pieces).arrayBuffer());
+  // Some hosts answer a missing file with their front page. Hashing needs HTTPS or localhost.
+  if (content.length !== bytes || (sha256 && crypto.subtle && sha256 !== (await hash(content)))) {
+    throw new Error(`${url} is not the file that this site was built with.`);
+  }
+  return content;
+}
+
+/**
+ * @param {string} url
+ * @param {RequestCache} cache
+ */
+async function get(url, cache) {
+  const response = await fetch(new URL(url, import.meta.url), { cache }).catch(() => {
+    throw new Error(`${url} could not be fetched. Check your connection.`);
+  });
+  if (!response.ok) throw new Error(`${url} is missing: the server answered ${response.status}.`);
+  return response;
+}
+
+/** @param {Uint8Array<ArrayBuffer>} content */
+async function hash(content) {
+  const digest = new Uint8Array(await crypto.subtle.digest("SHA-256", content));
+  return [...digest].map((byte) => byte.toString(16).padStart(2, "0")).join("");
+}
