@@ -54,7 +54,9 @@ class GreedyPlayer:
 
 
 class NotFiniteError(BadInputError):
-    """A network answered with NaN."""
+    """A network answered with NaN. `name` is that of its player."""
+
+    name = ""
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,11 @@ class NetworkPlayer:
             batch = slice(start, start + NETWORK_BATCH)
             scores[batch] = self.q_values(positions[batch].boards())
         if np.isnan(scores).any():
-            raise NotFiniteError(f"{self.name} gives NaN for a legal position.", "Train or export it again.")
+            error = NotFiniteError(
+                f"{self.name} gives NaN for a legal position.", "Train or export it again."
+            )
+            error.name = self.name
+            raise error
         return scores
 
 

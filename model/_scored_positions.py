@@ -74,7 +74,7 @@ def read_scored_positions(path: Path = POSITIONS_PATH) -> ScoredPositions:
 
 
 def _table_rows(path: Path) -> list[tuple[int, list[str]]]:
-    """The line number and cells of each row under the header, in HEADER's order, as spreadsheets save them."""
+    """Each row under the header: its line number, and its cells in HEADER's order."""
     text = read_text(path)
     for delimiter in ",;\t|":
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)

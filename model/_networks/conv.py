@@ -1,6 +1,5 @@
 """qship's own Q-network: residual convolutions over the planes, then a head that scores each column."""
 
-import torch
 from torch import Tensor, nn
 
 from model._board import COLUMNS, ILLEGAL_REWARD, ROWS

@@ -1,0 +1,97 @@
+"""Config as command-line flags and as TOML."""
+
+import argparse
+import difflib
+import json
+import tomllib
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any
+
+from model._source import PRETRAINED
+from model._text import read_text
+from qship import BadInputError, __version__
+from train._config import Config, default_of
+
+VERSION = 1
+PRETRAINED_RECIPE = Path(__file__).parent / "pretrained.toml"
+NAMES = [setting.name for setting in fields(Config)]
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def add_config_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("settings", Config.__doc__).add_argument
+    for setting in fields(Config):
+        default, about = default_of(setting.name), setting.metadata["about"]
+        if isinstance(default, bool):
+            add(flag(setting.name), action=argparse.BooleanOptionalAction, help=about)
+        elif isinstance(default, dict):
+            add(flag(setting.name), type=_json_object, metavar="JSON", help=about)
+        else:
+            metavar = (
+                "|".join(setting.metadata["choices"]) or {int: "N", float: "X", str: "NAME"}[type(default)]
+            )
+            about += f" (default: {default})" if default else ""
+            add(flag(setting.name), type=type(default), metavar=metavar, help=about)
+
+
+def given_settings(args: argparse.Namespace) -> dict[str, Any]:
+    """What the user set: the file of --config, then the flags over it."""
+    flags = {name: value for name in NAMES if (value := getattr(args, name)) is not None}
+    if args.config is None:
+        return flags
+    from_file = read_settings(PRETRAINED_RECIPE if args.config == PRETRAINED else Path(args.config))
+    return with_changes(from_file, flags)
+
+
+def with_changes(settings: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """A new bound replaces both old ones: `--minutes 60` should not stop early at an old `steps`."""
+    unbounded = {"minutes": 0.0, "steps": 0} if changes.keys() & {"minutes", "steps"} else {}
+    return settings | unbounded | changes
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    try:
+        settings = {key.replace("-", "_"): value for key, value in tomllib.loads(read_text(path)).items()}
+    except (ValueError, RecursionError) as error:
+        raise BadInputError(
+            f"{path} is not valid TOML: {error}.", "Write lines such as: minutes = 5"
+        ) from None
+    if (version := settings.pop("version", VERSION)) != VERSION:
+        raise BadInputError(f"{path} has version {version!r}, not {VERSION}.", "Upgrade qship to read it.")
+    for name in settings:
+        if name not in NAMES:
+            close = difflib.get_close_matches(name.lower(), NAMES, 1)
+            remedy = f"Did you mean {close[0]}?" if close else "The keys are the settings in `train --help`."
+            raise BadInputError(f"{path}: there is no setting {name!r}.", remedy)
+    try:
+        Config(**settings)
+    except BadInputError as error:
+        raise BadInputError(f"{path}: {error.cause}", error.remedy) from None
+    return settings
+
+
+def to_toml(config: Config) -> str:
+    lines = [f"# A run of qship {__version__}. Repeat it with: python -m train --config THIS_FILE"]
+    lines += [
+        f"{name} = {_toml_value(value)}" for name, value in {"version": VERSION, **asdict(config)}.items()
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _toml_value(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key} = {_toml_value(item)}" for key, item in value.items()) + "}"
+    return json.dumps(value)
+
+
+def _json_object(text: str) -> Any:
+    try:
+        if isinstance(value := json.loads(text), dict):
+            return value
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"""{text} is not a JSON object such as '{{"channels": 32}}'""")

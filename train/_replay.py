@@ -1,0 +1,54 @@
+"""The positions that the network learns from: a ring of fixed size, so memory never grows."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from model._board import COLUMNS, Positions
+from model._tactics import mirrored, position_keys
+from qship._arrays import Array
+
+
+class Replay:
+    def __init__(self, size: int, held_out: Positions) -> None:
+        """`held_out` positions and their mirror images are never stored."""
+        self.positions = Positions.empty(size)
+        self.targets = np.zeros((size, COLUMNS), np.float32)
+        self.added = 0
+        self._held_out = np.union1d(position_keys(held_out), position_keys(mirrored(held_out)))
+
+    def __len__(self) -> int:
+        return min(self.added, len(self.targets))
+
+    def add(self, positions: Positions, targets: Array) -> None:
+        kept = np.flatnonzero(~np.isin(position_keys(positions), self._held_out))[: len(self.targets)]
+        slots = (self.added + np.arange(len(kept))) % len(self.targets)
+        self.positions.mover[slots] = positions.mover[kept]
+        self.positions.filled[slots] = positions.filled[kept]
+        self.targets[slots] = targets[kept]
+        self.added += len(kept)
+
+    def sample(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Boards and targets, each mirrored left to right with even chance."""
+        rows = rng.integers(len(self), size=count)
+        boards, targets = self.positions[rows].boards(), self.targets[rows]
+        flip = rng.random(count) < 0.5
+        boards[flip], targets[flip] = boards[flip, :, ::-1], targets[flip, ::-1]
+        return np.ascontiguousarray(boards), targets
+
+    def _arrays(self) -> dict[str, Array]:
+        mover, filled = self.positions.mover.view(np.int64), self.positions.filled.view(np.int64)
+        return {
+            "mover": mover[: len(self)],
+            "filled": filled[: len(self)],
+            "targets": self.targets[: len(self)],
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"added": self.added} | {key: torch.from_numpy(array) for key, array in self._arrays().items()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.added = state["added"]
+        for key, array in self._arrays().items():
+            array[:] = state[key].numpy()
