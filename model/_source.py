@@ -39,6 +39,14 @@ def model_path(model: str | os.PathLike[str]) -> Path:
     return PRETRAINED_PATH if model == PRETRAINED else Path(model)
 
 
+def path_beside(model: Path, suffix: str) -> Path:
+    """Where MODEL's exported file goes: `a/net.pth.tar` gives `a/net.tflite`."""
+    if model == PRETRAINED_PATH:
+        return Path(PRETRAINED + suffix)
+    stem = re.sub(r"(\.(pth?|ckpt))?\.[a-z]\w*$", "", model.name, flags=re.IGNORECASE)
+    return model.with_name((stem or model.name) + suffix)
+
+
 def file_kind(path: Path) -> FileKind:
     """Judged by content where that is certain, since people name files freely."""
     head = read_head(path)
@@ -82,6 +90,22 @@ def model_options(args: argparse.Namespace) -> ModelOptions:
         q_output=args.q_output,
         wrapper=args.wrapper,
     )
+
+
+def model_flags(options: ModelOptions) -> list[str]:
+    """The command line that gives these options."""
+    words = ["--trust-pickle"] * options.trust_pickle + ["--top-row-first"] * options.top_row_first
+    values = [
+        ("--arch", options.arch),
+        ("--arch-args", options.arch_args and json.dumps(options.arch_args)),
+        ("--key", options.key),
+        *(("--input-shape", ",".join(map(str, shape))) for shape in options.input_shapes),
+        *(("--input-type", name) for name in options.input_types),
+        ("--planes", ",".join(options.planes)),
+        ("--q-output", options.q_output),
+        ("--wrapper", options.wrapper),
+    ]
+    return words + [word for flag, value in values if value for word in (flag, str(value))]
 
 
 def comma_list(text: str) -> list[str]:

@@ -80,6 +80,15 @@ def non_negative_float(text: str) -> float:
     raise argparse.ArgumentTypeError(f"{text!r} is not a number of 0 or more")
 
 
+def share(text: str) -> float:
+    """`0.95`, `95%` and `95` are the same."""
+    number = non_negative_float(text.removesuffix("%"))
+    number /= 100 if text.endswith("%") or number > 1 else 1
+    if number > 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a share such as 0.95 or 95%")
+    return number
+
+
 def _whole_number(text: str, least: int) -> int:
     if not text.strip().isdecimal() or int(text) < least:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of {least} or more")

@@ -1,7 +1,10 @@
 """Results go to standard output and progress to standard error. Text is never read as markup."""
 
+import io
+import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -54,3 +57,20 @@ def progress_bar() -> "Progress":
         transient=True,
         disable=not sys.stderr.isatty(),
     )
+
+
+@contextmanager
+def silenced_output() -> Iterator[None]:
+    """Drop all that a library prints, from native code too."""
+    sys.stdout.flush()
+    saved, void = {stream: os.dup(stream) for stream in (1, 2)}, os.open(os.devnull, os.O_WRONLY)
+    try:
+        for stream in saved:
+            os.dup2(void, stream)
+        with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        for stream, copy in saved.items():
+            os.dup2(copy, stream)
+            os.close(copy)
+        os.close(void)

@@ -26,12 +26,14 @@ class WorkerError(Exception):
 
 
 class Reply:
-    def __init__(self, worker: "Worker") -> None:
+    def __init__(self, worker: "Worker | None") -> None:
         self._worker = worker
+        self.abandoned = False  # Its worker had ended before this call's turn came.
         self.outcome: tuple[Any, BaseException | None] | None = None
 
     def result(self, timeout: float | None = None) -> Any:
         while self.outcome is None:
+            assert self._worker
             self._worker.receive(timeout)
         value, error = self.outcome
         if error:
@@ -48,6 +50,18 @@ class Remote:
     def start(self, attribute: str, *arguments: Any) -> Reply:
         """Call a method, or read any other attribute."""
         return self.worker.send("call", self._key, attribute, arguments)
+
+
+class Local:
+    """An object that cannot leave this process, called as a remote one is."""
+
+    def __init__(self, target: object) -> None:
+        self._target = target
+
+    def start(self, attribute: str, *arguments: Any) -> Reply:
+        member, reply = getattr(self._target, attribute), Reply(None)
+        reply.outcome = member(*arguments) if callable(member) else member, None
+        return reply
 
 
 class Worker:
@@ -94,6 +108,7 @@ class Worker:
 
     def receive(self, timeout: float | None) -> None:
         """Settle the oldest open call."""
+        self._waiting[0].abandoned = not self.alive
         answer = self._next_answer(timeout) if self.alive else None
         value, error = answer or (None, self._end)
         if answer and isinstance(error, WorkerError):
@@ -152,6 +167,27 @@ class Worker:
             line.strip() for line in lines if line.strip() and not line.startswith(("INFO", "WARN", " "))
         ]
         return f": {' '.join(causes[-3:])[:300]}" if causes else ""
+
+
+class Workers:
+    """The workers of one command, each started once, and again only after it has died."""
+
+    def __init__(self) -> None:
+        self._started: dict[tuple[str, ...], Worker] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for worker in self._started.values():
+            worker.close()
+
+    def get(self, *preload: str, quiet: bool = True) -> Worker:
+        if preload not in self._started or not self._started[preload].alive:
+            if preload in self._started:
+                self._started[preload].close()
+            self._started[preload] = Worker(*preload, quiet=quiet)
+        return self._started[preload]
 
 
 def _describe_status(status: int | None) -> str:

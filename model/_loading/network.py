@@ -13,7 +13,7 @@ from model._loading.input_specs import spec_of
 from model._loading.outputs import named_outputs
 from model._loading.user_code import UserCode
 from qship import BadInputError
-from qship._arrays import Array
+from qship._arrays import Array, same_values
 from qship._signature import Signature, TensorSpec, show_shape
 
 _INPUT_REMEDY = (
@@ -58,18 +58,10 @@ class Network:
         try:
             together = self.call(batch)
             apart = [self.call([array[index : index + 1] for array in batch]) for index in range(3)]
-        except BadInputError:
+            joined = [np.concatenate(parts) for parts in zip(*apart, strict=True)]
+        except (BadInputError, ValueError):
             return False
-        for whole, *parts in zip(together, *apart, strict=False):
-            if whole.shape != (3, *parts[0].shape[1:]) or any(p.shape != parts[0].shape for p in parts):
-                return False
-            whole, joined = (
-                np.nan_to_num(x.astype(np.float32), posinf=0, neginf=0)
-                for x in (whole, np.concatenate(parts))
-            )
-            if np.abs(whole - joined).max(initial=0) > 1e-4 * np.abs(joined).max(initial=0):
-                return False
-        return True
+        return len(together) == len(joined) and all(map(same_values, together, joined))
 
     def _forward(self, inputs: Sequence[Array]) -> dict[str, Tensor]:
         shapes = ", ".join(show_shape(array.shape) for array in inputs)

@@ -1,0 +1,189 @@
+"""From an opened model to checked bytes. Nothing here writes a file."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from export._gate import CaptureMismatchError, choose_samples, pass_gate
+from export._lowering import lower
+from export._onnx_tidy import require_valid, tidy
+from export._settings import CHOICES, Settings
+from export._tflite.graph import Graph
+from export._tflite.writer import write_tflite
+from qship import BadInputError, CheckFailedError
+from qship._console import note
+from verify._model_file import ModelFile
+from verify._onnx_file import onnx_signature
+from verify._reference import Reference
+from verify._results import Result
+from verify._samples import GivenInputs, Samples
+
+__all__ = ["Converted", "Settings", "make_onnx", "make_tflite"]
+
+
+@dataclass
+class Converted:
+    file: ModelFile
+    rewritten: Counter[str] = field(default_factory=Counter)
+    results: list[Result] = field(default_factory=list)  # Empty if the gate was off.
+    samples: str = ""
+    costly_layers: str = ""
+
+    @property
+    def content(self) -> bytes:
+        return self.file.content
+
+
+def make_onnx(reference: Reference, settings: Settings, given: GivenInputs | None = None) -> Converted:
+    if settings.batch is None and reference.takes_batches:
+        settings = replace(settings, batch="dynamic")
+    elif settings.batch is None and not reference.onnx:
+        note(f"{reference.name} does not treat its first axis as a batch, so the file's shapes are fixed.")
+    if reference.onnx and settings.batch not in (None, "dynamic"):
+        raise BadInputError(f"{reference.name} is ONNX already, so its batch stays.", "Leave out --batch.")
+
+    def check(onnx: ModelFile) -> Converted:
+        require_valid(onnx.content, reference.name)
+        if settings.max_size and len(onnx.content) > settings.max_size:
+            raise _too_large(
+                len(onnx.content), settings, "A TFLite file with a lower --precision is smaller."
+            )
+        return _gated(
+            Converted(onnx),
+            reference,
+            [(onnx, "onnxruntime")],
+            choose_samples(reference, settings, given)[0],
+            settings,
+        )
+
+    return _with_each_exporter(reference, settings, check)
+
+
+def make_tflite(
+    reference: Reference,
+    settings: Settings,
+    given: GivenInputs | None = None,
+    runtimes: Sequence[str] = ("litert",),
+) -> Converted:
+    judged, calibration = choose_samples(reference, settings, given)
+    native_groups = settings.group_conv == "native"
+
+    def check(converted: Converted, *before: tuple[ModelFile, str]) -> Converted:
+        return _gated(
+            converted, reference, [*before, *((converted.file, name) for name in runtimes)], judged, settings
+        )
+
+    if settings.converter == "tinynn":
+        if reference.onnx:
+            raise BadInputError("--converter tinynn cannot read ONNX.", "Give the checkpoint.")
+        content = reference.ask("to_tflite_with_tinynn", native_groups)
+        if settings.max_size and len(content) > settings.max_size:
+            raise _too_large(len(content), settings, "Try --converter builtin with a lower --precision.")
+        return check(Converted(_parsed(content)))
+
+    def convert(onnx: ModelFile) -> Converted:
+        assert onnx.onnx
+        shapes = [spec.unit_shape for spec in reference.signature.inputs]
+        if isinstance(settings.batch, int) and reference.takes_batches:
+            shapes = [(settings.batch, *shape[1:]) for shape in shapes]
+        graph, rewritten = lower(
+            onnx.onnx, shapes, open_batch=settings.batch == "dynamic", native_groups=native_groups
+        )
+        converted = _at_precision(graph, reference, settings, calibration)
+        converted.rewritten += rewritten
+        return check(converted) if reference.onnx else check(converted, (onnx, "onnxruntime"))
+
+    return _with_each_exporter(reference, settings, convert)
+
+
+def _with_each_exporter(
+    reference: Reference, settings: Settings, finish: Callable[[ModelFile], Converted]
+) -> Converted:
+    """The TorchScript exporter is several times quicker, and the dynamo exporter accepts more."""
+    own_batch = reference.signature.inputs[0].shape[:1]
+    if settings.batch is not None and (settings.batch,) != own_batch and not reference.takes_batches:
+        raise BadInputError(
+            f"--batch {settings.batch} is not possible: {reference.name} has its batch size baked in, or mixes samples.",
+            "Use x.flatten(1) or x.shape[0] in place of fixed sizes, and give squeeze() an axis.",
+        )
+    if reference.onnx:
+        return finish(reference.onnx)
+    batch = None if settings.batch == "dynamic" else (settings.batch or 1) if reference.takes_batches else 1
+    failures: list[tuple[bool, BadInputError | CheckFailedError]] = []
+    for exporter in CHOICES["exporter"][1:] if settings.exporter == "auto" else [settings.exporter]:
+        if failures:
+            note("Trying PyTorch's dynamo exporter, which is slower and accepts more.")
+        branches, captured = [], False
+        try:
+            content, branches = reference.ask("to_onnx", exporter, batch)
+            model, captured = tidy(content, reference.signature, batch), True
+            return finish(
+                ModelFile(
+                    Path("onnx"), "onnx", model.SerializeToString(), onnx_signature(model), "fp32", onnx=model
+                )
+            )
+        except CaptureMismatchError as error:
+            hint = f"Tracing froze a value or a branch at {'; '.join(branches[:3])}. Write it with tensor ops, such as torch.where."
+            failures.append((True, CheckFailedError(error.cause, hint if branches else "")))
+        except BadInputError as error:
+            failures.append((captured, error))
+    raise max(failures, key=lambda failure: failure[0])[1]  # The first that got furthest.
+
+
+def _gated(
+    converted: Converted,
+    reference: Reference,
+    runs: list[tuple[ModelFile, str]],
+    samples: Samples,
+    settings: Settings,
+) -> Converted:
+    if settings.verify:
+        converted.results, converted.samples = (
+            pass_gate(reference, runs, samples, settings),
+            samples.description,
+        )
+    return converted
+
+
+def _parsed(content: bytes) -> ModelFile:
+    return ModelFile.parse(content, "tflite", Path("tflite"))
+
+
+def _at_precision(graph: Graph, reference: Reference, settings: Settings, calibration: Samples) -> Converted:
+    if settings.precision == "fp32":
+        converted = Converted(_parsed(write_tflite(graph)))
+    else:
+        from export._quantise import Quantiser
+
+        quantiser = Quantiser(graph, settings.precision, reference, calibration)
+        converted = Converted(_parsed(write_tflite(quantiser.graph())), quantiser.notes)
+        converted.costly_layers = quantiser.costly_layers() if settings.verify else ""
+    if settings.max_size and len(converted.content) > settings.max_size:
+        raise _too_large(
+            len(converted.content), settings, _smaller_precision(graph, reference, settings, calibration)
+        )
+    return converted
+
+
+def _smaller_precision(graph: Graph, reference: Reference, settings: Settings, calibration: Samples) -> str:
+    from export._quantise import Quantiser
+
+    assert settings.max_size
+    sizes = {}
+    for precision in CHOICES["precision"][1:]:
+        if precision != settings.precision:
+            sizes[precision] = len(
+                write_tflite(Quantiser(graph, precision, reference, calibration, quick=True).graph())
+            )
+            if sizes[precision] <= settings.max_size:
+                return f"--precision {precision} would fit, at about {sizes[precision]:,} bytes."
+    smallest = min(sizes, key=sizes.__getitem__)
+    return f"No other precision would fit: {smallest} takes about {sizes[smallest]:,} bytes. Use a smaller network."
+
+
+def _too_large(size: int, settings: Settings, remedy: str) -> CheckFailedError:
+    return CheckFailedError(
+        f"The file takes {size:,} bytes, over --max-size {settings.max_size:,}, so nothing was written.",
+        remedy,
+    )

@@ -1,0 +1,1 @@
+"""A TFLite graph in memory, and how it is written."""

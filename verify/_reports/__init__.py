@@ -1,0 +1,1 @@
+"""A report as a table, as data for CI, and as a page."""

@@ -1,0 +1,98 @@
+"""What a check found. These fields are the JSON report."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+Status = Literal["pass", "fail", "unavailable"]
+# The histogram counts errors per decade: up to 1e-9, up to 1e-8, ..., and over 1.
+ERROR_EDGES = tuple(10.0**power for power in range(-9, 1))
+
+
+@dataclass
+class OutputErrors:
+    name: str
+    atol: float
+    rtol: float
+    max_error: float = 0.0
+    mean_error: float = 0.0
+    passing_atol: float = 0.0  # The least --atol that passes at this rtol.
+    histogram: list[int] = field(default_factory=lambda: [0] * (len(ERROR_EDGES) + 1))
+
+
+@dataclass
+class Decisions:
+    """The best legal move on each board, or for other models the highest score of each sample."""
+
+    what: str
+    required: float | None
+    same: int = 0
+    near_ties: int = 0  # Another choice, whose reference value is within the fp32 tolerance of the best.
+    changed: int = 0
+    mean_value_lost: float = 0.0  # By the reference's values, over the changed choices.
+    max_value_lost: float = 0.0
+
+    @property
+    def agreement(self) -> float:
+        return self.same / (self.same + self.changed) if self.changed else 1.0
+
+    def __str__(self) -> str:
+        total = self.same + self.near_ties + self.changed
+        text = f"same {self.what} on {self.same:,} of {total:,}"
+        if self.near_ties:
+            text += f", {self.near_ties:,} near-ties"
+        if self.changed:
+            text += (
+                f", {self.changed:,} changed ({self.agreement:.1%} agree), losing {self.mean_value_lost:.2g} "
+                f"of value on average and {self.max_value_lost:.2g} at most"
+            )
+        return text
+
+
+@dataclass
+class Diagnosis:
+    findings: list[str] = field(default_factory=list)
+    layer: str | None = None  # In the file.
+    module: str | None = None  # In PyTorch.
+    worst_input: str = ""  # A drawing of the board, and both sets of values.
+    replay: str | None = None
+
+
+@dataclass
+class Result:
+    """One file on one runtime."""
+
+    file: str
+    runtime: str
+    precision: str
+    status: Status = "pass"
+    reason: str = ""
+    runtime_version: str | None = None
+    outputs: list[OutputErrors] = field(default_factory=list)
+    decisions: Decisions | None = None
+    latency_ms: float | None = None  # Of one call.
+    diagnosis: Diagnosis | None = None
+
+    @property
+    def max_error(self) -> float:
+        return max((output.max_error for output in self.outputs), default=0.0)
+
+
+@dataclass
+class FileInfo:
+    path: str
+    sha256: str | None
+    bytes: int | None
+
+
+@dataclass
+class Report:
+    model: FileInfo
+    reference: str
+    inputs: str
+    files: list[FileInfo]
+    results: list[Result]
+    status: int  # As the command's exit status.
+
+    @property
+    def passed(self) -> bool:
+        return self.status == 0

@@ -1,0 +1,100 @@
+"""The PyTorch reference, on the worker's side."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from model._loading import Network, load_network
+from model._loading.outputs import named_outputs
+from model._source import ModelOptions
+from qship._arrays import Array
+from qship._signature import Signature, TensorSpec
+from verify._layers import Layer, without_wrappers
+from verify._runtimes.calls import invoke_each
+
+
+class TorchHost:
+    """Follows the Runner protocol from `run` on."""
+
+    version = str(torch.__version__)
+
+    def __init__(self, model: Network | Path, options: ModelOptions, given: tuple[TensorSpec, ...]) -> None:
+        self.network = model if isinstance(model, Network) else load_network(model, options, given)
+
+    def describe(self) -> tuple[Signature, bool, int | None]:
+        """The signature, whether batches may have any size, and how many rows its smallest table has."""
+        tables = [m.num_embeddings for m in self.network.module.modules() if isinstance(m, nn.Embedding)]
+        return self.network.signature, self.network.takes_batches, min(tables, default=None)
+
+    def run(self, inputs: list[Array]) -> tuple[list[Array], float]:
+        return invoke_each(self.network.call, inputs)
+
+    def layers(self, inputs: list[Array]) -> list[Layer]:
+        module = self.network.module
+        if any(isinstance(layer, torch.jit.ScriptModule) for layer in module.modules()):
+            return []  # TorchScript shows nothing of its insides.
+        tensors = [torch.tensor(array) for array in inputs]
+        recorder = _Recorder(tensors)
+        with ExitStack() as hooks, self.network.code.running("tracing the network"), torch.no_grad():
+            for path, layer in module.named_modules():
+                hooks.enter_context(
+                    layer.register_forward_pre_hook(recorder.entering(without_wrappers(path)))
+                )
+                hooks.enter_context(layer.register_forward_hook(recorder.leaving))
+            with recorder:
+                result = module(*tensors)
+        return recorder.finish(list(named_outputs(result).values()))
+
+    def close(self) -> None:
+        del self.network
+
+
+class _Recorder(TorchFunctionMode):
+    """Notes every tensor computed from the inputs. Hooks alone would miss `F.relu(x)` and `a + b`."""
+
+    def __init__(self, inputs: list[Tensor]) -> None:
+        super().__init__()
+        self._layers: list[Layer] = []
+        self._modules = [""]
+        self._alive = list(inputs)  # So that no id is used twice.
+        self._places: dict[int, int | None] = {id(tensor): None for tensor in inputs}
+
+    def entering(self, path: str) -> Callable[..., None]:
+        return lambda *_: self._modules.append(path)
+
+    def leaving(self, *_: object) -> None:
+        self._modules.pop()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        operands = _tensors([args, list((kwargs or {}).values())])
+        read = [self._places[id(tensor)] for tensor in operands if id(tensor) in self._places]
+        op = getattr(func, "__name__", "op").split(".")[0].strip("_")
+        written = [args[0], args[0]._base] if op == "setitem" else result
+        for tensor in _tensors(written) if read else ():
+            self._alive.append(tensor)
+            self._places[id(tensor)] = len(self._layers)
+            sources = tuple(place for place in read if place is not None)
+            self._layers.append(Layer(op, "", self._modules[-1], sources, np.array(tensor.numpy(force=True))))
+        return result
+
+    def finish(self, outputs: list[Tensor]) -> list[Layer]:
+        for index, tensor in enumerate(outputs):
+            if (place := self._places.get(id(tensor))) is not None:
+                self._layers[place] = replace(self._layers[place], output=index)
+        return self._layers
+
+
+def _tensors(value: object) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _tensors(item)
