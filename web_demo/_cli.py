@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from export._settings import CHOICES
 from model._source import PRETRAINED, ModelOptions, add_model_flags, file_kind, model_options, model_path
 from qship import BadInputError
 from qship._command import natural_int, run_command
@@ -18,8 +19,6 @@ from web_demo._folder import check_destination, write_site
 from web_demo._runtime import runtime_files
 from web_demo._server import SiteServer
 from web_demo._site import file_names, site_files
-
-PRECISIONS = ("fp32", "fp16", "int8-weights", "int8")
 
 
 def main(argv: Sequence[str], prog: str) -> int:
@@ -46,7 +45,9 @@ def main(argv: Sequence[str], prog: str) -> int:
 
 def _add_site_flags(parser: argparse.ArgumentParser, model_help: str) -> None:
     parser.add_argument("model", nargs="?", default=PRETRAINED, metavar="MODEL", help=model_help)
-    parser.add_argument("--precision", choices=PRECISIONS, help="what to export MODEL as (default: fp32)")
+    parser.add_argument(
+        "--precision", choices=CHOICES["precision"], help="what to export MODEL as (default: fp32)"
+    )
     parser.add_argument("--cdn", action="store_true", help="load LiteRT.js from jsDelivr; needs no npm")
     add_model_flags(parser)
 

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from export._settings import Settings
+from export._source import open_model
 from model._board import BOARD_SHAPE, COLUMNS, Positions
 from model._game_shape import require_board_to_q
 from model._source import PRETRAINED, PRETRAINED_PATH, ModelOptions, file_kind
@@ -55,13 +57,12 @@ class Opponent:
 def load_opponent(path: Path, options: ModelOptions, precision: str | None) -> Opponent:
     if file_kind(path) == "tflite":
         return _from_tflite(path, options, precision)
-    from export._pipeline import Settings, make_tflite
-    from export._source import open_model
-
     name = PRETRAINED if path == PRETRAINED_PATH else path.name
     precision = precision or "fp32"
     note(f"Exporting {name} as {precision} and checking it")
     with open_model(path, options) as reference:
+        from export._pipeline import make_tflite  # Slow to import, and a ready file does without it.
+
         require_board_to_q(reference.signature, path)
         content = make_tflite(reference, Settings(precision=precision)).content
         q = _q_values(reference.run, reference.signature, path)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx import TensorProto, helper
 from export._source import open_model
 
 from model._source import PRETRAINED_PATH, ModelOptions
@@ -44,7 +45,6 @@ def test_the_bare_network_moves_as_pytorch_does_over_100_games(visit, run, tmp_p
     with open_model(PRETRAINED_PATH, ModelOptions()) as reference:
         q = np.where(positions.legal(), reference.run([positions.boards()[:, None]])[0][:, 0], -np.inf)
     lost = q.max(axis=1) - q[np.arange(len(q)), columns]
-    print(len(games), (q.argmax(axis=1) != columns).sum(), lost.max())
     assert len(games) > 1000
     assert lost.max() < 1e-4  # Any other move than PyTorch's is a near-tie.
 
@@ -63,3 +63,13 @@ def test_the_original_checkpoint(visit, original_checkpoint, tmp_path, litert_js
     assert build(original_checkpoint, "-o", tmp_path) == 0
     with serving(tmp_path) as server:
         assert "PyTorch" in check_and_play(visit(), server.url, "fp32")
+
+
+def test_a_model_that_is_no_player_is_refused_before_it_is_exported(tmp_path, capsys):
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, 3]) for name in "xy")
+    graph = helper.make_graph([helper.make_node("Neg", ["x"], ["y"])], "other", [x], [y])
+    model = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 17)])
+    (tmp_path / "other.onnx").write_bytes(model.SerializeToString())
+    assert build(tmp_path / "other.onnx", "-o", tmp_path / "site", "--cdn") == 2
+    assert "it maps x float32 (1,3)" in capsys.readouterr().err
+    assert not (tmp_path / "site").exists()

@@ -1,6 +1,6 @@
 """The demo's download sizes, reply time and level strengths, in headless Chromium.
 
-python -m benchmarks.web_demo [MODEL] [--games N]
+python -m benchmarks.web_demo_speed [MODEL] [--games N]
 """
 
 import argparse
