@@ -40,7 +40,7 @@ class Config:
     greedy_end: float = _setting(0.3, "and at the end", SHARE)
 
     discount: float = _setting(0.97, "of a result, for each move until it comes", SHARE)
-    trace: float = _setting(0.9, "lambda of the returns; 0 is one-step Q-learning", SHARE)
+    trace: float = _setting(0.9, "lambda of the played move's return", SHARE)
     backup: str = _setting("all", "which moves of a position get a target", choices=("played", "all"))
     solver_from: int = _setting(
         0, "use solver labels under 12 discs and from this many on; 0 is pure self-play", (0, 42)
