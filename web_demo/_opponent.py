@@ -1,7 +1,7 @@
 """From MODEL to a checked .tflite file, with the outputs that the page must reproduce."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +17,7 @@ from qship._console import note
 from qship._signature import Signature
 from qship._worker import WorkerError, Workers
 from verify._model_file import ModelFile
-from verify._runtimes import RUNTIMES
+from verify._runtimes import RUNTIMES, Runtime
 from verify._session import TIMEOUT
 from verify._tolerance import TOLERANCES, typical_size
 
@@ -85,17 +85,29 @@ def _from_tflite(path: Path, options: ModelOptions, precision: str | None) -> Op
 
 
 def _on_litert(file: ModelFile) -> Expectation:
-    litert = RUNTIMES["litert"]
-    try:
-        with Workers() as workers:
-            runner = litert.worker(workers).create(litert.target, file.content, file.signature)
-            runner.created.result(TIMEOUT)
-            q = _q_values(lambda x: runner.start("run", x).result(TIMEOUT)[0], file.signature, file.path)
-    except WorkerError as error:
-        raise BadInputError(
-            f"LiteRT cannot run {file.path}: {error}", "Export it again with `python -m export tflite`."
-        ) from error
-    return _expect("LiteRT", q, "fp32")
+    """The file's own outputs, at the fp32 tolerance plus what another device's rounding may add."""
+    with Workers() as workers:
+        try:
+            q = _run_file(file, RUNTIMES["litert"], workers)
+        except WorkerError as error:
+            raise BadInputError(
+                f"LiteRT cannot run {file.path}: {error}", "Export it again with `python -m export tflite`."
+            ) from error
+        tight, widest = _expect("LiteRT", q, "fp32"), _expect("LiteRT", q, file.precision)
+        if not file.precision.startswith("int8"):
+            return tight
+        # Integer kernels may round differently on the visitor's device. LiteRT's two sets show how far.
+        try:
+            spread = np.nanmax(np.abs(_run_file(file, RUNTIMES["litert-reference"], workers) - q))
+        except (WorkerError, BadInputError):
+            return widest
+    return replace(tight, atol=min(tight.atol + 2 * float(spread), widest.atol))
+
+
+def _run_file(file: ModelFile, runtime: Runtime, workers: Workers) -> Array:
+    runner = runtime.worker(workers).create(runtime.target, file.content, file.signature)
+    runner.created.result(TIMEOUT)
+    return _q_values(lambda x: runner.start("run", x).result(TIMEOUT)[0], file.signature, file.path)
 
 
 def _q_values(run: Callable[[list[Array]], list[Array]], signature: Signature, path: Path) -> Array:

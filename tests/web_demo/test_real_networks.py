@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from ai_edge_litert.schema_py_generated import Model
 from onnx import TensorProto, helper
 from export._source import open_model
 
@@ -22,6 +23,15 @@ PLAY_100_GAMES = """
         return turns;
     });
     return (await Promise.all(games)).flat();"""
+
+
+def shift_weights(path):
+    content = bytearray(path.read_bytes())
+    model = Model.GetRootAs(content)
+    buffers = map(model.Buffers, range(model.BuffersLength()))
+    weights = max(buffers, key=lambda buffer: buffer.DataLength()).DataAsNumpy()
+    weights[:] = np.roll(weights, 4)
+    path.write_bytes(content)
 
 
 def check_and_play(visitor, url, precision):
@@ -50,13 +60,15 @@ def test_the_bare_network_moves_as_pytorch_does_over_100_games(visit, run, tmp_p
 
 
 @pytest.mark.parametrize("precision", ["fp16", "int8-weights", "int8"])
-def test_each_precision_passes_as_a_checkpoint_and_as_a_file(visit, tmp_path, litert_js, precision):
+def test_each_precision_passes_as_checkpoint_and_as_file_and_can_fail(visit, tmp_path, litert_js, precision):
     assert build("pretrained", "--precision", precision, "-o", tmp_path / "a") == 0
     assert build(tmp_path / "a" / "model.tflite", "-o", tmp_path / "b") == 0
-    visitor = visit()
+    visitor = visit(service_workers="block")
     with serving(tmp_path) as server:
         assert "PyTorch" in check_and_play(visitor, f"{server.url}a/", precision)
         assert "PyTorch" not in check_and_play(visitor, f"{server.url}b/", precision)
+        shift_weights(tmp_path / "b" / "model.tflite")
+        assert "self-check failed" in visitor.open(f"{server.url}b/").text("#problem")
 
 
 def test_the_original_checkpoint(visit, original_checkpoint, tmp_path, litert_js):

@@ -38,6 +38,7 @@ async function answer(request) {
   const url = request.url.replace(/[?#].*/, "").replace(/\/index\.html$/, "/");
   const kept = await caches.match(url, { cacheName: CACHE, ignoreVary: true });
   if (!kept) return fetch(request);
+  // The runtime is large, and its address changes whenever its content does.
   if (/litert(js\/core@|-)\d[\d.]*\//.test(url.replace(scope, ""))) return kept;
   const fresh = fetch(request, { cache: "no-cache" }).then(
     (response) => (response.status >= 500 ? kept : response),
