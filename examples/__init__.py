@@ -1,0 +1,1 @@
+"""Programs that use qship from outside, through its commands and its public API."""
