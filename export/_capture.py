@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from export._capture_aids import PlainForms
 from model._loading.outputs import named_outputs
 from qship._console import silenced_output
 from verify._torch_host import TorchHost
@@ -23,7 +24,8 @@ class _FlatOutputs(nn.Module):
         self.qship_inner, self.training = network, False
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        return tuple(named_outputs(self.qship_inner(*inputs)).values())
+        with PlainForms():
+            return tuple(named_outputs(self.qship_inner(*inputs)).values())
 
     def train(self, mode: bool = True) -> "_FlatOutputs":
         return self  # The network is in eval mode already, and exported programs refuse the call.

@@ -66,8 +66,9 @@ def run_export(
     if target == "c":
         from export._c import write_c_folder
 
+        stem = path_beside(model, "").name if isinstance(model, Path) else reference.name
         return summarise(
-            converted, output, reference.engine, *write_c_folder(converted.file, output, workers)
+            converted, output, reference.engine, *write_c_folder(converted.file, output, stem, workers)
         )
     write_atomically(output, converted.content)
     return summarise(converted, output, reference.engine)

@@ -1,4 +1,5 @@
 import os
+import platform
 import subprocess
 import sys
 from pathlib import Path
@@ -28,3 +29,17 @@ def run(tmp_path):
         return subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=False, **options)
 
     return run_module
+
+
+@pytest.fixture(scope="session")
+def workers():
+    from qship._worker import Workers
+
+    with Workers() as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
+def micro():
+    """The runtime's name, or nothing on a platform that has no build of it."""
+    return ("micro",) if (sys.platform, platform.machine()) == ("linux", "x86_64") else ()

@@ -108,8 +108,11 @@ def concatenate(builder: Builder, parts: Sequence[Value | Array], axis: int) -> 
 
 def pad(x: Value, pads: Pads, fill: float | Value | None = 0.0) -> Value:
     """A fill of None mirrors. Negative pads crop."""
-    x = take_ranges(x, {a: range(max(0, -lo), x.shape[a] - max(0, -hi)) for a, (lo, hi) in enumerate(pads)})
-    pads = [(max(0, before), max(0, after)) for before, after in pads]
+    if any(min(pair) < 0 for pair in pads):
+        x = pad(x, [(max(0, before), max(0, after)) for before, after in pads], fill)
+        return take_ranges(
+            x, {a: range(max(0, -lo), x.shape[a] - max(0, -hi)) for a, (lo, hi) in enumerate(pads)}
+        )
     axes = [axis for axis, pair in enumerate(pads) if any(pair)]
     if not axes:
         return x

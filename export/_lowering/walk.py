@@ -9,6 +9,7 @@ from onnx import numpy_helper
 
 import export._lowering.ops  # noqa: F401
 from export._lowering.folding import attributes_of, fold, is_random
+from export._lowering.masks import masks_as_where
 from export._lowering.movement import as_value
 from export._lowering.registry import LOWERINGS, Lowering, fixed
 from export._lowering.value import Builder, UnsupportedError, Value
@@ -19,10 +20,9 @@ from qship._signature import TensorSpec
 from verify._onnx_file import module_of, onnx_signature
 
 OLDEST_OPSET = 11
-# Micro and the browser runtimes have no 64-bit types.
+# Micro and the browser runtimes have no int64.
 _FILE_TYPES = {name: name for name in ("float32", "bool", "int8", "uint8", "int16", "int32")} | {
-    "int64": "int32",
-    "float64": "float32",
+    "int64": "int32"
 }
 _USUALLY_FOLDED = ("Constant", "ConstantOfShape", "Range", "If")
 _USUAL_REMEDY = "Build it from supported ops, or apply it outside the network."
@@ -104,8 +104,8 @@ def _walk(
     problems: dict[tuple[str, str], dict[str, None]],
 ) -> None:
     values.update({tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer})
-    read = {name for node in graph.node for name in node.input} | {output.name for output in graph.output}
-    for node in graph.node:
+    nodes, read = _needed(masks_as_where(graph), graph)
+    for node in nodes:
         module, inputs = module_of(node), [values.get(name, _FAILED) for name in node.input]
         g.source, g.output_count = f"{module}/{node.op_type}".lstrip("/"), len(node.output)
         try:
@@ -131,6 +131,16 @@ def _walk(
                 else "the model"
             )
             problems.setdefault((what, remedy), {})[place] = None
+
+
+def _needed(nodes: list[onnx.NodeProto], graph: onnx.GraphProto) -> tuple[list[onnx.NodeProto], set[str]]:
+    """The nodes that the outputs depend on, and all names that those read."""
+    kept, read = [], {output.name for output in graph.output}
+    for node in reversed(nodes):
+        if read.intersection(filter(None, node.output)):
+            kept.append(node)
+            read.update(node.input, *(_needed(list(each.g.node), each.g)[1] for each in node.attribute))
+    return kept[::-1], read
 
 
 def _lower_node(g: Builder, node: onnx.NodeProto, inputs: list[Any]) -> list[Any]:

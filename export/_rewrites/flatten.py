@@ -45,8 +45,7 @@ def fold_flatten_order(graph: Graph) -> Counter[str]:
 
     for op in graph.ops:
         if op.code == "FULLY_CONNECTED":
-            weights = op.inputs[1].data
-            assert weights is not None
+            weights = op.inputs[1].values
             if found := untransposed(op.inputs[0]):
                 op.inputs[:2] = found[0], constant(weights[:, found[1]])
                 count += 1
@@ -63,8 +62,7 @@ def fold_flatten_order(graph: Graph) -> Counter[str]:
 
 
 def _column_places(transpose: Op, columns: int) -> Array | None:
-    shape, axes = transpose.inputs[0].shape, transpose.inputs[1].data
-    assert axes is not None
+    shape, axes = transpose.inputs[0].shape, transpose.inputs[1].values
     first = next((axis for axis in range(len(shape)) if math.prod(shape[axis:]) == columns), None)
     if first is None or list(axes[:first]) != list(range(first)):
         return None

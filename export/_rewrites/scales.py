@@ -31,15 +31,16 @@ def fold_scales_and_shifts(graph: Graph) -> Counter[str]:
 
 
 def _absorb(layer: Op, code: str, amounts: Array) -> bool:
-    weights, bias = layer.inputs[1].data, layer.inputs[-1].data
-    assert weights is not None
-    assert bias is not None
     if not np.isfinite(amounts).all() or (code == "DIV" and not amounts.all()):
         return False
     if code in ("ADD", "SUB"):
-        layer.inputs[-1] = constant(bias + amounts if code == "ADD" else bias - amounts)
-        return True
-    factors = amounts if code == "MUL" else 1 / amounts
+        layer.inputs[-1] = constant(layer.inputs[-1].values + (amounts if code == "ADD" else -amounts))
+    else:
+        scale_outputs(layer, amounts if code == "MUL" else 1 / amounts)
+    return True
+
+
+def scale_outputs(layer: Op, factors: Array) -> None:
+    weights, bias = layer.inputs[1].values, layer.inputs[-1].values
     shape = [-1 if axis == WEIGHTED[layer.code][1] else 1 for axis in range(weights.ndim)]
     layer.inputs[1], layer.inputs[-1] = constant(weights * factors.reshape(shape)), constant(bias * factors)
-    return True

@@ -33,6 +33,12 @@ class Tensor:
     open_axes: tuple[int, ...] = ()  # Those that grow with the batch.
     quantisation: Quantisation | None = None
 
+    @property
+    def values(self) -> Array:
+        """The data of a tensor that is known to be constant."""
+        assert self.data is not None
+        return self.data
+
 
 def constant(data: Any, dtype: str = "float32") -> Tensor:
     array = np.asarray(data, dtype)

@@ -2,7 +2,6 @@
 
 import importlib.metadata
 import math
-from typing import Any
 
 from qship._arrays import Array
 from qship._errors import missing_extra
@@ -10,29 +9,24 @@ from qship._signature import Signature
 from verify._runtimes.calls import invoke_each
 from verify._tflite_file import read_tflite
 
-ARENA_STEP = 16  # Micro aligns its arena to this.
-
 
 class Micro:
-    def __init__(self, content: bytes, signature: Signature) -> None:
+    def __init__(self, content: bytes, signature: Signature, arena: int | None = None) -> None:
         try:
             from tflite_micro.python.tflite_micro import runtime
         except ImportError as error:
             raise missing_extra("TensorFlow Lite Micro", "micro") from error
         self.version = importlib.metadata.version("tflite-micro")
-        self._runtime, self._content, self._outputs = runtime, content, len(signature.outputs)
+        self._outputs = len(signature.outputs)
         tensors = {tensor for op in read_tflite(content).ops for tensor in (*op.inputs, *op.outputs)}
-        self._ample = 2**20 + sum(1024 + 8 * math.prod(t.shape) for t in tensors if not t.stored_bytes)
-        self._interpreter = self._load(min(self._ample, 2**31 - 1))
+        ample = 2**20 + sum(1024 + 8 * math.prod(t.shape) for t in tensors if not t.stored_bytes)
+        self._interpreter = runtime.Interpreter.from_bytes(content, arena_size=arena or min(ample, 2**31 - 1))
 
     def run(self, inputs: list[Array]) -> tuple[list[Array], float]:
         return invoke_each(self._invoke, inputs)
 
     def close(self) -> None:
         del self._interpreter
-
-    def _load(self, arena: int) -> Any:
-        return self._runtime.Interpreter.from_bytes(self._content, arena_size=arena)
 
     def _invoke(self, arrays: list[Array]) -> list[Array]:
         for index, array in enumerate(arrays):

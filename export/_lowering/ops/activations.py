@@ -87,7 +87,10 @@ def softsign(g: Builder, x: Value) -> Value:
 
 @lowers("Mish")
 def mish(g: Builder, x: Value) -> Value:
-    return mul(x, unary("TANH", softplus(g, x)))
+    """tanh(log(1 + e)) is n / (n + 2) for n = e (e + 2), which stays precise where e is tiny."""
+    e = unary("EXP", minimum(x, 20.0))
+    n = mul(e, add(e, 2.0))
+    return mul(x, div(n, add(n, 2.0)))
 
 
 @lowers("Gelu")

@@ -42,7 +42,8 @@ def _register_unary(op_type: str, code: str) -> None:
 def _register_folding(op_type: str, combine: Callable[[Operand, Operand], Value]) -> None:
     @lowers(op_type)
     def lowering(g: Builder, *operands: Operand) -> Value:
-        return wrapped(_fold(combine, operands))
+        result = _fold(combine, operands)
+        return result if combine in (maximum, minimum) else wrapped(result)
 
 
 for _name in ("Abs", "Ceil", "Cos", "Exp", "Floor", "Log", "Neg", "Round", "Sin", "Sqrt"):

@@ -25,12 +25,13 @@ def _affine(x: Value, scale: Value | Array, shift: Value | Array | None) -> Valu
     return add(x, shift) if shift is not None and (isinstance(shift, Value) or shift.any()) else x
 
 
-def _unit_power(x: Value, axes: Sequence[int], epsilon: float) -> Value:
-    return mul(x, unary("RSQRT", add(reduce("MEAN", mul(x, x), axes), epsilon)))
+def _inverse_rms(x: Value, axes: Sequence[int], epsilon: float) -> Value:
+    return unary("RSQRT", add(reduce("MEAN", mul(x, x), axes), epsilon))
 
 
 def _standardised(x: Value, axes: Sequence[int], epsilon: float) -> Value:
-    return _unit_power(sub(x, reduce("MEAN", x, axes)), axes, epsilon)
+    centred = sub(x, reduce("MEAN", x, axes))
+    return mul(centred, _inverse_rms(centred, axes, epsilon))
 
 
 @lowers("BatchNormalization", limits="inference mode")
@@ -80,19 +81,22 @@ def group_norm(
     )
 
 
-@lowers("LayerNormalization", limits="without the mean and deviation outputs")
+@lowers("LayerNormalization")
 def layer_norm(
     g: Builder, x: Value, scale: Value | Array, shift: Value | Array | None = None, *, axis: int = -1,
     epsilon: float = 1e-5, stash_type: int = 1,
-) -> Value:  # fmt: skip
-    return _affine(_standardised(x, range(x.axis(axis), x.ndim), epsilon), scale, shift)
+) -> list[Value]:  # fmt: skip
+    axes = range(x.axis(axis), x.ndim)
+    mean = reduce("MEAN", x, axes)
+    inverse = _inverse_rms(centred := sub(x, mean), axes, epsilon)
+    return [_affine(mul(centred, inverse), scale, shift), mean, inverse]
 
 
 @lowers("RMSNormalization")
 def rms_norm(
     g: Builder, x: Value, scale: Value | Array, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Value:
-    return _affine(_unit_power(x, range(x.axis(axis), x.ndim), epsilon), scale, None)
+    return _affine(mul(x, _inverse_rms(x, range(x.axis(axis), x.ndim), epsilon)), scale, None)
 
 
 @lowers("LpNormalization")

@@ -11,7 +11,7 @@ from export._lowering.movement import pad, take_ranges
 from export._lowering.ops.convolution import channels_last, on_rows
 from export._lowering.ops.elementwise import power
 from export._lowering.registry import lowers
-from export._lowering.value import Builder, Value
+from export._lowering.value import Builder, UnsupportedError, Value
 from export._lowering.windows import Ints, Window, builtin_padding, windows
 from qship._arrays import Array
 
@@ -35,6 +35,8 @@ def average_pool(
     count_include_pad: int = 0, dilations: Ints = None, pads: Ints = None, strides: Ints = None,
 ) -> Value:  # fmt: skip
     slides = windows(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, bool(ceil_mode))
+    if count_include_pad and any(w.dilation > 1 and w.pads[1] > w.after for w in slides):
+        raise UnsupportedError("dilation, ceil_mode and count_include_pad, on which implementations disagree")
     padding = builtin_padding(slides)
     if _is_builtin(slides) and padding and (padding == "VALID" or not count_include_pad):
         return _pool("AVERAGE_POOL_2D", x, slides, padding)  # TFLite never counts its own padding.

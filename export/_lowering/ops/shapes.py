@@ -159,10 +159,7 @@ def depth_to_space(g: Builder, x: Value, *, blocksize: int, mode: str = "DCR") -
 
 
 @lowers("SpaceToDepth")
-def space_to_depth(g: Builder, x: Value, *, blocksize: int) -> Value:
+def space_to_depth(g: Builder, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     (n, c, h, w), b = x.shape, blocksize
-    return (
-        x.reshape([n, c, h // b, b, w // b, b])
-        .transpose([0, 3, 5, 1, 2, 4])
-        .reshape([n, c * b**2, h // b, w // b])
-    )
+    axes = [0, 3, 5, 1, 2, 4] if mode == "DCR" else [0, 1, 3, 5, 2, 4]
+    return x.reshape([n, c, h // b, b, w // b, b]).transpose(axes).reshape([n, c * b**2, h // b, w // b])

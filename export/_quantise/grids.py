@@ -1,0 +1,74 @@
+"""Choosing int8 grids, and rounding weights onto them."""
+
+import numpy as np
+
+from export._tflite.graph import Quantisation
+from qship._arrays import Array
+
+LOWEST, HIGHEST = -128, 127
+LARGEST_HESSIAN = 4608  # Columns. Beyond a 3x3 conv on 512 channels, compensation takes minutes.
+_BLOCK = 128
+
+
+def exact_grid(values: Array, headroom: float = 1) -> Quantisation | None:
+    """A power-of-two grid that holds every value exactly, as for planes, counts and 0/1 matrices."""
+    largest = float(np.abs(values).max(initial=0)) * headroom
+    step = 2.0 ** np.ceil(np.log2(largest / HIGHEST)) if largest else 1.0
+    return (
+        None
+        if (values.ravel()[:512] % step).any() or (values % step).any()
+        else Quantisation(np.float32([step]))
+    )
+
+
+def activation_grid(low: float, high: float) -> Quantisation:
+    low, high = min(low, 0), max(high, 0)
+    step = (high - low) / (HIGHEST - LOWEST) or 1.0
+    return Quantisation(np.float32([step]), int(np.rint(LOWEST - low / step)))
+
+
+def best_activation_grid(values: Array) -> Quantisation:
+    """The range with the least squared error: clipping a rare peak buys finer steps for the rest."""
+    low, high = float(values.min()), float(values.max())
+    values = values.ravel()
+    counts, edges = np.histogram(values[values != 0], 2048, (low, high))
+    middles = (edges[1:] + edges[:-1]) / 2
+
+    def error(share: float) -> float:
+        clipped = middles - np.clip(middles, low * share, high * share)
+        # Clipping counts several times over, since the large values are those that decide.
+        return float(
+            (counts * (10 * clipped**2 + ((high - low) * share / (HIGHEST - LOWEST)) ** 2 / 12)).sum()
+        )
+
+    share = min(np.linspace(1, 0.4, 25), key=error)
+    return activation_grid(low * share, high * share)
+
+
+def round_weights(rows: Array, steps: Array, hessian: Array | None) -> Array:
+    """Rows of weights as whole steps. With a Hessian, this is GPTQ (Frantar et al., 2022).
+
+    Columns are rounded one at a time, and each one's error is made up for by those still to come, as
+    far as their inputs are correlated with its input.
+    """
+    scaled = rows / steps[:, None]
+    if hessian is None or not hessian.any():
+        return np.clip(np.rint(scaled), -HIGHEST, HIGHEST)
+    order = np.argsort(-np.diag(hessian), kind="stable")  # The strongest inputs get the most help.
+    damped = hessian[np.ix_(order, order)].astype(np.float64)
+    damped[np.diag_indices_from(damped)] += 0.003 * np.diag(damped).mean()
+    # With H = U U^T and U upper triangular, column j should be rounded from w_j + sum_i<j e_i U_ij / U_jj.
+    factor = np.linalg.cholesky(damped[::-1, ::-1])[::-1, ::-1]
+    factor /= np.diag(factor).copy()
+    wanted = scaled[:, order].T.astype(np.float64)
+    rounded, errors = np.zeros_like(wanted), np.zeros_like(wanted)
+    for start in range(0, len(wanted), _BLOCK):
+        block = slice(start, start + _BLOCK)
+        owed = factor[:start, block].T @ errors[:start]
+        for column in range(start, min(start + _BLOCK, len(wanted))):
+            target = (
+                wanted[column] + owed[column - start] + factor[start:column, column] @ errors[start:column]
+            )
+            rounded[column] = np.clip(np.rint(target), -HIGHEST, HIGHEST)
+            errors[column] = wanted[column] - rounded[column]
+    return rounded.T[:, np.argsort(order)]

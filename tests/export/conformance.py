@@ -1,0 +1,102 @@
+"""ONNX's own node tests through the converter and LiteRT. `make docs` writes docs/ops.md from them."""
+
+import warnings
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import numpy as np
+import onnx
+from ai_edge_litert.interpreter import Interpreter
+from onnx import numpy_helper
+from onnx.backend.test.case.node import collect_testcases
+
+from export._lowering import lower
+from export._lowering.ops import FAMILIES
+from export._lowering.registry import LOWERINGS
+from export._tflite.writer import write_tflite
+from qship import BadInputError
+
+PAGE = Path(__file__).parents[2] / "docs" / "ops.md"
+MARK = "<!-- `make docs` writes the rest of this page. -->"
+
+
+def as_array(value):
+    return numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
+
+
+def attempt(case, live):
+    """With the first `live` inputs fed at run time, and the others as constants, as weights are."""
+    model = onnx.ModelProto()
+    model.CopyFrom(case.model)
+    # A case has the opset in which its op last changed.
+    model.opset_import[0].version = max(11, model.opset_import[0].version)
+    inputs, expected = ([as_array(value) for value in values] for values in case.data_sets[0])
+    for value, array in zip(model.graph.input[live:], inputs[live:], strict=True):
+        model.graph.initializer.append(numpy_helper.from_array(array, value.name))
+    try:
+        graph, _ = lower(model, [array.shape for array in inputs[:live]])
+    except BadInputError:
+        return "refused"
+    interpreter = Interpreter(model_content=write_tflite(graph))
+    interpreter.allocate_tensors()
+    for detail, array in zip(interpreter.get_input_details(), inputs, strict=False):
+        interpreter.set_tensor(detail["index"], array.astype(detail["dtype"]))
+    interpreter.invoke()
+    for detail, want in zip(interpreter.get_output_details(), expected, strict=True):
+        got = interpreter.get_tensor(detail["index"])
+        rtol, atol = (case.rtol, case.atol) if want.dtype.kind == "f" else (0, 0)
+        if got.shape != want.shape:
+            return "wrong"
+        if not np.allclose(got, want, rtol, atol, equal_nan=True):
+            # A few cases set atol to 0 and ask for values such as -8e-18 beside values of -40.
+            return "rounded" if rtol and np.allclose(got, want, rtol, 1e-15, equal_nan=True) else "wrong"
+    return "right"
+
+
+def outcome(case):
+    ends = (*case.model.graph.input, *case.model.graph.output)
+    if any(not value.type.HasField("tensor_type") for value in ends):
+        return None  # Sequences and optionals cannot enter or leave a TFLite file.
+    found = {attempt(case, live) for live in range(1, len(case.model.graph.input) + 1)}
+    return next(name for name in ("wrong", "rounded", "right", "refused") if name in found)
+
+
+def run_all():
+    """Each claimed op's cases, by outcome."""
+    with warnings.catch_warnings(action="ignore"):
+        cases = collect_testcases(None)
+    results = defaultdict(lambda: defaultdict(list))
+    for case in cases:
+        nodes = case.model.graph.node
+        if len(nodes) == 1 and nodes[0].op_type in LOWERINGS and "_expanded" not in case.name:
+            try:
+                results[nodes[0].op_type][outcome(case) or "refused"].append(case.name)
+            except Exception as error:
+                results[nodes[0].op_type]["wrong"].append(f"{case.name}: {error!r}")
+    return results
+
+
+def tables(results):
+    totals = Counter()
+    for outcomes in results.values():
+        totals.update({name: len(cases) for name, cases in outcomes.items()})
+    lines = [
+        f"{len(LOWERINGS)} ops. Of their {totals.total():,} cases in onnx {onnx.__version__}, "
+        f"{totals['right']:,} are right, {totals['refused']} are refused and {totals['wrong']} are wrong. "
+        f"In {totals['rounded']} more, a value under 1e-15 comes out as 0 where the case allows no absolute error."
+    ]
+    for family in FAMILIES:
+        lines += ["", f"## {family.__doc__}", "", "| Op | Right | Refused | Limits |", "|---|--:|--:|---|"]
+        for name, lowering in sorted(LOWERINGS.items()):
+            if lowering.function.__module__ == family.__name__:
+                right, refused = (len(results[name][kind]) for kind in ("right", "refused"))
+                lines.append(f"| {name} | {right} | {refused} | {lowering.limits} |")
+    return "\n".join(lines) + "\n"
+
+
+def page(results):
+    return f"{PAGE.read_text().partition(MARK)[0]}{MARK}\n\n{tables(results)}"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(run_all()))

@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+import torch
+from ai_edge_litert.interpreter import Interpreter
+
+from export._pipeline import Settings, make_tflite
+from export._source import load_model
+from model._loading.outputs import named_outputs
+from model._source import ModelOptions
+from qship._names import UserPackages
+from verify._reference import LiveModule
+from verify._samples import GivenInputs
+
+
+def run_tflite(content, arrays):
+    interpreter = Interpreter(model_content=content)
+    for detail, array in zip(interpreter.get_input_details(), arrays, strict=True):
+        interpreter.resize_tensor_input(detail["index"], array.shape, strict=True)
+    interpreter.allocate_tensors()
+    for detail, array in zip(interpreter.get_input_details(), arrays, strict=True):
+        interpreter.set_tensor(detail["index"], array.astype(detail["dtype"]))
+    interpreter.invoke()
+    return [interpreter.get_tensor(detail["index"]) for detail in interpreter.get_output_details()]
+
+
+def assert_same_as_torch(content, network, tensors):
+    """A comparison that owes nothing to the gate."""
+    with torch.no_grad():
+        expected = list(named_outputs(network.eval()(*(x.clone() for x in tensors))).values())
+    actual = run_tflite(content, [tensor.numpy() for tensor in tensors])
+    for got, want in zip(actual, expected, strict=True):
+        assert got.shape == want.shape
+        scale = float(want.float().nan_to_num(neginf=0).abs().max())
+        np.testing.assert_allclose(got, want.numpy(), rtol=1e-4, atol=1e-4 * scale)
+
+
+@pytest.fixture
+def convert(workers, micro):
+    """Convert a live module, with the gate on LiteRT, its reference kernels and Micro."""
+
+    def convert_module(network, *samples, runtimes=("litert", "litert-reference", *micro), **settings):
+        given = GivenInputs.read({f"arr_{i}": x.numpy() for i, x in enumerate(samples)})
+        reference = load_model(LiveModule(network, UserPackages()), ModelOptions(), workers, given.specs)
+        return make_tflite(reference, Settings(**settings), given, runtimes)
+
+    return convert_module

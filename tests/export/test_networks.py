@@ -1,0 +1,38 @@
+"""Every kind of network fault, on LiteRT and on Micro, from both of PyTorch's exporters."""
+
+import pytest
+import torch
+
+from tests.export.conftest import assert_same_as_torch
+from tests.export.networks import CASES, with_statistics
+from verify._portability import refusals
+
+
+def build(name, *shape):
+    torch.manual_seed(0)
+    network, samples = CASES[name](), torch.randn(*shape)
+    network(samples.clone())  # Gives lazy layers their sizes.
+    return with_statistics(network), samples
+
+
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("exporter", ["torchscript", "dynamo"])
+def test_four_different_sizes(convert, name, exporter):
+    network, samples = build(name, 6, 4, 6, 7)
+    converted = convert(network, samples, exporter=exporter, batch=2)
+    assert_same_as_torch(converted.content, network, [torch.randn(2, 4, 6, 7)])
+    assert not refusals(converted.file)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_equal_sizes_at_batch_one(convert, name):
+    network, samples = build(name, 6, 4, 4, 4)
+    assert_same_as_torch(convert(network, samples).content, network, [torch.randn(1, 4, 4, 4)])
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_dynamic_batch(convert, name):
+    network, samples = build(name, 6, 4, 5, 6)
+    content = convert(network, samples, batch="dynamic").content
+    for batch in (1, 8):
+        assert_same_as_torch(content, network, [torch.randn(batch, 4, 5, 6)])
