@@ -46,7 +46,7 @@ def main() -> int:
         desktop = shoot(f"{server.url}#moves=443254453556", 990, "light", values=True)
         phone = shoot(f"{server.url}#moves=23345444555", 360, "dark", values=False)
         server.shutdown()
-    page = shared_browser().new_page(viewport={"width": 1500, "height": HEIGHT})
+    page = shared_browser().new_page(viewport={"width": 2 * HEIGHT, "height": 2 * HEIGHT})
     page.set_content(SHEET.format(desktop, phone))
     page.locator("body").screenshot(path=output, omit_background=True)
     return 0
