@@ -162,18 +162,16 @@ class Trainer:
 
     def _fill_table(self, nono: Seat, is_standard: bool) -> list[Seat]:
         """Nine fish, or a mixed table, without which the opponents' habits would carry no information."""
-        rng = self._rng
-        players: list[Player] = [Fish(rng) for _ in range(9)]
+        players: list[Player] = [Fish(self._rng) for _ in range(9)]
         if not is_standard:
-            # Each random player has its own temperament, from timid to always all-in.
-            players = [
-                rng.choices(
-                    [Fish(rng), RandomPlayer(rng, [rng.random() ** 3 for _ in range(4)]), StrengthRule(rng)],
-                    weights=[3, 3, 1],
-                )[0]
-                for _ in range(rng.choice([1, 1, 2, 3, 5, 7, 9]))
-            ]
+            players = [self._any_player() for _ in range(self._rng.choice([1, 1, 2, 3, 5, 7, 9]))]
         return [nono, *(Seat(f"player {number}", player) for number, player in enumerate(players))]
+
+    def _any_player(self) -> Player:
+        rng = self._rng
+        temperament = [rng.random() ** 3 for _ in range(4)]  # From timid to always all-in.
+        kinds: list[Player] = [Fish(rng), RandomPlayer(rng, temperament), StrengthRule(rng)]
+        return rng.choices(kinds, weights=[3, 3, 1])[0]
 
     def _remember(self, moves: list[Move]) -> None:
         decisions = (move.decision for move in moves)
