@@ -15,7 +15,7 @@ from web_demo._cli import main as web_demo
 from web_demo._server import SiteServer
 
 HEIGHT = 790
-SHEET = """<style>
+SHEET = """<!doctype html><style>
     body {{ display: flex; align-items: start; gap: 24px; width: fit-content; margin: 0; }}
     img {{ border: 1px solid #8892ad; border-radius: 18px; }}
 </style><img src="{}"><img src="{}">"""
