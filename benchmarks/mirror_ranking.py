@@ -8,10 +8,11 @@ from numpy.typing import ArrayLike
 
 from model._scored_positions import read_scored_positions
 from model._source import ModelOptions
+from qship._command import positive_int
 from qship._console import print_table
 from train._elo import rate
 from train._file_players import open_player
-from train._games import mirror_score, play_match
+from train._games import ALL_GAMES, mirror_score, play_match
 
 
 def rank_correlation(first: ArrayLike, second: ArrayLike) -> float:
@@ -23,10 +24,13 @@ def rank_correlation(first: ArrayLike, second: ArrayLike) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="+", metavar="PLAYER")
-    names = parser.parse_args().names
+    parser.add_argument("--games", type=positive_int, default=ALL_GAMES, help="in each match")
+    args = parser.parse_args()
+    names = args.names
     players = [open_player(name, ModelOptions()).player for name in names]
     pairs = combinations(range(len(players)), 2)
-    elo, _, _ = rate(len(players), {(a, b): play_match(players[a], players[b]) for a, b in pairs})
+    matches = {(a, b): play_match(players[a], players[b], games=args.games) for a, b in pairs}
+    elo, _, _ = rate(len(players), matches)
     test_set = read_scored_positions()
     sound = np.array([test_set.rates(player)["all"].sound for player in players])
     mirror = np.array([mirror_score(player).score for player in players])

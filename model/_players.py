@@ -54,9 +54,7 @@ class GreedyPlayer:
 
 
 class NotFiniteError(BadInputError):
-    """A network answered with NaN. `name` is that of its player."""
-
-    name = ""
+    """A network answered with NaN."""
 
 
 @dataclass(frozen=True)
@@ -72,11 +70,7 @@ class NetworkPlayer:
             batch = slice(start, start + NETWORK_BATCH)
             scores[batch] = self.q_values(positions[batch].boards())
         if np.isnan(scores).any():
-            error = NotFiniteError(
-                f"{self.name} gives NaN for a legal position.", "Train or export it again."
-            )
-            error.name = self.name
-            raise error
+            raise NotFiniteError(f"{self.name} gives NaN for a legal position.", "Train or export it again.")
         return scores
 
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -104,6 +105,7 @@ def _moves(text: str) -> list[int]:
 def _score(text: str) -> float:
     if not text:
         return -np.inf
-    if not (match := re.fullmatch(r"([-+]?\d{1,4})([.,]0+)?", text.replace("\N{MINUS SIGN}", "-"))):
-        raise ValueError(f"the score {text[:60]!r} is not a whole number")
-    return float(match[1])
+    with suppress(ValueError):
+        if (score := float(re.sub(",0{1,2}$", "", text).replace("\N{MINUS SIGN}", "-"))).is_integer():
+            return score
+    raise ValueError(f"the score {text[:60]!r} is not a whole number")

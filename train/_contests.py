@@ -2,15 +2,18 @@
 
 import argparse
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from model._players import NotFiniteError
+from model._board import Positions
 from model._source import ModelOptions, model_options
 from qship import BadInputError, QshipError
+from qship._arrays import Array
 from qship._console import print_table, progress_bar, warn
 from train._elo import Matches, elo_difference, rate
 from train._file_players import SUFFIXES, Entrant, files_in, is_built_in, open_player
@@ -120,23 +123,33 @@ def _leave_out(name: str, reason: str, left_out: dict[str, str]) -> None:
     warn(f"{printable(name)} is not rated. {printable(reason)}")
 
 
+@dataclass(frozen=True)
+class _Watched:
+    """Leaves a player out when it breaks down, which the match itself cannot pin on either side."""
+
+    entrant: Entrant
+    left_out: dict[str, str]
+
+    def scores(self, positions: Positions) -> Array:
+        try:
+            return self.entrant.player.scores(positions)
+        except QshipError as error:
+            _leave_out(self.entrant.name, error.cause, self.left_out)
+            raise
+
+
 def _round_robin(
     entrants: list[Entrant], seed: int, games: int, left_out: dict[str, str]
 ) -> tuple[list[Entrant], Matches]:
-    """A player that breaks down is left out with all its matches, and the others play on."""
+    """A player that breaks down loses its place and its matches, and the others play on."""
     played: dict[tuple[str, str], Match] = {}
     with progress_bar() as bar:
         for a, b in bar.track(list(combinations(entrants, 2)), description="Playing"):
-            if a.name in left_out or b.name in left_out:
-                continue
-            try:
-                played[a.name, b.name] = play_match(a.player, b.player, seed, games)
-            except NotFiniteError as error:
-                _leave_out(
-                    a.name if error.name in (a.name, a.name.rpartition(":")[2]) else b.name,
-                    error.cause,
-                    left_out,
-                )
+            if a.name not in left_out and b.name not in left_out:
+                with suppress(QshipError):
+                    played[a.name, b.name] = play_match(
+                        _Watched(a, left_out), _Watched(b, left_out), seed, games
+                    )
     rated = [entrant for entrant in entrants if entrant.name not in left_out]
     pairs = combinations(range(len(rated)), 2)
     return rated, {(a, b): played[rated[a].name, rated[b].name] for a, b in pairs}

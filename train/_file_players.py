@@ -4,18 +4,23 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from model._board import BOARD_SHAPE, COLUMNS, Positions
 from model._game_shape import require_board_to_q
 from model._players import GreedyPlayer, NetworkPlayer, Player, RandomPlayer, SearchPlayer
-from model._source import PRETRAINED, ModelOptions, file_kind, model_path
+from model._source import PRETRAINED, PRETRAINED_PATH, ModelOptions, file_kind, model_path
 from qship import BadInputError, QshipError
 from qship._arrays import Array
+from qship._console import note
 from qship._errors import first_line
 from qship._signature import Signature, TensorSpec
+from train._reports import printable
+
+if TYPE_CHECKING:
+    from model._loading import Network
 
 BUILT_IN: dict[str, Player] = {"random": RandomPlayer(), "greedy": GreedyPlayer()}
 SEARCH = re.compile(r"search(\d{1,9})(?::(.+))?")
@@ -75,27 +80,29 @@ def open_player(name: str, options: ModelOptions) -> Entrant:
 def _checkpoint(path: Path, options: ModelOptions) -> QValues:
     import torch
 
-    from model._loading import load_network
-
     torch.set_num_threads(1)  # These batches are small, and threads slow them badly on a busy machine.
-    network = load_network(path, ModelOptions() if _needs_no_flags(path, options) else options)
-    require_board_to_q(network.signature, path)
+    network = _load(path, ModelOptions() if path == PRETRAINED_PATH else options)
     if type(network.module).__module__.startswith("model._networks."):
         network.module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     return lambda boards: network.run([boards])[0]
 
 
-def _needs_no_flags(path: Path, options: ModelOptions) -> bool:
+def _load(path: Path, options: ModelOptions) -> "Network":
     """One command may mix the user's network with built-in ones, which its flags are not meant for."""
     from model._loading import load_network
 
-    if options == ModelOptions() or options.key or not (options.arch or options.trust_pickle):
-        return path == model_path(PRETRAINED)
     try:
-        load_network(path, ModelOptions())
-    except BadInputError:
-        return False
-    return True
+        network = load_network(path, options)
+        require_board_to_q(network.signature, path)
+    except BadInputError as error:
+        if options == ModelOptions():
+            raise
+        try:
+            network = _load(path, ModelOptions())
+        except BadInputError:
+            raise error from None
+        note(printable(f"The model flags do not fit {path}, so it is read as the built-in {network.arch}."))
+    return network
 
 
 def _onnx(path: Path) -> QValues:

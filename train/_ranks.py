@@ -36,7 +36,7 @@ class Ranks:
         if self.count == 1:
             return [value]
         values: list[Any] = [None] * self.count
-        distributed.all_gather_object(values, value)
+        distributed.all_gather_object(values, _on_cpu(value))
         return values
 
     def from_leader(self, work: Callable[[], T]) -> T:
@@ -55,6 +55,15 @@ class Ranks:
 
     def mean(self, value: float) -> float:
         return sum(self.gather(value)) / self.count
+
+
+def _on_cpu(value: Any) -> Any:
+    """A tensor would arrive on its sender's GPU, which the receiver should never touch."""
+    if isinstance(value, dict):
+        return {key: _on_cpu(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_on_cpu(item) for item in value]
+    return value.cpu() if isinstance(value, torch.Tensor) else value
 
 
 @contextmanager
