@@ -5,6 +5,7 @@ import io
 import logging
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,12 +20,12 @@ OPSETS = {"torchscript": 17, "dynamo": 18}
 
 
 class _FlatOutputs(nn.Module):
-    def __init__(self, network: nn.Module) -> None:
+    def __init__(self, network: nn.Module, forms: PlainForms) -> None:
         super().__init__()
-        self.qship_inner, self.training = network, False
+        self.qship_inner, self.forms, self.training = network, forms, False
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        with PlainForms():
+        with self.forms:
             return tuple(named_outputs(self.qship_inner(*inputs)).values())
 
     def train(self, mode: bool = True) -> "_FlatOutputs":
@@ -41,21 +42,19 @@ class ExportingHost(TorchHost):
         }
         # Exporters take a size of 1 for a constant.
         examples = tuple(torch.cat([x] * (batch or 2)) if batch != 1 else x for x in self.examples())
-        flat = module if isinstance(module, torch.jit.ScriptModule) else _FlatOutputs(module)
+        forms = PlainForms()
+        flat = module if isinstance(module, torch.jit.ScriptModule) else _FlatOutputs(module, forms)
         capture = _trace if exporter == "torchscript" else _compile
         remedy = "Replace that op, or keep that step outside the network."
         with (
             self.network.code.running(
                 f"capturing {self.network.arch} with PyTorch's {exporter} exporter", remedy
             ),
-            warnings.catch_warnings(record=True, action="always") as caught,
+            warnings.catch_warnings(action="ignore"),
             torch.no_grad(),
         ):
             content = capture(flat, examples, batch is None, opset_version=OPSETS[exporter], **names)
-        branches = [w for w in caught or () if "Converting a tensor to a" in str(w.message)]
-        return content, list(
-            dict.fromkeys(f"{w.filename}, line {w.lineno}" for w in branches if "torch" not in w.filename)
-        )
+        return content, list(dict.fromkeys(forms.frozen_at))
 
     def examples(self) -> tuple[Tensor, ...]:
         return tuple(
@@ -73,8 +72,16 @@ def _trace(module: nn.Module, examples: tuple[Tensor, ...], open_batch: bool, **
     content: Any = io.BytesIO()
     names = options["input_names"] + options["output_names"]
     axes = {name: {0: "batch"} for name in names} if open_batch else None
+    export = partial(torch.onnx.export, module, examples, content, dynamo=False, dynamic_axes=axes, **options)
     with _quietly(), _without_importing_onnx():
-        torch.onnx.export(module, examples, content, dynamo=False, dynamic_axes=axes, **options)
+        try:
+            export()
+        except torch.onnx.errors.UnsupportedOperatorError as first:
+            # It names one op and no module. This way all such ops stay in the graph, to be listed.
+            try:
+                export(operator_export_type=torch.onnx.OperatorExportTypes.ONNX_FALLTHROUGH)
+            except Exception:
+                raise first from None
     return content.getvalue()
 
 

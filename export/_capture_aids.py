@@ -1,5 +1,7 @@
 """Plainer forms of the calls that PyTorch's exporters refuse or get wrong, used while capturing."""
 
+import sys
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,18 +14,24 @@ _ADAPTIVE_POOLS = {
     for kind, reduce in (("avg", torch.mean), ("max", torch.amax))
     for rank in (1, 2, 3)
 }
+_READS = ("__bool__", "__float__", "item", "tolist", "numpy")
 _WRITES = ("__setitem__", "masked_fill_", "fill_", "zero_", "copy_")
 
 
 class PlainForms(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
+        self.frozen_at: list[
+            str
+        ] = []  # Lines that take a tensor's value into Python, which tracing cannot follow.
         self._views: dict[int, tuple[Tensor, Tensor, Any]] = {}  # Each with its parent and its index there.
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
+        if name in _READS and "torch" not in Path((caller := sys._getframe(1)).f_code.co_filename).parts:
+            self.frozen_at.append(f"{caller.f_code.co_filename}, line {caller.f_lineno}")
         if name in _ADAPTIVE_POOLS and len(args) == 2 and not kwargs.get("return_indices"):
-            return _adaptive_pool(func, *args, *_ADAPTIVE_POOLS[name])
+            return _adaptive_pool(func, args[0], args[1], *_ADAPTIVE_POOLS[name])
         if name in ("conv1d", "conv2d") and len(args) == 7 and args[4] == "same":
             return _same_conv(func, *args)
         if name == "__setitem__" and _ends_in_mask(args[1]):

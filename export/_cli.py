@@ -24,7 +24,7 @@ _TARGETS = {
 def main(argv: Sequence[str], prog: str) -> int:
     parser = argparse.ArgumentParser(
         prog,
-        description="Export a PyTorch checkpoint. A file gets its name only after it has passed a parity check.",
+        description="Export a PyTorch checkpoint. A file is written only once it has passed a parity check.",
         epilog="Exit status: 0 done; 1 a check failed; 2 bad input; 3 something is not installed.",
     )
     commands = parser.add_subparsers(required=True, dest="target", metavar="COMMAND")

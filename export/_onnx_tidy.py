@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from typing import Any
 
 import numpy as np
 import onnx
@@ -25,7 +26,8 @@ def tidy(content: bytes, signature: Signature, batch: int | None) -> onnx.ModelP
         node.name = f"{name}_{uses[name]}" if uses[name] else name
         uses[name] += 1
         node.ClearField("doc_string")
-    for part in (model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
+    parts: tuple[Any, ...] = (model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer)
+    for part in parts:
         part.ClearField("metadata_props")
     graph.ClearField("value_info")
     # Exporters drop inputs that are never read, and leave sizes open that they could not infer.
@@ -53,9 +55,15 @@ def _rename_inputs(graph: onnx.GraphProto, signature: Signature) -> None:
             ends[:] = [renamed.get(name, name) for name in ends]
 
 
-def require_valid(content: bytes, name: str) -> None:
+def require_valid(model: onnx.ModelProto, name: str) -> None:
+    if left := [node for node in model.graph.node if node.domain.endswith(("aten", "prim"))]:
+        lines = dict.fromkeys(f"{node.op_type}, in module {module_of(node) or '(top)'}" for node in left)
+        raise BadInputError(
+            "\n  ".join(["These ops have no ONNX form:", *lines]),
+            "Build them from other ops, or apply them outside the network.",
+        )
     try:
-        onnx.checker.check_model(content, full_check=True)
+        onnx.checker.check_model(model, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         raise BadInputError(
             f"The ONNX form of {name} is not valid: {first_line(error)}", "Try another --exporter."

@@ -11,10 +11,9 @@ from export._onnx_tidy import require_valid, tidy
 from export._settings import CHOICES, Settings
 from export._tflite.graph import Graph
 from export._tflite.writer import write_tflite
-from qship import BadInputError, CheckFailedError
+from qship import BadInputError, CheckFailedError, QshipError
 from qship._console import note
 from verify._model_file import ModelFile
-from verify._onnx_file import onnx_signature
 from verify._reference import Reference
 from verify._results import Result
 from verify._samples import GivenInputs, Samples
@@ -44,7 +43,8 @@ def make_onnx(reference: Reference, settings: Settings, given: GivenInputs | Non
         raise BadInputError(f"{reference.name} is ONNX already, so its batch stays.", "Leave out --batch.")
 
     def check(onnx: ModelFile) -> Converted:
-        require_valid(onnx.content, reference.name)
+        assert onnx.onnx
+        require_valid(onnx.onnx, reference.name)
         if settings.max_size and len(onnx.content) > settings.max_size:
             raise _too_large(
                 len(onnx.content), settings, "A TFLite file with a lower --precision is smaller."
@@ -101,34 +101,41 @@ def _with_each_exporter(
     reference: Reference, settings: Settings, finish: Callable[[ModelFile], Converted]
 ) -> Converted:
     """The TorchScript exporter is several times quicker, and the dynamo exporter accepts more."""
-    own_batch = reference.signature.inputs[0].shape[:1]
-    if settings.batch is not None and (settings.batch,) != own_batch and not reference.takes_batches:
-        raise BadInputError(
-            f"--batch {settings.batch} is not possible: {reference.name} has its batch size baked in, or mixes samples.",
-            "Use x.flatten(1) or x.shape[0] in place of fixed sizes, and give squeeze() an axis.",
-        )
+    batch = _traced_batch(reference, settings)
     if reference.onnx:
         return finish(reference.onnx)
-    batch = None if settings.batch == "dynamic" else (settings.batch or 1) if reference.takes_batches else 1
-    failures: list[tuple[bool, BadInputError | CheckFailedError]] = []
+    failure: QshipError | None = None
     for exporter in CHOICES["exporter"][1:] if settings.exporter == "auto" else [settings.exporter]:
-        if failures:
+        if failure:
             note("Trying PyTorch's dynamo exporter, which is slower and accepts more.")
-        branches, captured = [], False
         try:
-            content, branches = reference.ask("to_onnx", exporter, batch)
-            model, captured = tidy(content, reference.signature, batch), True
-            return finish(
-                ModelFile(
-                    Path("onnx"), "onnx", model.SerializeToString(), onnx_signature(model), "fp32", onnx=model
-                )
-            )
-        except CaptureMismatchError as error:
-            hint = f"Tracing froze a value or a branch at {'; '.join(branches[:3])}. Write it with tensor ops, such as torch.where."
-            failures.append((True, CheckFailedError(error.cause, hint if branches else "")))
+            content, frozen_at = reference.ask("to_onnx", exporter, batch)
         except BadInputError as error:
-            failures.append((captured, error))
-    raise max(failures, key=lambda failure: failure[0])[1]  # The first that got furthest.
+            failure = failure or error
+            continue
+        model = tidy(content, reference.signature, batch)
+        try:
+            return finish(ModelFile.of_onnx(model, Path("onnx")))
+        except CaptureMismatchError as error:
+            hint = f"Tracing froze a value at {'; '.join(frozen_at[:3])}. Use torch.where instead."
+            failure = CheckFailedError(error.cause, hint if frozen_at else "")
+        except BadInputError as error:
+            failure = error
+    assert failure
+    raise failure
+
+
+def _traced_batch(reference: Reference, settings: Settings) -> int | None:
+    """How many samples the exporter sees at once. None leaves that open."""
+    if reference.takes_batches:
+        return None if settings.batch == "dynamic" else settings.batch or 1
+    if settings.batch not in (None, *reference.signature.inputs[0].unit_shape[:1]):
+        raise BadInputError(
+            f"--batch {settings.batch} is not possible: {reference.name} has its batch size baked in, "
+            "or mixes samples.",
+            "Use x.flatten(1) or x.shape[0] in place of fixed sizes, and give squeeze() an axis.",
+        )
+    return 1
 
 
 def _gated(
@@ -179,7 +186,7 @@ def _smaller_precision(graph: Graph, reference: Reference, settings: Settings, c
             if sizes[precision] <= settings.max_size:
                 return f"--precision {precision} would fit, at about {sizes[precision]:,} bytes."
     smallest = min(sizes, key=sizes.__getitem__)
-    return f"No other precision would fit: {smallest} takes about {sizes[smallest]:,} bytes. Use a smaller network."
+    return f"No other precision would fit: {smallest} takes about {sizes[smallest]:,} bytes."
 
 
 def _too_large(size: int, settings: Settings, remedy: str) -> CheckFailedError:

@@ -43,3 +43,26 @@ def workers():
 def micro():
     """The runtime's name, or nothing on a platform that has no build of it."""
     return ("micro",) if (sys.platform, platform.machine()) == ("linux", "x86_64") else ()
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    """A bare ConvNetNoMem state dict with random weights. Tests must not write beside it."""
+    import torch
+
+    from model._networks import ConvNetNoMem
+
+    torch.manual_seed(0)
+    network, path = ConvNetNoMem(), tmp_path_factory.mktemp("checkpoint") / "net.pth"
+    for layer in network.children():
+        torch.nn.init.kaiming_normal_(layer.weight)
+    torch.save(network.state_dict(), path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def exported(checkpoint):
+    """That checkpoint's ONNX and TFLite files."""
+    import export
+
+    return {"onnx": export.to_onnx(checkpoint).path, "tflite": export.to_tflite(checkpoint).path}

@@ -6,6 +6,7 @@ import os
 import shlex
 import subprocess
 from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from model._source import ModelOptions, file_kind, model_flags, path_beside
 from qship import BadInputError
 from qship._console import progress_bar, warn
 from qship._files import write_atomically
-from qship._worker import Workers
+from qship._worker import Worker, WorkerError, Workers
 from verify._diagnose import diagnose
 from verify._model_file import ModelFile
 from verify._reference import TORCH_HOST, LiveModule, Reference, open_reference
@@ -41,7 +42,7 @@ class Plan:
 
 def check_files(model: Path | LiveModule, paths: Sequence[Path], options: ModelOptions, plan: Plan) -> Report:
     runtimes = choose_runtimes(plan.runtimes)
-    with Workers() as workers:
+    with Workers() as workers, ExitStack() as closing:
         if isinstance(model, Path) and file_kind(model) == "checkpoint":
             workers.get(TORCH_HOST.partition(":")[0], quiet=False)  # The slowest to start.
         given = None if plan.inputs is None else GivenInputs.read(plan.inputs)
@@ -59,8 +60,9 @@ def check_files(model: Path | LiveModule, paths: Sequence[Path], options: ModelO
                 raise BadInputError(
                     f"None of the chosen runtimes runs {file.path}.", "Add one to --runtimes."
                 )
-        for _, runtime in pairs:
-            runtime.worker(workers)
+        started = {runtime: runtime.worker(workers) for _, runtime in pairs}
+        if browser := next((worker for runtime, worker in started.items() if runtime.in_browser), None):
+            closing.callback(_close_browser, browser)
         reference = open_reference(model, options, workers, given.specs if given else ())
         samples = _choose_samples(reference, given, plan)
         trials = [Trial(reference, file, runtime, plan.timeout) for file, runtime in pairs]
@@ -78,6 +80,12 @@ def check_files(model: Path | LiveModule, paths: Sequence[Path], options: ModelO
             [trial.result for trial in trials],
             _exit_status(trials, plan.runtimes),
         )
+
+
+def _close_browser(worker: Worker) -> None:
+    """A browser that is only killed leaves its profile behind."""
+    with suppress(WorkerError):
+        worker.create("verify._runtimes.browser:shut_down").created.result(10)
 
 
 def _files_beside(model: Path | LiveModule) -> list[Path]:

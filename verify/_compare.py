@@ -85,7 +85,8 @@ class Comparison:
             if self._mean_share and errors.mean_error > (bound := self._mean_share * self._sizes[index]):
                 return f"{errors.name} is off by {errors.mean_error:.2g} on average, over {bound:.2g}"
         if (choices := self.decisions) and choices.required and choices.agreement < choices.required:
-            return f"the {choices.what} is the same on {choices.agreement:.1%}, under --min-agreement {choices.required:g}"
+            agreed = f"the {choices.what} is the same on {choices.agreement:.1%}"
+            return f"{agreed}, under --min-agreement {choices.required:g}"
         return ""
 
     def _add_errors(self, index: int, inputs: list[Array], want: Array, got: Array) -> None:

@@ -87,9 +87,7 @@ def _input_variants(trial: Trial, samples: list[Array]) -> Iterator[tuple[str, l
         )
     for index, (spec, array) in enumerate(zip(trial.reference.signature.inputs, samples, strict=True)):
         variants = {
-            f"transposed, with its axes in the order {tuple(axis - 1 for axis in order[1:])}": array.transpose(
-                order
-            )
+            f"transposed, in the axis order {tuple(axis - 1 for axis in order[1:])}": array.transpose(order)
             for order in _layouts(array.ndim)
         }
         if is_board(spec):

@@ -10,7 +10,7 @@ from qship._errors import first_line
 from qship._signature import Signature, TensorSpec
 
 if TYPE_CHECKING:
-    import onnx
+    from onnx import ModelProto
 
     from verify._tflite_file import FileTensor, TfliteGraph
 
@@ -24,7 +24,7 @@ class ModelFile:
     content: bytes
     signature: Signature
     precision: str
-    onnx: "onnx.ModelProto | None" = None
+    onnx: "ModelProto | None" = None
     tflite: "TfliteGraph | None" = None
 
     @classmethod
@@ -44,15 +44,22 @@ class ModelFile:
     @classmethod
     def parse(cls, content: bytes, kind: Kind, path: Path) -> Self:
         if kind == "onnx":
-            from verify._onnx_file import onnx_precision, onnx_signature, read_onnx
+            from verify._onnx_file import read_onnx
 
-            model, content = read_onnx(content, path.parent)
-            return cls(path, kind, content, onnx_signature(model), onnx_precision(model), onnx=model)
+            return cls.of_onnx(read_onnx(content, path.parent), path)
         from verify._tflite_file import read_tflite
 
         graph = read_tflite(content)
         signature = Signature(_specs(graph.inputs), _specs(graph.outputs))
         return cls(path, kind, content, signature, graph.precision, tflite=graph)
+
+    @classmethod
+    def of_onnx(cls, model: "ModelProto", path: Path) -> Self:
+        from verify._onnx_file import onnx_precision, onnx_signature
+
+        return cls(
+            path, "onnx", model.SerializeToString(), onnx_signature(model), onnx_precision(model), model
+        )
 
     @property
     def is_ours(self) -> bool:

@@ -11,15 +11,13 @@ from qship._signature import Signature, TensorSpec
 from verify._layers import without_wrappers
 
 
-def read_onnx(content: bytes, folder: Path) -> tuple[onnx.ModelProto, bytes]:
-    """The model, and its bytes with any weights from a second file taken in."""
+def read_onnx(content: bytes, folder: Path) -> onnx.ModelProto:
+    """Weights in a second file are taken in."""
     model = onnx.load_model_from_string(content)
     if not model.graph.output or not model.opset_import:
         raise ValueError("it has no outputs or no opset")
-    if any(tensor.data_location == TensorProto.EXTERNAL for tensor in model.graph.initializer):
-        onnx.load_external_data_for_model(model, str(folder))
-        content = model.SerializeToString()
-    return model, content
+    onnx.load_external_data_for_model(model, str(folder))
+    return model
 
 
 def onnx_signature(model: onnx.ModelProto) -> Signature:

@@ -33,8 +33,9 @@ MICRO_OPS = _table(
     ("DEQUANTIZE", {"int8", "int16", "uint8"}),
     (
         f"{_COMPARISONS} ASSIGN_VARIABLE BROADCAST_ARGS BROADCAST_TO CALL_ONCE CONCATENATION "
-        "DYNAMIC_UPDATE_SLICE EMBEDDING_LOOKUP EXPAND_DIMS FILL IF LOGICAL_AND LOGICAL_NOT LOGICAL_OR QUANTIZE "
-        "READ_VARIABLE REDUCE_ALL RESHAPE REVERSE_V2 SHAPE SQUEEZE VAR_HANDLE WHILE ZEROS_LIKE",
+        "DYNAMIC_UPDATE_SLICE EMBEDDING_LOOKUP EXPAND_DIMS FILL IF LOGICAL_AND LOGICAL_NOT LOGICAL_OR "
+        "QUANTIZE READ_VARIABLE REDUCE_ALL RESHAPE REVERSE_V2 SHAPE SQUEEZE VAR_HANDLE WHILE "
+        "ZEROS_LIKE",
         None,
     ),
 )
@@ -48,6 +49,10 @@ _TFJS_NEWEST = {
     "SELECT_V2": 1, "SLICE": 5, "STRIDED_SLICE": 6, "TRANSPOSE": 5, "TRANSPOSE_CONV": 3,
     "ATAN2": 0, "BITCAST": 0, "RELU_0_TO_1": 0, "SIGN": 0,
 }  # fmt: skip
+BROWSER_TYPES = {  # That can pass between JavaScript and the model.
+    "litert-js": ("float32", "int32", "uint8"),
+    "tfjs-tflite": ("float32", "float64", "bool", "int8", "uint8", "int16", "int32", "uint32"),
+}
 _TFLITE_RUNTIMES = ("litert", "litert-reference", "micro", "tensorflow", "litert-js", "tfjs-tflite")
 NEWEST_IR, NEWEST_OPSET = 10, 21  # Of onnxruntime 1.20.
 
@@ -62,8 +67,8 @@ def refusals(file: ModelFile) -> dict[str, str]:
 
 
 def missing_precision(file: ModelFile, runtime: str) -> str | None:
-    """A whole precision that a runtime lacks is no fault of the file."""
-    if runtime == "micro" and file.precision in ("fp16", "int8-weights"):
+    """That is no fault of the file. Micro takes int8 weights without a word, and computes garbage."""
+    if runtime == "micro" and file.precision in ("fp16", "int8-weights") and runtime in refusals(file):
         return f"Micro lacks {file.precision}: it cannot turn stored weights into float32. Use fp32 or int8."
     return None
 
@@ -80,8 +85,9 @@ def _tflite_gaps(graph: "TfliteGraph") -> Iterator[tuple[str, str]]:
         if op.version > _TFJS_NEWEST.get(op.name, op.version):
             yield "tfjs-tflite", f"{op.name} version {op.version}"
     for _, tensor in (*graph.inputs, *graph.outputs):
-        if tensor.dtype == "int64":
-            yield from ((runtime, "int64 inputs and outputs") for runtime in ("litert-js", "tfjs-tflite"))
+        for runtime, types in BROWSER_TYPES.items():
+            if tensor.dtype not in types:
+                yield runtime, f"{tensor.dtype} inputs and outputs"
 
 
 def _micro_gaps(op: "FileOp", dtype: str) -> Iterator[str]:
@@ -97,9 +103,9 @@ def _micro_gaps(op: "FileOp", dtype: str) -> Iterator[str]:
         yield f"GATHER by {op.inputs[1].dtype}"
     elif op.name == "CONCATENATION" and len(op.inputs) > MICRO_MOST_CONCATENATED:
         yield f"CONCATENATION of over {MICRO_MOST_CONCATENATED} inputs"
-    elif op.name == "DEQUANTIZE" and len(op.inputs[0].scale) > 1:
-        yield "int8 weights with float arithmetic"
-    elif op.name in _WEIGHTED and dtype == "float32" and op.inputs[1].dtype == "int8":
+    elif (op.name == "DEQUANTIZE" and len(op.inputs[0].scale) > 1) or (
+        op.name in _WEIGHTED and dtype == "float32" and op.inputs[1].dtype == "int8"
+    ):
         yield "int8 weights with float arithmetic"
     elif len(op.inputs[0].shape) > (most := {"STRIDED_SLICE": 4, "TRANSPOSE": 5, "SLICE": 5}.get(op.name, 6)):
         yield f"{op.name} on over {most} axes"

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-
 from typing import Any
 
 import numpy as np
@@ -40,9 +39,12 @@ class Trial:
         self._seconds, self._calls = 0.0, 0
 
     def confirm_loaded(self) -> None:
+        if lack := missing_precision(self.file, self.runtime.name):
+            self.running, self.result.status, self.result.reason = False, "unavailable", lack
+            return
         with self._reporting("refuses the file"):
-            self._answer(lambda runner: runner.created)
-            self.result.runtime_version = self._answer(lambda runner: runner.start("version"))
+            self._answer(self._runner.created, "version")
+            self.result.runtime_version = self._answer(self._runner.start("version"), "version")
         if self.running and self.wiring.problem:
             self.fail(self.wiring.problem)
 
@@ -56,16 +58,14 @@ class Trial:
             pieces = [(first, 1)] if singles else []
             if singles < count:
                 pieces.append((rest, max(2, fitting_batch(rest, 32))))
-        replies = [self._runner.start("run", self.wiring.feed(*piece)) for piece in pieces]
+        feeds = [self.wiring.feed(*piece) for piece in pieces]
+        replies = [self._runner.start("run", feed) for feed in feeds]
 
         def finish() -> list[Array] | None:
             parts = []
             with self._reporting("fails while running it"):
-                for (piece, size), reply in zip(pieces, replies, strict=True):
-                    feed = self.wiring.feed
-                    outputs, seconds = self._answer(
-                        lambda runner: runner.start("run", feed(piece, size)), reply
-                    )  # noqa: B023
+                for (piece, size), feed, reply in zip(pieces, feeds, replies, strict=True):
+                    outputs, seconds = self._answer(reply, "run", feed)
                     parts.append(self.wiring.collect(outputs, size, len(piece[0])))
                     if size == batch:
                         self._seconds, self._calls = self._seconds + seconds, self._calls + len(outputs[0])
@@ -92,9 +92,8 @@ class Trial:
         worker = self.runtime.worker(self.reference.workers)
         return worker.create(self.runtime.target, self.file.content, self.file.signature)
 
-    def _answer(self, request: Callable[[Remote], Reply], sent: Reply | None = None) -> Any:
+    def _answer(self, reply: Reply, *request: Any) -> Any:
         """Runtimes share workers. One that lost its worker to another's crash starts afresh."""
-        reply = sent or request(self._runner)
         try:
             return reply.result(self.timeout)
         except WorkerError:
@@ -103,7 +102,7 @@ class Trial:
         if not self._runner.worker.alive:
             self._runner = self._open()
             self._runner.created.result(self.timeout)
-        return request(self._runner).result(self.timeout)
+        return self._runner.start(*request).result(self.timeout)
 
     @contextmanager
     def _reporting(self, verb: str) -> Iterator[None]:
@@ -114,11 +113,8 @@ class Trial:
             self.result.status, self.result.reason = "unavailable", f"{error.cause} {error.remedy}".strip()
         except (WorkerError, QshipError) as error:
             self.running = False
-            if lack := missing_precision(self.file, self.runtime.name):
-                self.result.status, self.result.reason = "unavailable", lack
-            else:
-                known = refusals(self.file).get(self.runtime.name)
-                self.fail(f"{self.runtime.name} {verb}: {error}" + (f" (it lacks {known})" if known else ""))
+            known = refusals(self.file).get(self.runtime.name)
+            self.fail(f"{self.runtime.name} {verb}: {error}" + (f" (it lacks {known})" if known else ""))
 
 
 def _join(parts: list[list[Array]]) -> list[Array]:

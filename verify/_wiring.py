@@ -35,13 +35,13 @@ class Wiring:
 
 def wire(model: Signature, file: ModelFile) -> Wiring:
     theirs = file.signature
-    for what, wanted, found in (
+    for what, wanted, offered in (
         ("inputs", model.inputs, theirs.inputs),
         ("outputs", model.outputs, theirs.outputs),
     ):
-        if len(wanted) != len(found):
-            names = [", ".join(spec.name for spec in specs) for specs in (found, wanted)]
-            missing = f"{what} are missing: " if len(found) < len(wanted) else ""
+        if len(wanted) != len(offered):
+            names = [", ".join(spec.name for spec in specs) for specs in (offered, wanted)]
+            missing = f"{what} are missing: " if len(offered) < len(wanted) else ""
             return Wiring(
                 file, [], [], 1, f"{missing}the file has the {what} ({names[0]}), the model ({names[1]})"
             )

@@ -24,7 +24,7 @@ def describe(path: Path, options: ModelOptions) -> Contents:
     try:
         network = load_network(path, options)
     except BadInputError as error:
-        # Without its class a checkpoint is still a list of tensors, which is what one needs to find the class.
+        # Without its class a checkpoint is still a list of tensors, which helps to find the class.
         if options.arch or not (tensors := _stored_tensors(path, options)):
             raise
         return Contents(str(path), "checkpoint", size, "weights only", (), (), tensors, remarks=[str(error)])

@@ -38,11 +38,13 @@ def fold(node: onnx.NodeProto, inputs: list[Any], opset: int) -> list[Any]:
     from onnx.reference import ReferenceEvaluator
 
     feeds = {name: value for name, value in zip(node.input, inputs, strict=True) if name}
-    ends = ([onnx.ValueInfoProto(name=name) for name in names if name] for names in (feeds, node.output))
+    sources, targets = (
+        [onnx.ValueInfoProto(name=name) for name in names if name] for names in (feeds, node.output)
+    )
     try:
         with np.errstate(all="ignore"):
             results: Any = ReferenceEvaluator(
-                onnx.helper.make_graph([node], "", *ends), opsets={"": opset}
+                onnx.helper.make_graph([node], "", sources, targets), opsets={"": opset}
             ).run(None, feeds)
     except Exception as error:
         raise UnsupportedError(f"constants that cannot be computed ({first_line(error, 100)})") from error

@@ -147,7 +147,7 @@ def _lower_node(g: Builder, node: onnx.NodeProto, inputs: list[Any]) -> list[Any
     if is_random(node):
         raise UnsupportedError("", "It is random, so no two runs agree. Leave it out in eval mode.")
     if node.domain not in ("", "ai.onnx"):
-        raise UnsupportedError(f"the custom domain {node.domain}")
+        raise UnsupportedError("no standard ONNX form")
     if all(x is None or isinstance(x, np.ndarray) for x in inputs):
         return fold(node, inputs, g.opset)
     after_failure = any(x is _FAILED for x in inputs)

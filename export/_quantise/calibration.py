@@ -80,7 +80,7 @@ def patches(op: Op, seen: Array) -> Iterator[Array]:
     group = max(1, 4096 // per_image)
     for start in range(0, min(len(images), max(1, _PATCH_ROWS // per_image)), group):
         padded = np.pad(images[start : start + group], [(0, 0), *pads, (0, 0)])
-        views = np.lib.stride_tricks.sliding_window_view(padded, spans, axis=(1, 2))  # type: ignore[call-overload]
+        views = np.lib.stride_tricks.sliding_window_view(padded, spans, axis=(1, 2))
         views = views[:, :: op.options["strideH"], :: op.options["strideW"]]
         views = views[..., :: op.options["dilationHFactor"], :: op.options["dilationWFactor"]]
         yield np.moveaxis(views, 3, 5).reshape(-1, weights[1] * weights[2] * images.shape[3])

@@ -17,14 +17,14 @@ def exact_grid(values: Array, headroom: float = 1) -> Quantisation | None:
     return (
         None
         if (values.ravel()[:512] % step).any() or (values % step).any()
-        else Quantisation(np.float32([step]))
+        else Quantisation(np.array([step], np.float32))
     )
 
 
 def activation_grid(low: float, high: float) -> Quantisation:
     low, high = min(low, 0), max(high, 0)
     step = (high - low) / (HIGHEST - LOWEST) or 1.0
-    return Quantisation(np.float32([step]), int(np.rint(LOWEST - low / step)))
+    return Quantisation(np.array([step], np.float32), int(np.rint(LOWEST - low / step)))
 
 
 def best_activation_grid(values: Array) -> Quantisation:

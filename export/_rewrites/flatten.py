@@ -12,7 +12,7 @@ _ELEMENTWISE = ("RELU", "RELU6", "LEAKY_RELU", "TANH", "LOGISTIC", "ELU", "HARD_
 
 
 def fold_flatten_order(graph: Graph) -> Counter[str]:
-    """Reaches through concatenations and activations. Rows may not mix: the transpose must keep them apart."""
+    """Reaches through concatenations and activations. The transpose must keep the rows apart."""
     producers, ops, count = graph.producers(), [], 0
     rebuilt: dict[Tensor, tuple[Tensor, Array] | None] = {}
 

@@ -23,8 +23,13 @@ _OPTION_TABLES = {
     **dict.fromkeys(("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD"), "Reducer"),
     "BATCH_MATMUL": "BatchMatMul",
 }
-_ENUMS = {"padding": schema.Padding, "fusedActivationFunction": schema.ActivationFunctionType, "mode": schema.MirrorPadMode,
-          "outputType": schema.TensorType, "outType": schema.TensorType}  # fmt: skip
+_ENUMS = {
+    "padding": schema.Padding,
+    "fusedActivationFunction": schema.ActivationFunctionType,
+    "mode": schema.MirrorPadMode,
+    "outputType": schema.TensorType,
+    "outType": schema.TensorType,
+}
 
 
 class _AlignedBuffer:

@@ -71,6 +71,7 @@ def _complete(
 ) -> Network:
     _prepare(module, name)
     is_ours = type(module).__module__.startswith("model._networks.")
+    inputs: tuple[TensorSpec, ...]
     if has_encoding(options):
         module = BoardAdapter(module, options, code)
         _prepare(module, name)

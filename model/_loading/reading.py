@@ -138,7 +138,7 @@ def _unpickle(path: Path, file: BinaryIO, code: UserCode, trusted: bool) -> obje
         refusal = str(error)
         if "Invalid magic number" in refusal:
             raise _foreign(path) from error
-        if "WeightsUnpickler error" not in refusal:
+        if "Weights only load failed" not in refusal:
             raise
     if not trusted:
         name = re.search(r"GLOBAL ([\w.]+)", refusal)

@@ -76,6 +76,8 @@ class UserCode:
         except QshipError:
             raise
         except (Exception, SystemExit) as error:
+            if isinstance(error, ModuleNotFoundError) and doing.startswith("importing"):
+                remedy = f"Install {error.name} beside qship, or run from the folder that holds it."
             raise BadInputError(_describe(error, doing), remedy) from error
 
     @contextmanager
@@ -94,7 +96,7 @@ class UserCode:
         with self.running(f"importing {place}"):
             module = self._import(place)
         try:
-            factory = reduce(getattr, name.split("."), module)
+            factory: Any = reduce(getattr, name.split("."), module)
         except AttributeError:
             known = [key for key, value in vars(module).items() if _is_defined_in(value, module)]
             raise BadInputError(

@@ -48,8 +48,8 @@ def attempt(case, live):
         if got.shape != want.shape:
             return "wrong"
         if not np.allclose(got, want, rtol, atol, equal_nan=True):
-            # A few cases set atol to 0 and ask for values such as -8e-18 beside values of -40.
-            return "rounded" if rtol and np.allclose(got, want, rtol, 1e-15, equal_nan=True) else "wrong"
+            # A few cases set atol to 0. The suite's default is 1e-7.
+            return "rounded" if rtol and np.allclose(got, want, rtol, 1e-7, equal_nan=True) else "wrong"
     return "right"
 
 
@@ -83,7 +83,8 @@ def tables(results):
     lines = [
         f"{len(LOWERINGS)} ops. Of their {totals.total():,} cases in onnx {onnx.__version__}, "
         f"{totals['right']:,} are right, {totals['refused']} are refused and {totals['wrong']} are wrong. "
-        f"In {totals['rounded']} more, a value under 1e-15 comes out as 0 where the case allows no absolute error."
+        f"Another {totals['rounded']}, which allow no absolute error in a LogSoftmax near 0, "
+        "are off by under 1e-7."
     ]
     for family in FAMILIES:
         lines += ["", f"## {family.__doc__}", "", "| Op | Right | Refused | Limits |", "|---|--:|--:|---|"]

@@ -81,59 +81,213 @@ def conv_then(*layers):
 
 
 ACTIVATIONS = (
-    nn.ReLU, nn.ReLU6, nn.LeakyReLU, nn.ELU, nn.SELU, nn.CELU, nn.GELU, nn.SiLU, nn.Mish, nn.Sigmoid, nn.Tanh,
-    nn.Hardswish, nn.Hardsigmoid, nn.Hardtanh, nn.Softplus, nn.Softsign, nn.LogSigmoid, nn.Tanhshrink,
-    nn.Softshrink, lambda: nn.GELU("tanh"), lambda: nn.ELU(0.3), lambda: nn.PReLU(4), nn.PReLU,
-)  # fmt: skip
+    nn.ReLU,
+    nn.ReLU6,
+    nn.LeakyReLU,
+    nn.ELU,
+    nn.SELU,
+    nn.CELU,
+    nn.GELU,
+    nn.SiLU,
+    nn.Mish,
+    nn.Sigmoid,
+    nn.Tanh,
+    nn.Hardswish,
+    nn.Hardsigmoid,
+    nn.Hardtanh,
+    nn.Softplus,
+    nn.Softsign,
+    nn.LogSigmoid,
+    nn.Tanhshrink,
+    nn.Softshrink,
+    lambda: nn.GELU("tanh"),
+    lambda: nn.ELU(0.3),
+    lambda: nn.PReLU(4),
+    nn.PReLU,
+)
 
 # Each takes (N, 4, H, W) for H and W of 4 or more.
 CASES = {
     "two groups": lambda: Net(Conv2d(4, 4, 3, groups=2), nn.ReLU()),
-    "twelve groups, strided, no bias": lambda: Net(Conv2d(4, 24, 1), Conv2d(24, 36, 3, 2, 1, groups=12, bias=False)),
+    "twelve groups, strided, no bias": lambda: Net(
+        Conv2d(4, 24, 1), Conv2d(24, 36, 3, 2, 1, groups=12, bias=False)
+    ),
     "depthwise": lambda: Net(Conv2d(4, 32, 1), Conv2d(32, 32, 3, padding=2, dilation=2, groups=32)),
     "depthwise with a multiplier": lambda: Net(Conv2d(4, 12, (3, 2), (1, 2), groups=4)),
-    "even kernel, same": lambda: Net(Conv2d(4, 5, 4, padding="same"), Conv2d(5, 3, 2, padding="same", dilation=3)),
+    "even kernel, same": lambda: Net(
+        Conv2d(4, 5, 4, padding="same"), Conv2d(5, 3, 2, padding="same", dilation=3)
+    ),
     "stride 2": lambda: Net(Conv2d(4, 5, 3, 2, 1), Conv2d(5, 3, (1, 3), 2, (0, 2))),
-    "padding modes": lambda: Net(*(Conv2d(4, 4, (3, 5), padding=(1, 2), padding_mode=m) for m in ("reflect", "replicate", "circular"))),
+    "padding modes": lambda: Net(
+        *(Conv2d(4, 4, (3, 5), padding=(1, 2), padding_mode=m) for m in ("reflect", "replicate", "circular"))
+    ),
     "uneven pads": after_conv(lambda x: F.pad(F.pad(x, (1, -1, 2, 0), value=0.5), (0, 0, 0, 0, 1, 2))),
-    "add, reshape, padded conv": lambda: Net(lambda x, c: c((x.flatten(1) + 1).reshape(-1, 2, 2 * x.shape[2], x.shape[3])), Conv2d(2, 3, 3, padding=2)),
-    "1-D": lambda: Net(nn.Flatten(2), Conv1d(4, 6, 3, 2, 2, 2, 2), nn.BatchNorm1d(6), nn.ReLU(), nn.MaxPool1d(2), nn.ConvTranspose1d(6, 2, 3, 2), nn.AvgPool1d(3, 2, 1)),
-    "transposed": lambda: Net(ConvTranspose2d(4, 6, 3, 2, 1, 1), nn.BatchNorm2d(6), nn.ReLU(), ConvTranspose2d(6, 4, 2, (1, 3), 0, (0, 2), 2, dilation=2)),
-    "ceil mode": after_conv(lambda x: (F.max_pool2d(x, 2, ceil_mode=True), F.avg_pool2d(x, 3, 2, ceil_mode=True), F.avg_pool2d(x, 3, 2, 1, True))),
-    "counted padding": after_conv(lambda x: tuple(F.avg_pool2d(x, 3, s, 1, count_include_pad=c) for c in (True, False) for s in (1, 2))),
-    "padded max of negatives": after_conv(lambda x: (F.max_pool2d(-x.abs() - 1, 3, 2, 1), F.max_pool2d(x, 2, 1, 1, 2))),
-    "adaptive": after_conv(lambda x: (F.adaptive_avg_pool2d(x, (2, 3)), F.adaptive_max_pool2d(x, (3, 2)), F.adaptive_avg_pool2d(x, 1), F.adaptive_max_pool2d(x, 1))),
-    "other pools": after_conv(lambda x: (F.lp_pool2d(x, 2, 2), F.max_pool3d(x[:, None], 2), F.avg_pool3d(x[:, None], 2, 1))),
-    "flatten order": lambda: conv_then(nn.ReLU(), nn.AdaptiveAvgPool2d((1, None)), nn.Flatten(), nn.LazyLinear(5)),
-    "flatten into a concatenation": lambda: Net(lambda x, c, fc: fc(torch.cat([x[:, 0, 0], c(x).flatten(1).tanh()], 1)), Conv2d(4, 3, 2), nn.LazyLinear(5)),
+    "add, reshape, padded conv": lambda: Net(
+        lambda x, c: c((x.flatten(1) + 1).reshape(-1, 2, 2 * x.shape[2], x.shape[3])),
+        Conv2d(2, 3, 3, padding=2),
+    ),
+    "1-D": lambda: Net(
+        nn.Flatten(2),
+        Conv1d(4, 6, 3, 2, 2, 2, 2),
+        nn.BatchNorm1d(6),
+        nn.ReLU(),
+        nn.MaxPool1d(2),
+        nn.ConvTranspose1d(6, 2, 3, 2),
+        nn.AvgPool1d(3, 2, 1),
+    ),
+    "transposed": lambda: Net(
+        ConvTranspose2d(4, 6, 3, 2, 1, 1),
+        nn.BatchNorm2d(6),
+        nn.ReLU(),
+        ConvTranspose2d(6, 4, 2, (1, 3), 0, (0, 2), 2, dilation=2),
+    ),
+    "ceil mode": after_conv(
+        lambda x: (
+            F.max_pool2d(x, 2, ceil_mode=True),
+            F.avg_pool2d(x, 3, 2, ceil_mode=True),
+            F.avg_pool2d(x, 3, 2, 1, True),
+        )
+    ),
+    "counted padding": after_conv(
+        lambda x: tuple(F.avg_pool2d(x, 3, s, 1, count_include_pad=c) for c in (True, False) for s in (1, 2))
+    ),
+    "padded max of negatives": after_conv(
+        lambda x: (F.max_pool2d(-x.abs() - 1, 3, 2, 1), F.max_pool2d(x, 2, 1, 1, 2))
+    ),
+    "adaptive": after_conv(
+        lambda x: (
+            F.adaptive_avg_pool2d(x, (2, 3)),
+            F.adaptive_max_pool2d(x, (3, 2)),
+            F.adaptive_avg_pool2d(x, 1),
+            F.adaptive_max_pool2d(x, 1),
+        )
+    ),
+    "other pools": after_conv(
+        lambda x: (F.lp_pool2d(x, 2, 2), F.max_pool3d(x[:, None], 2), F.avg_pool3d(x[:, None], 2, 1))
+    ),
+    "flatten order": lambda: conv_then(
+        nn.ReLU(), nn.AdaptiveAvgPool2d((1, None)), nn.Flatten(), nn.LazyLinear(5)
+    ),
+    "flatten into a concatenation": lambda: Net(
+        lambda x, c, fc: fc(torch.cat([x[:, 0, 0], c(x).flatten(1).tanh()], 1)),
+        Conv2d(4, 3, 2),
+        nn.LazyLinear(5),
+    ),
     "unsqueezed channel": lambda: Net(lambda x, c: c(x.sum(1).unsqueeze(1)).squeeze(1), Conv2d(1, 1, 3)),
-    "two heads": lambda: Net(lambda x, a, b: {"value": a(x), "policy": b(x)}, Conv2d(4, 2, 1), Conv2d(4, 2, 1)),
+    "two heads": lambda: Net(
+        lambda x, a, b: {"value": a(x), "policy": b(x)}, Conv2d(4, 2, 1), Conv2d(4, 2, 1)
+    ),
     "masked planes": lambda: Net(masked_planes, Conv2d(3, 2, 3)),
     "masks like the input": lambda: Net(masked_like, Conv2d(9, 2, 3)),
     "assigned slices": after_conv(assign_slices),
     "stacked booleans": lambda: Net(stacked_booleans, Conv2d(3, 6, 3, groups=3)),
-    "batch norm and dropout": lambda: Net(nn.BatchNorm2d(4), Conv2d(4, 6, 3), nn.BatchNorm2d(6), nn.Dropout2d(), nn.Flatten(), nn.LazyLinear(5), nn.BatchNorm1d(5), nn.Dropout()),
-    "group and instance norm": lambda: conv_then(nn.GroupNorm(2, 8), nn.ReLU(), nn.InstanceNorm2d(8, affine=True)),
-    "channels-last layer norm": lambda: Net(lambda x, c, n, fc: fc(n(c(x).permute(0, 2, 3, 1))).permute(0, 3, 1, 2) + x, Conv2d(4, 6, 1), nn.LayerNorm(6), Linear(6, 4)),
-    "other norms": after_conv(lambda x: (F.layer_norm(x, x.shape[1:]), F.normalize(x), F.local_response_norm(x, 3), x.std((2, 3)))),
-    "activations": lambda: Net(lambda x, *each: torch.cat([f(3 * x) for f in each], 1), *(make() for make in ACTIVATIONS)),
-    "softmax on every axis": after_conv(lambda x: tuple(f(x, axis) for f in (F.softmax, F.log_softmax) for axis in (1, 2, 3))),
-    "masked softmax": after_conv(lambda x: x.flatten(1).masked_fill(x.flatten(1) > 0.5, -torch.inf).softmax(1)),
+    "batch norm and dropout": lambda: Net(
+        nn.BatchNorm2d(4),
+        Conv2d(4, 6, 3),
+        nn.BatchNorm2d(6),
+        nn.Dropout2d(),
+        nn.Flatten(),
+        nn.LazyLinear(5),
+        nn.BatchNorm1d(5),
+        nn.Dropout(),
+    ),
+    "group and instance norm": lambda: conv_then(
+        nn.GroupNorm(2, 8), nn.ReLU(), nn.InstanceNorm2d(8, affine=True)
+    ),
+    "channels-last layer norm": lambda: Net(
+        lambda x, c, n, fc: fc(n(c(x).permute(0, 2, 3, 1))).permute(0, 3, 1, 2) + x,
+        Conv2d(4, 6, 1),
+        nn.LayerNorm(6),
+        Linear(6, 4),
+    ),
+    "other norms": after_conv(
+        lambda x: (F.layer_norm(x, x.shape[1:]), F.normalize(x), F.local_response_norm(x, 3), x.std((2, 3)))
+    ),
+    "activations": lambda: Net(
+        lambda x, *each: torch.cat([f(3 * x) for f in each], 1), *(make() for make in ACTIVATIONS)
+    ),
+    "softmax on every axis": after_conv(
+        lambda x: tuple(f(x, axis) for f in (F.softmax, F.log_softmax) for axis in (1, 2, 3))
+    ),
+    "masked softmax": after_conv(
+        lambda x: x.flatten(1).masked_fill(x.flatten(1) > 0.5, -torch.inf).softmax(1)
+    ),
     "attention": lambda: Net(attention, Conv2d(4, 9, 1)),
     "linear at rank 4": lambda: conv_then(nn.LazyLinear(3), nn.ReLU()),
     "einsum": after_conv(lambda x: torch.einsum("nchw,ndhw->ncd", x, x[:, :3])),
-    "squeeze and excite": lambda: Net(lambda x, c, fc: c(x) * fc(c(x).mean((2, 3))).sigmoid()[:, :, None, None], Conv2d(4, 6, 1), Linear(6, 6)),
-    "arithmetic": after_conv(lambda x: (x**3 - 2 / (x.abs() + 1) ** 1.5 + x[:, :1].exp() * x[..., :1].sin(), torch.maximum(x, x.flip(1)).clamp(-0.2, 0.4), 2**x)),
-    "logic": lambda: Net(lambda x: (torch.where((x > 0) & ~(x.flip(2) <= 1) | (x[:, :1] == 0), x, -x), (x > 0).any(1), (x > -2).all(3), (x > 0) ^ (x > 1), (x > 0).sum(2), x.sign(), (3 * x).long() % 2)),
-    "reductions": after_conv(lambda x: (x.sum(1), x.mean((1, 3)), x.amax(2, True), x.min(3).values, x.logsumexp(1), x.cumsum(2), x.flatten(1).norm(dim=1), x.mean((1, 2, 3)))),
+    "squeeze and excite": lambda: Net(
+        lambda x, c, fc: c(x) * fc(c(x).mean((2, 3))).sigmoid()[:, :, None, None],
+        Conv2d(4, 6, 1),
+        Linear(6, 6),
+    ),
+    "arithmetic": after_conv(
+        lambda x: (
+            x**3 - 2 / (x.abs() + 1) ** 1.5 + x[:, :1].exp() * x[..., :1].sin(),
+            torch.maximum(x, x.flip(1)).clamp(-0.2, 0.4),
+            2**x,
+        )
+    ),
+    "logic": lambda: Net(
+        lambda x: (
+            torch.where((x > 0) & ~(x.flip(2) <= 1) | (x[:, :1] == 0), x, -x),
+            (x > 0).any(1),
+            (x > -2).all(3),
+            (x > 0) ^ (x > 1),
+            (x > 0).sum(2),
+            x.sign(),
+            (3 * x).long() % 2,
+        )
+    ),
+    "reductions": after_conv(
+        lambda x: (
+            x.sum(1),
+            x.mean((1, 3)),
+            x.amax(2, True),
+            x.min(3).values,
+            x.logsumexp(1),
+            x.cumsum(2),
+            x.flatten(1).norm(dim=1),
+            x.mean((1, 2, 3)),
+        )
+    ),
     "argmax": after_conv(lambda x: (x.argmax(1), x.argmin(3, True), x.gather(1, x.argmax(1, True)))),
     "channel shuffle": lambda: Net(lambda x, a, b: b(shuffle(a(x))), Conv2d(4, 6, 1), Conv2d(6, 3, 1)),
-    "slices": after_conv(lambda x: (x[:, 1::2, -3:, ::3], x.flip(2, 3), x[:, [3, 0, 0]], x.roll(1, 3), *x.split([1, 3], 1), x.unbind(2)[1])),
-    "expand and repeat": after_conv(lambda x: (x[:, :1].expand(-1, 3, -1, -1), x.repeat(1, 2, 1, 2), torch.stack([x, -x], 2).transpose(1, 3), x.repeat_interleave(2, 2))),
-    "resize": after_conv(lambda x: (F.interpolate(x, scale_factor=2), F.interpolate(x, (7, 9)), F.interpolate(x, (9, 5), mode="bilinear"), F.interpolate(x, scale_factor=2, mode="bilinear", align_corners=True), F.interpolate(x, scale_factor=1.5, mode="bicubic"))),
+    "slices": after_conv(
+        lambda x: (
+            x[:, 1::2, -3:, ::3],
+            x.flip(2, 3),
+            x[:, [3, 0, 0]],
+            x.roll(1, 3),
+            *x.split([1, 3], 1),
+            x.unbind(2)[1],
+        )
+    ),
+    "expand and repeat": after_conv(
+        lambda x: (
+            x[:, :1].expand(-1, 3, -1, -1),
+            x.repeat(1, 2, 1, 2),
+            torch.stack([x, -x], 2).transpose(1, 3),
+            x.repeat_interleave(2, 2),
+        )
+    ),
+    "resize": after_conv(
+        lambda x: (
+            F.interpolate(x, scale_factor=2),
+            F.interpolate(x, (7, 9)),
+            F.interpolate(x, (9, 5), mode="bilinear"),
+            F.interpolate(x, scale_factor=2, mode="bilinear", align_corners=True),
+            F.interpolate(x, scale_factor=1.5, mode="bicubic"),
+        )
+    ),
     "pixel shuffle": lambda: conv_then(nn.PixelShuffle(2), Conv2d(2, 2, 1), nn.PixelUnshuffle(2)),
-    "embedding and one-hot": lambda: Net(lambda x, e: (e(x[:, 0].clamp(-1, 1).long() + 1).permute(0, 3, 1, 2), F.one_hot(x[:, 0].clamp(0, 2).long(), 3).float()), nn.Embedding(3, 5)),
-}  # fmt: skip
+    "embedding and one-hot": lambda: Net(
+        lambda x, e: (
+            e(x[:, 0].clamp(-1, 1).long() + 1).permute(0, 3, 1, 2),
+            F.one_hot(x[:, 0].clamp(0, 2).long(), 3).float(),
+        ),
+        nn.Embedding(3, 5),
+    ),
+}
 
 
 def conv_bn(inputs, outputs, kernel, stride=1, groups=1, activation=nn.ReLU):

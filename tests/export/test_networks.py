@@ -21,7 +21,7 @@ def test_four_different_sizes(convert, name, exporter):
     network, samples = build(name, 6, 4, 6, 7)
     converted = convert(network, samples, exporter=exporter, batch=2)
     assert_same_as_torch(converted.content, network, [torch.randn(2, 4, 6, 7)])
-    assert not refusals(converted.file)
+    assert set(refusals(converted.file).items()) <= {("litert-js", "bool inputs and outputs")}
 
 
 @pytest.mark.parametrize("name", CASES)

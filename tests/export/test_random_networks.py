@@ -62,10 +62,14 @@ def pool(rng, c, h, w):
         "ceil_mode": rng.random() < 0.5,
     }
     size = rng.randint(1, h), rng.randint(1, w)
-    return rng.choice([
-        nn.MaxPool2d(**window), nn.AvgPool2d(**window, count_include_pad=rng.random() < 0.5),
-        nn.AdaptiveAvgPool2d(size), nn.AdaptiveMaxPool2d(size),
-    ])  # fmt: skip
+    return rng.choice(
+        [
+            nn.MaxPool2d(**window),
+            nn.AvgPool2d(**window, count_include_pad=rng.random() < 0.5),
+            nn.AdaptiveAvgPool2d(size),
+            nn.AdaptiveMaxPool2d(size),
+        ]
+    )
 
 
 def norm(rng, c, h, w):
@@ -86,10 +90,15 @@ def activation(rng, c, h, w):
 
 def branches(rng, c, h, w):
     axis, side = rng.randint(1, 3), nn.Conv2d(c, c, 3, padding=1, groups=divisor(rng, c))
-    join = rng.choice([
-        lambda x, f: x + f(x), lambda x, f: f(x).relu() - f(x), lambda x, f: torch.cat([f(x), x], axis).relu(),
-        lambda x, f: x * f(x).mean(axis, keepdim=True).sigmoid(), lambda x, f: torch.maximum(f(x), x),
-    ])  # fmt: skip
+    join = rng.choice(
+        [
+            lambda x, f: x + f(x),
+            lambda x, f: f(x).relu() - f(x),
+            lambda x, f: torch.cat([f(x), x], axis).relu(),
+            lambda x, f: x * f(x).mean(axis, keepdim=True).sigmoid(),
+            lambda x, f: torch.maximum(f(x), x),
+        ]
+    )
     return Net(join, side)
 
 
@@ -100,12 +109,25 @@ def movement(rng, c, h, w):
         torch.randn(rng.choice([(1,), (w,), (h, 1), (c, 1, 1)])),
     )
     size, mode = (rng.randint(1, 9), rng.randint(1, 9)), rng.choice(["bilinear", "bicubic"])
-    return Net(rng.choice([
-        lambda x: x.permute(0, *order), lambda x: x.flip(axis), lambda x: x.softmax(axis), lambda x: shuffle(x, groups),
-        lambda x: x.reshape(-1, h, w, c), lambda x: x.reshape(-1, 1, c * h, w), lambda x: x.reshape(-1, c, 1, h * w),
-        lambda x: x[:, ::2, 1:], lambda x: F.pad(x, pads, value=0.25), lambda x: x * scale + 1, lambda x: x - scale,
-        lambda x: F.interpolate(x, size, mode=mode), lambda x: F.interpolate(x, scale_factor=2),
-    ]))  # fmt: skip
+    return Net(
+        rng.choice(
+            [
+                lambda x: x.permute(0, *order),
+                lambda x: x.flip(axis),
+                lambda x: x.softmax(axis),
+                lambda x: shuffle(x, groups),
+                lambda x: x.reshape(-1, h, w, c),
+                lambda x: x.reshape(-1, 1, c * h, w),
+                lambda x: x.reshape(-1, c, 1, h * w),
+                lambda x: x[:, ::2, 1:],
+                lambda x: F.pad(x, pads, value=0.25),
+                lambda x: x * scale + 1,
+                lambda x: x - scale,
+                lambda x: F.interpolate(x, size, mode=mode),
+                lambda x: F.interpolate(x, scale_factor=2),
+            ]
+        )
+    )
 
 
 def linear(rng, c, h, w):

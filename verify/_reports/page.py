@@ -8,7 +8,8 @@ from verify._results import ERROR_EDGES, OutputErrors, Report, Result
 
 _STYLE = """
 :root { color-scheme: light dark; --line: #8884; --bar: light-dark(#2f6fdb, #78a9ff);
-  --pass: light-dark(#17692f, #6fdc8c); --fail: light-dark(#b3261e, #ff8389); --unavailable: light-dark(#7a5a00, #f1c21b); }
+  --pass: light-dark(#17692f, #6fdc8c); --fail: light-dark(#b3261e, #ff8389);
+  --unavailable: light-dark(#7a5a00, #f1c21b); }
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 70rem; margin: 2rem auto; padding: 0 1rem; }
 h1 { margin-bottom: 0 } h3 { font-size: 1rem; margin-bottom: .3rem } p, h3, li { overflow-wrap: anywhere }
 .scroll, pre { overflow-x: auto } pre { background: #8881; padding: .8rem; border-radius: 6px }
@@ -18,7 +19,8 @@ th, td { padding: .35rem .6rem; border-bottom: 1px solid var(--line); text-align
 .pass { color: var(--pass) } .fail { color: var(--fail) } .unavailable { color: var(--unavailable) }
 .plots { display: grid; grid-template-columns: repeat(auto-fill, minmax(20rem, 1fr)); gap: 1.5rem }
 figure { margin: 0 } figcaption { overflow-wrap: anywhere } rect { fill: var(--bar) }
-svg text { font-size: 10px; fill: currentColor; text-anchor: middle } line { stroke: var(--fail); stroke-dasharray: 3 }
+svg text { font-size: 10px; fill: currentColor; text-anchor: middle }
+line { stroke: var(--fail); stroke-dasharray: 3 }
 """
 _BAR, _FLOOR = 30, 110  # A bar's width and the baseline, in the plot's units.
 
@@ -72,6 +74,7 @@ def _plot(result: Result, errors: OutputErrors) -> str:
         )
     caption = escape(f"{errors.name} of {result.file} on {result.runtime}")
     return (
-        f'<figure><svg viewBox="0 0 {_BAR * len(errors.histogram)} 130" role="img" aria-label="Errors in {caption}">'
+        f'<figure><svg viewBox="0 0 {_BAR * len(errors.histogram)} 130" role="img" '
+        f'aria-label="Errors in {caption}">'
         f"{''.join(shapes)}</svg><figcaption>{caption}</figcaption></figure>"
     )

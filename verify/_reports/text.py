@@ -49,5 +49,5 @@ def headline(report: Report) -> str:
 
 
 def tally(report: Report) -> str:
-    statuses = [result.status for result in report.results]
-    return f"{statuses.count('pass')} pass, {statuses.count('fail')} fail, {statuses.count('unavailable')} unavailable"
+    statuses: list[str] = [result.status for result in report.results]
+    return ", ".join(f"{statuses.count(status)} {status}" for status in STATUS_WORDS)

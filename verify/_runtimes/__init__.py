@@ -19,6 +19,10 @@ class Runtime:
     def target(self) -> str:
         return f"{__name__}.{self.runner}"
 
+    @property
+    def in_browser(self) -> bool:
+        return self.runner.startswith("browser:")
+
     def worker(self, workers: Workers) -> Worker:
         return workers.get(self.target.partition(":")[0])
 

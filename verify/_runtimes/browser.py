@@ -12,6 +12,7 @@ from qship._errors import first_line
 from qship._signature import Signature
 from verify._browser import npm
 from verify._browser.chromium import shared_browser, shut_down
+from verify._portability import BROWSER_TYPES
 
 if TYPE_CHECKING:
     from playwright.sync_api import ConsoleMessage, Route
@@ -127,7 +128,7 @@ class _PageRunner:
 
 class LiteRtJs(_PageRunner):
     package = npm.LITERT_JS
-    dtypes = ("float32", "int32", "uint8")
+    dtypes = BROWSER_TYPES["litert-js"]
 
     def _names(self, content: bytes) -> dict[str, Any]:
         """LiteRT.js runs signatures, so say what the main graph's signature calls each of its tensors."""
@@ -157,7 +158,7 @@ def _aliases(graph: Any, signature: Any, side: str) -> list[str]:
 
 class TfjsTflite(_PageRunner):
     package = npm.TFJS_TFLITE
-    dtypes = ("float32", "float64", "bool", "int8", "uint8", "int16", "int32", "uint32")
+    dtypes = BROWSER_TYPES["tfjs-tflite"]
 
 
 class OnnxRuntimeWeb(_PageRunner):

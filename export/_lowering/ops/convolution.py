@@ -17,9 +17,18 @@ _LIMITS = "1-D and 2-D, with constant weights"
 
 @lowers("Conv", limits=_LIMITS)
 def conv(
-    g: Builder, x: Value, w: Array, b: Array | None = None, *, auto_pad: str = "NOTSET", dilations: Ints = None,
-    group: int = 1, kernel_shape: Ints = None, pads: Ints = None, strides: Ints = None,
-) -> Value:  # fmt: skip
+    g: Builder,
+    x: Value,
+    w: Array,
+    b: Array | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = None,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Value:
     w = _weights(w)
     bias = np.zeros(len(w)) if b is None else fixed(b, "bias")
     slides = windows(x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad)
@@ -54,9 +63,13 @@ def _conv_2d(g: Builder, x: Value, w: Array, bias: Array, groups: int, slides: l
     if not (padding := builtin_padding(slides)):
         x, padding = pad(x, [(0, 0), (0, 0), rows.pads, columns.pads]), "VALID"
     options = {
-        "padding": padding, "strideH": rows.stride, "strideW": columns.stride, "fusedActivationFunction": "NONE",
-        "dilationHFactor": rows.dilation, "dilationWFactor": columns.dilation,
-    }  # fmt: skip
+        "padding": padding,
+        "strideH": rows.stride,
+        "strideW": columns.stride,
+        "fusedActivationFunction": "NONE",
+        "dilationHFactor": rows.dilation,
+        "dilationWFactor": columns.dilation,
+    }
 
     def emit(code: str, part: Value, weights: Array, shift: Array, **more: int) -> Value:
         shape = (x.shape[0], rows.steps, columns.steps, len(shift))
@@ -87,10 +100,20 @@ def _by_group(
 
 @lowers("ConvTranspose", limits=_LIMITS)
 def conv_transpose(
-    g: Builder, x: Value, w: Array, b: Array | None = None, *, auto_pad: str = "NOTSET", dilations: Ints = None,
-    group: int = 1, kernel_shape: Ints = None, output_padding: Ints = None, output_shape: Ints = None,
-    pads: Ints = None, strides: Ints = None,
-) -> Value:  # fmt: skip
+    g: Builder,
+    x: Value,
+    w: Array,
+    b: Array | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = None,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    output_padding: Ints = None,
+    output_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Value:
     w, rank = _weights(w), x.ndim - 2
     bias = np.zeros(w.shape[1] * group) if b is None else fixed(b, "bias")
     steps, gaps = list(strides or [1] * rank), list(dilations or [1] * rank)
@@ -98,7 +121,7 @@ def conv_transpose(
     wide = np.zeros(
         (*w.shape[:2], *((size - 1) * gap + 1 for size, gap in zip(w.shape[2:], gaps, strict=True))), w.dtype
     )
-    wide[(..., *(slice(None, None, gap) for gap in gaps))] = w
+    wide[tuple(slice(None, None, gap) for gap in (1, 1, *gaps))] = w
     margins = []
     for axis, size in enumerate(x.shape[2:]):
         extra = output_padding[axis] if output_padding else 0

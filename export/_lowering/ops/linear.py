@@ -53,9 +53,16 @@ def matmul(g: Builder, a: Value | Array, b: Value | Array) -> Value:
 
 @lowers("Gemm")
 def gemm(
-    g: Builder, a: Value | Array, b: Value | Array, c: Value | Array | None = None, *, alpha: float = 1.0,
-    beta: float = 1.0, transA: int = 0, transB: int = 0,
-) -> Value:  # fmt: skip
+    g: Builder,
+    a: Value | Array,
+    b: Value | Array,
+    c: Value | Array | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Value:
     product = matmul(g, a.transpose([1, 0]) if transA else a, b.transpose([1, 0]) if transB else b)
     product = product if alpha == 1 else mul(product, alpha)
     if c is None:

@@ -36,9 +36,17 @@ def _standardised(x: Value, axes: Sequence[int], epsilon: float) -> Value:
 
 @lowers("BatchNormalization", limits="inference mode")
 def batch_norm(
-    g: Builder, x: Value, scale: Array, shift: Array, mean: Array, variance: Array, *, epsilon: float = 1e-5,
-    momentum: float = 0.9, training_mode: int = 0,
-) -> Value:  # fmt: skip
+    g: Builder,
+    x: Value,
+    scale: Array,
+    shift: Array,
+    mean: Array,
+    variance: Array,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    training_mode: int = 0,
+) -> Value:
     if training_mode or g.output_count > 1:
         raise UnsupportedError(
             "statistics taken from the batch", f"{_CALL_EVAL} It needs track_running_stats."
@@ -83,9 +91,15 @@ def group_norm(
 
 @lowers("LayerNormalization")
 def layer_norm(
-    g: Builder, x: Value, scale: Value | Array, shift: Value | Array | None = None, *, axis: int = -1,
-    epsilon: float = 1e-5, stash_type: int = 1,
-) -> list[Value]:  # fmt: skip
+    g: Builder,
+    x: Value,
+    scale: Value | Array,
+    shift: Value | Array | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> list[Value]:
     axes = range(x.axis(axis), x.ndim)
     mean = reduce("MEAN", x, axes)
     inverse = _inverse_rms(centred := sub(x, mean), axes, epsilon)

@@ -18,9 +18,17 @@ from qship._arrays import Array
 
 @lowers("MaxPool", limits="without the indices")
 def max_pool(
-    g: Builder, x: Value, *, kernel_shape: list[int], auto_pad: str = "NOTSET", ceil_mode: int = 0,
-    dilations: Ints = None, pads: Ints = None, storage_order: int = 0, strides: Ints = None,
-) -> Value:  # fmt: skip
+    g: Builder,
+    x: Value,
+    *,
+    kernel_shape: list[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints = None,
+    pads: Ints = None,
+    storage_order: int = 0,
+    strides: Ints = None,
+) -> Value:
     slides = windows(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, bool(ceil_mode))
     if _is_builtin(slides) and (padding := builtin_padding(slides)):
         return _pool("MAX_POOL_2D", x, slides, padding)
@@ -31,9 +39,17 @@ def max_pool(
 
 @lowers("AveragePool")
 def average_pool(
-    g: Builder, x: Value, *, kernel_shape: list[int], auto_pad: str = "NOTSET", ceil_mode: int = 0,
-    count_include_pad: int = 0, dilations: Ints = None, pads: Ints = None, strides: Ints = None,
-) -> Value:  # fmt: skip
+    g: Builder,
+    x: Value,
+    *,
+    kernel_shape: list[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Value:
     slides = windows(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, bool(ceil_mode))
     if count_include_pad and any(w.dilation > 1 and w.pads[1] > w.after for w in slides):
         raise UnsupportedError("dilation, ceil_mode and count_include_pad, on which implementations disagree")
@@ -48,9 +64,17 @@ def average_pool(
 
 @lowers("LpPool")
 def lp_pool(
-    g: Builder, x: Value, *, kernel_shape: list[int], auto_pad: str = "NOTSET", ceil_mode: int = 0,
-    dilations: Ints = None, p: int = 2, pads: Ints = None, strides: Ints = None,
-) -> Value:  # fmt: skip
+    g: Builder,
+    x: Value,
+    *,
+    kernel_shape: list[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints = None,
+    p: int = 2,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Value:
     slides = windows(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, bool(ceil_mode))
     mean = _padded_pool("AVERAGE_POOL_2D", power(unary("ABS", x), p), slides, 0.0)
     return power(mul(mean, math.prod(kernel_shape)), 1 / p)

@@ -28,11 +28,22 @@ _BUILTIN_MODES = {
 
 @lowers("Resize", limits="nearest, linear and cubic, without cropping")
 def resize(
-    g: Builder, x: Value, roi: Array | None = None, scales: Array | None = None, sizes: Array | None = None, *,
-    antialias: int = 0, axes: list[int] | None = None, coordinate_transformation_mode: str = "half_pixel",
-    cubic_coeff_a: float = -0.75, exclude_outside: int = 0, extrapolation_value: float = 0.0,
-    keep_aspect_ratio_policy: str = "stretch", mode: str = "nearest", nearest_mode: str = "round_prefer_floor",
-) -> Value:  # fmt: skip
+    g: Builder,
+    x: Value,
+    roi: Array | None = None,
+    scales: Array | None = None,
+    sizes: Array | None = None,
+    *,
+    antialias: int = 0,
+    axes: list[int] | None = None,
+    coordinate_transformation_mode: str = "half_pixel",
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: int = 0,
+    extrapolation_value: float = 0.0,
+    keep_aspect_ratio_policy: str = "stretch",
+    mode: str = "nearest",
+    nearest_mode: str = "round_prefer_floor",
+) -> Value:
     if keep_aspect_ratio_policy != "stretch":
         raise UnsupportedError("keep_aspect_ratio_policy")
     by_size = sizes is not None and sizes.size > 0
@@ -113,7 +124,11 @@ def _builtin(x: Value, weights: dict[int, Array], mode: str) -> Value | None:
             x, shape = channels_last(x), (x.shape[0], *sizes, x.shape[1])
             return x.holding(
                 x.builder.emit(
-                    code, [x.stored(), constant(sizes, "int32")], shape, **_BUILTIN_MODES[coordinates]
+                    code,
+                    [x.stored(), constant(sizes, "int32")],
+                    shape,
+                    "float32",
+                    **_BUILTIN_MODES[coordinates],
                 )
             )
     return None

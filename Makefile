@@ -1,0 +1,46 @@
+PYTHON ?= python3
+MODEL ?= pretrained
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: export demo test lint bench docs browser
+
+export: .venv/installed
+	$(BIN)/python -m export tflite "$(MODEL)"
+
+demo: .venv/installed
+	$(BIN)/python -m web_demo serve "$(MODEL)"
+
+test: lint browser
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+
+lint: .venv/installed-dev node_modules/.package-lock.json
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	npm run --silent check
+
+bench: .venv/installed-dev browser
+	$(BIN)/python -m benchmarks.peers $(if $(TINYNN),--tinynn "$(TINYNN)")
+
+docs: .venv/installed-dev
+	$(BIN)/python -m tests.export.conformance
+
+browser: .venv/installed-dev
+	@$(BIN)/python -m tests.install_browser
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) .
+	touch $@
+
+.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) ".[dev]"
+	touch $@ .venv/installed
+
+node_modules/.package-lock.json: package-lock.json
+	@command -v npm >/dev/null || { echo "npm is missing: install Node.js 20 or later."; exit 3; }
+	npm ci --silent
