@@ -1,0 +1,62 @@
+"""The pretrained network, and exported files as players."""
+
+from dataclasses import asdict
+
+import numpy as np
+import pytest
+import torch
+
+import export
+from model._networks import ARCHITECTURES
+from model._random_positions import random_positions
+from model._scored_positions import read_scored_positions
+from model._source import PRETRAINED_PATH, ModelOptions
+from qship import BadInputError
+from train._config import Config
+from train._file_players import open_player
+from train._flags import PRETRAINED_RECIPE, read_settings
+from train._games import play_match
+
+POSITIONS = random_positions(50, np.random.default_rng(0))
+
+
+def player(name):
+    return open_player(str(name), ModelOptions()).player
+
+
+def test_the_pretrained_network_chooses_well():
+    rates = read_scored_positions().rates(player("pretrained"))["all"]
+    assert rates.best >= 0.80 and rates.sound >= 0.86
+
+
+def test_the_pretrained_network_beats_the_original(original_checkpoint):
+    assert play_match(player("pretrained"), player(original_checkpoint)).score >= 0.90
+
+
+def test_the_pretrained_network_came_from_its_recipe():
+    made_by, recipe = torch.load(PRETRAINED_PATH)["info"], read_settings(PRETRAINED_RECIPE)
+    assert recipe.items() <= made_by["config"].items() and made_by["step"] == recipe["steps"]
+    assert asdict(Config()).keys() - recipe.keys() == {"minutes", "device", "save_seconds"}
+
+
+@pytest.mark.parametrize(
+    ("kind", "batch"), [("tflite", 1), ("tflite", "dynamic"), ("onnx", 3), ("onnx", "dynamic")]
+)
+def test_an_exported_file_plays_as_its_checkpoint_does(tmp_path, kind, batch):
+    path = tmp_path / f"net.{kind}"
+    getattr(export, f"to_{kind}")("pretrained", path, batch=batch, verify=False)
+    assert path.stat().st_size <= 500_000
+    assert player(path).scores(POSITIONS) == pytest.approx(player("pretrained").scores(POSITIONS), abs=1e-4)
+
+
+def test_the_dense_baseline_exports(tmp_path):
+    network = ARCHITECTURES["dense"]()
+    export.to_tflite(network, tmp_path / "net.tflite", verify=False)
+    expected = network(torch.from_numpy(POSITIONS.boards())).detach().numpy()
+    assert player(tmp_path / "net.tflite").scores(POSITIONS) == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_file_for_another_task_is_no_player(tmp_path):
+    export.to_onnx(torch.nn.Linear(4, 2), tmp_path / "net.onnx", input_shapes=[(1, 4)], verify=False)
+    with pytest.raises(BadInputError, match="does not map a float32 board"):
+        player(tmp_path / "net.onnx")
