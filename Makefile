@@ -22,7 +22,7 @@ lint: .venv/installed-dev node_modules/.package-lock.json
 	npm run --silent check
 
 bench: .venv/installed-dev browser
-	$(BIN)/python -m benchmarks.peers $(if $(TINYNN),--tinynn "$(TINYNN)")
+	$(BIN)/python -m benchmarks.peers $(if $(TINYNN),--tinynn "$(TINYNN)") $(if $(ORIGINAL),--original "$(ORIGINAL)")
 
 docs: .venv/installed-dev
 	$(BIN)/python -m tests.export.conformance

@@ -61,7 +61,7 @@ def _add_export_flags(parser: argparse.ArgumentParser, target: str) -> None:
             "--group-conv",
             choices=CHOICES["group_conv"],
             default="rewrite",
-            help="native suits GPUs; old runtimes refuse it",
+            help="native is quicker; old runtimes refuse it",
         )
         add(
             "--converter",

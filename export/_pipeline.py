@@ -127,15 +127,15 @@ def _with_each_exporter(
 
 def _traced_batch(reference: Reference, settings: Settings) -> int | None:
     """How many samples the exporter sees at once. None leaves that open."""
-    if reference.takes_batches:
-        return None if settings.batch == "dynamic" else settings.batch or 1
-    if settings.batch not in (None, *reference.signature.inputs[0].unit_shape[:1]):
+    if settings.batch is None or (settings.batch,) == reference.signature.inputs[0].shape[:1]:
+        return 1
+    if not reference.takes_batches:
         raise BadInputError(
             f"--batch {settings.batch} is not possible: {reference.name} has its batch size baked in, "
             "or mixes samples.",
             "Use x.flatten(1) or x.shape[0] in place of fixed sizes, and give squeeze() an axis.",
         )
-    return 1
+    return None if settings.batch == "dynamic" else settings.batch
 
 
 def _gated(

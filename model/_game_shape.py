@@ -39,7 +39,8 @@ def warn_if_blind_to_wins(score: Callable[[Array], Array], name: str) -> None:
     positions = positions[(positions.winning_moves().sum(axis=1) == 1) & (positions.legal().sum(axis=1) > 4)]
     legal, wins = positions.legal(), positions.winning_moves()
     chosen = np.where(legal, score(positions.boards()), -np.inf).argmax(axis=1)
-    taken, chance = (chosen == wins.argmax(axis=1)).mean(), (1 / legal.sum(axis=1)).mean()
+    # A network that sees nothing still likes the centre, so chance is the rate of the best fixed column.
+    taken, chance = (chosen == wins.argmax(axis=1)).mean(), wins.mean(axis=0).max()
     if taken <= chance + 3 * np.sqrt(chance * (1 - chance) / len(legal)):
         warn(
             f"{name} takes {taken:.0%} of immediate wins, no more often than chance ({chance:.0%}). "

@@ -19,6 +19,8 @@ from typing import Any, Self
 from qship._names import ROOT
 
 _BOOT = "import sys; r = sys.argv.pop(); r in sys.path or sys.path.insert(0, r); import qship._worker_main"
+# Workers run side by side. Thread pools that spin for a busy core made a forward pass 40 times slower.
+_ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
 class WorkerError(Exception):
@@ -73,6 +75,7 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
+            env=_ONE_THREAD | dict(os.environ),
             start_new_session=True,  # Ctrl-C reaches only the caller, which then ends the worker.
         )
         self._answers: queue.SimpleQueue[Any] = queue.SimpleQueue()

@@ -42,12 +42,12 @@ MICRO_OPS = _table(
 MICRO_MOST_CONCATENATED = 10
 _DATA_OPERAND = {"SPLIT": 1, "SELECT_V2": 1, "TRANSPOSE_CONV": 2}
 _WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
-# tfjs-tflite is built on TensorFlow 2.9: the newest version that it has of each op that has since grown.
+# The newest version that tfjs-tflite alpha.10 loads, of ops that have since grown.
 _TFJS_NEWEST = {
-    "ABS": 4, "ADD": 4, "CAST": 3, "CONCATENATION": 3, "CONV_2D": 5, "DEPTHWISE_CONV_2D": 6, "DEQUANTIZE": 5,
-    "EXP": 1, "FULLY_CONNECTED": 9, "GATHER": 5, "GATHER_ND": 3, "LOG": 1, "MUL": 5, "PAD": 4, "PADV2": 4,
+    "ABS": 4, "ADD": 4, "CAST": 4, "CONCATENATION": 3, "CONV_2D": 6, "DEPTHWISE_CONV_2D": 6, "DEQUANTIZE": 5,
+    "EXP": 1, "FULLY_CONNECTED": 9, "GATHER": 5, "GATHER_ND": 3, "LOG": 1, "MUL": 6, "PAD": 4, "PADV2": 4,
     "SELECT_V2": 1, "SLICE": 5, "STRIDED_SLICE": 6, "TRANSPOSE": 5, "TRANSPOSE_CONV": 3,
-    "ATAN2": 0, "BITCAST": 0, "RELU_0_TO_1": 0, "SIGN": 0,
+    "BITCAST": 0, "SIGN": 1,
 }  # fmt: skip
 BROWSER_TYPES = {  # That can pass between JavaScript and the model.
     "litert-js": ("float32", "int32", "uint8"),
@@ -82,6 +82,8 @@ def _tflite_gaps(graph: "TfliteGraph") -> Iterator[tuple[str, str]]:
             yield from ((runtime, gap) for runtime in _TFLITE_RUNTIMES)
             continue
         yield from (("micro", gap) for gap in _micro_gaps(op, dtype))
+        if op.name == "CONV_2D" and op.version >= 6:
+            yield "TensorFlow Lite before 2.9", f"CONV_2D version {op.version}"
         if op.version > _TFJS_NEWEST.get(op.name, op.version):
             yield "tfjs-tflite", f"{op.name} version {op.version}"
     for _, tensor in (*graph.inputs, *graph.outputs):

@@ -4,6 +4,7 @@ import importlib
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -40,9 +41,13 @@ class Reference:
     host: Remote | Local
     workers: Workers
     signature: Signature  # Of one sample.
-    takes_batches: bool
     index_limit: int | None = None  # Integer inputs must stay below it.
     onnx: ModelFile | None = None
+
+    @cached_property
+    def takes_batches(self) -> bool:
+        """Whether any number of samples can share a call. Finding out takes several runs."""
+        return _onnx_takes_batches(self) if self.onnx else self.ask("takes_batches")
 
     def ask(self, attribute: str, *arguments: Any) -> Any:
         return self.wait(self.host.start(attribute, *arguments))
@@ -52,7 +57,8 @@ class Reference:
 
     def start(self, samples: list[Array]) -> Callable[[], list[Array]]:
         """Begin to run the samples, and return the function that waits for their outputs."""
-        size = fitting_batch(samples, 64) if self.takes_batches else 1
+        size = fitting_batch(samples, 64)
+        size = size if size > 1 and self.takes_batches else 1
         reply = self.host.start("run", [into_batches(array, size) for array in samples])
         return lambda: [out_of_batches(array, size, len(samples[0])) for array in self.wait(reply)[0]]
 
@@ -111,15 +117,13 @@ def _open_onnx(
     declared = file.signature
     inputs = _onnx_inputs(file, options, given)
     host = worker.create("verify._runtimes.onnx_runtime:PlainOnnxRuntime", file.content, declared)
-    reference = Reference(str(path), "onnxruntime", host, workers, declared, False, onnx=file)
+    reference = Reference(str(path), "onnxruntime", host, workers, declared, onnx=file)
     reference.wait(host.created)
     results = reference.run([np.ones((1, *spec.unit_shape), spec.dtype) for spec in inputs])
     outputs = tuple(
         TensorSpec(s.name, x.shape[1:], x.dtype.name) for s, x in zip(declared.outputs, results, strict=True)
     )
     reference.signature = Signature(inputs, outputs)
-    if all(spec.shape[:1] == (None,) for spec in declared.inputs):
-        reference.takes_batches = _onnx_takes_batches(reference)
     if is_board_to_q(reference.signature) and inputs[0].shape[0] == 1 and not file.is_ours:
         warn_if_blind_to_wins(lambda boards: reference.run([boards[:, None]])[0][:, 0], str(path))
     return reference
@@ -158,13 +162,15 @@ def fits_shape(shape: tuple[int, ...], spec: TensorSpec) -> bool:
 def _onnx_takes_batches(reference: Reference) -> bool:
     """A file can declare an open batch and still have a size baked in, or mix its samples."""
     inputs, outputs = reference.signature.inputs, reference.signature.outputs
-    if any(spec.shape[:1] != (1,) for spec in (*inputs, *outputs)):
+    assert reference.onnx
+    is_open = all(spec.shape[:1] == (None,) for spec in reference.onnx.signature.inputs)
+    if not is_open or any(spec.shape[:1] != (1,) for spec in (*inputs, *outputs)):
         return False
     rng = np.random.default_rng(0)
     samples = [rng.integers(0, 2, (3, *spec.unit_shape)).astype(spec.dtype) for spec in inputs]
     try:
         together = reference.ask("run", [into_batches(array, 3) for array in samples])[0]
-        apart = reference.run(samples)
+        apart = reference.ask("run", samples)[0]
     except BadInputError:
         return False
     return all(same_values(out_of_batches(a, 3, 3), b) for a, b in zip(together, apart, strict=True))

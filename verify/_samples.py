@@ -124,10 +124,10 @@ def given_samples(reference: Reference, stacks: list[Array], name: str) -> Sampl
 def generated_samples(reference: Reference, count: int, seed: int) -> Samples:
     specs, step = reference.signature.inputs, _chunk_size(reference)
     all_boards = all(map(_takes_boards, specs))
-    positive = not all_boards and _needs_positive_inputs(reference)
 
     def chunks() -> Iterator[list[Array]]:
         rng = np.random.default_rng(seed)
+        positive = not all_boards and _needs_positive_inputs(reference)
         for start in range(0, count, step):
             size = min(step, count - start)
             yield [

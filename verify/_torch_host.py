@@ -28,10 +28,13 @@ class TorchHost:
     def __init__(self, model: Network | Path, options: ModelOptions, given: tuple[TensorSpec, ...]) -> None:
         self.network = model if isinstance(model, Network) else load_network(model, options, given)
 
-    def describe(self) -> tuple[Signature, bool, int | None]:
-        """The signature, whether batches may have any size, and how many rows its smallest table has."""
+    def describe(self) -> tuple[Signature, int | None]:
+        """The signature, and how many rows its smallest table has."""
         tables = [m.num_embeddings for m in self.network.module.modules() if isinstance(m, nn.Embedding)]
-        return self.network.signature, self.network.takes_batches, min(tables, default=None)
+        return self.network.signature, min(tables, default=None)
+
+    def takes_batches(self) -> bool:
+        return self.network.takes_batches
 
     def run(self, inputs: list[Array]) -> tuple[list[Array], float]:
         return invoke_each(self.network.call, inputs)

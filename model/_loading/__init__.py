@@ -3,6 +3,7 @@
 import copy
 from pathlib import Path
 
+import torch
 from torch import nn
 
 from model._game_shape import is_board_to_q, warn_if_blind_to_wins
@@ -92,10 +93,11 @@ def _prepare(module: nn.Module, name: str) -> None:
         layer.training = False
     for parameter in module.parameters():
         parameter.requires_grad_(False)
-    state = module.state_dict()
     # An infinite buffer is a usual way to write a mask.
-    broken = [key for key, value in state.items() if hasattr(value, "isnan") and value.isnan().any()]
-    broken += [key for key, value in module.named_parameters() if value.isinf().any()]
+    broken = [key for key, value in module.named_buffers() if value.isnan().any()]
+    broken += [
+        key for key, value in module.named_parameters() if not value.sum(dtype=torch.float64).isfinite()
+    ]
     if broken:
         raise BadInputError(
             f"{name} has NaN or infinite weights in {', '.join(broken[:8])}.",

@@ -79,7 +79,7 @@ def test_onnx_input_never_imports_torch(run, tmp_path, exported):
     )
     assert done.returncode == 0
     assert not (tmp_path / "imported").exists()
-    assert "tfjs-tflite, which lacks CONV_2D version 6" in done.stdout
+    assert "TensorFlow Lite before 2.9, which lacks CONV_2D version 6" in done.stdout
 
 
 @pytest.mark.parametrize("command", ["export tflite", "verify", "train", "web_demo build", "qship export c"])

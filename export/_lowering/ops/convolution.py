@@ -60,10 +60,9 @@ def _conv_2d(g: Builder, x: Value, w: Array, bias: Array, groups: int, slides: l
         raise UnsupportedError(
             f"{x.shape[1]} channels for weights that take {w.shape[1] * groups}", "Check the input shape."
         )
-    if not (padding := builtin_padding(slides)):
-        x, padding = pad(x, [(0, 0), (0, 0), rows.pads, columns.pads]), "VALID"
+    padding = builtin_padding(slides)
     options = {
-        "padding": padding,
+        "padding": padding or "VALID",
         "strideH": rows.stride,
         "strideW": columns.stride,
         "fusedActivationFunction": "NONE",
@@ -72,6 +71,8 @@ def _conv_2d(g: Builder, x: Value, w: Array, bias: Array, groups: int, slides: l
     }
 
     def emit(code: str, part: Value, weights: Array, shift: Array, **more: int) -> Value:
+        # Padding each group by itself is quicker, as XNNPACK folds a PAD into the one conv that reads it.
+        part = part if padding else pad(part, [(0, 0), (0, 0), rows.pads, columns.pads])
         shape = (x.shape[0], rows.steps, columns.steps, len(shift))
         operands = [part.stored(), constant(weights), constant(shift)]
         return part.holding(g.emit(code, operands, shape, "float32", **options, **more))
