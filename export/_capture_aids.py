@@ -34,6 +34,10 @@ class PlainForms(TorchFunctionMode):
             return _adaptive_pool(func, args[0], args[1], *_ADAPTIVE_POOLS[name])
         if name in ("conv1d", "conv2d") and len(args) == 7 and args[4] == "same":
             return _same_conv(func, *args)
+        if name == "avg_pool2d" and (divisor := args[6] if len(args) > 6 else kwargs.get("divisor_override")):
+            return _divided_pool(divisor, *args[:5], **kwargs)
+        if name in ("threshold", "_threshold") and len(args) == 3 and not kwargs.get("inplace"):
+            return torch.where(args[0] > args[1], args[0], args[2])
         if name == "__setitem__" and _ends_in_mask(args[1]):
             view = self.__torch_function__(Tensor.__getitem__, types, (args[0], args[1][:-1]))
             return self._write(func, (view, args[1][-1], args[2]), {})
@@ -94,6 +98,22 @@ def _adaptive_pool(original: Any, x: Tensor, wanted: Any, reduce: Any, rank: int
                 [reduce(x[(slice(None),) * axis + (span,)], axis, keepdim=True) for span in spans], axis
             )
     return x
+
+
+def _divided_pool(
+    divisor: int,
+    x: Tensor,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    ceil_mode: bool = False,
+    **_: Any,
+) -> Tensor:
+    """Both exporters ignore divisor_override. A window's mean times its number of cells is its sum."""
+    sides = [kernel_size] if isinstance(kernel_size, int) else kernel_size
+    if ceil_mode:
+        raise ValueError("divisor_override cannot be exported together with ceil_mode")
+    return functional.avg_pool2d(x, kernel_size, stride, padding) * (sides[0] * sides[-1] / divisor)
 
 
 def _same_conv(

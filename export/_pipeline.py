@@ -111,7 +111,9 @@ def _with_each_exporter(
         try:
             content, frozen_at = reference.ask("to_onnx", exporter, batch)
         except BadInputError as error:
-            failure = failure or error
+            failure = (
+                error if failure is None else type(failure)(f"{failure.cause}\n{error.cause}", failure.remedy)
+            )
             continue
         model = tidy(content, reference.signature, batch)
         try:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -122,11 +123,11 @@ def _save_worst(trial: Trial, model: Path, options: ModelOptions, limits: Limits
     assert trial.comparison
     path, content = trial.file.path.with_name(f"{trial.file.path.name}.worst.npz"), io.BytesIO()
     specs = trial.reference.signature.inputs
-    arrays = {
+    arrays: dict[str, Any] = {
         s.name: np.concatenate(x) if s.shape else x
         for s, x in zip(specs, trial.comparison.worst, strict=True)
     }
-    np.savez(content, allow_pickle=False, **arrays)
+    np.savez(content, **arrays)
     try:
         write_atomically(path, content.getvalue())
     except BadInputError as error:

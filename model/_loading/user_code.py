@@ -171,7 +171,7 @@ def _import_file(given: Path) -> ModuleType:
 
 
 def _describe(error: BaseException, doing: str) -> str:
-    what = f"{type(error).__name__}: {first_line(error)}"
+    what = f"{type(error).__name__}: {first_line(error).partition(' Please feel free')[0]}"
     if isinstance(error, SyntaxError) and error.filename:
         where = [(error.filename, error.lineno, error.text)]
     else:

@@ -100,6 +100,7 @@ ACTIVATIONS = (
     nn.LogSigmoid,
     nn.Tanhshrink,
     nn.Softshrink,
+    lambda: nn.Threshold(0.1, 2),
     lambda: nn.GELU("tanh"),
     lambda: nn.ELU(0.3),
     lambda: nn.PReLU(4),
@@ -163,7 +164,12 @@ CASES = {
         )
     ),
     "other pools": after_conv(
-        lambda x: (F.lp_pool2d(x, 2, 2), F.max_pool3d(x[:, None], 2), F.avg_pool3d(x[:, None], 2, 1))
+        lambda x: (
+            F.lp_pool2d(x, 2, 2),
+            F.avg_pool2d(x, 3, 2, 1, divisor_override=2),
+            F.max_pool3d(x[:, None], 2),
+            F.avg_pool3d(x[:, None], 2, 1),
+        )
     ),
     "flatten order": lambda: conv_then(
         nn.ReLU(), nn.AdaptiveAvgPool2d((1, None)), nn.Flatten(), nn.LazyLinear(5)
@@ -241,6 +247,7 @@ CASES = {
     "reductions": after_conv(
         lambda x: (
             x.sum(1),
+            (x + 1).prod(3),
             x.mean((1, 3)),
             x.amax(2, True),
             x.min(3).values,

@@ -104,6 +104,21 @@ def reciprocal(g: Builder, x: Value) -> Value:
     return div(1.0, x)
 
 
+@lowers("Tan")
+def tan(g: Builder, x: Value) -> Value:
+    return div(unary("SIN", x), unary("COS", x))
+
+
+@lowers("Cosh")
+def cosh(g: Builder, x: Value) -> Value:
+    return mul(add(unary("EXP", x), unary("EXP", unary("NEG", x))), 0.5)
+
+
+@lowers("Sinh")
+def sinh(g: Builder, x: Value) -> Value:
+    return mul(unary("TANH", x), cosh(g, x))
+
+
 @lowers("Sign")
 def sign(g: Builder, x: Value) -> Value:
     return sub(compare("GREATER", x, 0.0), compare("LESS", x, 0.0)).typed(x.dtype)

@@ -65,6 +65,13 @@ def is_nan(g: Builder, x: Value) -> Value:
     return compare("NOT_EQUAL", x, x)
 
 
+@lowers("IsInf")
+def is_inf(g: Builder, x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
+    # Nothing equals NaN, which stands for a side that is not to be detected.
+    low, high = (-np.inf if detect_negative else np.nan), (np.inf if detect_positive else np.nan)
+    return logical_or(g, compare("EQUAL", x, low), compare("EQUAL", x, high))
+
+
 @lowers("Where")
 def where(g: Builder, condition: Operand, a: Value | Array, b: Value | Array) -> Value:
     return select(condition, a, b).typed(str(a.dtype))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from export._lowering.arithmetic import add, mul, reduce, sub, unary
-from export._lowering.movement import take_ranges
+from export._lowering.movement import pad, split, take_ranges
 from export._lowering.registry import fixed, fixed_ints, lowers
 from export._lowering.value import Builder, UnsupportedError, Value
 from export._tflite.graph import constant
@@ -14,6 +14,15 @@ Reduction = Callable[[Value, Sequence[int], bool], Value]
 
 def _plain(code: str) -> Reduction:
     return lambda x, axes, keep: reduce(code, x, axes, keep)
+
+
+def _product(x: Value, axes: Sequence[int], keep: bool) -> Value:
+    """Micro has no REDUCE_PROD, so halves are multiplied until one cell is left."""
+    for axis in map(x.axis, axes):
+        while (size := x.shape[axis]) > 1:
+            x = pad(x, [(0, size % 2 if other == axis else 0) for other in range(x.ndim)], 1.0)
+            x = mul(*split(x, axis, [x.shape[axis] // 2] * 2))
+    return reduce("SUM", x, axes, keep)  # This only drops the axes.
 
 
 def _log_sum_exp(x: Value, axes: Sequence[int], keep: bool) -> Value:
@@ -27,7 +36,7 @@ _REDUCTIONS: dict[str, Reduction] = {
     "ReduceMean": _plain("MEAN"),
     "ReduceMax": _plain("REDUCE_MAX"),
     "ReduceMin": _plain("REDUCE_MIN"),
-    "ReduceProd": _plain("REDUCE_PROD"),
+    "ReduceProd": _product,
     "ReduceL1": lambda x, *over: reduce("SUM", unary("ABS", x), *over),
     "ReduceL2": lambda x, *over: unary("SQRT", reduce("SUM", mul(x, x), *over)),
     "ReduceSumSquare": lambda x, *over: reduce("SUM", mul(x, x), *over),
@@ -38,7 +47,7 @@ _EXACT_ON_INTEGERS = ("ReduceSum", "ReduceMax", "ReduceMin", "ReduceProd", "Redu
 
 
 def _register_reduction(op_type: str, apply: Reduction) -> None:
-    @lowers(op_type, limits="not on Micro" if op_type == "ReduceProd" else "")
+    @lowers(op_type)
     def lowering(
         g: Builder, x: Value, axes: Array | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
     ) -> Value:
