@@ -10,7 +10,7 @@ import numpy as np
 from export._quantise.assembly import with_integer_layers, with_stored_weights
 from export._quantise.balance import balance_channels
 from export._quantise.calibration import first_samples, observe, run_graph
-from export._quantise.grids import activation_grid, best_activation_grid, exact_grid
+from export._quantise.grids import activation_grid, exact_grid
 from export._quantise.weights import RoundedLayer, round_layer
 from export._tflite.graph import WEIGHTED, Graph, Op, Quantisation, Tensor, constant
 from qship import BadInputError
@@ -20,7 +20,7 @@ from verify._samples import Samples, usual_count
 
 _COMPARISONS = ("EQUAL", "NOT_EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL")
 _FEW_VALUES = 64
-_NEGLIGIBLE = 0.02  # Of all multiply-adds: a layer that can run four times unnoticed.
+_NEGLIGIBLE = 0.03  # Of all multiply-adds: what can run four times unnoticed.
 
 
 class Quantiser:
@@ -44,7 +44,7 @@ class Quantiser:
             sums = [
                 op for op in self._graph.ops if op.code == "ADD" and all(x.data is None for x in op.inputs)
             ]
-            watched = [x for op in weighted for x in (_data(op), op.output)] + [op.output for op in sums]
+            watched = [x for op in weighted for x in (op.data, op.output)] + [op.output for op in sums]
             seen = observe(self._graph, watched, samples, reference.workers, 8 if quick else samples.count)
             self._layers = self._round_to_int8(weighted, seen, quick)
         self.notes["layer kept in fp32, to stay exact or finite"] = len(weighted) - len(self._layers)
@@ -85,10 +85,10 @@ class Quantiser:
         compared = _compared_tensors(self._graph)
 
         def is_exact(op: Op) -> bool:
-            return all(exact_grid(x, 2) for x in (seen[_data(op)], seen[op.output], op.inputs[1].values / 2))
+            return all(exact_grid(x, 2) for x in (seen[op.data], seen[op.output], op.inputs[1].values / 2))
 
         def must_stay_float(op: Op) -> bool:
-            if not all(np.isfinite(seen[x]).all() for x in (_data(op), op.output)):
+            if not all(np.isfinite(seen[x]).all() for x in (op.data, op.output)):
                 return True
             # It counts or matches patterns, and a comparison reads the result.
             return (
@@ -101,37 +101,34 @@ class Quantiser:
         integer = self._precision == "int8"
         balance_channels(self._graph, [op for op in layers if not is_exact(op)], seen, may_add_ops=integer)
         if not integer:
-            return {
-                op: round_layer(op, None if quick else seen[_data(op)], per_channel=True) for op in layers
-            }
-        ends, work = _reaching_an_output(self._graph), sum(map(_multiply_adds, weighted))
-        self._refined = [
-            op
-            for op in layers
-            if op.output in ends and _multiply_adds(op) < _NEGLIGIBLE * work and not is_exact(op)
-        ]
-        self.notes["last layer repeated for finer steps"] = len(self._refined)
+            return {op: round_layer(op, None if quick else seen[op.data], per_channel=True) for op in layers}
+        ends = _read_by(self._graph, set(self._graph.outputs.values()))
+        self._refined = _worth_repeating([op for op in layers if not is_exact(op)], ends)
+        self.notes["small last layer repeated for finer steps"] = len(self._refined)
         for tensor, values in seen.items():
             if np.isfinite(values).all():
-                self._grids[tensor] = exact_grid(values, headroom=2) or (
-                    activation_grid(values.min(), values.max())
-                    if tensor in ends
-                    else best_activation_grid(values)
-                )
+                self._grids[tensor] = exact_grid(values, headroom=2) or activation_grid(values)
         # Old runtimes have no grid per row for linear layers, and some ignore it in silence.
         return {
             op: round_layer(
                 op,
-                None if quick else seen[_data(op)],
+                None if quick else seen[op.data],
                 op.code != "FULLY_CONNECTED",
-                self._grids[_data(op)].scale[0],
+                self._grids[op.data].scale[0],
             )
             for op in layers
         }
 
 
-def _data(op: Op) -> Tensor:
-    return op.inputs[WEIGHTED[op.code][0]]
+def _worth_repeating(layers: list[Op], ends: set[Tensor]) -> list[Op]:
+    """The last layers, as far back as they are negligible together. A fused ReLU halves the range already."""
+    budget, chosen = _NEGLIGIBLE * sum(map(_multiply_adds, layers)), []
+    for op in reversed(layers):
+        if op.output in ends or op.options.get("fusedActivationFunction") == "NONE":
+            if (budget := budget - _multiply_adds(op)) < 0:
+                break
+            chosen.append(op)
+    return chosen
 
 
 def _multiply_adds(op: Op) -> int:
@@ -155,8 +152,3 @@ def _read_by(graph: Graph, found: set[Tensor]) -> set[Tensor]:
 
 def _compared_tensors(graph: Graph) -> set[Tensor]:
     return _read_by(graph, {tensor for op in graph.ops if op.code in _COMPARISONS for tensor in op.inputs})
-
-
-def _reaching_an_output(graph: Graph) -> set[Tensor]:
-    """These are never clipped: their largest values are the decisions."""
-    return _read_by(graph, set(graph.outputs.values()))

@@ -65,7 +65,7 @@ def with_integer_layers(
 
 
 def _refined(op: Op, layer: RoundedLayer, grid: Quantisation) -> list[Op]:
-    """Close scores tie in 8 bits. So a last layer runs several times on the same weights, each time
+    """Close scores tie in 8 bits. So a small last layer runs several times on the same weights, each time
     shifted by a fraction of a step, and the mean of the results has that much finer steps."""
     ops: list[Op] = []
 
@@ -76,9 +76,7 @@ def _refined(op: Op, layer: RoundedLayer, grid: Quantisation) -> list[Op]:
 
     parts = []
     for shift in (np.arange(_SHIFTS) + 0.5) / _SHIFTS - 0.5:
-        bias = _integer_bias(
-            replace(layer, bias=layer.bias + shift * grid.scale), op.inputs[WEIGHTED[op.code][0]]
-        )
+        bias = _integer_bias(replace(layer, bias=layer.bias + shift * grid.scale), op.data)
         ops.append(
             replace(
                 op,

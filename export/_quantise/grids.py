@@ -21,28 +21,11 @@ def exact_grid(values: Array, headroom: float = 1) -> Quantisation | None:
     )
 
 
-def activation_grid(low: float, high: float) -> Quantisation:
-    low, high = min(low, 0), max(high, 0)
+def activation_grid(values: Array) -> Quantisation:
+    """The whole range seen. Clipping it lowers the mean error a little, and raises the largest a lot."""
+    low, high = min(float(values.min()), 0), max(float(values.max()), 0)
     step = (high - low) / (HIGHEST - LOWEST) or 1.0
     return Quantisation(np.array([step], np.float32), int(np.rint(LOWEST - low / step)))
-
-
-def best_activation_grid(values: Array) -> Quantisation:
-    """The range with the least squared error: clipping a rare peak buys finer steps for the rest."""
-    low, high = float(values.min()), float(values.max())
-    values = values.ravel()
-    counts, edges = np.histogram(values[values != 0], 2048, (low, high))
-    middles = (edges[1:] + edges[:-1]) / 2
-
-    def error(share: float) -> float:
-        clipped = middles - np.clip(middles, low * share, high * share)
-        # Clipping counts several times over, since the large values are those that decide.
-        return float(
-            (counts * (10 * clipped**2 + ((high - low) * share / (HIGHEST - LOWEST)) ** 2 / 12)).sum()
-        )
-
-    share = min(np.linspace(1, 0.4, 25), key=error)
-    return activation_grid(low * share, high * share)
 
 
 def round_weights(rows: Array, steps: Array, hessian: Array | None) -> Array:

@@ -56,6 +56,11 @@ class Op:
     def output(self) -> Tensor:
         return self.outputs[0]
 
+    @property
+    def data(self) -> Tensor:
+        """What a layer with weights is applied to."""
+        return self.inputs[WEIGHTED[self.code][0]]
+
 
 @dataclass
 class Graph:

@@ -12,7 +12,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from export._capture import ExportingHost
-from export._lowering import lower
+from export._lowering import UnsupportedOpsError, lower
 from export._onnx_tidy import tidy
 from export._rewrites import OPTIMISATIONS
 from export._tflite.writer import write_tflite
@@ -171,13 +171,20 @@ def test_random_network(seed):
     rng = random.Random(seed)
     torch.manual_seed(seed)
     shape = [1, *([rng.randint(3, 6)] * 3 if seed % 4 == 0 else rng.sample(range(1, 10), 3))]
-    network, options = random_network(rng, torch.randn(2, *shape[1:])), ModelOptions(input_shapes=[shape])
+    network, options = random_network(rng, torch.randn(shape)), ModelOptions(input_shapes=[shape])
     host = ExportingHost(adopt_network(network, options, UserPackages()), options, ())
     batch, native_groups = rng.choice([1, 1, 3, None]), rng.random() < 0.2
-    model = tidy(host.to_onnx("torchscript", batch)[0], host.network.signature, batch)
     x = torch.randn(batch or 2, *shape[1:])
-    for rewrites in (OPTIMISATIONS, ()):
-        graph, _ = lower(
-            model, [x.shape], open_batch=batch is None, native_groups=native_groups, rewrites=rewrites
-        )
-        assert_same_as_torch(write_tflite(graph), network, [x])
+
+    def check(exporter):
+        model = tidy(host.to_onnx(exporter, batch)[0], host.network.signature, batch)
+        for rewrites in (OPTIMISATIONS, ()):
+            graph, _ = lower(
+                model, [x.shape], open_batch=batch is None, native_groups=native_groups, rewrites=rewrites
+            )
+            assert_same_as_torch(write_tflite(graph), network, [x])
+
+    try:
+        check("torchscript")
+    except UnsupportedOpsError:  # As the command does. The tracer gets some ceil_mode shapes wrong.
+        check("dynamo")
