@@ -1,5 +1,6 @@
 """Opening a checkpoint file without running anything in it, unless the user allows that."""
 
+import pickle
 import re
 import warnings
 import zipfile
@@ -11,8 +12,9 @@ import torch
 from torch import nn
 
 from model._loading.input_specs import spec_of
+from model._loading.pre_zip import MAGIC, read_pre_zip
 from model._loading.user_code import UserCode
-from qship import BadInputError, QshipError
+from qship import BadInputError, NotInstalledError, QshipError
 from qship._errors import first_line
 from qship._files import read_head
 from qship._signature import TensorSpec
@@ -77,9 +79,9 @@ def read_checkpoint(path: Path, code: UserCode, trusted: bool) -> object:
                 kind = _archive_kind(path)
                 if kind != "checkpoint":
                     return _read_program(path, file, kind, trusted)
-            elif not head.startswith(b"\x80"):
+            elif MAGIC not in head[:32]:
                 raise _foreign(path)
-            return _unpickle(path, file, code, trusted)
+            return _unpickle(path, file, code, trusted, zipped=head.startswith(b"PK"))
     except QshipError:
         raise
     except Exception as error:
@@ -120,6 +122,10 @@ def _read_program(path: Path, file: BinaryIO, kind: str, trusted: bool) -> Progr
     if not trusted:
         raise BadInputError(f"{path} is a {kind} archive, which runs code when loaded.", TRUST_REMEDY)
     if kind == "TorchScript":
+        if not hasattr(torch.jit, "load"):
+            raise NotInstalledError(
+                f"{path} is TorchScript, which torch {torch.__version__} cannot load.", "Install torch 2.13."
+            )
         return Program(torch.jit.load(file, map_location="cpu"), kind)
     program = torch.export.load(file)
     examples = program.example_inputs[0] if program.example_inputs else ()
@@ -130,16 +136,12 @@ def _read_program(path: Path, file: BinaryIO, kind: str, trusted: bool) -> Progr
     return Program(program.module(), kind, tuple(specs))
 
 
-def _unpickle(path: Path, file: BinaryIO, code: UserCode, trusted: bool) -> object:
+def _unpickle(path: Path, file: BinaryIO, code: UserCode, trusted: bool, zipped: bool) -> object:
     try:
         with torch.serialization.safe_globals(_SAFE_GLOBALS):
-            return torch.load(file, map_location="cpu", weights_only=True)
-    except Exception as error:
+            return torch.load(file, map_location="cpu", weights_only=True) if zipped else read_pre_zip(file)
+    except pickle.UnpicklingError as error:
         refusal = str(error)
-        if "Invalid magic number" in refusal:
-            raise _foreign(path) from error
-        if "Weights only load failed" not in refusal:
-            raise
     if not trusted:
         name = re.search(r"GLOBAL ([\w.]+)", refusal)
         what = f"a pickled {name[1]}" if name else "pickled data other than weights"

@@ -96,6 +96,14 @@ def test_half_precision(tmp_path, dtype):
     assert_loads_as(network.float(), tmp_path / "a.ckpt")
 
 
+@pytest.mark.parametrize("zipped", [True, False])
+def test_a_newer_pickle_protocol_needs_trust(net, tmp_path, zipped):
+    torch.save(net.state_dict(), tmp_path / "a.pth", pickle_protocol=4, _use_new_zipfile_serialization=zipped)
+    with pytest.raises(BadInputError, match="--trust-pickle"):
+        load(tmp_path / "a.pth")
+    assert_loads_as(net, tmp_path / "a.pth", trust_pickle=True)
+
+
 @pytest.mark.parametrize("device", ["cuda:3", "mps"])
 def test_other_devices(net, tmp_path, monkeypatch, device):
     monkeypatch.setattr(torch.serialization, "location_tag", lambda storage: device)
