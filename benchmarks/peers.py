@@ -117,24 +117,22 @@ def commands(tool: str, pythons: dict[str, Path], subject: Subject, output: Path
 
 
 def latencies(paths: list[Path], shape: tuple[int, ...]) -> list[str]:
-    """Microseconds per call on one thread: the best of many short rounds, taken in turn."""
-    x, loaded = np.random.default_rng(0).integers(-1, 2, shape).astype(np.float32), {}
-    for path in paths:
+    """Microseconds per call on one thread: the best of many short rounds, taken in turn.
+
+    Each round loads the file again, since where its weights land in memory can cost a quarter.
+    """
+    x, best = np.random.default_rng(0).integers(-1, 2, shape).astype(np.float32), dict.fromkeys(paths, np.inf)
+    for path in paths * 100:
         with contextlib.suppress(RuntimeError, ValueError):  # Some peers' files do not run.
             (interpreter := Interpreter(str(path), num_threads=1)).allocate_tensors()
             interpreter.set_tensor(interpreter.get_input_details()[0]["index"], x)
             interpreter.invoke()
-            loaded[path] = interpreter
-    best = dict.fromkeys(loaded, np.inf)
-    for _ in range(60):
-        for path, interpreter in loaded.items():
-            interpreter.set_tensor(interpreter.get_input_details()[0]["index"], x)
             began, calls = time.perf_counter(), 0
-            while time.perf_counter() - began < 0.02:
+            while time.perf_counter() - began < 0.01:
                 interpreter.invoke()
                 calls += 1
             best[path] = min(best[path], (time.perf_counter() - began) / calls * 1e6)
-    return [f"{best[path]:,.0f}" if path in best else "does not run" for path in paths]
+    return [f"{best[path]:,.0f}" if best[path] < np.inf else "does not run" for path in paths]
 
 
 def right_on(subject: Subject, paths: list[Path]) -> list[str]:

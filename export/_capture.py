@@ -26,7 +26,9 @@ class _FlatOutputs(nn.Module):
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         with self.forms:
-            return tuple(named_outputs(self.qship_inner(*inputs)).values())
+            outputs = named_outputs(self.qship_inner(*inputs)).values()
+        # One tensor cannot carry both an input's name and an output's.
+        return tuple(x.clone() if any(x is given for given in inputs) else x for x in outputs)
 
     def train(self, mode: bool = True) -> "_FlatOutputs":
         return self  # The network is in eval mode already, and exported programs refuse the call.

@@ -20,7 +20,7 @@ def tidy(content: bytes, signature: Signature, batch: int | None) -> onnx.ModelP
     model = onnx.load_model_from_string(content)
     model.ir_version, model.producer_name, model.producer_version = IR_VERSION, "qship", __version__
     graph, uses = model.graph, Counter[str]()
-    _restore_names(graph, signature)
+    _rename_inputs(graph, signature)
     for node in graph.node:
         name = "/".join(["", *filter(None, [module_of(node)]), node.op_type])
         node.name = f"{name}_{uses[name]}" if uses[name] else name
@@ -41,20 +41,18 @@ def tidy(content: bytes, signature: Signature, batch: int | None) -> onnx.ModelP
     return model
 
 
-def _restore_names(graph: onnx.GraphProto, signature: Signature) -> None:
-    """Exporters give an input or output another name when they have used its own for something else."""
-    inputs = {spec.name for spec in signature.inputs}
-    plain = {value.name: re.sub(r"\.\d+$", "", value.name) for value in graph.input}
-    renamed = {old: new for old, new in plain.items() if old != new and new in inputs}
-    outputs = zip(graph.output, signature.outputs, strict=False)
-    misnamed = [(value.name, spec.name) for value, spec in outputs if value.name != spec.name]
-    renamed |= {name: f"{name}.inner" for name in (*renamed.values(), *(new for _, new in misnamed))}
+def _rename_inputs(graph: onnx.GraphProto, signature: Signature) -> None:
+    """The tracer adds `.1` to an input's name when it has used that name for something else."""
+    names = {spec.name for spec in signature.inputs}
+    renamed = {
+        v.name: plain
+        for v in graph.input
+        if (plain := re.sub(r"\.\d+$", "", v.name)) != v.name and plain in names
+    }
+    renamed |= {plain: f"{plain}.inner" for plain in renamed.values()}
     for node in graph.node if renamed else ():
         for ends in (node.input, node.output):
             ends[:] = [renamed.get(name, name) for name in ends]
-    graph.node.extend(
-        onnx.helper.make_node("Identity", [renamed.get(old, old)], [new]) for old, new in misnamed
-    )
 
 
 def require_valid(model: onnx.ModelProto, name: str) -> None:

@@ -38,7 +38,7 @@ def make_onnx(reference: Reference, settings: Settings, given: GivenInputs | Non
     if settings.batch is None and reference.takes_batches:
         settings = replace(settings, batch="dynamic")
     elif settings.batch is None and not reference.onnx:
-        note(f"{reference.name} does not treat its first axis as a batch, so the file's shapes are fixed.")
+        note("The file's shapes are fixed. A dynamic batch needs an independent first axis, given as size 1.")
     if reference.onnx and settings.batch not in (None, "dynamic"):
         raise BadInputError(f"{reference.name} is ONNX already, so its batch stays.", "Leave out --batch.")
 

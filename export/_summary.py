@@ -24,6 +24,7 @@ def summarise(converted: Converted, path: Path, engine: str, *more: tuple[str, s
     for result in results:
         choices = f"; {result.decisions}" if result.decisions else ""
         rows.append(("", f"{result.runtime}: largest error {result.max_error:.1e}{choices}"))
+    rows += [("warning", reason) for reason in {result.reason for result in results}]
     rows.append(("costs most", converted.costly_layers))
     rows += [("not for", f"{runtime}, which lacks {gap}") for runtime, gap in refusals(file).items()]
     lines = [f"  {label:<11}{text}" for label, text in (*rows, *more) if text]

@@ -81,11 +81,10 @@ def non_negative_float(text: str) -> float:
 
 
 def share(text: str) -> float:
-    """`0.95`, `95%` and `95` are the same."""
-    number = non_negative_float(text.removesuffix("%"))
-    number /= 100 if text.endswith("%") or number > 1 else 1
+    """`0.95` and `95%` are the same."""
+    number = non_negative_float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
     if number > 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a share such as 0.95 or 95%")
+        raise argparse.ArgumentTypeError(f"{text!r} is not a share from 0 to 1, such as 0.95 or 95%")
     return number
 
 

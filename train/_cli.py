@@ -8,7 +8,7 @@ from pathlib import Path
 
 from model._source import add_model_flags
 from qship import BadInputError
-from qship._command import byte_size, natural_int, non_negative_float, positive_int, run_command
+from qship._command import byte_size, natural_int, positive_int, run_command, share
 from train._config import Config
 from train._flags import add_config_flags, given_settings, read_settings, with_changes
 
@@ -86,7 +86,7 @@ def _eval_flags(parser: argparse.ArgumentParser) -> None:
         metavar="FILE.csv",
         help="solver-scored positions (default: the built-in 4,000)",
     )
-    add("--mirror-share", type=_share, default=0.2, metavar="X", help="share of foreign moves (default: 0.2)")
+    add("--mirror-share", type=share, default=0.2, metavar="X", help="share of foreign moves (default: 0.2)")
     add("--mirror-reference", default="greedy", metavar="PLAYER", help="who makes them (default: greedy)")
     _add_report_flags(parser, "json")
     parser.set_defaults(handler=_handler("_evaluate", "eval_command"))
@@ -113,19 +113,13 @@ def _play_flags(parser: argparse.ArgumentParser) -> None:
     add("model", nargs="?", default="pretrained", metavar="MODEL", help=f"{PLAYER} (default: pretrained)")
     add("--second", action="store_true", help="let MODEL move first")
     add("--name", default="you", help="your name in the record")
-    add("-o", "--save", type=Path, metavar="FILE", help="where to save the game (default: game-N.txt)")
+    add("-o", "--output", type=Path, metavar="FILE", help="where to save the game (default: game-N.txt)")
     add("--replay", type=Path, metavar="FILE", help="show a saved game move by move")
     parser.set_defaults(handler=_handler("_play", "play_command"))
 
 
 def _handler(module: str, function: str) -> Callable[[argparse.Namespace], int | None]:
     return lambda args: getattr(importlib.import_module(f"train.{module}"), function)(args)
-
-
-def _share(text: str) -> float:
-    if (share := non_negative_float(text)) > 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a share from 0 to 1")
-    return share
 
 
 PARSERS = {"eval": _eval_flags, "match": _match_flags, "leaderboard": _leaderboard_flags, "play": _play_flags}

@@ -23,7 +23,7 @@ def play_command(args: argparse.Namespace) -> None:
     if args.replay:
         _replay(read_record(args.replay))
         return
-    path = args.save or _unused_name()
+    path = args.output or _unused_name()
     check_writable(path)
     if path.exists():
         raise BadInputError(

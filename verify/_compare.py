@@ -7,13 +7,13 @@ from model._game_shape import is_board
 from qship._arrays import Array
 from qship._signature import Signature, show_shape
 from verify._results import ERROR_EDGES, Decisions, OutputErrors
-from verify._tolerance import STILL, TOLERANCES, Limits
+from verify._tolerance import TOLERANCES, Limits
 
 COMPANIONS = 15  # Samples kept with the worst one, so that its replay still moves the output.
 
 
 class Movement:
-    """Whether the inputs say anything: outputs that never move would match a constant file."""
+    """Whether the outputs move by more than the tolerance. If not, a constant file would match them."""
 
     def __init__(self, first: list[Array], sizes: list[float]) -> None:
         self._first, self._sizes = [array[0] for array in first], sizes
@@ -21,7 +21,7 @@ class Movement:
 
     def add(self, expected: list[Array]) -> None:
         self.moved = self.moved or not all(
-            np.allclose(array, first, rtol=0, atol=STILL * size, equal_nan=True)
+            np.allclose(array, first, rtol=0, atol=TOLERANCES["fp32"].atol * size, equal_nan=True)
             for array, first, size in zip(expected, self._first, self._sizes, strict=True)
         )
 

@@ -162,9 +162,18 @@ def run_trials(
         chunk = following
     for trial in trials:
         trial.conclude()
-        if trial.result.status == "pass" and movement and not movement.moved:
+    passed = [trial for trial in trials if trial.result.status == "pass"]
+    if passed and movement and not movement.moved:
+        _judge_stillness(reference, passed, next(samples.chunks()))
+
+
+def _judge_stillness(reference: Reference, trials: list[Trial], samples: list[Array]) -> None:
+    """An untrained deep network still moves a little. One by one, equal inputs give equal bits."""
+    outputs = reference.ask("run", [array[:SINGLE_CALLS] for array in samples])[0]
+    advice = "give varied samples with --inputs, and check that the weights are trained"
+    for trial in trials:
+        if any((array != array[0]).any() for array in outputs):
+            trial.result.reason = f"WEAK CHECK: the output moves by less than the tolerance; {advice}"
+        else:
             trial.comparison = None
-            trial.fail(
-                "the inputs never move the reference's output, so they prove nothing: give varied "
-                "samples with --inputs, and check that the weights are trained"
-            )
+            trial.fail(f"the inputs never move the reference's output, so they prove nothing: {advice}")

@@ -21,7 +21,6 @@ TOLERANCES = {
     "int8-weights": Tolerance(0.25, 0.05, 0.90, mean=0.04),
     "int8": Tolerance(0.5, 0.1, 0.85, mean=0.08),
 }
-STILL = 1e-5  # An output that moves by less than this share of its size has not moved.
 
 
 @dataclass(frozen=True)

@@ -114,6 +114,11 @@ def test_inputs_that_say_nothing_fail_the_gate(tmp_path, checkpoint):
     assert not list(tmp_path.iterdir())
 
 
+def test_an_output_that_barely_moves_is_marked(tmp_path):
+    faint = Net(lambda x: 1 + 1e-6 * x)
+    assert "WEAK CHECK" in export.to_tflite(faint, tmp_path / "a.tflite", input_shapes=[(1, 3)]).summary
+
+
 @pytest.mark.parametrize("opset", [11, 13, 20])
 @pytest.mark.parametrize(
     "name", ["uneven pads", "softmax on every axis", "slices", "resize", "reductions", "masks like the input"]

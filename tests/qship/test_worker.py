@@ -27,4 +27,4 @@ def test_flag_values():
         2048,
         77,
     ]
-    assert [share(text) for text in ("0.95", "95%", "95", "1")] == [0.95, 0.95, 0.95, 1]
+    assert [share(text) for text in ("0.95", "95%", "1")] == [0.95, 0.95, 1]
