@@ -35,7 +35,7 @@ def main(argv: Sequence[str], prog: str) -> int:
     inspect = commands.add_parser("inspect", help="show what a checkpoint, .onnx or .tflite file holds")
     inspect.set_defaults(handler=_inspect)
     inspect.add_argument(
-        "file", metavar="FILE", help="a checkpoint, an .onnx or .tflite file, or `pretrained`"
+        "file", metavar="FILE", nargs="?", help="a checkpoint, an .onnx or .tflite file, or `pretrained`"
     )
     inspect.add_argument(
         "--json", nargs="?", const="-", metavar="FILE", help="write JSON (default: to standard output)"
@@ -121,4 +121,7 @@ def _export(args: argparse.Namespace) -> int:
 def _inspect(args: argparse.Namespace) -> None:
     from export._inspect import show_file
 
-    show_file(model_path(args.file), model_options(args), args.json, args.netron)
+    file, report = (args.json, "-") if args.file is None else (args.file, args.json)  # `--json FILE` alone.
+    if file in (None, "-"):
+        raise BadInputError("There is no file to inspect.", "Give a checkpoint, an .onnx or a .tflite file.")
+    show_file(model_path(file), model_options(args), report, args.netron)

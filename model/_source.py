@@ -44,7 +44,7 @@ def path_beside(model: Path, suffix: str) -> Path:
     if model == PRETRAINED_PATH:
         return Path(PRETRAINED + suffix)
     stem = re.sub(r"(\.(pth?|ckpt))?\.[a-z]\w*$", "", model.name, flags=re.IGNORECASE)
-    return model.with_name((stem or model.name) + suffix)
+    return model.parent / ((stem or model.name) + suffix)
 
 
 def file_kind(path: Path) -> FileKind:

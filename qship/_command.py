@@ -16,14 +16,16 @@ INTERRUPTED = 130
 UNITS = {"": 1, "K": 1000, "M": 1000**2, "G": 1000**3, "KI": 1024, "MI": 1024**2, "GI": 1024**3}
 
 
-def run_command(parser: argparse.ArgumentParser, argv: Sequence[str]) -> int:
+def run_command(parser: argparse.ArgumentParser, argv: Sequence[str], *, intermixed: bool = False) -> int:
     """Parse `argv` and call the `handler` default with the result. `--debug` may stand anywhere."""
     debug = "--debug" in argv
     parser.add_argument("--debug", action="store_true", help="show the traceback of an error")
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    args = parser.parse_args([word for word in argv if word != "--debug"])
+    # argparse can take flags between positional arguments only where there are no subcommands.
+    parse = parser.parse_intermixed_args if intermixed else parser.parse_args
+    args = parse([word for word in argv if word != "--debug"])
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up as after Ctrl-C.
     try:

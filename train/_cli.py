@@ -31,7 +31,7 @@ def main(argv: Sequence[str], prog: str) -> int:
         add("--seed", type=natural_int, default=None if command == "play" else 0, help="breaks ties in moves")
         add_model_flags(parser)
         at = list(argv).index(command)
-        return run_command(parser, [*argv[:at], *argv[at + 1 :]])
+        return run_command(parser, [*argv[:at], *argv[at + 1 :]], intermixed=True)
     return run_command(_training_parser(prog), argv)
 
 

@@ -40,7 +40,7 @@ def main(argv: Sequence[str], prog: str) -> int:
     for name, what in (("json", "JSON"), ("junit", "JUnit XML"), ("html", "one HTML page")):
         add(f"--{name}", type=Path, metavar="FILE", help=f"write the report as {what}")
     add_model_flags(parser)
-    return run_command(parser, argv)
+    return run_command(parser, argv, intermixed=True)
 
 
 def add_parity_flags(parser: argparse.ArgumentParser) -> None:

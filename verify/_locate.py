@@ -49,10 +49,12 @@ def first_divergence(
     module, where = _place(culprit, expected)
     cleared = _with_ancestors(actual, matched_in_file)
     unmatched = [layer for index, layer in enumerate(actual) if index not in cleared and _computes(layer)]
+    alike = [layer for layer in unmatched if layer.value.size == culprit.value.size]
     candidates = [
+        *(layer for layer in alike if named_alike and layer.module == culprit.module),
         *(layer for layer in unmatched if module and layer.module == module),
         *(layer for layer in actual[::-1] if module and layer.module == module),
-        *(layer for layer in unmatched if layer.value.size == culprit.value.size),
+        *alike,
     ]
     layer = f"{candidates[0].op} {candidates[0].name}" if candidates else None
     return Divergence(

@@ -188,7 +188,7 @@ def test_inspect_explains_damaged_files(run, tmp_path, exported, kind):
         path.write_bytes(content[:length])
         with pytest.raises(BadInputError, match="cut short"):
             describe(path, ModelOptions())
-    done = run("export", "inspect", path)
+    done = run("export", "inspect", "--json", path)
     assert (done.returncode, len(done.stderr.splitlines())) == (2, 2)
 
 

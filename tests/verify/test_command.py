@@ -81,6 +81,7 @@ def test_files_beside_the_model_are_found(run, tmp_path, exported):
     shutil.copy(exported["onnx"], tmp_path)
     assert "There is no net.tflite" in run("verify", "net.onnx").stderr
     shutil.copy(exported["tflite"], tmp_path)
+    assert run("verify", "net.onnx", "--boards", "16", "net.tflite").returncode == 0
     done = run("verify", "net.onnx", "--boards", "16")
     assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "2 pass, 0 fail, 0 unavailable")
 
