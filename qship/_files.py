@@ -2,11 +2,13 @@
 
 import os
 import stat
+from collections.abc import Iterable
 from pathlib import Path
 
 from qship._errors import BadInputError
 
 CHOOSE_ANOTHER = "Choose a path in a folder that you can write to."
+MODEL_SUFFIXES = (".pth", ".pt", ".ckpt", ".pth.tar", ".safetensors", ".pt2", ".onnx", ".tflite")
 
 
 def read_head(path: Path, size: int = 512) -> bytes:
@@ -44,6 +46,16 @@ def check_writable(path: Path) -> None:
         raise _unwritable(path, error) from None
 
 
+def check_report_path(flag: str, path: Path, inputs: Iterable[Path]) -> None:
+    """`--json a.tflite b.tflite` reads as a report and an input, and must not destroy a.tflite."""
+    check_writable(path)
+    is_input = any(path.resolve() == source.resolve() for source in inputs)
+    if is_input or (path.exists() and not _may_be_a_report(path)):
+        raise BadInputError(
+            f"{flag} would overwrite {path}.", f"Follow {flag} with a name for the report itself."
+        )
+
+
 def write_atomically(path: Path, content: bytes | str) -> None:
     """Write under a temporary name and rename, so that `path` is always the old file or the new one."""
     target = path.resolve()  # Write through a symbolic link, not over it.
@@ -68,6 +80,16 @@ def cache_folder() -> Path:
         return Path(chosen)
     base = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or Path.home() / ".cache"
     return Path(base) / "qship"
+
+
+def _may_be_a_report(path: Path) -> bool:
+    if path.name.lower().endswith((*MODEL_SUFFIXES, ".py")):
+        return False
+    try:
+        with path.open("rb") as file:
+            return b"\0" not in file.read(4096)
+    except OSError:
+        return False
 
 
 def _temporary_name(path: Path) -> Path:

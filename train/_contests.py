@@ -15,8 +15,9 @@ from model._source import ModelOptions, model_options
 from qship import BadInputError, QshipError
 from qship._arrays import Array
 from qship._console import print_table, progress_bar, warn
+from qship._files import MODEL_SUFFIXES
 from train._elo import Matches, elo_difference, rate
-from train._file_players import SUFFIXES, Entrant, files_in, is_built_in, open_player
+from train._file_players import Entrant, files_in, is_built_in, open_player
 from train._games import ALL_GAMES, Match, play_match
 from train._reports import Reporter, printable
 
@@ -103,7 +104,7 @@ def _admit(
             continue
         paths = files_in(Path(word)) if Path(word).is_dir() else [Path(word)]
         if not paths:
-            _leave_out(word, f"It holds no file that ends in {', '.join(SUFFIXES)}.", left_out)
+            _leave_out(word, f"It holds no file that ends in {', '.join(MODEL_SUFFIXES)}.", left_out)
         for path in paths:
             names.setdefault(path.resolve(), word if path == Path(word) else str(path))
     for name in names.values():

@@ -16,6 +16,7 @@ from qship import BadInputError, QshipError
 from qship._arrays import Array
 from qship._console import note
 from qship._errors import first_line
+from qship._files import MODEL_SUFFIXES
 from qship._signature import Signature, TensorSpec
 from train._reports import printable
 
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
 BUILT_IN: dict[str, Player] = {"random": RandomPlayer(), "greedy": GreedyPlayer()}
 SEARCH = re.compile(r"search(\d{1,9})(?::(.+))?")
 DEEPEST = 8
-SUFFIXES = (".pth", ".pt", ".ckpt", ".pth.tar", ".safetensors", ".pt2", ".onnx", ".tflite")
 NAMES = f"Give a model file, or one of: {PRETRAINED}, random, greedy, search4, search2:MODEL."
 
 QValues = Callable[[Array], Array]
@@ -44,7 +44,9 @@ def is_built_in(name: str) -> bool:
 
 def files_in(folder: Path) -> list[Path]:
     """The model files at any depth, leaving out hidden files and folders."""
-    found = [path for path in folder.rglob("*") if path.name.lower().endswith(SUFFIXES) and not path.is_dir()]
+    found = [
+        path for path in folder.rglob("*") if path.name.lower().endswith(MODEL_SUFFIXES) and not path.is_dir()
+    ]
     return sorted(
         path for path in found if not any(part[0] == "." for part in path.relative_to(folder).parts)
     )

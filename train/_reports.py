@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from qship import BadInputError
-from qship._files import check_writable, write_atomically
+from qship._files import check_report_path, write_atomically
 
 VERSION = 1
 STANDARD_OUTPUT = Path("-")
@@ -26,15 +26,8 @@ class Reporter:
         if len({path.resolve() for path in self.paths.values()}) < len(self.paths):
             raise BadInputError("--json and --csv would be written to the same place.", "Give each a file.")
         for kind, path in self.paths.items():
-            if path == STANDARD_OUTPUT:
-                continue
-            # `--json a.pth b.pth` reads as a destination and a player, and must not destroy a.pth.
-            is_input = any(path.resolve() == Path(name).resolve() for name in inputs)
-            if is_input or (path.is_file() and path.suffix.lower() not in (f".{kind}", ".txt")):
-                raise BadInputError(
-                    f"--{kind} would overwrite {path}.", f"Give a new file, or put --{kind} last."
-                )
-            check_writable(path)
+            if path != STANDARD_OUTPUT:
+                check_report_path(f"--{kind}", path, map(Path, inputs))
 
     def report(
         self,

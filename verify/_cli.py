@@ -7,7 +7,7 @@ from pathlib import Path
 from model._source import add_model_flags, comma_list, model_options, model_path
 from qship import BadInputError
 from qship._command import natural_int, non_negative_float, positive_int, run_command, share
-from qship._files import check_writable, write_atomically
+from qship._files import check_report_path, write_atomically
 from verify._runtimes import RUNTIMES
 
 
@@ -60,21 +60,16 @@ def _verify(args: argparse.Namespace) -> int:
     from verify._tolerance import Limits
 
     model = model_path(args.model)
-    writers = [
-        (path, write)
-        for path, write in ((args.json, as_json), (args.junit, as_junit), (args.html, as_html))
-        if path
-    ]
-    taken = {path.resolve() for path in (model, *args.files, args.inputs) if path}
-    for path, _ in writers:
-        if path.resolve() in taken:
-            raise BadInputError(f"A report would overwrite {path}.", "Give each report a name of its own.")
-        taken.add(path.resolve())
-        check_writable(path)
+    writers = {"json": as_json, "junit": as_junit, "html": as_html}
+    paths = {kind: path for kind in writers if (path := getattr(args, kind))}
+    if len({path.resolve() for path in paths.values()}) < len(paths):
+        raise BadInputError("Two reports would be written to the same place.", "Give each a file.")
+    for kind, path in paths.items():
+        check_report_path(f"--{kind}", path, filter(None, (model, *args.files, args.inputs)))
     limits = Limits(args.atol, args.rtol, args.min_agreement)
     plan = Plan(args.runtimes, args.boards, args.seed, args.inputs, limits, args.timeout, save_worst=True)
     report = check_files(model, args.files, model_options(args), plan)
-    for path, write in writers:
-        write_atomically(path, write(report))
+    for kind, path in paths.items():
+        write_atomically(path, writers[kind](report))
     print_report(report)
     return report.status

@@ -10,7 +10,7 @@ from model._source import ModelOptions, file_kind
 from qship import BadInputError
 from qship._console import note, print_table
 from qship._errors import first_line, missing_extra
-from qship._files import write_atomically
+from qship._files import check_report_path, write_atomically
 from qship._signature import show_shape
 from qship._worker import WorkerError, Workers
 
@@ -23,8 +23,8 @@ def show_file(path: Path, options: ModelOptions, json_path: str | None, netron: 
             import netron as viewer
         except ImportError as error:
             raise missing_extra("Netron", "netron") from error
-    if json_path and Path(json_path).resolve() == path.resolve():
-        raise BadInputError(f"The report would overwrite {path}.", "Give it a name of its own.")
+    if json_path and json_path != "-":
+        check_report_path("--json", Path(json_path), [path])
     contents = _read(path, options)
     report = json.dumps(
         {"format": FORMAT, "version": VERSION, **asdict(contents), **contents.totals()}, indent=2

@@ -1,5 +1,6 @@
 import io
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -106,6 +107,12 @@ def saved(content):
 
 def test_the_shipped_checkpoint_is_of_the_current_version():
     assert torch.load(SHIPPED_NETWORK)["format_version"] == checkpoint.FORMAT_VERSION == 1
+
+
+def test_a_version_1_checkpoint_opens_whole():
+    sample = Path(__file__).parents[1] / "samples" / "holdem-checkpoint-v1.pth"
+    loaded = checkpoint.load(sample.read_bytes(), sample).state_dict()
+    torch.testing.assert_close(loaded, torch.load(sample)["state_dict"], rtol=0, atol=0)
 
 
 NAN_WEIGHTS = {name: weights * torch.nan for name, weights in NonoNet().state_dict().items()}
