@@ -13,6 +13,14 @@ ORIGINAL = ROOT.parent / "shared" / "data" / "model_793620001.pth"
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
+@pytest.fixture(autouse=True)
+def _seeded():
+    """Random weights are the same in every run, whichever tests came before."""
+    import torch
+
+    torch.manual_seed(0)
+
+
 @pytest.fixture(scope="session")
 def original_checkpoint():
     if not ORIGINAL.exists():

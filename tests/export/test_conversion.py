@@ -13,11 +13,6 @@ from tests.export.conftest import assert_same_as_torch
 from tests.export.networks import CASES, Net, resnet18, shufflenet_v2
 
 
-@pytest.fixture(autouse=True)
-def _seeded():
-    torch.manual_seed(0)
-
-
 def op_names(converted):
     return [op.name for op in converted.file.tflite.ops if op.name != "TRANSPOSE"]
 

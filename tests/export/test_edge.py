@@ -27,11 +27,6 @@ HAS_TINYNN = importlib.util.find_spec("tinynn") is not None
 SAMPLES = Path(__file__).parents[1] / "samples"
 
 
-@pytest.fixture(autouse=True)
-def _seeded():
-    torch.manual_seed(0)
-
-
 def moves(path, positions):
     file = ModelFile.read(path)
     q = LiteRt(file.content, file.signature).run([positions.boards()[:, None]])[0][0][:, 0]
