@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from qship._errors import BadInputError
@@ -44,6 +44,16 @@ def check_writable(path: Path) -> None:
         probe.unlink()
     except OSError as error:
         raise _unwritable(path, error) from None
+
+
+def check_reports_differ(paths: Mapping[str, Path]) -> None:
+    """`paths` is keyed by the name of each report's flag."""
+    flags: dict[Path, str] = {}
+    for flag, path in paths.items():
+        if (first := flags.setdefault(path.resolve(), flag)) != flag:
+            raise BadInputError(
+                f"--{first} and --{flag} would be written to the same place.", "Give each a file."
+            )
 
 
 def check_report_path(flag: str, path: Path, inputs: Iterable[Path]) -> None:

@@ -8,8 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from qship import BadInputError
-from qship._files import check_report_path, write_atomically
+from qship._files import check_report_path, check_reports_differ, write_atomically
 
 VERSION = 1
 STANDARD_OUTPUT = Path("-")
@@ -23,8 +22,7 @@ class Reporter:
         self.paths: dict[str, Path] = {
             kind: path for kind in ("json", "csv") if (path := vars(args).get(kind))
         }
-        if len({path.resolve() for path in self.paths.values()}) < len(self.paths):
-            raise BadInputError("--json and --csv would be written to the same place.", "Give each a file.")
+        check_reports_differ(self.paths)
         for kind, path in self.paths.items():
             if path != STANDARD_OUTPUT:
                 check_report_path(f"--{kind}", path, map(Path, inputs))

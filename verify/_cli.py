@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from model._source import add_model_flags, comma_list, model_options, model_path
-from qship import BadInputError
 from qship._command import natural_int, non_negative_float, positive_int, run_command, share
-from qship._files import check_report_path, write_atomically
+from qship._files import check_report_path, check_reports_differ, write_atomically
 from verify._runtimes import RUNTIMES
 
 
@@ -62,8 +61,7 @@ def _verify(args: argparse.Namespace) -> int:
     model = model_path(args.model)
     writers = {"json": as_json, "junit": as_junit, "html": as_html}
     paths = {kind: path for kind in writers if (path := getattr(args, kind))}
-    if len({path.resolve() for path in paths.values()}) < len(paths):
-        raise BadInputError("Two reports would be written to the same place.", "Give each a file.")
+    check_reports_differ(paths)
     for kind, path in paths.items():
         check_report_path(f"--{kind}", path, filter(None, (model, *args.files, args.inputs)))
     limits = Limits(args.atol, args.rtol, args.min_agreement)

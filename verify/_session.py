@@ -170,9 +170,10 @@ def run_trials(
 def _judge_stillness(reference: Reference, trials: list[Trial], samples: list[Array]) -> None:
     """An untrained deep network still moves a little. One by one, equal inputs give equal bits."""
     outputs = reference.ask("run", [array[:SINGLE_CALLS] for array in samples])[0]
+    moves = any((array != array[0]).any() for array in outputs)
     advice = "give varied samples with --inputs, and check that the weights are trained"
     for trial in trials:
-        if any((array != array[0]).any() for array in outputs):
+        if moves:
             trial.result.reason = f"WEAK CHECK: the output moves by less than the tolerance; {advice}"
         else:
             trial.comparison = None

@@ -98,12 +98,13 @@ class Quantiser:
             )
 
         layers = [op for op in weighted if not must_stay_float(op)]
+        inexact = [op for op in layers if not is_exact(op)]
         integer = self._precision == "int8"
-        balance_channels(self._graph, [op for op in layers if not is_exact(op)], seen, may_add_ops=integer)
+        balance_channels(self._graph, inexact, seen, may_add_ops=integer)
         if not integer:
             return {op: round_layer(op, None if quick else seen[op.data], per_channel=True) for op in layers}
         ends = _read_by(self._graph, set(self._graph.outputs.values()))
-        self._refined = _worth_repeating([op for op in layers if not is_exact(op)], ends)
+        self._refined = _worth_repeating(inexact, ends)
         self.notes["small last layer repeated for finer steps"] = len(self._refined)
         for tensor, values in seen.items():
             if np.isfinite(values).all():
