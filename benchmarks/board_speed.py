@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 
-from model._board import COLUMNS, BatchBoard
+from model.board import COLUMNS, BatchBoard
 
 STEPS, REPEATS = 1000, 5
 

@@ -9,9 +9,9 @@ from itertools import islice
 
 import numpy as np
 
-from model._board import CELLS, COLUMNS, Positions
-from qship._command import natural_int, positive_int
-from train._solver import Solver
+from model.board import CELLS, COLUMNS, Positions
+from qship.command import natural_int, positive_int
+from train.solver import Solver
 
 
 def decisive_positions(rng: np.random.Generator) -> Iterator[str]:

@@ -6,13 +6,13 @@ from itertools import combinations
 import numpy as np
 from numpy.typing import ArrayLike
 
-from model._scored_positions import read_scored_positions
-from model._source import ModelOptions
-from qship._command import positive_int
-from qship._console import print_table
-from train._elo import rate
-from train._file_players import open_player
-from train._games import ALL_GAMES, mirror_score, play_match
+from model.scored_positions import read_scored_positions
+from qship.command import positive_int
+from qship.console import print_table
+from qship.loading.source import ModelOptions
+from train.elo import rate
+from train.file_players import open_player
+from train.games import ALL_GAMES, mirror_score, play_match
 
 
 def rank_correlation(first: ArrayLike, second: ArrayLike) -> float:

@@ -18,10 +18,10 @@ from ai_edge_litert.interpreter import Interpreter
 import verify
 from benchmarks import networks
 from benchmarks.measuring import Command, peak_megabytes, print_markdown, seconds
-from model._networks import ConvNetNoMem
-from model._source import PRETRAINED_PATH
-from qship._console import note, silenced_output
-from verify._model_file import ModelFile
+from model.networks import ConvNetNoMem
+from qship.console import note, silenced_output
+from qship.formats.model_file import ModelFile
+from qship.loading.source import PRETRAINED_PATH
 
 ROOT = Path(__file__).resolve().parent.parent
 WORK = ROOT / ".bench"
@@ -50,11 +50,11 @@ def subjects(original: Path | None) -> list[Subject]:
     return [
         Subject(
             "ConvNetNoMem",
-            "model._networks:ConvNetNoMem",
+            "model.networks:ConvNetNoMem",
             original or random_weights(ConvNetNoMem(), "original.pth"),
             (1, 6, 7),
         ),
-        Subject("pretrained", "model._networks:ConvQNet", PRETRAINED_PATH, (1, 6, 7)),
+        Subject("pretrained", "model.networks:ConvQNet", PRETRAINED_PATH, (1, 6, 7)),
         Subject(
             "grouped",
             "benchmarks.networks:grouped",

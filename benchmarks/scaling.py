@@ -14,14 +14,14 @@ from torch import nn
 
 import export
 from benchmarks.measuring import peak_megabytes, print_markdown, seconds
-from export._lowering import lower
-from export._tflite.writer import write_tflite
-from model._networks import ConvNetNoMem
-from model._random_positions import random_positions
-from qship._console import silenced_output
-from verify._model_file import ModelFile
-from verify._runtimes.litert import LiteRt
-from verify._runtimes.onnx_runtime import OnnxRuntime
+from export.backends.tflite.writer import write_tflite
+from export.lowering import lower
+from model.networks import ConvNetNoMem
+from model.random_positions import random_positions
+from qship.console import silenced_output
+from qship.formats.model_file import ModelFile
+from qship.runtimes.litert import LiteRt
+from qship.runtimes.onnx_runtime import OnnxRuntime
 
 BOARDS = 10_000
 

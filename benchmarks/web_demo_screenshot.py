@@ -10,9 +10,9 @@ import threading
 from pathlib import Path
 from typing import Literal
 
-from verify._browser.chromium import shared_browser
-from web_demo._cli import main as web_demo
-from web_demo._server import SiteServer
+from qship.runtimes.browser.chromium import shared_browser
+from web_demo.cli import main as web_demo
+from web_demo.server import SiteServer
 
 HEIGHT = 790
 SHEET = """<!doctype html><style>

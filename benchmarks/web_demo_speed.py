@@ -10,11 +10,11 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from qship._command import natural_int
-from qship._console import note, print_table
-from verify._browser.chromium import shared_browser
-from web_demo._cli import main as web_demo
-from web_demo._server import SiteServer
+from qship.command import natural_int
+from qship.console import note, print_table
+from qship.runtimes.browser.chromium import shared_browser
+from web_demo.cli import main as web_demo
+from web_demo.server import SiteServer
 
 # Each reply is timed from the page: the message to the worker, the inference and the answer.
 TIME_REPLIES = """async (count) => {

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack
 from export._result import Exported
 from export._settings import Batch, Precision, Settings
 from qship._keywords import ModelKeywords
-from qship._names import UserPackages, our_packages
+from qship.names import UserPackages, our_packages
 
 if TYPE_CHECKING:
     from torch import nn
@@ -62,9 +62,9 @@ def _export(target: str, model: _Model, output: _Output, keywords: dict[str, Any
     packages = UserPackages.of_caller()
     with our_packages():
         from export._job import destination, run_export
-        from model._source import ModelOptions
-        from qship._worker import Workers
-        from verify._reference import as_model
+        from qship.loading.source import ModelOptions
+        from qship.workers import Workers
+        from verify.reference import as_model
 
         source = as_model(model, packages)
         path = destination(target, source, None if output is None else Path(output))

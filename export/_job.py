@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING
 
 from export._result import Exported
 from export._settings import Settings
-from export._source import load_model, start_torch
-from model._source import ModelOptions, file_kind, path_beside
+from export.source import load_model, start_torch
 from qship import BadInputError
-from qship._files import check_writable, write_atomically
-from qship._worker import Workers
-from verify._runtimes import RUNTIMES
+from qship.files import check_writable, write_atomically
+from qship.loading.source import ModelOptions, file_kind, path_beside
+from qship.runtimes import RUNTIMES
+from qship.workers import Workers
 
 if TYPE_CHECKING:
-    from verify._reference import LiveModule
+    from verify.reference import LiveModule
 
 SUFFIXES = {"tflite": ".tflite", "onnx": ".onnx", "c": "_c"}
 _RUNTIMES = {"tflite": ("litert",), "onnx": (), "c": ("litert", "micro")}
@@ -49,9 +49,9 @@ def run_export(
     for name in ("onnxruntime", *_RUNTIMES[target]) if settings.verify else ():
         RUNTIMES[name].worker(workers)
 
-    from export._pipeline import make_onnx, make_tflite
     from export._summary import summarise
-    from verify._samples import GivenInputs
+    from export.pipeline import make_onnx, make_tflite
+    from verify.samples import GivenInputs
 
     given = None if settings.inputs is None else GivenInputs.read(settings.inputs)
     reference = load_model(model, _per_sample(options, settings), workers, given.specs if given else ())
@@ -64,7 +64,7 @@ def run_export(
     finally:
         reference.host.start("close")
     if target == "c":
-        from export._c import write_c_folder
+        from export.backends.micro.sources import write_c_folder
 
         stem = path_beside(model, "").name if isinstance(model, Path) else reference.name
         return summarise(

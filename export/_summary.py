@@ -3,9 +3,9 @@
 from collections import Counter
 from pathlib import Path
 
-from export._pipeline import Converted
 from export._result import Exported
-from verify._portability import refusals
+from export.pipeline import Converted
+from qship.runtimes.portability import refusals
 
 
 def summarise(converted: Converted, path: Path, engine: str, *more: tuple[str, str]) -> Exported:

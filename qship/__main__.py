@@ -4,7 +4,7 @@ import importlib
 import sys
 
 from qship import __version__
-from qship._names import drop_current_folder
+from qship.names import drop_current_folder
 
 PACKAGES = {"export": "export", "verify": "verify", "train": "train", "web": "web_demo"}
 USAGE = """\
@@ -22,7 +22,7 @@ def main() -> int:
     command = sys.argv[1] if len(sys.argv) > 1 else ""
     if command in PACKAGES:
         drop_current_folder()
-        cli = importlib.import_module(f"{PACKAGES[command]}._cli")
+        cli = importlib.import_module(f"{PACKAGES[command]}.cli")
         return cli.main(sys.argv[2:], f"qship {command}")
     if command in ("-h", "--help", "--version"):
         print(f"qship {__version__}" if command == "--version" else USAGE)

@@ -13,9 +13,9 @@ import threading
 import traceback
 from typing import Any, BinaryIO
 
-from qship._errors import QshipError, first_line
-from qship._names import our_packages
-from qship._worker import WorkerError
+from qship.errors import QshipError, first_line
+from qship.names import our_packages
+from qship.workers import WorkerError
 
 
 def _claim_pipes() -> tuple[BinaryIO, BinaryIO]:

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 import pytest
 
 from qship import NotInstalledError
-from verify._browser import chromium, npm
+from qship.runtimes.browser import chromium, npm
 
 
 @contextmanager

@@ -41,7 +41,7 @@ def run(tmp_path):
 
 @pytest.fixture(scope="session")
 def workers():
-    from qship._worker import Workers
+    from qship.workers import Workers
 
     with Workers() as started:
         yield started
@@ -58,7 +58,7 @@ def checkpoint(tmp_path_factory):
     """A bare ConvNetNoMem state dict with random weights. Tests must not write beside it."""
     import torch
 
-    from model._networks import ConvNetNoMem
+    from model.networks import ConvNetNoMem
 
     torch.manual_seed(0)
     network, path = ConvNetNoMem(), tmp_path_factory.mktemp("checkpoint") / "net.pth"

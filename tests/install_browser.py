@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 from qship import NotInstalledError
-from verify._browser import chromium
+from qship.runtimes.browser import chromium
 
 if __name__ == "__main__":
     try:

@@ -7,9 +7,9 @@ import sys
 import sysconfig
 import venv
 
+from qship.runtimes.browser import npm
 from tests.browser_support import skip_outside_ci
 from tests.conftest import ROOT
-from verify._browser import npm
 
 
 def test_the_wheel(tmp_path):

@@ -1,10 +1,10 @@
 import sys
 
-from qship._names import drop_current_folder
+from qship.names import drop_current_folder
 
 if __name__ == "__main__":
     drop_current_folder()
 
-    from train._cli import main
+    from train.cli import main
 
     sys.exit(main(sys.argv[1:], "python -m train"))

@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from model._board import Positions
-from model._source import ModelOptions, model_options
+from model.board import Positions
 from qship import BadInputError, QshipError
-from qship._arrays import Array
-from qship._console import print_table, progress_bar, warn
-from qship._files import MODEL_SUFFIXES
-from train._elo import Matches, elo_difference, rate
-from train._file_players import Entrant, files_in, is_built_in, open_player
-from train._games import ALL_GAMES, Match, play_match
+from qship.arrays import Array
+from qship.console import print_table, progress_bar, warn
+from qship.files import MODEL_SUFFIXES
+from qship.loading.source import ModelOptions, model_options
 from train._reports import Reporter, printable
+from train.elo import Matches, elo_difference, rate
+from train.file_players import Entrant, files_in, is_built_in, open_player
+from train.games import ALL_GAMES, Match, play_match
 
 MATCH_HEADER = ("won", "drawn", "lost", "score", "95% interval")
 

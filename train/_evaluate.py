@@ -3,13 +3,13 @@
 import argparse
 from dataclasses import asdict
 
-from model._scored_positions import PHASES, POSITIONS_PATH, MoveRates, read_scored_positions
-from model._source import model_options
-from qship._console import print_table, progress_bar
+from model.scored_positions import PHASES, POSITIONS_PATH, MoveRates, read_scored_positions
+from qship.console import print_table, progress_bar
+from qship.loading.source import model_options
 from train._contests import MATCH_HEADER, match_cells, match_fields
-from train._file_players import open_player
-from train._games import Match, MirrorScore, mirror_score, play_match
 from train._reports import Reporter, printable
+from train.file_players import open_player
+from train.games import Match, MirrorScore, mirror_score, play_match
 
 OPPONENTS = ("random", "greedy", "search4")
 

@@ -8,9 +8,9 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
-from model._source import PRETRAINED
-from model._text import read_text
 from qship import BadInputError, __version__
+from qship.loading.source import PRETRAINED
+from qship.text import read_text
 from train._config import Config, default_of
 
 VERSION = 1

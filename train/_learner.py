@@ -8,20 +8,20 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from model._board import ILLEGAL_REWARD
-from model._networks import ARCHITECTURES
-from model._players import NetworkPlayer
-from model._scored_positions import read_scored_positions
+from model.board import ILLEGAL_REWARD
+from model.networks import ARCHITECTURES
+from model.players import NetworkPlayer
+from model.scored_positions import read_scored_positions
 from qship import BadInputError
-from qship._arrays import Array
+from qship.arrays import Array
 from train._config import Config
-from train._games import mirror_score
 from train._muon import Muon
 from train._ranks import Ranks
 from train._replay import Replay
 from train._self_play import SelfPlay
-from train._solver import Solver
 from train._targets import WithRules, rollout_targets
+from train.games import mirror_score
+from train.solver import Solver
 
 # The targets' ranking is the sharper, so that a quick win stands out from a slow one.
 NETWORK_TEMPERATURE, TARGET_TEMPERATURE = 0.1, 0.04

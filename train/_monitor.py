@@ -8,15 +8,15 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from model._checkpoint import save_checkpoint
-from model._players import GreedyPlayer
-from model._scored_positions import read_scored_positions
-from qship._files import write_atomically
+from model.players import GreedyPlayer
+from model.scored_positions import read_scored_positions
+from qship.files import write_atomically
+from qship.loading.checkpoint import save_checkpoint
 from train._curve import curve_svg
-from train._games import mirror_score, play_match
 from train._learner import Learner, as_player
 from train._run_folder import BEST, CURVE, Metrics, write_metrics
 from train._self_play import exploration
+from train.games import mirror_score, play_match
 
 
 class Monitor:

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from model._board import COLUMNS
-from model._players import choose_moves
-from model._record import SIDES, Ended, Moved, Record, Snapshot, read_record
-from model._source import model_options
+from model.board import COLUMNS
+from model.players import choose_moves
+from model.record import SIDES, Ended, Moved, Record, Snapshot, read_record
 from qship import BadInputError
-from qship._files import check_writable, write_atomically
-from train._file_players import open_player
+from qship.files import check_writable, write_atomically
+from qship.loading.source import model_options
 from train._reports import printable
+from train.file_players import open_player
 
 PROMPT = f"Your move (1-{COLUMNS}, r to resign, q to quit): "
 

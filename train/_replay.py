@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from model._board import COLUMNS, Positions
-from model._tactics import mirrored, position_keys
-from qship._arrays import Array
+from model.board import COLUMNS, Positions
+from model.tactics import mirrored, position_keys
+from qship.arrays import Array
 
 
 class Replay:

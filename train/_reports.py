@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from qship._files import check_report_path, check_reports_differ, write_atomically
+from qship.files import check_report_path, check_reports_differ, write_atomically
 
 VERSION = 1
 STANDARD_OUTPUT = Path("-")

@@ -11,8 +11,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from qship import BadInputError
-from qship._errors import first_line
-from qship._files import CHOOSE_ANOTHER, read_head, write_atomically
+from qship.errors import first_line
+from qship.files import CHOOSE_ANOTHER, read_head, write_atomically
 
 RUNS = Path("runs")
 CONFIG, STATE, LOCK = "config.toml", "state.bin", ".lock"

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from model._board import BatchBoard, Positions
-from model._players import GreedyPlayer, Player, RandomPlayer, choose_moves
-from model._tactics import disc_counts
-from qship._arrays import Array
+from model.board import BatchBoard, Positions
+from model.players import GreedyPlayer, Player, RandomPlayer, choose_moves
+from model.tactics import disc_counts
+from qship.arrays import Array
 from train._config import Config
 
 

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from model._board import ALL_CELLS, COLUMNS, ILLEGAL_REWARD, WIN_REWARD, Positions
-from model._players import Player
-from model._tactics import after_every_move, can_win_at_once, disc_counts, position_keys
-from qship._arrays import Array
+from model.board import ALL_CELLS, COLUMNS, ILLEGAL_REWARD, WIN_REWARD, Positions
+from model.players import Player
+from model.tactics import after_every_move, can_win_at_once, disc_counts, position_keys
+from qship.arrays import Array
 from train._config import Config
 from train._self_play import Rollout
-from train._solver import BOOK_DISCS, Solver, scores_to_q
+from train.solver import BOOK_DISCS, Solver, scores_to_q
 
 
 def rule_targets(positions: Positions, discount: float) -> Array:

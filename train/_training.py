@@ -13,10 +13,10 @@ from typing import Any
 
 import torch
 
-from model._players import NotFiniteError
+from model.players import NotFiniteError
 from qship import BadInputError, CheckFailedError
-from qship._console import note, progress_bar
-from qship._files import write_atomically
+from qship.console import note, progress_bar
+from qship.files import write_atomically
 from train._config import Config
 from train._flags import flag, to_toml
 from train._learner import Learner

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from qship._keywords import ModelKeywords
-from qship._names import UserPackages, our_packages
-from verify._results import Report, Result
+from qship.names import UserPackages, our_packages
+from qship.results import Report, Result
 
 if TYPE_CHECKING:
     from torch import nn
@@ -30,10 +30,10 @@ def check(
     """Do what `python -m verify` does, and write nothing. A mismatch is in the report, not raised."""
     packages = UserPackages.of_caller()
     with our_packages():
-        from model._source import ModelOptions, comma_list
+        from qship.loading.source import ModelOptions, comma_list
         from verify._check import Plan, check_files
-        from verify._reference import as_model
-        from verify._tolerance import Limits
+        from verify.reference import as_model
+        from verify.tolerance import Limits
 
         names = comma_list(runtimes) if isinstance(runtimes, str) else runtimes
         plan = Plan(names, boards, seed, inputs, Limits(atol, rtol, min_agreement))

@@ -13,19 +13,19 @@ from typing import Any
 
 import numpy as np
 
-from model._source import ModelOptions, file_kind, model_flags, path_beside
 from qship import BadInputError
-from qship._console import progress_bar, warn
-from qship._files import write_atomically
-from qship._worker import Worker, WorkerError, Workers
-from verify._diagnose import diagnose
-from verify._model_file import ModelFile
-from verify._reference import TORCH_HOST, LiveModule, Reference, open_reference
-from verify._results import FileInfo, Report
-from verify._runtimes import choose_runtimes
-from verify._samples import GivenInputs, Inputs, Samples, generated_samples, given_samples, usual_count
-from verify._session import TIMEOUT, Trial, run_trials
-from verify._tolerance import Limits
+from qship.console import progress_bar, warn
+from qship.files import write_atomically
+from qship.formats.model_file import ModelFile
+from qship.loading.source import ModelOptions, file_kind, model_flags, path_beside
+from qship.results import FileInfo, Report
+from qship.runtimes import choose_runtimes
+from qship.workers import Worker, WorkerError, Workers
+from verify.diagnose import diagnose
+from verify.reference import TORCH_HOST, LiveModule, Reference, open_reference
+from verify.samples import GivenInputs, Inputs, Samples, generated_samples, given_samples, usual_count
+from verify.session import TIMEOUT, Trial, run_trials
+from verify.tolerance import Limits
 
 USUAL_BOARDS = 512
 
@@ -86,7 +86,7 @@ def check_files(model: Path | LiveModule, paths: Sequence[Path], options: ModelO
 def _close_browser(worker: Worker) -> None:
     """A browser that is only killed leaves its profile behind."""
     with suppress(WorkerError):
-        worker.create("verify._runtimes.browser:shut_down").created.result(10)
+        worker.create("qship.runtimes.pages:shut_down").created.result(10)
 
 
 def _files_beside(model: Path | LiveModule) -> list[Path]:

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from model._board import COLUMNS
-from model._game_shape import is_board
-from qship._arrays import Array
-from qship._signature import Signature, show_shape
-from verify._results import ERROR_EDGES, Decisions, OutputErrors
-from verify._tolerance import TOLERANCES, Limits
+from model.board import COLUMNS
+from model.game_shape import is_board
+from qship.arrays import Array
+from qship.results import ERROR_EDGES, Decisions, OutputErrors
+from qship.signature import Signature, show_shape
+from verify.tolerance import TOLERANCES, Limits
 
 COMPANIONS = 15  # Samples kept with the worst one, so that its replay still moves the output.
 

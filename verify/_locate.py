@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qship._arrays import Array
-from verify._layers import Layer
+from qship.arrays import Array
+from qship.layers import Layer
 
 # A converter may reorder these or drop them, and they compute nothing.
 _MOVES = frozenset(

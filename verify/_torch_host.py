@@ -11,13 +11,13 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from model._loading import Network, load_network
-from model._loading.outputs import named_outputs
-from model._source import ModelOptions
-from qship._arrays import Array
-from qship._signature import Signature, TensorSpec
-from verify._layers import Layer, without_wrappers
-from verify._runtimes.calls import invoke_each
+from qship.arrays import Array
+from qship.layers import Layer, without_wrappers
+from qship.loading.load import Network, load_network
+from qship.loading.outputs import named_outputs
+from qship.loading.source import ModelOptions
+from qship.runtimes.calls import invoke_each
+from qship.signature import Signature, TensorSpec
 
 
 class TorchHost:

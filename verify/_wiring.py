@@ -3,11 +3,11 @@
 import re
 from dataclasses import dataclass
 
-from qship._arrays import Array
-from qship._signature import Signature, TensorSpec, show_shape
-from verify._batches import into_batches, out_of_batches
-from verify._model_file import ModelFile
-from verify._reference import fits_shape
+from qship.arrays import Array
+from qship.batches import into_batches, out_of_batches
+from qship.formats.model_file import ModelFile
+from qship.signature import Signature, TensorSpec, show_shape
+from verify.reference import fits_shape
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,9 @@
 import sys
 
-from qship._names import drop_current_folder
+from qship.names import drop_current_folder
 
 if __name__ == "__main__":
     drop_current_folder()
-    from web_demo._cli import main
+    from web_demo.cli import main
 
     sys.exit(main(sys.argv[1:], "python -m web_demo"))

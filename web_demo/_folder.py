@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from qship import BadInputError
-from qship._files import CHOOSE_ANOTHER, check_writable
+from qship.files import CHOOSE_ANOTHER, check_writable
 
 MANIFEST = "qship-site.json"
 FORMAT, VERSION = "qship-site", 1

@@ -7,19 +7,19 @@ from pathlib import Path
 import numpy as np
 
 from export._settings import Settings
-from export._source import open_model
-from model._board import BOARD_SHAPE, COLUMNS, Positions
-from model._game_shape import require_board_to_q
-from model._source import PRETRAINED, PRETRAINED_PATH, ModelOptions, file_kind
+from export.source import open_model
+from model.board import BOARD_SHAPE, COLUMNS, Positions
+from model.game_shape import require_board_to_q
 from qship import BadInputError
-from qship._arrays import Array
-from qship._console import note
-from qship._signature import Signature
-from qship._worker import WorkerError, Workers
-from verify._model_file import ModelFile
-from verify._runtimes import RUNTIMES, Runtime
-from verify._session import TIMEOUT
-from verify._tolerance import TOLERANCES, typical_size
+from qship.arrays import Array
+from qship.console import note
+from qship.formats.model_file import ModelFile
+from qship.loading.source import PRETRAINED, PRETRAINED_PATH, ModelOptions, file_kind
+from qship.runtimes import RUNTIMES, Runtime
+from qship.signature import Signature
+from qship.workers import WorkerError, Workers
+from verify.session import TIMEOUT
+from verify.tolerance import TOLERANCES, typical_size
 
 # From the empty board to the end game. None but the first is its own mirror image.
 GAMES = (
@@ -61,7 +61,7 @@ def load_opponent(path: Path, options: ModelOptions, precision: str | None) -> O
     precision = precision or "fp32"
     note(f"Exporting {name} as {precision} and checking it")
     with open_model(path, options) as reference:
-        from export._pipeline import make_tflite  # Slow to import, and a ready file does without it.
+        from export.pipeline import make_tflite  # Slow to import, and a ready file does without it.
 
         require_board_to_q(reference.signature, path)
         content = make_tflite(reference, Settings(precision=precision)).content

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from qship import NotInstalledError
-from verify._browser.npm import LITERT_JS, fetch
+from qship.runtimes.browser.npm import LITERT_JS, fetch
 
 # The version in the folder's name lets browsers keep these large files across rebuilds.
 FOLDER = f"litert-{LITERT_JS.version}"

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from verify import _browser
+from qship.runtimes import browser
 from web_demo._folder import FORMAT, MANIFEST, VERSION
 from web_demo._runtime import Runtime
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from web_demo._opponent import Opponent
 
 PAGE = Path(__file__).parent / "_page"
-LOADER = Path(_browser.__file__).with_name("litert.js")
+LOADER = Path(browser.__file__).with_name("litert.js")
 MODEL, SERVICE_WORKER = "model.tflite", "service-worker.js"
 
 

@@ -10,10 +10,10 @@ from ai_edge_litert.interpreter import Interpreter
 from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
-from export._lowering import lower
-from export._lowering.ops import FAMILIES
-from export._lowering.registry import LOWERINGS
-from export._tflite.writer import write_tflite
+from export.backends.tflite.writer import write_tflite
+from export.lowering import lower
+from export.lowering.ops import FAMILIES
+from export.lowering.registry import LOWERINGS
 from qship import BadInputError
 
 PAGE = Path(__file__).parents[2] / "docs" / "ops.md"

@@ -3,13 +3,13 @@ import pytest
 import torch
 from ai_edge_litert.interpreter import Interpreter
 
-from export._pipeline import Settings, make_tflite
-from export._source import load_model
-from model._loading.outputs import named_outputs
-from model._source import ModelOptions
-from qship._names import UserPackages
-from verify._reference import LiveModule
-from verify._samples import GivenInputs
+from export.pipeline import Settings, make_tflite
+from export.source import load_model
+from qship.loading.outputs import named_outputs
+from qship.loading.source import ModelOptions
+from qship.names import UserPackages
+from verify.reference import LiveModule
+from verify.samples import GivenInputs
 
 
 def run_tflite(content, arrays):

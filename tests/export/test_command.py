@@ -14,11 +14,11 @@ import torch
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
-from model._loading import load_network
-from model._random_positions import random_positions
-from model._source import ModelOptions
+from model.random_positions import random_positions
+from qship.formats.model_file import ModelFile
+from qship.loading.load import load_network
+from qship.loading.source import ModelOptions
 from tests.export.conftest import run_tflite
-from verify._model_file import ModelFile
 
 
 def test_the_original_checkpoint(run, tmp_path, original_checkpoint):

@@ -14,14 +14,14 @@ import torch
 from torch import nn
 
 import export
-from export._c import identifier
-from export._inspect import show_file
-from export._inspect.files import describe
-from model._source import ModelOptions
+from export.backends.micro.sources import identifier
+from export.inspect import show_file
+from export.inspect.files import describe
 from qship import BadInputError, CheckFailedError
+from qship.formats.model_file import ModelFile
+from qship.loading.source import ModelOptions
+from qship.runtimes.litert import LiteRt
 from tests.export.networks import CASES, Net, stacked_booleans, with_statistics
-from verify._model_file import ModelFile
-from verify._runtimes.litert import LiteRt
 
 HAS_TINYNN = importlib.util.find_spec("tinynn") is not None
 SAMPLES = Path(__file__).parents[1] / "samples"
@@ -35,7 +35,7 @@ def moves(path, positions):
 
 @pytest.fixture(scope="module")
 def scored():
-    from model._scored_positions import read_scored_positions
+    from model.scored_positions import read_scored_positions
 
     return read_scored_positions()
 
@@ -104,7 +104,7 @@ def test_int8_keeps_a_weak_branch_beside_a_strong_one(convert, monkeypatch):
     )
     samples = torch.randn(256, 4, 3, 5)
     balanced = convert(network, samples, precision="int8").results[1].outputs[0].mean_error
-    monkeypatch.setattr("export._quantise.balance_channels", lambda *_, **__: None)
+    monkeypatch.setattr("export.quantise.balance_channels", lambda *_, **__: None)
     plain = convert(network, samples, precision="int8", atol=9).results[1].outputs[0].mean_error
     assert balanced < plain / 10
 
@@ -126,7 +126,7 @@ def test_the_gate_judges_decisions(tmp_path, exported):
 def test_c_compiles_to_the_checked_bytes(tmp_path, exported, micro):
     if not micro:
         pytest.skip("tflite-micro has no build for this platform")
-    from verify._runtimes.micro import Micro
+    from qship.runtimes.micro import Micro
 
     shutil.copy(exported["onnx"], tmp_path / "9 é*.onnx")
     folder = export.to_c(tmp_path / "9 é*.onnx", tmp_path / "c").path

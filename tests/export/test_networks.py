@@ -3,9 +3,9 @@
 import pytest
 import torch
 
+from qship.runtimes.portability import refusals
 from tests.export.conftest import assert_same_as_torch
 from tests.export.networks import CASES, with_statistics
-from verify._portability import refusals
 
 
 def build(name, *shape):

@@ -11,14 +11,14 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from export._capture import ExportingHost
-from export._lowering import UnsupportedOpsError, lower
-from export._onnx_tidy import tidy
-from export._rewrites import OPTIMISATIONS
-from export._tflite.writer import write_tflite
-from model._loading import adopt_network
-from model._source import ModelOptions
-from qship._names import UserPackages
+from export.backends.tflite.writer import write_tflite
+from export.capture.exporters import ExportingHost
+from export.capture.tidy import tidy
+from export.lowering import UnsupportedOpsError, lower
+from export.passes import OPTIMISATIONS
+from qship.loading.load import adopt_network
+from qship.loading.source import ModelOptions
+from qship.names import UserPackages
 from tests.export.conftest import assert_same_as_torch
 from tests.export.networks import ACTIVATIONS, Net, shuffle, with_statistics
 

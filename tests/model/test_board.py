@@ -2,7 +2,7 @@ import numpy as np
 import pyspiel
 import pytest
 
-from model._board import BatchBoard, Positions
+from model.board import BatchBoard, Positions
 
 DRAWN_GAME = "642517127525336273431261527651466547713443"
 WON_WITH_THE_LAST_DISC = "446522531531744466543723513532612216761777"

@@ -13,12 +13,12 @@ import pytest
 import safetensors.torch
 import torch
 
-from model._checkpoint import save_checkpoint
-from model._loading import load_network
-from model._networks import ConvNetNoGroup7, ConvNetNoMem
-from model._random_positions import random_positions
-from model._source import ModelOptions, path_beside
+from model.networks import ConvNetNoGroup7, ConvNetNoMem
+from model.random_positions import random_positions
 from qship import BadInputError
+from qship.loading.checkpoint import save_checkpoint
+from qship.loading.load import load_network
+from qship.loading.source import ModelOptions, path_beside
 
 BOARDS = random_positions(8, np.random.default_rng(0)).boards()
 SAMPLES = Path(__file__).parents[1] / "samples"
@@ -245,7 +245,7 @@ def test_default_output_name(name, stem):
 
 
 def test_random_positions_are_legal_and_cover_the_game():
-    from model._board import has_four
+    from model.board import has_four
 
     positions = random_positions(420, np.random.default_rng(3))
     boards = positions.boards()

@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 import torch
 
-from model._board import ILLEGAL_REWARD, Positions
-from model._networks import ARCHITECTURES
-from model._networks.planes import Planes, line_matrix
-from model._players import CERTAIN, GreedyPlayer, NetworkPlayer, RandomPlayer, SearchPlayer, choose_moves
-from model._random_positions import random_positions
-from model._scored_positions import read_scored_positions
-from model._tactics import can_win_at_once, disc_counts, mirrored, open_threes, position_keys
+from model.board import ILLEGAL_REWARD, Positions
+from model.networks import ARCHITECTURES
+from model.networks.planes import Planes, line_matrix
+from model.players import CERTAIN, GreedyPlayer, NetworkPlayer, RandomPlayer, SearchPlayer, choose_moves
+from model.random_positions import random_positions
+from model.scored_positions import read_scored_positions
+from model.tactics import can_win_at_once, disc_counts, mirrored, open_threes, position_keys
 from qship import BadInputError
 
 POSITIONS = random_positions(600, np.random.default_rng(1))

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from model._board import Positions
-from model._record import Ended, Record, parse_record, read_record
+from model.board import Positions
+from model.record import Ended, Record, parse_record, read_record
 from qship import BadInputError
 from tests.model.test_board import DRAWN_GAME, WON_WITH_THE_LAST_DISC
 

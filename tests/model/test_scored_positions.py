@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from model._players import NetworkPlayer, RandomPlayer
-from model._scored_positions import MoveRates, read_scored_positions
+from model.players import NetworkPlayer, RandomPlayer
+from model.scored_positions import MoveRates, read_scored_positions
 from qship import BadInputError
 
 HEADER = "moves,c1,c2,c3,c4,c5,c6,c7\n"

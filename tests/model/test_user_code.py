@@ -8,10 +8,10 @@ import pytest
 import torch
 from torch import nn
 
-from model._board import Positions
-from model._loading import load_network
-from model._source import ModelOptions
+from model.board import Positions
 from qship import BadInputError
+from qship.loading.load import load_network
+from qship.loading.source import ModelOptions
 
 NUMBERS = itertools.count()
 
@@ -122,8 +122,8 @@ def test_a_wrong_encoding_gets_a_warning(load, capsys):
 
 
 def test_planes_by_colour():
-    from model._loading.encoding import BoardAdapter
-    from model._loading.user_code import UserCode
+    from model.encoding import BoardAdapter
+    from qship.loading.user_code import UserCode
 
     class Sums(nn.Module):
         def forward(self, x):

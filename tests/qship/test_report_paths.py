@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from qship import BadInputError
-from qship._files import check_report_path
+from qship.files import check_report_path
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 
-from qship._command import byte_size, share
-from qship._worker import WorkerError, Workers
+from qship.command import byte_size, share
+from qship.workers import WorkerError, Workers
 
 
 def test_calls_errors_and_a_restart_after_a_crash():

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from train._cli import main
+from train.cli import main
 
 
 @pytest.fixture

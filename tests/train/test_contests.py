@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 import torch
 
-from model._board import Positions
-from model._players import GreedyPlayer, NetworkPlayer, RandomPlayer, SearchPlayer
-from model._record import read_record
-from train._elo import fit_ratings, rate
-from train._games import mirror_score, play_match
+from model.board import Positions
+from model.players import GreedyPlayer, NetworkPlayer, RandomPlayer, SearchPlayer
+from model.record import read_record
+from train.elo import fit_ratings, rate
+from train.games import mirror_score, play_match
 
 SAMPLES = Path(__file__).parent.parent / "samples"
 TINY = SAMPLES / "run-v1" / "best.pth"

@@ -7,15 +7,15 @@ import pytest
 import torch
 
 import export
-from model._networks import ARCHITECTURES
-from model._random_positions import random_positions
-from model._scored_positions import read_scored_positions
-from model._source import PRETRAINED_PATH, ModelOptions
+from model.networks import ARCHITECTURES
+from model.random_positions import random_positions
+from model.scored_positions import read_scored_positions
 from qship import BadInputError
+from qship.loading.source import PRETRAINED_PATH, ModelOptions
 from train._config import Config
-from train._file_players import open_player
 from train._flags import PRETRAINED_RECIPE, read_settings
-from train._games import play_match
+from train.file_players import open_player
+from train.games import play_match
 
 POSITIONS = random_positions(50, np.random.default_rng(0))
 

@@ -4,17 +4,17 @@ import numpy as np
 import pytest
 import torch
 
-from model._board import Positions
-from model._players import NetworkPlayer, RandomPlayer
-from model._scored_positions import read_scored_positions
-from model._tactics import disc_counts, mirrored, position_keys
+from model.board import Positions
+from model.players import NetworkPlayer, RandomPlayer
+from model.scored_positions import read_scored_positions
+from model.tactics import disc_counts, mirrored, position_keys
 from train._config import Config
 from train._learner import Learner, q_loss
 from train._ranks import Ranks
 from train._replay import Replay
 from train._self_play import Rollout, SelfPlay
-from train._solver import Solver, scores_to_q
 from train._targets import WithRules, backed_up_q, rollout_targets, rule_targets
+from train.solver import Solver, scores_to_q
 
 SCORED = read_scored_positions()
 ALWAYS_HALF = WithRules(NetworkPlayer(lambda boards: np.full((len(boards), 7), 0.5)), 0.9)

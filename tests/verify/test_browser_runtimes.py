@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
-from qship._signature import Signature, TensorSpec
+from qship.runtimes import pages as runtimes
+from qship.runtimes.browser import chromium, npm
+from qship.runtimes.pages import LiteRtJs, OnnxRuntimeWeb, TfjsTflite
+from qship.signature import Signature, TensorSpec
 from tests.browser_support import browser_for_tests
 from tests.tiny_tflite import TinyTflite, linear_player, packs_booleans
-from verify._browser import chromium, npm
-from verify._runtimes import browser as runtimes
-from verify._runtimes.browser import LiteRtJs, OnnxRuntimeWeb, TfjsTflite
 
 RNG = np.random.default_rng(0)
 WEIGHTS = RNG.normal(size=(7, 42)).astype(np.float32)

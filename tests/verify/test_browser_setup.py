@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from qship import NotInstalledError
+from qship.runtimes.browser import chromium, npm
 from tests.browser_support import browser_for_tests
-from verify._browser import chromium, npm
 
 SMALL = npm.Package(
     "@litertjs/wasm-utils",
@@ -20,7 +20,7 @@ SMALL = npm.Package(
 )
 needs_npm = pytest.mark.skipif(not shutil.which("npm") and not os.environ.get("CI"), reason="needs npm")
 HANG_IN_A_PAGE = """
-from verify._browser.chromium import shared_browser
+from qship.runtimes.browser.chromium import shared_browser
 browser = shared_browser()
 page = browser.new_page()
 processes = browser.new_browser_cdp_session().send("SystemInfo.getProcessInfo")["processInfo"]

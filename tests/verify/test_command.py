@@ -13,8 +13,8 @@ import pytest
 
 import export
 import verify
+from qship.runtimes import RUNTIMES
 from tests.verify.faults import change_weight, planted
-from verify._runtimes import RUNTIMES
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "verify-report-v1.json"
 

@@ -7,17 +7,17 @@ from torch import nn
 
 import export
 import verify
-from model._networks import ConvNetNoMem
-from model._source import ModelOptions
+from model.networks import ConvNetNoMem
+from qship.formats.model_file import ModelFile
+from qship.loading.source import ModelOptions
+from qship.runtimes import RUNTIMES
 from tests.export.networks import CASES, Net
 from tests.tiny_tflite import linear_player
 from tests.verify.faults import TFLITE_FAULTS, Editable, onnx_with_wrong_padding, planted, swap_groups
-from verify._model_file import ModelFile
-from verify._reference import open_reference
-from verify._runtimes import RUNTIMES
-from verify._samples import generated_samples
-from verify._session import Trial, run_trials
-from verify._tolerance import Limits, typical_size
+from verify.reference import open_reference
+from verify.samples import generated_samples
+from verify.session import Trial, run_trials
+from verify.tolerance import Limits, typical_size
 
 
 @pytest.mark.parametrize("model", ["checkpoint", "onnx"])

@@ -2,9 +2,9 @@ import shutil
 
 import pytest
 
+from qship.runtimes.browser import npm
 from tests.browser_support import browser_for_tests, skip_outside_ci
 from tests.web_demo.support import Visitor, build, serving, write_linear
-from verify._browser import npm
 
 
 @pytest.fixture(scope="module")

@@ -6,10 +6,10 @@ from urllib.parse import parse_qs
 
 import numpy as np
 
-from model._board import Positions
+from model.board import Positions
 from tests.tiny_tflite import linear_player
-from web_demo._cli import main
-from web_demo._server import SiteServer
+from web_demo.cli import main
+from web_demo.server import SiteServer
 
 _RNG = np.random.default_rng(0)
 WEIGHTS, BIAS = _RNG.normal(0, 0.1, (7, 42)), _RNG.normal(0, 0.1, 7)

@@ -16,8 +16,8 @@ import pytest
 from tests.conftest import ROOT
 from tests.tiny_tflite import linear_player, packs_booleans
 from tests.web_demo.support import WEIGHTS, build, serving, write_linear
-from web_demo._cli import main
 from web_demo._runtime import FOLDER, PINS
+from web_demo.cli import main
 
 SAMPLE = ROOT / "tests" / "samples" / "qship-site-v1.json"
 
@@ -43,7 +43,7 @@ def model(tmp_path):
 def test_the_folder_holds_the_tested_loader_the_licence_and_two_wasm_builds(linear_site, litert_js):
     files = contents(linear_site)
     assert set(json.loads(files["qship-site.json"])["files"]) == set(files)
-    assert files["litert.js"] == (ROOT / "verify" / "_browser" / "litert.js").read_bytes()
+    assert files["litert.js"] == (ROOT / "qship" / "runtimes" / "browser" / "litert.js").read_bytes()
     assert b"TERMS AND CONDITIONS FOR USE" in files[f"{FOLDER}/LICENSE.txt"]
     assert sum(name.endswith(".wasm") for name in files) == 2
     assert {name: (len(x), hashlib.sha256(x).hexdigest()) for name, x in contents(litert_js).items()} == PINS
@@ -176,5 +176,5 @@ def test_help_imports_nothing_heavy(tmp_path):
     command = [sys.executable, "-X", "importtime", "-m", "web_demo", "build", "--help"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     imported = {line.split()[-1] for line in done.stderr.splitlines()}
-    assert "web_demo._cli" in imported
+    assert "web_demo.cli" in imported
     assert not imported & {"numpy", "torch", "onnx", "playwright", "ai_edge_litert"}

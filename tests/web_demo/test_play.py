@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from model._board import CELLS, has_four
+from model.board import CELLS, has_four
 from qship import NotInstalledError
 from tests.browser_support import skip_outside_ci
 from tests.conftest import ROOT

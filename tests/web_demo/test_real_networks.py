@@ -5,8 +5,8 @@ import pytest
 from ai_edge_litert.schema_py_generated import Model
 from onnx import TensorProto, helper
 
-from export._source import open_model
-from model._source import PRETRAINED_PATH, ModelOptions
+from export.source import open_model
+from qship.loading.source import PRETRAINED_PATH, ModelOptions
 from tests.web_demo.support import build, serving
 from tests.web_demo.test_scripts import call, positions_of
 

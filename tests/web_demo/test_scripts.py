@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from model._board import CELLS, Positions, has_four
-from model._players import CERTAIN, RandomPlayer, SearchPlayer
+from model.board import CELLS, Positions, has_four
+from model.players import CERTAIN, RandomPlayer, SearchPlayer
 from tests.web_demo.support import position_of
 
 IMPORTS = """const [{ Position }, { Engine }, { search }, { chooseMove }] = await Promise.all(

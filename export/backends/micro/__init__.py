@@ -1,0 +1,1 @@
+"""C sources for TensorFlow Lite Micro."""

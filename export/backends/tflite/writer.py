@@ -1,0 +1,162 @@
+"""Writing a graph as a flatbuffer, through Google's generated schema. Equal graphs give equal bytes."""
+
+import hashlib
+from collections import Counter
+from typing import Any
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from export.backends.tflite.versions import op_version
+from export.ir.graph import Graph, Op, Tensor
+from qship import BadInputError
+from qship.arrays import Array
+
+ALIGNMENT = 16  # Runtimes read weights in place, with vector loads.
+_LARGEST_FILE = 2**31 - 2**24
+_OPTION_TABLES = {
+    "CONV_2D": "Conv2D",
+    "DEPTHWISE_CONV_2D": "DepthwiseConv2D",
+    "AVERAGE_POOL_2D": "Pool2D",
+    "MAX_POOL_2D": "Pool2D",
+    **dict.fromkeys(("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN"), "Reducer"),
+    "BATCH_MATMUL": "BatchMatMul",
+}
+_ENUMS = {
+    "padding": schema.Padding,
+    "fusedActivationFunction": schema.ActivationFunctionType,
+    "mode": schema.MirrorPadMode,
+    "outputType": schema.TensorType,
+    "outType": schema.TensorType,
+}
+
+
+class _AlignedBuffer:
+    """The generated BufferT neither aligns its data nor avoids copying it."""
+
+    def __init__(self, data: Array) -> None:
+        self.data = data
+
+    def Pack(self, builder: Any) -> int:
+        raw = _raw(self.data)
+        builder.StartVector(1, len(raw), ALIGNMENT)
+        builder.head -= len(raw)
+        memoryview(builder.Bytes)[builder.head : builder.head + len(raw)] = raw
+        vector = builder.EndVector()
+        schema.BufferStart(builder)
+        schema.BufferAddData(builder, vector)
+        return schema.BufferEnd(builder)
+
+
+def _raw(data: Array) -> memoryview:
+    return np.ascontiguousarray(data, data.dtype.newbyteorder("<")).reshape(-1).view(np.uint8).data
+
+
+def write_tflite(graph: Graph) -> bytes:
+    graph.check()
+    model, main = schema.ModelT(), schema.SubGraphT()
+    model.version, model.description, model.subgraphs, model.buffers = 3, "qship", [main], [schema.BufferT()]
+    main.name, main.tensors = "main", []
+    places = _add_tensors(graph, model, main)
+    main.inputs, main.outputs = ([places[t] for t in ends.values()] for ends in (graph.inputs, graph.outputs))
+    codes: dict[tuple[str, int], int] = {}
+    main.operators = [
+        _operator(op, codes.setdefault((op.code, op_version(op)), len(codes)), places) for op in graph.ops
+    ]
+    model.operatorCodes = [_operator_code(*code) for code in codes]
+    signature = schema.SignatureDefT()
+    signature.signatureKey = "serving_default"
+    signature.inputs, signature.outputs = (
+        _tensor_maps(ends, places) for ends in (graph.inputs, graph.outputs)
+    )
+    model.signatureDefs = [signature]
+
+    weights = sum(buffer.data.nbytes for buffer in model.buffers[1:])
+    if weights > _LARGEST_FILE:
+        raise BadInputError(
+            f"The weights take {weights:,} bytes, and a TFLite file ends at 2 GB.", "Try int8."
+        )
+    builder = flatbuffers.Builder(weights + 256 * len(places) + 4096)
+    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+    return bytes(memoryview(builder.Bytes)[builder.head :])
+
+
+def _add_tensors(graph: Graph, model: Any, main: Any) -> dict[Tensor, int]:
+    """Constants with the same bytes are stored once."""
+    places: dict[Tensor, int] = {}
+    buffers: dict[bytes, int] = {}
+    twins: dict[tuple[object, ...], int] = {}
+    names = {tensor: name for ends in (graph.inputs, graph.outputs) for name, tensor in ends.items()}
+    uses = Counter(names.values())
+    for tensor in (*graph.inputs.values(), *(t for op in graph.ops for t in (*op.inputs, *op.outputs))):
+        if tensor in places:
+            continue
+        buffer = 0
+        if tensor.data is not None:
+            buffer = buffers.setdefault(hashlib.sha256(_raw(tensor.data)).digest(), len(model.buffers))
+            if buffer == len(model.buffers):
+                model.buffers.append(_AlignedBuffer(tensor.data))
+            identity = buffer, tensor.shape, tensor.dtype, tensor.quantisation
+            if (twin := twins.setdefault(identity, len(main.tensors))) < len(main.tensors):
+                places[tensor] = twin
+                continue
+        places[tensor] = len(main.tensors)
+        main.tensors.append(_tensor(tensor, names.get(tensor) or _unique(tensor.source or "c", uses), buffer))
+    return places
+
+
+def _unique(name: str, uses: Counter[str]) -> str:
+    unique = name
+    while unique in uses:
+        uses[name] += 1
+        unique = f"{name}{uses[name]}"
+    uses[unique] = 1
+    return unique
+
+
+def _tensor(tensor: Tensor, name: str, buffer: int) -> Any:
+    entry = schema.TensorT()
+    entry.name, entry.shape, entry.buffer = name, list(tensor.shape), buffer
+    entry.type = getattr(schema.TensorType, tensor.dtype.upper())
+    entry.hasRank = not tensor.shape  # Without it, an empty shape may mean an unknown one.
+    if tensor.open_axes:
+        entry.shapeSignature = [
+            -1 if axis in tensor.open_axes else size for axis, size in enumerate(tensor.shape)
+        ]
+    if grid := tensor.quantisation:
+        entry.quantization = schema.QuantizationParametersT()
+        entry.quantization.scale = grid.scale.astype(np.float32).ravel()
+        entry.quantization.zeroPoint = np.full(grid.scale.size, grid.zero_point, np.int64)
+        entry.quantization.quantizedDimension = grid.axis
+    return entry
+
+
+def _operator(op: Op, code_index: int, places: dict[Tensor, int]) -> Any:
+    entry = schema.OperatorT()
+    entry.opcodeIndex = code_index
+    entry.inputs, entry.outputs = [places[t] for t in op.inputs], [places[t] for t in op.outputs]
+    if op.options:
+        table = _OPTION_TABLES.get(op.code, op.code.title().replace("_", "")) + "Options"
+        entry.builtinOptionsType = getattr(schema.BuiltinOptions, table)
+        entry.builtinOptions = getattr(schema, table + "T")()
+        for field, value in op.options.items():
+            assert hasattr(entry.builtinOptions, field), f"{table} has no field {field}"
+            setattr(entry.builtinOptions, field, getattr(_ENUMS[field], value) if field in _ENUMS else value)
+    return entry
+
+
+def _operator_code(name: str, version: int) -> Any:
+    entry = schema.OperatorCodeT()
+    entry.builtinCode, entry.version = getattr(schema.BuiltinOperator, name), version
+    entry.deprecatedBuiltinCode = min(
+        entry.builtinCode, schema.BuiltinOperator.PLACEHOLDER_FOR_GREATER_OP_CODES
+    )
+    return entry
+
+
+def _tensor_maps(ends: dict[str, Tensor], places: dict[Tensor, int]) -> list[Any]:
+    entries = [schema.TensorMapT() for _ in ends]
+    for entry, (name, tensor) in zip(entries, ends.items(), strict=True):
+        entry.name, entry.tensorIndex = name, places[tensor]
+    return entries

@@ -1,0 +1,131 @@
+"""PyTorch to ONNX, on the worker's side."""
+
+import contextlib
+import io
+import logging
+import warnings
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from export.capture.plain_forms import PlainForms
+from qship.console import silenced_output
+from qship.loading.outputs import named_outputs
+from verify._torch_host import TorchHost
+
+OPSETS = {"torchscript": 17, "dynamo": 18}
+
+
+class _FlatOutputs(nn.Module):
+    def __init__(self, network: nn.Module, forms: PlainForms) -> None:
+        super().__init__()
+        self.qship_inner, self.forms, self.training = network, forms, False
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        with self.forms:
+            outputs = named_outputs(self.qship_inner(*inputs)).values()
+        # One tensor cannot carry both an input's name and an output's.
+        return tuple(x.clone() if any(x is given for given in inputs) else x for x in outputs)
+
+    def train(self, mode: bool = True) -> "_FlatOutputs":
+        return self  # The network is in eval mode already, and exported programs refuse the call.
+
+
+class ExportingHost(TorchHost):
+    def to_onnx(self, exporter: str, batch: int | None) -> tuple[bytes, list[str]]:
+        """The model, and the lines at which tracing took one branch. None leaves the batch open."""
+        signature, module = self.network.signature, self.network.module
+        names = {
+            "input_names": [s.name for s in signature.inputs],
+            "output_names": [s.name for s in signature.outputs],
+        }
+        # Exporters take a size of 1 for a constant.
+        examples = tuple(torch.cat([x] * (batch or 2)) if batch != 1 else x for x in self.examples())
+        forms = PlainForms()
+        flat = module if isinstance(module, torch.jit.ScriptModule) else _FlatOutputs(module, forms)
+        capture = _trace if exporter == "torchscript" else _compile
+        remedy = "Replace that op, or keep that step outside the network."
+        with (
+            self.network.code.running(
+                f"capturing {self.network.arch} with PyTorch's {exporter} exporter", remedy
+            ),
+            warnings.catch_warnings(action="ignore"),
+            torch.no_grad(),
+        ):
+            content = capture(flat, examples, batch is None, opset_version=OPSETS[exporter], **names)
+        return content, list(dict.fromkeys(forms.frozen_at))
+
+    def examples(self) -> tuple[Tensor, ...]:
+        return tuple(
+            torch.ones(s.unit_shape, dtype=getattr(torch, s.dtype)) for s in self.network.signature.inputs
+        )
+
+    def to_tflite_with_tinynn(self, native_groups: bool) -> bytes:
+        from export.capture.tinynn import convert
+
+        with self.network.code.running("converting with TinyNeuralNetwork", "Try --converter builtin."):
+            return convert(self.network.module, self.examples(), native_groups)
+
+
+def _trace(module: nn.Module, examples: tuple[Tensor, ...], open_batch: bool, **options: Any) -> bytes:
+    content: Any = io.BytesIO()
+    names = options["input_names"] + options["output_names"]
+    axes = {name: {0: "batch"} for name in names} if open_batch else None
+    export = partial(torch.onnx.export, module, examples, content, dynamo=False, dynamic_axes=axes, **options)
+    with _quietly(), _without_importing_onnx():
+        try:
+            export()
+        except torch.onnx.errors.UnsupportedOperatorError as first:
+            # It names one op and no module. This way all such ops stay in the graph, to be listed.
+            try:
+                export(operator_export_type=torch.onnx.OperatorExportTypes.ONNX_FALLTHROUGH)
+            except Exception:
+                raise first from None
+    return content.getvalue()
+
+
+def _compile(module: nn.Module, examples: tuple[Tensor, ...], open_batch: bool, **options: Any) -> bytes:
+    batch = torch.export.Dim("batch")
+    shapes = (tuple({0: batch} for _ in examples),) if open_batch else None
+    try:
+        with _quietly():
+            program = torch.onnx.export(
+                module, examples, dynamo=True, dynamic_shapes=shapes, verbose=False, **options
+            )
+    except torch.onnx.OnnxExporterError as error:
+        raise error.__cause__ or error from None  # Its own text is only advice on filing a report.
+    assert program
+    return program.model_proto.SerializeToString()
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporters print whole graphs when they fail, some of it from C++."""
+    logging.disable(logging.CRITICAL)
+    try:
+        with silenced_output():
+            yield
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+@contextlib.contextmanager
+def _without_importing_onnx() -> Iterator[None]:
+    """The tracer imports onnx only to add custom functions, which takes longer than the tracing."""
+    try:
+        from torch.onnx._internal.torchscript_exporter import onnx_proto_utils as utils
+
+        original = utils._add_onnxscript_fn
+    except (ImportError, AttributeError):
+        yield
+        return
+    utils._add_onnxscript_fn = lambda model_bytes, custom_opsets: (
+        original(model_bytes, custom_opsets) if custom_opsets else model_bytes
+    )
+    try:
+        yield
+    finally:
+        utils._add_onnxscript_fn = original

@@ -1,0 +1,70 @@
+"""Making an exporter's ONNX fit to ship: widely accepted, the same each time, and naming no local path."""
+
+import re
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import onnx
+
+from qship import BadInputError, __version__
+from qship.errors import first_line
+from qship.formats.onnx_file import module_of
+from qship.signature import Signature
+
+IR_VERSION = 8  # With opset 18, what onnxruntime has accepted since 1.14.
+
+
+def tidy(content: bytes, signature: Signature, batch: int | None) -> onnx.ModelProto:
+    """Node names become /module/Op, which is all that is kept of where a node came from."""
+    model = onnx.load_model_from_string(content)
+    model.ir_version, model.producer_name, model.producer_version = IR_VERSION, "qship", __version__
+    graph, uses = model.graph, Counter[str]()
+    _rename_inputs(graph, signature)
+    for node in graph.node:
+        name = "/".join(["", *filter(None, [module_of(node)]), node.op_type])
+        node.name = f"{name}_{uses[name]}" if uses[name] else name
+        uses[name] += 1
+        node.ClearField("doc_string")
+    parts: tuple[Any, ...] = (model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer)
+    for part in parts:
+        part.ClearField("metadata_props")
+    graph.ClearField("value_info")
+    # Exporters drop inputs that are never read, and leave sizes open that they could not infer.
+    ends = ((graph.input, signature.inputs), (graph.output, signature.outputs))
+    for declared, specs in ends:
+        del declared[:]
+        for spec in specs:
+            shape = list(spec.unit_shape) if batch == 1 else [batch or "batch", *spec.unit_shape[1:]]
+            kind = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(spec.dtype))
+            declared.append(onnx.helper.make_tensor_value_info(spec.name, kind, shape))
+    return model
+
+
+def _rename_inputs(graph: onnx.GraphProto, signature: Signature) -> None:
+    """The tracer adds `.1` to an input's name when it has used that name for something else."""
+    names = {spec.name for spec in signature.inputs}
+    renamed = {
+        v.name: plain
+        for v in graph.input
+        if (plain := re.sub(r"\.\d+$", "", v.name)) != v.name and plain in names
+    }
+    renamed |= {plain: f"{plain}.inner" for plain in renamed.values()}
+    for node in graph.node if renamed else ():
+        for ends in (node.input, node.output):
+            ends[:] = [renamed.get(name, name) for name in ends]
+
+
+def require_valid(model: onnx.ModelProto, name: str) -> None:
+    if left := [node for node in model.graph.node if node.domain.endswith(("aten", "prim"))]:
+        lines = dict.fromkeys(f"{node.op_type}, in module {module_of(node) or '(top)'}" for node in left)
+        raise BadInputError(
+            "\n  ".join(["These ops have no ONNX form:", *lines]),
+            "Build them from other ops, or apply them outside the network.",
+        )
+    try:
+        onnx.checker.check_model(model, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        raise BadInputError(
+            f"The ONNX form of {name} is not valid: {first_line(error)}", "Try another --exporter."
+        ) from error

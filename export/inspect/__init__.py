@@ -1,0 +1,92 @@
+"""`export inspect`: what a checkpoint, an ONNX file or a TFLite file holds."""
+
+import json
+import time
+from dataclasses import asdict
+from pathlib import Path
+
+from export.inspect.contents import Contents
+from qship import BadInputError
+from qship.console import note, print_table
+from qship.errors import first_line, missing_extra
+from qship.files import check_report_path, write_atomically
+from qship.loading.source import ModelOptions, file_kind
+from qship.signature import show_shape
+from qship.workers import WorkerError, Workers
+
+FORMAT, VERSION = "qship-inspection", 1
+
+
+def show_file(path: Path, options: ModelOptions, json_path: str | None, netron: bool) -> None:
+    if netron:
+        try:
+            import netron as viewer
+        except ImportError as error:
+            raise missing_extra("Netron", "netron") from error
+    if json_path and json_path != "-":
+        check_report_path("--json", Path(json_path), [path])
+    contents = _read(path, options)
+    report = json.dumps(
+        {"format": FORMAT, "version": VERSION, **asdict(contents), **contents.totals()}, indent=2
+    )
+    if json_path == "-":
+        print(report)
+    else:
+        _print(contents)
+        if json_path:
+            write_atomically(Path(json_path), report + "\n")
+    if netron:
+        host, port = viewer.start(str(path), address=("127.0.0.1", 0))
+        note(f"Netron shows it at http://{host}:{port}. Ctrl-C ends it.")
+        try:
+            while True:
+                time.sleep(1)
+        except KeyboardInterrupt:
+            viewer.stop()
+
+
+def _read(path: Path, options: ModelOptions) -> Contents:
+    """In a worker, since a damaged file can crash or stall the libraries that read it."""
+    kind = file_kind(path)
+    with Workers() as workers:
+        module = "export.inspect.checkpoint" if kind == "checkpoint" else "export.inspect.files"
+        reader = workers.get(module, quiet=kind != "checkpoint").create(f"{module}:describe", path, options)
+        try:
+            reader.created.result(None if kind == "checkpoint" else 60)
+            return reader.start("itself").result()
+        except WorkerError as error:
+            raise BadInputError(
+                f"{path} is damaged ({first_line(error)}).", "Save or download it again."
+            ) from error
+
+
+def _print(contents: Contents) -> None:
+    print(f"{contents.path}: {contents.kind}, {contents.bytes:,} bytes, {contents.details}")
+    for role, specs in (("input", contents.inputs), ("output", contents.outputs)):
+        for spec in specs:
+            print(f"  {role:<7}{spec}")
+    rows = [
+        [
+            layer.name,
+            layer.op,
+            str(layer.version or ""),
+            " ".join(map(show_shape, layer.shapes)),
+            *(
+                f"{count:,}" if count else ""
+                for count in (layer.parameters, layer.bytes, layer.multiply_adds)
+            ),
+        ]
+        for layer in contents.layers
+    ]
+    rows.append(["total", "", "", "", *(f"{count:,}" for count in contents.totals().values())])
+    print()
+    print_table(
+        ("layer", "op", "version", "shape", "parameters", "bytes", "multiply-adds"), rows, left=(0, 1, 3)
+    )
+    print()
+    for runtime, gap in contents.refused_by.items():
+        print(f"{runtime} will refuse it: it lacks {gap}")
+    if not contents.refused_by and contents.kind != "checkpoint":
+        print("No runtime is known to refuse it.")
+    for remark in contents.remarks:
+        print(remark)

@@ -1,0 +1,76 @@
+"""Describing a checkpoint. This runs in the PyTorch worker."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from export.inspect.contents import Contents, LayerInfo
+from qship import BadInputError
+from qship.layers import without_wrappers
+from qship.loading.load import Network, load_network
+from qship.loading.reading import Program, read_checkpoint
+from qship.loading.source import ModelOptions
+from qship.loading.user_code import UserCode
+from qship.loading.weight_sets import find_weight_sets
+
+_SEE_EXPORT = "Inspect the exported file to see which runtimes take it."
+
+
+def describe(path: Path, options: ModelOptions) -> Contents:
+    size = path.stat().st_size
+    try:
+        network = load_network(path, options)
+    except BadInputError as error:
+        # Without its class a checkpoint is still a list of tensors, which helps to find the class.
+        if options.arch or not (tensors := _stored_tensors(path, options)):
+            raise
+        return Contents(str(path), "checkpoint", size, "weights only", (), (), tensors, remarks=[str(error)])
+    inputs, outputs = network.signature.inputs, network.signature.outputs
+    return Contents(
+        str(path), "checkpoint", size, network.arch, inputs, outputs, _layers(network), remarks=[_SEE_EXPORT]
+    )
+
+
+def _stored_tensors(path: Path, options: ModelOptions) -> list[LayerInfo]:
+    content = read_checkpoint(path, UserCode([], beside=path), options.trust_pickle)
+    sets = find_weight_sets(content.module if isinstance(content, Program) else content, path)
+    return [
+        LayerInfo(
+            f"{key}.{name}".lstrip("."),
+            str(x.dtype).removeprefix("torch."),
+            [tuple(x.shape)],
+            x.numel(),
+            x.nbytes,
+        )
+        for key, weights in sets.items()
+        for name, x in (weights if isinstance(weights, dict) else weights.state_dict()).items()
+    ]
+
+
+def _layers(network: Network) -> list[LayerInfo]:
+    layers = []
+    for path, module in network.module.named_modules():
+        own = list(module.parameters(recurse=False))
+        stored = sum(tensor.nbytes for tensor in (*own, *module.buffers(recurse=False)))
+        if stored or not any(True for _ in module.children()):
+            layers.append(
+                LayerInfo(
+                    without_wrappers(path), type(module).__name__, [], sum(map(torch.numel, own)), stored
+                )
+            )
+            if not isinstance(module, torch.jit.ScriptModule):
+                module.register_forward_hook(partial(_measure, layers[-1]))
+    network.call([np.zeros(spec.unit_shape, spec.dtype) for spec in network.signature.inputs])
+    return layers
+
+
+def _measure(layer: LayerInfo, module: nn.Module, inputs: tuple[Tensor, ...], output: object) -> None:
+    if not isinstance(output, Tensor):
+        return
+    layer.shapes = [tuple(output.shape)]
+    if isinstance(module, nn.Linear | nn.modules.conv._ConvNd):
+        cells = inputs[0] if getattr(module, "transposed", False) else output
+        layer.multiply_adds += cells.numel() * module.weight[0].numel()

@@ -1,0 +1,40 @@
+"""What `inspect` reports. These fields are its JSON."""
+
+from dataclasses import dataclass, field
+
+from qship.signature import Dims, TensorSpec
+
+
+@dataclass
+class LayerInfo:
+    name: str
+    op: str
+    shapes: list[Dims]
+    parameters: int = 0
+    bytes: int = 0
+    multiply_adds: int = 0
+    version: int | None = None
+
+
+@dataclass
+class Contents:
+    path: str
+    kind: str
+    bytes: int
+    details: str
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    layers: list[LayerInfo]
+    refused_by: dict[str, str] = field(default_factory=dict)
+    remarks: list[str] = field(default_factory=list)
+
+    def totals(self) -> dict[str, int]:
+        return {
+            "parameters": sum(layer.parameters for layer in self.layers),
+            "weight_bytes": sum(layer.bytes for layer in self.layers),
+            "multiply_adds": sum(layer.multiply_adds for layer in self.layers),
+        }
+
+    def itself(self) -> "Contents":
+        """How the worker that made it hands it over."""
+        return self

@@ -1,0 +1,1 @@
+"""The graph that lowering builds, that passes change and that back ends write."""

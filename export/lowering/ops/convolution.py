@@ -1,0 +1,177 @@
+"""Convolutions"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from export.ir.graph import Tensor, constant
+from export.lowering.arithmetic import add
+from export.lowering.movement import concatenate, pad, split
+from export.lowering.registry import fixed, lowers
+from export.lowering.value import CHANNELS_LAST, Builder, UnsupportedError, Value
+from export.lowering.windows import Ints, Window, builtin_padding, windows
+from qship.arrays import Array
+
+_LIMITS = "1-D and 2-D, with constant weights"
+
+
+@lowers("Conv", limits=_LIMITS)
+def conv(
+    g: Builder,
+    x: Value,
+    w: Array,
+    b: Array | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = None,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Value:
+    w = _weights(w)
+    bias = np.zeros(len(w)) if b is None else fixed(b, "bias")
+    slides = windows(x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad)
+    if x.ndim == 3:
+        return on_rows(x, lambda rows: _conv_2d(g, rows, w[:, :, None], bias, group, [Window(1, 1), *slides]))
+    return _conv_2d(g, x, w, bias, group, slides)
+
+
+def on_rows(x: Value, apply: Callable[[Value], Value]) -> Value:
+    """Run a 2-D op on a 1-D signal, as an image of one row."""
+    result = apply(x.reshape([*x.shape[:2], 1, x.shape[2]]))
+    return result.reshape([*result.shape[:2], result.shape[3]])
+
+
+def channels_last(x: Value) -> Value:
+    return x.holding(x.stored(CHANNELS_LAST), CHANNELS_LAST)
+
+
+def _weights(w: Array) -> Array:
+    w = fixed(w, "weights")
+    if w.ndim > 4:
+        raise UnsupportedError("3-D kernels", "Fold the depth into the channels, and use a 2-D layer.")
+    return w
+
+
+def _conv_2d(g: Builder, x: Value, w: Array, bias: Array, groups: int, slides: list[Window]) -> Value:
+    x, (rows, columns) = channels_last(x), slides
+    if x.shape[1] != w.shape[1] * groups:
+        raise UnsupportedError(
+            f"{x.shape[1]} channels for weights that take {w.shape[1] * groups}", "Check the input shape."
+        )
+    padding = builtin_padding(slides)
+    options = {
+        "padding": padding or "VALID",
+        "strideH": rows.stride,
+        "strideW": columns.stride,
+        "fusedActivationFunction": "NONE",
+        "dilationHFactor": rows.dilation,
+        "dilationWFactor": columns.dilation,
+    }
+
+    def emit(code: str, part: Value, weights: Array, shift: Array, **more: int) -> Value:
+        # Padding each group by itself is quicker, as XNNPACK folds a PAD into the one conv that reads it.
+        part = part if padding else pad(part, [(0, 0), (0, 0), rows.pads, columns.pads])
+        shape = (x.shape[0], rows.steps, columns.steps, len(shift))
+        operands = [part.stored(), constant(weights), constant(shift)]
+        return part.holding(g.emit(code, operands, shape, "float32", **options, **more))
+
+    multiplier = len(w) // groups
+    if groups > 1 and w.shape[1] == 1 and (multiplier == 1 or not g.native_groups):
+        if multiplier > 1:
+            g.notes["grouped conv as depthwise with a multiplier"] += 1
+        return emit("DEPTHWISE_CONV_2D", x, w.transpose(1, 2, 3, 0), bias, depthMultiplier=multiplier)
+    if groups == 1 or g.native_groups:
+        return emit("CONV_2D", x, w.transpose(CHANNELS_LAST), bias)
+    return _by_group(
+        g, x, np.split(w.transpose(CHANNELS_LAST), groups), bias, lambda *each: emit("CONV_2D", *each)
+    )
+
+
+def _by_group(
+    g: Builder, x: Value, weights: list[Array], bias: Array, convolve: Callable[[Value, Array, Array], Value]
+) -> Value:
+    groups = len(weights)
+    if groups > 1:
+        g.notes["grouped conv as split, convolve and concatenate"] += 1
+    parts = split(x, 1, [x.shape[1] // groups] * groups)
+    return concatenate(g, list(map(convolve, parts, weights, np.split(bias, groups))), 1)
+
+
+@lowers("ConvTranspose", limits=_LIMITS)
+def conv_transpose(
+    g: Builder,
+    x: Value,
+    w: Array,
+    b: Array | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = None,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    output_padding: Ints = None,
+    output_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Value:
+    w, rank = _weights(w), x.ndim - 2
+    bias = np.zeros(w.shape[1] * group) if b is None else fixed(b, "bias")
+    steps, gaps = list(strides or [1] * rank), list(dilations or [1] * rank)
+    # TFLite has no dilation here, so the kernel gets its gaps as zeros.
+    wide = np.zeros(
+        (*w.shape[:2], *((size - 1) * gap + 1 for size, gap in zip(w.shape[2:], gaps, strict=True))), w.dtype
+    )
+    wide[tuple(slice(None, None, gap) for gap in (1, 1, *gaps))] = w
+    margins = []
+    for axis, size in enumerate(x.shape[2:]):
+        extra = output_padding[axis] if output_padding else 0
+        before, after = (pads[axis], pads[axis + rank]) if pads else (0, 0)
+        if output_shape or auto_pad.startswith("SAME"):
+            wanted = output_shape[axis - rank] if output_shape else size * steps[axis]
+            total = (size - 1) * steps[axis] + wide.shape[axis + 2] + extra - wanted
+            before = max(0, total // 2 if auto_pad == "SAME_UPPER" else total - total // 2)
+            after = total - before
+        margins.append((-before, extra - after))
+    if rank == 1:
+        return on_rows(
+            x, lambda rows: _spread(g, rows, wide[:, :, None], bias, group, [1, *steps], [(0, 0), *margins])
+        )
+    return _spread(g, x, wide, bias, group, steps, margins)
+
+
+def _spread(
+    g: Builder, x: Value, w: Array, bias: Array, groups: int, steps: list[int], margins: list[tuple[int, int]]
+) -> Value:
+    """The whole transposed convolution, then cut or grown by the margins."""
+    x = channels_last(x)
+    sizes = [
+        (size - 1) * step + kernel for size, step, kernel in zip(x.shape[2:], steps, w.shape[2:], strict=True)
+    ]
+    grows = any(margin > 0 for pair in margins for margin in pair)  # Those cells get the bias too.
+
+    def convolve(part: Value, weights: Array, shift: Array) -> Value:
+        shape = (x.shape[0], *sizes, len(shift))
+        operands = [
+            _shape_operand(part, shape),
+            constant(weights.transpose(1, 2, 3, 0)),
+            part.stored(),
+            constant(shift),
+        ]
+        return part.holding(
+            g.emit("TRANSPOSE_CONV", operands, shape, padding="VALID", strideH=steps[0], strideW=steps[1])
+        )
+
+    result = pad(
+        _by_group(g, x, np.split(w, groups), bias * (not grows), convolve), [(0, 0), (0, 0), *margins]
+    )
+    return add(result, bias[:, None, None]) if grows and bias.any() else result
+
+
+def _shape_operand(x: Value, shape: tuple[int, ...]) -> Tensor:
+    g = x.builder
+    if not g.open_batch:
+        return constant(shape, "int32")
+    sizes = g.emit("SHAPE", [x.stored()], [4], "int32", outType="INT32")
+    change = constant(np.subtract(shape, x.tensor.shape), "int32")
+    return g.emit("ADD", [sizes, change], [4], "int32", fusedActivationFunction="NONE")

@@ -1,0 +1,165 @@
+"""Indexing and assignment"""
+
+import math
+
+import numpy as np
+
+from export.lowering.arithmetic import add, compare, elementwise, mul, reduce, select
+from export.lowering.movement import as_value, concatenate, take, take_ranges, with_size
+from export.lowering.registry import fixed, fixed_ints, lowers
+from export.lowering.value import Builder, UnsupportedError, Value
+from qship.arrays import Array
+
+
+@lowers("Slice")
+def slice_(
+    g: Builder, x: Value, starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None
+) -> Value:
+    first, last = fixed_ints(starts, "bounds"), fixed_ints(ends, "bounds")
+    sliced, strides = (
+        fixed_ints(axes, "axes") or range(len(first)),
+        fixed_ints(steps, "steps") or [1] * len(first),
+    )
+    ranges = {}
+    for axis, start, end, step in zip(sliced, first, last, strides, strict=True):
+        size = x.shape[axis]
+        ranges[x.axis(axis)] = range(size)[max(start, -size) : end : step]
+    return take_ranges(x, ranges)
+
+
+def _from_start(indices: Value | Array, size: int | Array) -> Value | Array:
+    """Negative indices count from the end."""
+    if isinstance(indices, Value):
+        return elementwise("FLOOR_MOD", indices, np.asarray(size))
+    return np.where(indices < 0, indices + size, indices)
+
+
+def _take_flat(x: Value, axis: int, indices: Value | Array) -> Value:
+    picked = take(x, axis, indices.reshape([indices.size]))
+    return picked.reshape([*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]])
+
+
+@lowers("Gather")
+def gather(g: Builder, x: Value, indices: Value | Array, *, axis: int = 0) -> Value:
+    return _take_flat(x, x.axis(axis), _from_start(indices, x.shape[axis]))
+
+
+def _positions(size: int, axis: int, rank: int) -> Array:
+    return np.arange(size).reshape(with_size([1] * rank, axis, size))
+
+
+@lowers("GatherElements")
+def gather_elements(g: Builder, x: Value, indices: Value | Array, *, axis: int = 0) -> Value:
+    axis = x.axis(axis)
+    indices = _from_start(indices, x.shape[axis])
+    x = take_ranges(x, {other: range(size) for other, size in enumerate(indices.shape) if other != axis})
+    if isinstance(indices, np.ndarray):
+        cells = np.take_along_axis(np.arange(x.size).reshape(x.shape), indices, axis)
+        return _take_flat(x.reshape([x.size]), 0, cells)
+    # Every index meets every position, which keeps the batch size out of the constants.
+    candidates = x.reshape([*x.shape[:axis], 1, *x.shape[axis:]])
+    wanted = indices.reshape([*indices.shape[: axis + 1], 1, *indices.shape[axis + 1 :]])
+    hits = compare("EQUAL", wanted, _positions(x.shape[axis], axis + 1, x.ndim + 1))
+    return reduce("SUM", select(hits, candidates, 0.0), [axis + 1], keep=False).typed(x.dtype)
+
+
+def _flat_indices(indices: Value | Array, shape: tuple[int, ...]) -> Value | Array:
+    """Rows of coordinates into the first axes, as places along those axes flattened."""
+    indexed = np.array(shape[: indices.shape[-1]])
+    strides = np.array([math.prod(indexed[axis + 1 :]) for axis in range(len(indexed))])
+    indices = _from_start(indices, indexed)
+    return (
+        reduce("SUM", mul(indices, strides), [-1], keep=False)
+        if isinstance(indices, Value)
+        else np.asarray(indices @ strides)
+    )
+
+
+@lowers("GatherND", limits="batch_dims 0")
+def gather_nd(g: Builder, x: Value, indices: Value | Array, *, batch_dims: int = 0) -> Value:
+    if batch_dims:
+        raise UnsupportedError("batch_dims")
+    depth = indices.shape[-1]
+    return _take_flat(
+        x.reshape([math.prod(x.shape[:depth]), *x.shape[depth:]]), 0, _flat_indices(indices, x.shape)
+    )
+
+
+@lowers("ScatterND", limits="constant indices, no reduction")
+def scatter_nd(
+    g: Builder, x: Value | Array, indices: Array, updates: Value | Array, *, reduction: str = "none"
+) -> Value | Array:
+    if isinstance(indices, Value) or reduction != "none":
+        raise UnsupportedError("computed indices or a reduction", "Write the assignment with torch.where.")
+    depth = indices.shape[-1]
+    places = np.ravel(fixed(_flat_indices(indices, x.shape), "indices"))
+    if not places.size:
+        return x
+    coordinates = np.unravel_index(places, x.shape[:depth])
+    box = [range(int(each.min()), int(each.max()) + 1) for each in coordinates]
+    if math.prod(map(len, box)) == len(places) and (np.diff(places) > 0).all():
+        return _with_box(g, x, box, updates.reshape([*map(len, box), *x.shape[depth:]]))
+    rows, rest = math.prod(x.shape[:depth]), x.shape[depth:]
+    source = np.arange(rows)
+    source[places] = rows + np.arange(len(places))
+    both = concatenate(g, [x.reshape([rows, *rest]), updates.reshape([len(places), *rest])], 0)
+    return take(both, 0, source).reshape(x.shape)
+
+
+def _with_box(g: Builder, x: Value | Array, box: list[range], inner: Value | Array) -> Value | Array:
+    """`x[a:b, c:d] = inner`: around the new block, put back what lies before and after it on each axis."""
+
+    def part(ranges: list[range]) -> Value | Array:
+        if isinstance(x, Value):
+            return take_ranges(x, dict(enumerate(ranges)))
+        return x[tuple(slice(each.start, each.stop) for each in ranges)]
+
+    for axis, span in reversed(list(enumerate(box))):
+        before, after = range(span.start), range(span.stop, x.shape[axis])
+        if before or after:
+            inner = concatenate(g, [part([*box[:axis], before]), inner, part([*box[:axis], after])], axis)
+    return inner
+
+
+@lowers("ScatterElements", limits="no reduction but add; indices that span the other axes")
+def scatter_elements(
+    g: Builder,
+    x: Value | Array,
+    indices: Value,
+    updates: Value | Array,
+    *,
+    axis: int = 0,
+    reduction: str = "none",
+) -> Value:
+    axis, dtype = indices.axis(axis), str(x.dtype)
+    if reduction not in ("none", "add") or with_size(indices.shape, axis, x.shape[axis]) != list(x.shape):
+        raise UnsupportedError("this reduction or shape of indices", "Write the assignment with torch.where.")
+    wanted, values = as_value(g, _from_start(indices, x.shape[axis])), as_value(g, updates)
+    for step in range(indices.shape[axis]):
+        hits = compare("EQUAL", take(wanted, axis, [step]), _positions(x.shape[axis], axis, x.ndim))
+        update = take(values, axis, [step])
+        x = select(hits, update, x) if reduction == "none" else add(select(hits, update, 0.0), x)
+    return as_value(g, x).typed(dtype)
+
+
+@lowers("OneHot")
+def one_hot(g: Builder, indices: Value, depth: Array, values: Array, *, axis: int = -1) -> Value:
+    count, (off, on), axis = (
+        int(fixed(depth, "depth").item()),
+        fixed(values, "values"),
+        axis % (indices.ndim + 1),
+    )
+    column = indices.holding(indices.stored(dtype="int32")) if indices.dtype.startswith("float") else indices
+    column = column.reshape([*indices.shape[:axis], 1, *indices.shape[axis:]])
+    column = add(column, mul(compare("LESS", column, 0.0), float(count)))
+    return select(compare("EQUAL", column, _positions(count, axis, column.ndim)), on, off).typed(
+        values.dtype.name
+    )
+
+
+@lowers("Trilu")
+def triangle(g: Builder, x: Value, k: Array | None = None, *, upper: int = 1) -> Value:
+    kept = (np.triu if upper else np.tril)(
+        np.ones(x.shape[-2:], bool), 0 if k is None else fixed(k, "diagonal").item()
+    )
+    return select(kept, x, 0.0).typed(x.dtype)

@@ -1,0 +1,135 @@
+"""Pooling"""
+
+import functools
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from export.lowering.arithmetic import add, maximum, mul, reduce, unary
+from export.lowering.movement import pad, take_ranges
+from export.lowering.ops.convolution import channels_last, on_rows
+from export.lowering.ops.elementwise import power
+from export.lowering.registry import lowers
+from export.lowering.value import Builder, UnsupportedError, Value
+from export.lowering.windows import Ints, Window, builtin_padding, windows
+from qship.arrays import Array
+
+
+@lowers("MaxPool", limits="without the indices")
+def max_pool(
+    g: Builder,
+    x: Value,
+    *,
+    kernel_shape: list[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints = None,
+    pads: Ints = None,
+    storage_order: int = 0,
+    strides: Ints = None,
+) -> Value:
+    slides = windows(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, bool(ceil_mode))
+    if _is_builtin(slides) and (padding := builtin_padding(slides)):
+        return _pool("MAX_POOL_2D", x, slides, padding)
+    # After a ReLU zeros will do, and XNNPACK has only that kind of padding.
+    after_relu = (op := g.producers.get(x.tensor)) and op.code in ("RELU", "RELU6")
+    return _padded_pool("MAX_POOL_2D", x, slides, 0.0 if after_relu else float(np.finfo(np.float32).min))
+
+
+@lowers("AveragePool")
+def average_pool(
+    g: Builder,
+    x: Value,
+    *,
+    kernel_shape: list[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Value:
+    slides = windows(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, bool(ceil_mode))
+    if count_include_pad and any(w.dilation > 1 and w.pads[1] > w.after for w in slides):
+        raise UnsupportedError("dilation, ceil_mode and count_include_pad, on which implementations disagree")
+    padding = builtin_padding(slides)
+    if _is_builtin(slides) and padding and (padding == "VALID" or not count_include_pad):
+        return _pool("AVERAGE_POOL_2D", x, slides, padding)  # TFLite never counts its own padding.
+    mean = _padded_pool("AVERAGE_POOL_2D", x, slides, 0.0)
+    factors = [window.kernel / _counted_cells(window, bool(count_include_pad)) for window in slides]
+    correction = functools.reduce(np.multiply.outer, factors)
+    return mean if (correction == 1).all() else mul(mean, correction)
+
+
+@lowers("LpPool")
+def lp_pool(
+    g: Builder,
+    x: Value,
+    *,
+    kernel_shape: list[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints = None,
+    p: int = 2,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Value:
+    slides = windows(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, bool(ceil_mode))
+    mean = _padded_pool("AVERAGE_POOL_2D", power(unary("ABS", x), p), slides, 0.0)
+    return power(mul(mean, math.prod(kernel_shape)), 1 / p)
+
+
+@lowers("GlobalAveragePool")
+def global_average_pool(g: Builder, x: Value) -> Value:
+    return reduce("MEAN", x, range(2, x.ndim))
+
+
+@lowers("GlobalMaxPool")
+def global_max_pool(g: Builder, x: Value) -> Value:
+    return reduce("REDUCE_MAX", x, range(2, x.ndim))
+
+
+def _is_builtin(slides: list[Window]) -> bool:
+    return len(slides) <= 2 and all(window.dilation == 1 for window in slides)
+
+
+def _counted_cells(window: Window, with_padding: bool) -> Array:
+    cells = (
+        np.arange(window.steps)[:, None] * window.stride
+        + np.arange(window.kernel) * window.dilation
+        - window.before
+    )
+    low, high = (-window.before, window.size + window.after) if with_padding else (0, window.size)
+    return np.maximum(((cells >= low) & (cells < high)).sum(axis=1), 1)
+
+
+def _pool(code: str, x: Value, slides: list[Window], padding: str) -> Value:
+    if all(window.kernel == 1 for window in slides) and padding == "VALID":  # XNNPACK refuses these.
+        return take_ranges(x, {axis: range(0, w.size, w.stride) for axis, w in enumerate(slides, 2)})
+    if x.ndim == 3:
+        return on_rows(x, lambda rows: _pool(code, rows, [Window(1, 1), *slides], padding))
+    x, (rows, columns) = channels_last(x), slides
+    output = x.builder.emit(
+        code, [x.stored()], (x.shape[0], rows.steps, columns.steps, x.shape[1]), padding=padding,
+        strideH=rows.stride, strideW=columns.stride, filterHeight=rows.kernel, filterWidth=columns.kernel,
+    )  # fmt: skip
+    return x.holding(output)
+
+
+def _padded_pool(code: str, x: Value, slides: list[Window], fill: float) -> Value:
+    x = pad(
+        channels_last(x) if x.ndim == 4 else x, [(0, 0), (0, 0), *(window.pads for window in slides)], fill
+    )
+    slides = [replace(w, size=w.size + sum(w.pads), before=0, after=0, overhang=0) for w in slides]
+    if _is_builtin(slides):
+        return _pool(code, x, slides, "VALID")
+    # Dilated and 3-D pools are separable: along each axis, combine one slice per kernel cell.
+    for axis, window in enumerate(slides, 2):
+        starts = range(0, window.span, window.dilation)
+        cells = [
+            take_ranges(x, {axis: range(start, x.shape[axis], window.stride)[: window.steps]})
+            for start in starts
+        ]
+        x = functools.reduce(maximum if code == "MAX_POOL_2D" else add, cells)
+    return x if code == "MAX_POOL_2D" else mul(x, 1 / math.prod(window.kernel for window in slides))

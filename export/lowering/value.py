@@ -1,0 +1,243 @@
+"""ONNX values while they are lowered, and the builder that collects their TFLite ops.
+
+A value is a TFLite tensor plus the order in which that tensor holds the ONNX axes. Transposing only
+changes that tag, and data moves when an op insists on an order. `plain()` gives ONNX order, so a
+lowering that ignores layout is still right. Constants are NumPy arrays.
+
+Booleans and integers are moved and computed as float32, the one type that every op has on every
+runtime. A value keeps its ONNX type beside the type that it is stored in.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from export.ir.graph import Graph, Op, Tensor, constant
+from qship.arrays import Array, Shape
+
+Order: TypeAlias = tuple[int, ...]  # Axis i of the tensor holds the ONNX axis order[i].
+CHANNELS_LAST: Order = (0, 2, 3, 1)
+LARGEST_EXACT_INTEGER = 2**24
+
+
+class UnsupportedError(Exception):
+    """Says what about a node cannot be lowered, and optionally what to do."""
+
+
+@dataclass
+class Builder:
+    opset: int
+    native_groups: bool = False
+    open_batch: int | None = None  # The batch size that stands for "any" in this run.
+    source: str = ""  # Of the node being lowered.
+    output_count: int = 1  # Likewise.
+    graph: Graph = field(default_factory=Graph)
+    notes: Counter[str] = field(default_factory=Counter)
+    producers: dict[Tensor, Op] = field(default_factory=dict)
+    _shared: dict[tuple[object, ...], Tensor] = field(default_factory=dict)
+
+    def emit(
+        self, code: str, inputs: Sequence[Tensor], shape: Sequence[int], dtype: str = "", **options: Any
+    ) -> Tensor:
+        return self.emit_many(code, inputs, [shape], dtype, **options)[0]
+
+    def emit_many(
+        self,
+        code: str,
+        inputs: Sequence[Tensor],
+        shapes: Sequence[Sequence[int]],
+        dtype: str = "",
+        **options: Any,
+    ) -> list[Tensor]:
+        if any(
+            size <= 0 for shape in (*shapes, *(t.shape for t in inputs if t.data is None)) for size in shape
+        ):
+            raise UnsupportedError("an empty tensor")
+        outputs = [Tensor(tuple(map(int, shape)), dtype or "float32", source=self.source) for shape in shapes]
+        op = Op(code, list(inputs), outputs, options)
+        self.graph.ops.append(op)
+        self.producers.update(dict.fromkeys(outputs, op))
+        return outputs
+
+    def value(self, tensor: Tensor, order: Order | None = None, dtype: str = "") -> "Value":
+        return Value(
+            self, tensor, tuple(range(len(tensor.shape))) if order is None else order, dtype or tensor.dtype
+        )
+
+    def lift(self, x: "Operand") -> "Value":
+        if isinstance(x, Value):
+            return x
+        array = np.asarray(x)
+        return self.value(float_constant(array), dtype=array.dtype.name)
+
+    def reshaped(self, tensor: Tensor, shape: Sequence[int]) -> Tensor:
+        shape = tuple(map(int, shape))
+        if tensor.data is not None:
+            return constant(tensor.data.reshape(shape), tensor.dtype)
+        if tensor.shape != shape and (op := self.producers.get(tensor)) and op.code == "RESHAPE":
+            tensor = op.inputs[0]
+        if tensor.shape == shape:
+            return tensor
+        return self._once("RESHAPE", tensor, shape, shape)
+
+    def transposed(self, tensor: Tensor, axes: Sequence[int]) -> Tensor:
+        shape = [tensor.shape[axis] for axis in axes]
+        if tensor.data is not None:
+            return constant(tensor.data.transpose(axes), tensor.dtype)
+        # Axes of size 1 do not count, and those that stay neighbours move as one.
+        moving = [axis for axis in range(len(axes)) if tensor.shape[axis] != 1]
+        runs: list[list[int]] = []
+        for place in (moving.index(axis) for axis in axes if axis in moving):
+            if runs and runs[-1][-1] + 1 == place:
+                runs[-1].append(place)
+            else:
+                runs.append([place])
+        if len(runs) <= 1:
+            return self.reshaped(tensor, shape)
+        if len(axes) <= 4:
+            return self._once("TRANSPOSE", tensor, tuple(axes), shape)
+        if len(runs) > 6:
+            raise UnsupportedError("a transpose of over 6 axes")
+        sizes = [math.prod(tensor.shape[moving[place]] for place in run) for run in runs]
+        merged = self.reshaped(tensor, [sizes[runs.index(run)] for run in sorted(runs)])
+        return self.reshaped(
+            self._once("TRANSPOSE", merged, tuple(map(sorted(runs).index, runs)), sizes), shape
+        )
+
+    def converted(self, tensor: Tensor, dtype: str) -> Tensor:
+        if tensor.dtype == dtype:
+            return tensor
+        if tensor.data is not None:
+            return constant(tensor.data.astype(dtype), dtype)
+        key = tensor, dtype
+        if key not in self._shared:
+            if dtype == "bool":  # Micro cannot cast to bool.
+                made = self.emit(
+                    "NOT_EQUAL", [self.converted(tensor, "float32"), constant(0)], tensor.shape, dtype
+                )
+            else:
+                made = self.emit("CAST", [tensor], tensor.shape, dtype)
+            self._shared[key] = made
+            if dtype == "float32":
+                self._shared[made, tensor.dtype] = tensor
+        return self._shared[key]
+
+    def _once(self, code: str, tensor: Tensor, argument: Shape, shape: Sequence[int]) -> Tensor:
+        key = code, tensor, argument
+        if key not in self._shared:
+            self._shared[key] = self.emit(code, [tensor, constant(argument, "int32")], shape, tensor.dtype)
+        return self._shared[key]
+
+
+def float_constant(array: Array) -> Tensor:
+    if array.dtype.kind not in "biuf":
+        raise UnsupportedError(f"the type {array.dtype.name}")
+    if array.dtype.kind in "iu" and np.abs(array.astype(np.float64)).max(initial=0) > LARGEST_EXACT_INTEGER:
+        raise UnsupportedError("integers beyond 2^24", "Keep integer arithmetic within ±16,777,216.")
+    return constant(array)
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    builder: Builder
+    tensor: Tensor
+    order: Order
+    dtype: str
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.tensor.shape[self.order.index(axis)] for axis in range(self.ndim))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.order)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.tensor.shape)
+
+    def stored(self, order: Order | None = None, dtype: str = "float32") -> Tensor:
+        """The tensor in that order (by default its present one) and type."""
+        tensor, builder = self.tensor, self.builder
+        if order is not None and order != self.order:
+            tensor = builder.transposed(
+                builder.converted(tensor, "float32"), [self.order.index(a) for a in order]
+            )
+        return builder.converted(tensor, dtype)
+
+    def plain(self, dtype: str = "float32") -> Tensor:
+        return self.stored(tuple(range(self.ndim)), dtype)
+
+    def holding(self, tensor: Tensor, order: Order | None = None) -> "Value":
+        """Another tensor as a value of this type, and by default this order."""
+        return replace(self, tensor=tensor, order=self.order if order is None else order)
+
+    def typed(self, dtype: str) -> "Value":
+        return replace(self, dtype=dtype)
+
+    def transpose(self, axes: Sequence[int]) -> "Value":
+        return replace(self, order=tuple(list(axes).index(axis) for axis in self.order))
+
+    def axis(self, axis: int) -> int:
+        if not -self.ndim <= axis < self.ndim:
+            raise UnsupportedError(f"axis {axis} of a tensor with {self.ndim}")
+        return int(axis) % self.ndim
+
+    def order_ending_in(self, axis: int) -> Order:
+        return (*(other for other in self.order if other != axis), axis)
+
+    def reshape(self, shape: Sequence[int]) -> "Value":
+        """Keeps as much of the present order as the new shape allows."""
+        shape = tuple(map(int, shape))
+        if math.prod(shape) != self.size or not self.size:
+            raise UnsupportedError(
+                f"a reshape from {self.shape} to {shape}", "Check the input shape and --batch."
+            )
+        if shape == self.shape:
+            return self
+        groups = sorted(
+            _matching_axes(self.shape, shape), key=lambda group: min(map(self.order.index, group[0]))
+        )
+        needed = [axis for old, _ in groups for axis in old]
+        tensor = self.stored()
+        if needed != [axis for axis in self.order if axis in needed]:
+            tensor = self.stored(_with_unit_axes(needed, self.ndim))
+        order = _with_unit_axes([axis for _, new in groups for axis in new], len(shape))
+        return self.holding(self.builder.reshaped(tensor, [shape[axis] for axis in order]), order)
+
+
+Operand: TypeAlias = Value | Array | float
+
+
+def _matching_axes(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:
+    """The smallest groups of old and new axes that hold the same values, without axes of size 1."""
+    left, right = ([axis for axis, size in enumerate(shape) if size != 1][::-1] for shape in (old, new))
+    groups = []
+    while left:
+        a, b = [left.pop()], [right.pop()]
+        while excess := math.prod(old[axis] for axis in a) - math.prod(new[axis] for axis in b):
+            if excess < 0:
+                a.append(left.pop())
+            else:
+                b.append(right.pop())
+        groups.append((a, b))
+    return groups
+
+
+def _with_unit_axes(order: list[int], rank: int) -> Order:
+    """Put each missing axis before the one that follows it, so that (N, C, 1, W) stays channels-last."""
+    full = list(order)
+    for axis in reversed(range(rank)):
+        if axis not in full:
+            beside = full.index(axis + 1) if axis + 1 in full else _after_previous(full, axis)
+            full.insert(beside if axis else 0, axis)
+    return tuple(full)
+
+
+def _after_previous(order: list[int], axis: int) -> int:
+    earlier = [other for other in order if other < axis]
+    return order.index(max(earlier)) + 1 if earlier else len(order)

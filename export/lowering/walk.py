@@ -1,0 +1,184 @@
+"""Lowering an ONNX graph node by node. It goes on after a failure, to list all failures at once."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+import export.lowering.ops  # noqa: F401
+from export.ir.graph import Tensor, constant
+from export.lowering.folding import attributes_of, fold, is_random
+from export.lowering.masks import masks_as_where
+from export.lowering.movement import as_value
+from export.lowering.registry import LOWERINGS, Lowering, fixed
+from export.lowering.value import Builder, UnsupportedError, Value
+from qship import BadInputError
+from qship.arrays import Shape
+from qship.formats.onnx_file import module_of, onnx_signature
+from qship.signature import TensorSpec
+
+OLDEST_OPSET = 11
+# Micro and the browser runtimes have no int64.
+_FILE_TYPES = {name: name for name in ("float32", "bool", "int8", "uint8", "int16", "int32")} | {
+    "int64": "int32"
+}
+_USUALLY_FOLDED = ("Constant", "ConstantOfShape", "Range", "If")
+_USUAL_REMEDY = "Build it from supported ops, or apply it outside the network."
+_REMEDIES = {
+    "NonZero": "Its size depends on the data: use torch.where or multiply by the mask.",
+    "TopK": "Return the scores and sort them outside the network; for one entry, use max or argmax.",
+    **dict.fromkeys(("LSTM", "GRU", "RNN"), "Unroll it with an nn.LSTMCell, nn.GRUCell or nn.RNNCell."),
+    **dict.fromkeys(("Loop", "Scan"), "Unroll it with a Python loop of fixed length."),
+}
+_FAILED = object()  # Stands for the outputs of a node that could not be lowered.
+
+
+class UnsupportedOpsError(BadInputError):
+    """The model has ops that cannot be lowered. Another exporter may write it without them."""
+
+
+def lower_model(
+    model: onnx.ModelProto, shapes: Sequence[Shape], native_groups: bool, open_batch: int | None
+) -> Builder:
+    opset = max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=0)
+    if model.functions:
+        from onnx.inliner import inline_local_functions
+
+        model = inline_local_functions(model)
+    if opset < OLDEST_OPSET:
+        raise BadInputError(
+            f"The model has opset {opset}.", f"Export it again with opset {OLDEST_OPSET} or later."
+        )
+    g, signature = Builder(opset, native_groups, open_batch), onnx_signature(model)
+    values: dict[str, Any] = {"": None}
+    for spec, shape in zip(signature.inputs, shapes, strict=True):
+        g.graph.inputs[spec.name] = Tensor(tuple(shape), _file_type(g, spec))
+        values[spec.name] = g.value(g.graph.inputs[spec.name], dtype=spec.dtype)
+    problems: dict[tuple[str, str], dict[str, None]] = {}
+    _walk(g, model.graph, values, problems)
+    for spec in signature.outputs if not problems else ():
+        try:
+            _add_output(g, spec, values[spec.name])
+        except UnsupportedError as error:
+            problems.setdefault((f"an output with {error.args[0]}", _USUAL_REMEDY), {})[spec.name] = None
+    if problems:
+        lines = [
+            f"  {what}, in {_listed(list(places))}\n    {remedy}"
+            for (what, remedy), places in problems.items()
+        ]
+        raise UnsupportedOpsError(
+            "\n".join(["These ops cannot be exported to TFLite:", *lines]),
+            "docs/ops.md lists the supported ops.",
+        )
+    return g
+
+
+def _listed(places: list[str]) -> str:
+    return ", ".join(places[:8]) + (f" and {len(places) - 8} more" if len(places) > 8 else "")
+
+
+def _file_type(g: Builder, spec: TensorSpec) -> str:
+    if spec.dtype not in _FILE_TYPES:
+        raise BadInputError(
+            f"{spec.name} has the type {spec.dtype}.", f"Use one of: {', '.join(_FILE_TYPES)}."
+        )
+    if _FILE_TYPES[spec.dtype] != spec.dtype:
+        g.notes[f"{spec.dtype} input or output as {_FILE_TYPES[spec.dtype]}"] += 1
+    return _FILE_TYPES[spec.dtype]
+
+
+def _add_output(g: Builder, spec: TensorSpec, result: Any) -> None:
+    dtype = _file_type(g, spec)
+    tensor = as_value(g, result).plain(dtype)
+    if tensor not in g.producers or tensor in g.graph.outputs.values():  # Each output needs its own tensor.
+        tensor = g.emit("RESHAPE", [tensor, constant(tensor.shape, "int32")], tensor.shape, dtype)
+    g.graph.outputs[spec.name] = tensor
+
+
+def _walk(
+    g: Builder,
+    graph: onnx.GraphProto,
+    values: dict[str, Any],
+    problems: dict[tuple[str, str], dict[str, None]],
+) -> None:
+    values.update({tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer})
+    nodes, read = _needed(masks_as_where(graph), graph)
+    for node in nodes:
+        module, inputs = module_of(node), [values.get(name, _FAILED) for name in node.input]
+        g.source, g.output_count = f"{module}/{node.op_type}".lstrip("/"), len(node.output)
+        try:
+            if node.op_type == "If" and inputs[0] is not _FAILED:
+                branch = attributes_of(node)[
+                    "then_branch" if fixed(inputs[0], "condition").item() else "else_branch"
+                ]
+                _walk(g, branch, values, problems)
+                results = [values.get(output.name, _FAILED) for output in branch.output]
+            else:
+                results = _lower_node(g, node, inputs)
+            if results and read.intersection(filter(None, node.output[len(results) :])):
+                raise UnsupportedError("more than its first output")
+            values.update((name, result) for name, result in zip(node.output, results, strict=False) if name)
+        except UnsupportedError as error:
+            detail, remedy = (*error.args, _REMEDIES.get(node.op_type, _USUAL_REMEDY))[:2]
+            what = f"{node.op_type} with {detail}" if detail else node.op_type
+            place = (
+                f"module {module}"
+                if module
+                else f"the top module ({node.name})"
+                if node.name
+                else "the model"
+            )
+            problems.setdefault((what, remedy), {})[place] = None
+
+
+def _needed(nodes: list[onnx.NodeProto], graph: onnx.GraphProto) -> tuple[list[onnx.NodeProto], set[str]]:
+    """The nodes that the outputs depend on, and all names that those read."""
+    kept, read = [], {output.name for output in graph.output}
+    for node in reversed(nodes):
+        if read.intersection(filter(None, node.output)):
+            kept.append(node)
+            read.update(node.input, *(_needed(list(each.g.node), each.g)[1] for each in node.attribute))
+    return kept[::-1], read
+
+
+def _lower_node(g: Builder, node: onnx.NodeProto, inputs: list[Any]) -> list[Any]:
+    if is_random(node):
+        raise UnsupportedError("", "It is random, so no two runs agree. Leave it out in eval mode.")
+    if node.domain not in ("", "ai.onnx"):
+        raise UnsupportedError("no standard ONNX form")
+    if all(x is None or isinstance(x, np.ndarray) for x in inputs):
+        return fold(node, inputs, g.opset)
+    after_failure = any(x is _FAILED for x in inputs)
+    if node.op_type not in LOWERINGS:
+        if after_failure and node.op_type in _USUALLY_FOLDED:
+            return []
+        raise UnsupportedError("sizes computed from the input" if node.op_type in _USUALLY_FOLDED else "")
+    lowering, attributes = LOWERINGS[node.op_type], attributes_of(node)
+    if unknown := [name for name in attributes if name not in lowering.signature.parameters]:
+        raise UnsupportedError(f"the attribute {unknown[0]}")
+    if after_failure:
+        return []
+    try:
+        result = lowering.function(g, *_operands(g, lowering, inputs), **attributes)
+    except (ValueError, IndexError) as error:
+        raise UnsupportedError(
+            f"operands that do not fit ({error})", "Check the input shape and --batch."
+        ) from error
+    # A constant that a lowering has only wrapped can go on being folded.
+    return [_unwrapped(each) for each in (result if isinstance(result, list) else [result])]
+
+
+def _operands(g: Builder, lowering: Lowering, inputs: list[Any]) -> list[Any]:
+    wants_value = [parameter.annotation is Value for parameter in lowering.signature.parameters.values()][1:]
+    return [
+        as_value(g, x) if index < len(wants_value) and wants_value[index] else x
+        for index, x in enumerate(inputs)
+    ]
+
+
+def _unwrapped(result: Any) -> Any:
+    if isinstance(result, Value) and result.tensor.data is not None:
+        return result.tensor.data.transpose(np.argsort(result.order)).astype(result.dtype)
+    return result

@@ -1,0 +1,96 @@
+"""How every command parses its flags, reports errors and picks its exit status."""
+
+import argparse
+import io
+import math
+import os
+import re
+import signal
+import sys
+import threading
+from collections.abc import Sequence
+
+from qship.errors import QshipError, first_line
+
+INTERRUPTED = 130
+UNITS = {"": 1, "K": 1000, "M": 1000**2, "G": 1000**3, "KI": 1024, "MI": 1024**2, "GI": 1024**3}
+
+
+def run_command(parser: argparse.ArgumentParser, argv: Sequence[str], *, intermixed: bool = False) -> int:
+    """Parse `argv` and call the `handler` default with the result. `--debug` may stand anywhere."""
+    debug = "--debug" in argv
+    parser.add_argument("--debug", action="store_true", help="show the traceback of an error")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    # argparse can take flags between positional arguments only where there are no subcommands.
+    parse = parser.parse_intermixed_args if intermixed else parser.parse_args
+    args = parse([word for word in argv if word != "--debug"])
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up as after Ctrl-C.
+    try:
+        status = args.handler(args) or 0
+        sys.stdout.flush()
+        return status
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return INTERRUPTED
+    except BrokenPipeError:  # The reader left, as `| head` does.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except Exception as error:
+        if debug:
+            raise
+        return report_error(error)
+
+
+def report_error(error: Exception) -> int:
+    """Print an error in a few lines and return its exit status."""
+    if isinstance(error, QshipError):
+        print(f"error: {error}", file=sys.stderr)
+        return error.status
+    print(
+        f"error: unexpected {type(error).__name__}: {first_line(error)}\n"
+        "Run again with --debug for the traceback.",
+        file=sys.stderr,
+    )
+    return 2
+
+
+def byte_size(text: str) -> int:
+    """`500K` is 500,000 bytes and `500KiB` is 512,000."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([KMG]I?)?B?", text.strip().upper().replace("_", ""))
+    if not match or not (size := round(float(match[1]) * UNITS[match[2] or ""])):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 500K, 1.5M or 120000")
+    return size
+
+
+def positive_int(text: str) -> int:
+    return _whole_number(text, 1)
+
+
+def natural_int(text: str) -> int:
+    return _whole_number(text, 0)
+
+
+def non_negative_float(text: str) -> float:
+    try:
+        if 0 <= (number := float(text)) < math.inf:
+            return number
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number of 0 or more")
+
+
+def share(text: str) -> float:
+    """`0.95` and `95%` are the same."""
+    number = non_negative_float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    if number > 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a share from 0 to 1, such as 0.95 or 95%")
+    return number
+
+
+def _whole_number(text: str, least: int) -> int:
+    if not text.strip().isdecimal() or int(text) < least:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of {least} or more")
+    return int(text)

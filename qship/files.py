@@ -1,0 +1,110 @@
+"""Reading and writing users' files: clear errors, and never half a file."""
+
+import os
+import stat
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from qship.errors import BadInputError
+
+CHOOSE_ANOTHER = "Choose a path in a folder that you can write to."
+MODEL_SUFFIXES = (".pth", ".pt", ".ckpt", ".pth.tar", ".safetensors", ".pt2", ".onnx", ".tflite")
+
+
+def read_head(path: Path, size: int = 512) -> bytes:
+    """The first bytes of a model or data file, after ruling out what downloads often leave instead."""
+    try:
+        if not stat.S_ISREG(path.stat().st_mode):
+            kind = "a folder" if path.is_dir() else "not a regular file"
+            raise BadInputError(f"{path} is {kind}.", "Give the path of a file.")
+        with path.open("rb") as file:
+            head = file.read(size)
+    except FileNotFoundError:
+        raise BadInputError(f"{path} does not exist.", "Check the path.") from None
+    except OSError as error:
+        raise BadInputError(f"{path} cannot be read: {error.strerror}.", "Check its permissions.") from None
+    if not head:
+        raise BadInputError(f"{path} is empty.", "Save or download it again.")
+    if head.startswith(b"version https://git-lfs"):
+        raise BadInputError(f"{path} is a Git LFS pointer, not the file itself.", "Run `git lfs pull`.")
+    if head.lstrip(b"\xef\xbb\xbf \t\r\n").lower().startswith((b"<!doctype html", b"<html", b"<?xml")):
+        raise BadInputError(f"{path} is a web page.", "Download the raw file, not the page that shows it.")
+    return head
+
+
+def check_writable(path: Path) -> None:
+    """Fail before the work, not after it. Missing folders are fine: writing creates them."""
+    try:
+        if path.exists() and not path.is_file():
+            kind = "a folder" if path.is_dir() else "not a regular file"
+            raise BadInputError(f"Cannot write {path}: it is {kind}.", "Give the name of a file.")
+        folder = next(parent for parent in path.resolve().parents if parent.exists())
+        probe = _temporary_name(folder / path.name)
+        probe.touch()
+        probe.unlink()
+    except OSError as error:
+        raise _unwritable(path, error) from None
+
+
+def check_reports_differ(paths: Mapping[str, Path]) -> None:
+    """`paths` is keyed by the name of each report's flag."""
+    flags: dict[Path, str] = {}
+    for flag, path in paths.items():
+        if (first := flags.setdefault(path.resolve(), flag)) != flag:
+            raise BadInputError(
+                f"--{first} and --{flag} would be written to the same place.", "Give each a file."
+            )
+
+
+def check_report_path(flag: str, path: Path, inputs: Iterable[Path]) -> None:
+    """`--json a.tflite b.tflite` reads as a report and an input, and must not destroy a.tflite."""
+    check_writable(path)
+    is_input = any(path.resolve() == source.resolve() for source in inputs)
+    if is_input or (path.exists() and not _may_be_a_report(path)):
+        raise BadInputError(
+            f"{flag} would overwrite {path}.", f"Follow {flag} with a name for the report itself."
+        )
+
+
+def write_atomically(path: Path, content: bytes | str) -> None:
+    """Write under a temporary name and rename, so that `path` is always the old file or the new one."""
+    target = path.resolve()  # Write through a symbolic link, not over it.
+    temporary = _temporary_name(target)
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with temporary.open("wb") as file:
+                file.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+                file.flush()
+                os.fsync(file.fileno())
+            temporary.replace(target)
+        finally:
+            temporary.unlink(missing_ok=True)
+    except OSError as error:
+        raise _unwritable(path, error) from None
+
+
+def cache_folder() -> Path:
+    """Where downloads are kept: `QSHIP_CACHE`, or the user's cache folder."""
+    if chosen := os.environ.get("QSHIP_CACHE"):
+        return Path(chosen)
+    base = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or Path.home() / ".cache"
+    return Path(base) / "qship"
+
+
+def _may_be_a_report(path: Path) -> bool:
+    if path.name.lower().endswith((*MODEL_SUFFIXES, ".py")):
+        return False
+    try:
+        with path.open("rb") as file:
+            return b"\0" not in file.read(4096)
+    except OSError:
+        return False
+
+
+def _temporary_name(path: Path) -> Path:
+    return path.with_name(f".{path.name[:50]}.{os.urandom(4).hex()}.tmp")
+
+
+def _unwritable(path: Path, error: OSError) -> BadInputError:
+    return BadInputError(f"Cannot write {path}: {error.strerror}.", CHOOSE_ANOTHER)

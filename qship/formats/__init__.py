@@ -1,0 +1,1 @@
+"""Reading exported files, whoever wrote them."""

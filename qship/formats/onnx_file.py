@@ -1,0 +1,62 @@
+"""Reading any ONNX file, and the PyTorch modules that its nodes came from."""
+
+import ast
+import re
+from pathlib import Path
+
+import onnx
+from onnx import TensorProto
+
+from qship.layers import without_wrappers
+from qship.signature import Signature, TensorSpec
+
+
+def read_onnx(content: bytes, folder: Path) -> onnx.ModelProto:
+    """Weights in a second file are taken in."""
+    model = onnx.load_model_from_string(content)
+    if not model.graph.output or not model.opset_import:
+        raise ValueError("it has no outputs or no opset")
+    onnx.load_external_data_for_model(model, str(folder))
+    return model
+
+
+def onnx_signature(model: onnx.ModelProto) -> Signature:
+    weights = {tensor.name for tensor in model.graph.initializer}
+    inputs = tuple(value_spec(value) for value in model.graph.input if value.name not in weights)
+    return Signature(inputs, tuple(map(value_spec, model.graph.output)))
+
+
+def value_spec(value: onnx.ValueInfoProto) -> TensorSpec:
+    tensor = value.type.tensor_type
+    shape = tuple(
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None
+        for dim in tensor.shape.dim
+    )
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name if tensor.elem_type else "unknown"
+    return TensorSpec(value.name, shape, dtype)
+
+
+def onnx_precision(model: onnx.ModelProto) -> str:
+    ops = {node.op_type for node in model.graph.node}
+    if any(op.endswith("QuantizeLinear") or op.startswith("QLinear") for op in ops):
+        return "int8"
+    if "DequantizeLinear" in ops:
+        return "int8-weights"
+    return "fp16" if any(t.data_type == TensorProto.FLOAT16 for t in model.graph.initializer) else "fp32"
+
+
+def module_of(node: onnx.NodeProto) -> str:
+    """Such as `layer1.0.conv1`. Empty for the top module's own code, and where the file does not say."""
+    scopes = {entry.key: entry.value for entry in node.metadata_props}.get("pkg.torch.onnx.name_scopes")
+    if scopes:
+        try:
+            return without_wrappers(str(["", *ast.literal_eval(scopes)[:-1]][-1]))
+        except (ValueError, SyntaxError, TypeError):
+            return ""
+    # The TorchScript exporter writes /layer1/layer1.0/conv1/Conv: a numbered child repeats its parent.
+    parts: list[str] = []
+    for scope in node.name.split("/")[1:-1] if node.name.startswith("/") else ():
+        if parts and re.match(re.escape(parts[-1]) + r"\.\d", scope):
+            parts.pop()
+        parts.append(scope)
+    return without_wrappers(".".join(parts))

@@ -1,0 +1,1 @@
+"""Checkpoints, and the user's code."""

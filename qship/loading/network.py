@@ -1,0 +1,70 @@
+"""A loaded network, run on NumPy arrays."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from model.game_shape import is_board_to_q
+from qship import BadInputError
+from qship.arrays import Array, same_values
+from qship.loading.input_specs import spec_of
+from qship.loading.outputs import named_outputs
+from qship.loading.user_code import UserCode
+from qship.signature import Signature, TensorSpec, show_shape
+
+_INPUT_REMEDY = (
+    "If the input is at fault, set it with --input-shape and --input-type, or --planes for a board."
+)
+
+
+class Network:
+    def __init__(self, module: nn.Module, arch: str, inputs: tuple[TensorSpec, ...], code: UserCode) -> None:
+        self.module, self.arch, self.code = module, arch, code
+        examples = [np.zeros(spec.unit_shape, spec.dtype) for spec in inputs]
+        outputs = tuple(spec_of(name, value) for name, value in self._forward(examples).items())
+        if is_board_to_q(Signature(inputs, outputs)) and outputs[0].name in ("output", "output_0"):
+            inputs, outputs = (replace(inputs[0], name="board"),), (replace(outputs[0], name="q"),)
+        taken = {spec.name for spec in inputs}
+        outputs = tuple(replace(s, name=f"{s.name}_out") if s.name in taken else s for s in outputs)
+        self.signature = Signature(inputs, outputs)
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        """A batch may have any size: a network that cannot take it whole gets it piece by piece."""
+        unit = self.signature.inputs[0].unit_shape
+        if inputs[0].shape == unit or self.takes_batches:
+            return self.call(inputs)
+        pieces = zip(*(np.split(array, len(array) // unit[0]) for array in inputs), strict=True)
+        return [np.concatenate(parts) for parts in zip(*map(self.call, pieces), strict=True)]
+
+    def call(self, inputs: Sequence[Array]) -> list[Array]:
+        return [value.numpy() for value in self._forward(inputs).values()]
+
+    @cached_property
+    def takes_batches(self) -> bool:
+        """Whether samples stacked on the first axis give what they give one by one."""
+        specs = self.signature.inputs
+        if any(spec.shape[:1] != (1,) for spec in (*specs, *self.signature.outputs)):
+            return False
+        rng = np.random.default_rng(0)
+        shapes = [(3, *spec.unit_shape[1:]) for spec in specs]
+        batch = [
+            rng.integers(-1 if spec.dtype == "float32" else 0, 2, shape).astype(spec.dtype)
+            for spec, shape in zip(specs, shapes, strict=True)
+        ]
+        try:
+            together = self.call(batch)
+            apart = [self.call([array[index : index + 1] for array in batch]) for index in range(3)]
+            joined = [np.concatenate(parts) for parts in zip(*apart, strict=True)]
+        except (BadInputError, ValueError):
+            return False
+        return len(together) == len(joined) and all(map(same_values, together, joined))
+
+    def _forward(self, inputs: Sequence[Array]) -> dict[str, Tensor]:
+        shapes = ", ".join(show_shape(array.shape) for array in inputs)
+        tensors = [torch.tensor(np.ascontiguousarray(array).reshape(array.shape)) for array in inputs]
+        with self.code.running(f"running {self.arch} on {shapes}", _INPUT_REMEDY), torch.no_grad():
+            return named_outputs(self.module(*tensors))

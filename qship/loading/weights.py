@@ -1,0 +1,219 @@
+"""Matching weights to an architecture. Nothing is ever filled in or left out."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from model.networks import ARCHITECTURES
+from qship import BadInputError
+from qship.loading.checkpoint import FORMAT, VERSION
+from qship.loading.source import ModelOptions
+from qship.loading.user_code import UserCode, call_factory, is_code_reference
+from qship.loading.weight_sets import Weights, choose_by_key, find_weight_sets
+from qship.signature import show_shape
+
+_MOST_LISTED = 12
+
+
+@dataclass(frozen=True)
+class _Fit:
+    key: str
+    weights: Weights
+    problems: list[str]
+
+
+def restore_network(
+    content: object, path: Path, options: ModelOptions, code: UserCode
+) -> tuple[nn.Module, str]:
+    arch, arguments = _stored_architecture(content, path)
+    if options.arch and options.arch != arch:
+        arch, arguments = options.arch, {}
+    arguments = options.arch_args or arguments
+    sets = find_weight_sets(content, path)
+    if not sets:
+        raise BadInputError(
+            f"{path} holds no weights.", "Save them with torch.save(network.state_dict(), FILE)."
+        )
+    if options.key:
+        sets = choose_by_key(sets, options.key, path)
+    if modules := {key: value for key, value in sets.items() if isinstance(value, nn.Module)}:
+        _require_one(list(modules), path)
+        module = next(iter(modules.values()))
+        return module, type(module).__name__
+    state_dicts = {key: value for key, value in sets.items() if isinstance(value, dict)}
+    arch = arch or _recognise(state_dicts, path)
+    with torch.random.fork_rng(devices=[]):
+        module = _build(arch, arguments, code)
+        if is_code_reference(arch):
+            _refuse_unsaved_state(module, arch, arguments, code)
+    fits = _fits(module, state_dicts)
+    if fits[0].problems:
+        raise _misfit(fits[0], path, arch)
+    _require_one([fit.key for fit in fits if not fit.problems], path)
+    with code.running(f"loading the weights into {arch}"):
+        module.load_state_dict(fits[0].weights, strict=False)  # _fits has checked the keys.
+    return module, arch
+
+
+def _stored_architecture(content: object, path: Path) -> tuple[str | None, Any]:
+    if not (
+        isinstance(content, Mapping)
+        and isinstance(content.get("format"), str)
+        and content["format"] == FORMAT
+    ):
+        return None, {}
+    version, arch = content.get("version"), content.get("arch")
+    # The name is looked up in the table only: a checkpoint must not choose code to import.
+    if not isinstance(version, int) or version > VERSION or str(arch) not in ARCHITECTURES:
+        raise BadInputError(
+            f"{path} has format version {version} and architecture {arch}, which this qship does not know.",
+            "Upgrade qship.",
+        )
+    return arch, content.get("arch_args", {})
+
+
+def _build(arch: str, arguments: Mapping[str, Any] | Sequence[Any], code: UserCode) -> nn.Module:
+    if is_code_reference(arch):
+        return code.build(arch, arguments)
+    if arch not in ARCHITECTURES:
+        raise BadInputError(
+            f"There is no built-in architecture {arch!r}.",
+            f"Give --arch one of {', '.join(ARCHITECTURES)}, or your own as FILE.py:CLASS.",
+        )
+    with code.running(f"building {arch}", "Check --arch-args."):
+        return call_factory(ARCHITECTURES[arch], arch, arguments)
+
+
+def _recognise(sets: dict[str, Weights], path: Path) -> str:
+    with torch.random.fork_rng(devices=[]):
+        for name, factory in ARCHITECTURES.items():
+            if not _fits(factory(), sets)[0].problems:
+                return name
+    weights = next(iter(sets.values()))
+    layers = ", ".join(f"{key} {show_shape(tuple(value.shape))}" for key, value in list(weights.items())[:3])
+    raise BadInputError(
+        f"{path} has an unknown architecture: its weights ({layers}, ...) fit no built-in network.",
+        "Name your class with --arch FILE.py:CLASS.",
+    )
+
+
+def _fits(module: nn.Module, sets: dict[str, Weights]) -> list[_Fit]:
+    """Each way to read the sets as the module's state, best first."""
+    expected = {key: value for key, value in module.state_dict().items() if isinstance(value, Tensor)}
+    plain_names = {_plain(key): key for key in expected}
+    fits = []
+    for set_key, saved in sets.items():
+        saved = {_plain(key): value for key, value in saved.items()}
+        ends = list(plain_names)[:1] + list(plain_names)[-1:]
+        prefixes = {key.removesuffix(end) for key in saved for end in ends if f".{key}".endswith(f".{end}")}
+        whole = [prefix for prefix in prefixes if all(prefix + name in saved for name in plain_names)]
+        for prefix in sorted(prefixes | {""}):
+            # Two networks side by side, as `net.` and `target.`, are two sets and not stray keys.
+            others = (
+                tuple(other for other in whole if not prefix.startswith(other)) if prefix in whole else ()
+            )
+            weights = {
+                plain_names.get(key.removeprefix(prefix), key)
+                if key.startswith(prefix)
+                else f"({key})": value
+                for key, value in saved.items()
+                if not key.startswith(others)
+            }
+            key = f"{set_key}.{prefix}".strip(".") if others else set_key
+            fits.append(_Fit(key, weights, _problems(expected, weights)))
+    return sorted(fits, key=lambda fit: len(fit.problems))
+
+
+def _plain(key: str) -> str:
+    return key.replace("_orig_mod.", "")  # torch.compile adds it at any depth.
+
+
+def _problems(expected: Weights, saved: Weights) -> list[str]:
+    problems = []
+    for key, value in expected.items():
+        if key not in saved:
+            if not key.endswith("num_batches_tracked"):  # Old files lack it, and inference never reads it.
+                problems.append(f"missing from the file: {key}")
+        elif not nn.parameter.is_lazy(value) and saved[key].shape != value.shape:
+            shapes = show_shape(tuple(saved[key].shape)), show_shape(tuple(value.shape))
+            problems.append(f"{key} is {shapes[0]} in the file and {shapes[1]} in the class")
+    return problems + [f"not in the class: {key.strip('()')}" for key in saved if key not in expected]
+
+
+def _misfit(fit: _Fit, path: Path, arch: str) -> BadInputError:
+    lines = fit.problems[:_MOST_LISTED]
+    if len(fit.problems) > _MOST_LISTED:
+        lines.append(f"and {len(fit.problems) - _MOST_LISTED} more")
+    return BadInputError(
+        "\n  ".join([f"The weights in {path} do not fit {arch}:", *lines]),
+        "Check --arch and --arch-args. To take only the names under one prefix, give it as --key.",
+    )
+
+
+def _require_one(keys: list[str], path: Path) -> None:
+    if len(keys) > 1:
+        raise BadInputError(
+            f"{path} holds {len(keys)} sets of weights: {', '.join(keys)}.",
+            f"Choose one, as in --key {keys[0]}",
+        )
+
+
+def _plain_attributes(module: nn.Module) -> Iterator[tuple[str, object]]:
+    """What the module holds outside its state dict, with containers opened."""
+    internal = vars(nn.Module()).keys()
+
+    def opened(name: str, value: object, depth: int = 0) -> Iterator[tuple[str, object]]:
+        if isinstance(value, dict | list | tuple | set) and depth < 4:
+            for item in value.values() if isinstance(value, dict) else value:
+                yield from opened(name, item, depth + 1)
+        else:
+            yield name, value
+
+    for prefix, layer in module.named_modules():
+        unsaved = {name: layer._buffers[name] for name in layer._non_persistent_buffers_set}
+        for name, value in (vars(layer) | unsaved).items():
+            # weight_norm and its kin keep a plain `weight` that they compute from saved ones.
+            if name not in internal and not any(key.startswith(f"{name}_") for key in layer._parameters):
+                yield from opened(f"{prefix}.{name}".lstrip("."), value)
+
+
+def hidden_modules(module: nn.Module) -> list[tuple[str, nn.Module]]:
+    registered = set(module.modules())
+    attributes = _plain_attributes(module)
+    return [
+        (name, value)
+        for name, value in attributes
+        if isinstance(value, nn.Module) and value not in registered
+    ]
+
+
+def _refuse_unsaved_state(module: nn.Module, arch: str, arguments: Any, code: UserCode) -> None:
+    """A strict load passes when layers were never saved, and the network then runs on random weights."""
+
+    def tensors(network: nn.Module) -> list[tuple[str, Tensor]]:
+        saved = {id(value) for value in network.state_dict(keep_vars=True).values()}
+        return [
+            (name, x)
+            for name, x in _plain_attributes(network)
+            if isinstance(x, Tensor) and id(x) not in saved
+        ]
+
+    registered = {id(parameter) for parameter in module.parameters()}
+    names = []
+    for name, hidden in hidden_modules(module):
+        hidden.eval()
+        if any(id(value) not in registered for value in hidden.state_dict(keep_vars=True).values()):
+            names.append(name)
+    if first := tensors(module):
+        pairs = zip(first, tensors(_build(arch, arguments, code)), strict=False)
+        names += [name for (name, a), (_, b) in pairs if not torch.equal(a.nan_to_num(), b.nan_to_num())]
+    if names:
+        raise BadInputError(
+            f"{arch} keeps weights in a plain list or attribute ({', '.join(dict.fromkeys(names))}). "
+            "No checkpoint holds them, so they would be exported as random numbers.",
+            "Use nn.ModuleList, nn.ModuleDict or nn.Parameter, then train and save again.",
+        )

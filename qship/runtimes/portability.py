@@ -1,0 +1,129 @@
+"""Which runtimes will refuse a file, and why, judged from the file alone."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from qship.formats.model_file import ModelFile
+
+if TYPE_CHECKING:
+    from qship.formats.tflite_file import FileOp, TfliteGraph
+
+_FLOAT, _NUMBERS = {"float32", "int8", "int16"}, {"float32", "int8", "int16", "int32"}
+_COMPARISONS = "EQUAL NOT_EQUAL GREATER GREATER_EQUAL LESS LESS_EQUAL"
+
+
+def _table(*rows: tuple[str, set[str] | None]) -> dict[str, set[str] | None]:
+    return {name: types for names, types in rows for name in names.split()}
+
+
+# Micro's ops, with the types that each takes as data. None stands for all that occur.
+MICRO_OPS = _table(
+    (
+        "ABS ADD_N ARG_MAX ARG_MIN AVERAGE_POOL_2D BATCH_MATMUL BATCH_TO_SPACE_ND CEIL CONV_2D COS CUMSUM "
+        "DEPTH_TO_SPACE DEPTHWISE_CONV_2D ELU EXP FLOOR FLOOR_DIV FLOOR_MOD FULLY_CONNECTED GATHER GATHER_ND "
+        "HARD_SWISH L2_NORMALIZATION L2_POOL_2D LEAKY_RELU LOG LOG_SOFTMAX LOGISTIC MAX_POOL_2D MEAN "
+        "MIRROR_PAD NEG PRELU REDUCE_MAX REDUCE_MIN RELU RELU6 RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR ROUND "
+        "RSQRT SELECT_V2 SIN SOFTMAX SPACE_TO_BATCH_ND SPACE_TO_DEPTH SQRT SQUARE SUM SVDF TANH TRANSPOSE "
+        "TRANSPOSE_CONV UNIDIRECTIONAL_SEQUENCE_LSTM",
+        _FLOAT,
+    ),
+    ("ADD DIV MUL PAD PADV2 SPLIT SPLIT_V SQUARED_DIFFERENCE SUB UNPACK", _NUMBERS),
+    ("MAXIMUM MINIMUM PACK", _NUMBERS | {"int64"}),
+    ("CAST SLICE STRIDED_SLICE", _NUMBERS | {"bool", "uint32"}),
+    ("DEQUANTIZE", {"int8", "int16", "uint8"}),
+    (
+        f"{_COMPARISONS} ASSIGN_VARIABLE BROADCAST_ARGS BROADCAST_TO CALL_ONCE CONCATENATION "
+        "DYNAMIC_UPDATE_SLICE EMBEDDING_LOOKUP EXPAND_DIMS FILL IF LOGICAL_AND LOGICAL_NOT LOGICAL_OR "
+        "QUANTIZE READ_VARIABLE REDUCE_ALL RESHAPE REVERSE_V2 SHAPE SQUEEZE VAR_HANDLE WHILE "
+        "ZEROS_LIKE",
+        None,
+    ),
+)
+MICRO_MOST_CONCATENATED = 10
+_DATA_OPERAND = {"SPLIT": 1, "SELECT_V2": 1, "TRANSPOSE_CONV": 2}
+_WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
+# The newest version that tfjs-tflite alpha.10 loads, of ops that have since grown.
+_TFJS_NEWEST = {
+    "ABS": 4, "ADD": 4, "CAST": 4, "CONCATENATION": 3, "CONV_2D": 6, "DEPTHWISE_CONV_2D": 6, "DEQUANTIZE": 5,
+    "EXP": 1, "FULLY_CONNECTED": 9, "GATHER": 5, "GATHER_ND": 3, "LOG": 1, "MUL": 6, "PAD": 4, "PADV2": 4,
+    "SELECT_V2": 1, "SLICE": 5, "STRIDED_SLICE": 6, "TRANSPOSE": 5, "TRANSPOSE_CONV": 3,
+    "BITCAST": 0, "SIGN": 1,
+}  # fmt: skip
+BROWSER_TYPES = {  # That can pass between JavaScript and the model.
+    "litert-js": ("float32", "int32", "uint8"),
+    "tfjs-tflite": ("float32", "float64", "bool", "int8", "uint8", "int16", "int32", "uint32"),
+}
+_TFLITE_RUNTIMES = ("litert", "litert-reference", "micro", "tensorflow", "litert-js", "tfjs-tflite")
+NEWEST_IR, NEWEST_OPSET = 10, 21  # Of onnxruntime 1.20.
+
+
+def refusals(file: ModelFile) -> dict[str, str]:
+    """For each runtime that will not run the file, what it lacks."""
+    found = list(_tflite_gaps(file.tflite)) if file.tflite else list(_onnx_gaps(file))
+    gaps: dict[str, dict[str, None]] = {}
+    for runtime, gap in found:
+        gaps.setdefault(runtime, {})[gap] = None
+    return {runtime: "; ".join(entries) for runtime, entries in gaps.items()}
+
+
+def missing_precision(file: ModelFile, runtime: str) -> str | None:
+    """That is no fault of the file. Micro takes int8 weights without a word, and computes garbage."""
+    if runtime == "micro" and file.precision in ("fp16", "int8-weights") and runtime in refusals(file):
+        return f"Micro lacks {file.precision}: it cannot turn stored weights into float32. Use fp32 or int8."
+    return None
+
+
+def _tflite_gaps(graph: "TfliteGraph") -> Iterator[tuple[str, str]]:
+    for op in graph.ops:
+        place = _DATA_OPERAND.get(op.name, 0)
+        dtype = op.inputs[place].dtype if place < len(op.inputs) else "float32"
+        if not op.name.isupper() or (op.name == "PACK" and dtype == "bool"):
+            gap = "PACK on bool" if op.name == "PACK" else f"the custom op {op.name}"
+            yield from ((runtime, gap) for runtime in _TFLITE_RUNTIMES)
+            continue
+        yield from (("micro", gap) for gap in _micro_gaps(op, dtype))
+        if op.name == "CONV_2D" and op.version >= 6:
+            yield "TensorFlow Lite before 2.9", f"CONV_2D version {op.version}"
+        if op.version > _TFJS_NEWEST.get(op.name, op.version):
+            yield "tfjs-tflite", f"{op.name} version {op.version}"
+    for _, tensor in (*graph.inputs, *graph.outputs):
+        for runtime, types in BROWSER_TYPES.items():
+            if tensor.dtype not in types:
+                yield runtime, f"{tensor.dtype} inputs and outputs"
+
+
+def _micro_gaps(op: "FileOp", dtype: str) -> Iterator[str]:
+    if op.name not in MICRO_OPS:
+        yield op.name
+    elif dtype not in (MICRO_OPS[op.name] or {dtype}):
+        yield "fp16 weights" if dtype == "float16" else f"{op.name} on {dtype}"
+    elif op.name == "CAST" and op.outputs[0].dtype not in _NUMBERS | {"uint32"}:
+        yield f"CAST to {op.outputs[0].dtype}"
+    elif op.name in ("ARG_MAX", "ARG_MIN") and op.outputs[0].dtype != "int32":
+        yield f"{op.name} to {op.outputs[0].dtype}"
+    elif op.name == "GATHER" and op.inputs[1].dtype != "int32":
+        yield f"GATHER by {op.inputs[1].dtype}"
+    elif op.name == "CONCATENATION" and len(op.inputs) > MICRO_MOST_CONCATENATED:
+        yield f"CONCATENATION of over {MICRO_MOST_CONCATENATED} inputs"
+    elif (op.name == "DEQUANTIZE" and len(op.inputs[0].scale) > 1) or (
+        op.name in _WEIGHTED and dtype == "float32" and op.inputs[1].dtype == "int8"
+    ):
+        yield "int8 weights with float arithmetic"
+    elif len(op.inputs[0].shape) > (most := {"STRIDED_SLICE": 4, "TRANSPOSE": 5, "SLICE": 5}.get(op.name, 6)):
+        yield f"{op.name} on over {most} axes"
+
+
+def _onnx_gaps(file: ModelFile) -> Iterator[tuple[str, str]]:
+    assert file.onnx
+    opset = max(
+        (entry.version for entry in file.onnx.opset_import if entry.domain in ("", "ai.onnx")), default=0
+    )
+    if file.onnx.ir_version > NEWEST_IR:
+        yield "onnxruntime 1.20", f"IR version {file.onnx.ir_version}"
+    if opset > NEWEST_OPSET:
+        yield "onnxruntime 1.20", f"opset {opset}"
+    local = {function.domain for function in file.onnx.functions}
+    for node in file.onnx.graph.node:
+        if node.domain not in ("", "ai.onnx", "ai.onnx.ml", "com.microsoft", *local):
+            for runtime in ("onnxruntime", "onnxruntime-web"):
+                yield runtime, f"the custom op {node.domain}.{node.op_type}"

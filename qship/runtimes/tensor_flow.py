@@ -1,0 +1,19 @@
+"""TensorFlow's own `tf.lite.Interpreter`."""
+
+import os
+import warnings
+
+from qship.errors import missing_extra
+from qship.runtimes.interpreter import InterpreterRunner
+from qship.signature import Signature
+
+
+class TensorFlow(InterpreterRunner):
+    def __init__(self, content: bytes, signature: Signature) -> None:
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+        try:
+            import tensorflow as tf
+        except ImportError as error:
+            raise missing_extra("TensorFlow", "tensorflow") from error
+        with warnings.catch_warnings(action="ignore"):
+            super().__init__(tf.lite.Interpreter(model_content=content, num_threads=1), tf.__version__)

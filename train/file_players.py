@@ -1,0 +1,164 @@
+"""From what the user typed to a player: a built-in name, a checkpoint, an ONNX file or a TFLite file."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from model.board import BOARD_SHAPE, COLUMNS, Positions
+from model.game_shape import require_board_to_q
+from model.players import GreedyPlayer, NetworkPlayer, Player, RandomPlayer, SearchPlayer
+from qship import BadInputError, QshipError
+from qship.arrays import Array
+from qship.console import note
+from qship.errors import first_line
+from qship.files import MODEL_SUFFIXES
+from qship.loading.source import PRETRAINED, PRETRAINED_PATH, ModelOptions, file_kind, model_path
+from qship.signature import Signature, TensorSpec
+from train._reports import printable
+
+if TYPE_CHECKING:
+    from qship.loading.load import Network
+
+BUILT_IN: dict[str, Player] = {"random": RandomPlayer(), "greedy": GreedyPlayer()}
+SEARCH = re.compile(r"search(\d{1,9})(?::(.+))?")
+DEEPEST = 8
+NAMES = f"Give a model file, or one of: {PRETRAINED}, random, greedy, search4, search2:MODEL."
+
+QValues = Callable[[Array], Array]
+
+
+@dataclass(frozen=True)
+class Entrant:
+    name: str
+    player: Player
+    size: int | None = None  # Of its file, in bytes.
+
+
+def is_built_in(name: str) -> bool:
+    return name in BUILT_IN or name == PRETRAINED or bool(SEARCH.fullmatch(name))
+
+
+def files_in(folder: Path) -> list[Path]:
+    """The model files at any depth, leaving out hidden files and folders."""
+    found = [
+        path for path in folder.rglob("*") if path.name.lower().endswith(MODEL_SUFFIXES) and not path.is_dir()
+    ]
+    return sorted(
+        path for path in found if not any(part[0] == "." for part in path.relative_to(folder).parts)
+    )
+
+
+def open_player(name: str, options: ModelOptions) -> Entrant:
+    if name in BUILT_IN:
+        return Entrant(name, BUILT_IN[name])
+    if search := SEARCH.fullmatch(name):
+        if not 1 <= int(search[1]) <= DEEPEST:
+            raise BadInputError(f"{name}: the depth is out of range.", f"Give a depth from 1 to {DEEPEST}.")
+        base = open_player(search[2] or "greedy", options)
+        return Entrant(name, SearchPlayer(base.player, int(search[1])), base.size)
+    path = model_path(name)
+    if (path / "best.pth").is_file():  # The folder of a run.
+        path = path / "best.pth"
+    if not path.suffix and not path.exists():
+        raise BadInputError(f"There is no player or file named {name}.", NAMES)
+    kind = file_kind(path)
+    try:
+        q_values = _checkpoint(path, options) if kind == "checkpoint" else RUNTIMES[kind](path)
+        player = NetworkPlayer(q_values, name)
+        player.scores(Positions.empty(2))  # A file that loads but cannot run should fail now.
+    except QshipError:
+        raise
+    except Exception as error:  # The runtimes raise many types of their own.
+        raise BadInputError(
+            f"{path} cannot be run: {first_line(error)}", "Export or save it again."
+        ) from error
+    return Entrant(name, player, path.stat().st_size)
+
+
+def _checkpoint(path: Path, options: ModelOptions) -> QValues:
+    import torch
+
+    torch.set_num_threads(1)  # These batches are small, and threads slow them badly on a busy machine.
+    network = _load(path, ModelOptions() if path == PRETRAINED_PATH else options)
+    if type(network.module).__module__.startswith("model.networks."):
+        network.module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return lambda boards: network.run([boards])[0]
+
+
+def _load(path: Path, options: ModelOptions) -> "Network":
+    """One command may mix the user's network with built-in ones, which its flags are not meant for."""
+    from qship.loading.load import load_network
+
+    try:
+        network = load_network(path, options)
+        require_board_to_q(network.signature, path)
+    except BadInputError as error:
+        if options == ModelOptions():
+            raise
+        try:
+            network = _load(path, ModelOptions())
+        except BadInputError:
+            raise error from None
+        note(printable(f"The model flags do not fit {path}, so it is read as the built-in {network.arch}."))
+    return network
+
+
+def _onnx(path: Path) -> QValues:
+    import onnxruntime
+
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads, settings.log_severity_level = 1, 4
+    session = onnxruntime.InferenceSession(str(path), settings, providers=["CPUExecutionProvider"])
+
+    def spec(value: Any) -> TensorSpec:
+        shape = tuple(size if isinstance(size, int) else None for size in value.shape)
+        return TensorSpec(value.name, shape, "float32" if value.type == "tensor(float)" else value.type)
+
+    signature = Signature(tuple(map(spec, session.get_inputs())), tuple(map(spec, session.get_outputs())))
+    require_board_to_q(signature, path)
+    board = signature.inputs[0]
+
+    def run(boards: Array) -> Array:
+        return session.run(None, {board.name: boards})[0]
+
+    return _in_batches_of(board.shape[0], run) if board.shape[0] else run
+
+
+def _tflite(path: Path) -> QValues:
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter = Interpreter(model_content=path.read_bytes(), num_threads=1)
+    inputs, outputs = interpreter.get_input_details(), interpreter.get_output_details()
+
+    def spec(details: dict[str, Any]) -> TensorSpec:
+        return TensorSpec(details["name"], tuple(details["shape"].tolist()), np.dtype(details["dtype"]).name)
+
+    require_board_to_q(Signature(tuple(map(spec, inputs)), tuple(map(spec, outputs))), path)
+    batch = int(inputs[0]["shape"][0])
+    if inputs[0]["shape_signature"][0] < 0:
+        batch = 16  # Resizing costs more than padding, so it is done once.
+        interpreter.resize_tensor_input(inputs[0]["index"], (batch, *BOARD_SHAPE))
+    interpreter.allocate_tensors()
+
+    def run(boards: Array) -> Array:
+        interpreter.set_tensor(inputs[0]["index"], boards)
+        interpreter.invoke()
+        return interpreter.get_tensor(outputs[0]["index"])
+
+    return _in_batches_of(batch, run)
+
+
+def _in_batches_of(size: int, run: QValues) -> QValues:
+    def run_any(boards: Array) -> Array:
+        padded = np.concatenate([boards, np.zeros((-len(boards) % size, *BOARD_SHAPE), np.float32)])
+        answers = [run(batch) for batch in padded.reshape(-1, size, *BOARD_SHAPE)]
+        return np.reshape(answers, (len(padded), COLUMNS))[: len(boards)]
+
+    return run_any
+
+
+RUNTIMES = {"onnx": _onnx, "tflite": _tflite}

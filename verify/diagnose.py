@@ -1,0 +1,147 @@
+"""Explaining a failed trial: the usual wiring mistakes, the faulty layer and the worst input."""
+
+import contextlib
+from collections.abc import Iterator
+from itertools import permutations
+
+import numpy as np
+
+from model.board import draw_board
+from model.game_shape import is_board
+from qship import QshipError
+from qship.arrays import Array
+from qship.batches import into_batches
+from qship.results import Diagnosis
+from qship.runtimes import RUNTIMES
+from qship.workers import WorkerError
+from verify._compare import Comparison
+from verify._locate import Divergence, first_divergence
+from verify.reference import fits_shape
+from verify.session import Trial
+from verify.tolerance import Limits, typical_size
+
+_TRACERS = {
+    "tflite": ("litert", "qship.runtimes.litert:LiteRtTracer"),
+    "onnx": ("onnxruntime", "qship.runtimes.onnx_runtime:PlainOnnxRuntime"),
+}
+
+
+def diagnose(trial: Trial, samples: list[Array]) -> Diagnosis | None:
+    """`samples` serve where the trial never got as far as a worst one."""
+    if not trial.running or not trial.wiring.inputs or not (trial.comparison or trial.wiring.problem):
+        return None
+    diagnosis, comparison = Diagnosis(), trial.comparison
+    samples = comparison.worst if comparison and comparison.worst else [array[:16] for array in samples]
+    reason = trial.result.reason
+    with contextlib.suppress(WorkerError, QshipError):
+        if mistake := _wiring_mistake(trial, samples):
+            diagnosis.findings.append(mistake)
+        if comparison and (divergence := _find_layer(trial, samples, comparison.worst_output)):
+            if divergence.layer or divergence.module or not mistake:
+                diagnosis.findings.append(divergence.message)
+            diagnosis.layer, diagnosis.module = divergence.layer, divergence.module
+    trial.fail(reason)  # A failed experiment is not the cause.
+    if comparison and comparison.worst_values:
+        diagnosis.worst_input = _draw_worst(trial, samples, comparison)
+    return diagnosis
+
+
+def _wiring_mistake(trial: Trial, samples: list[Array]) -> str | None:
+    """Try each usual mistake. One that makes the file pass is the cause."""
+    signature, expected = trial.reference.signature, trial.reference.run(samples)
+    sizes = [typical_size(array) for array in expected]
+
+    def passes(actual: list[Array]) -> bool:
+        comparison = Comparison(signature, sizes, trial.file.precision, Limits(min_agreement=0))
+        comparison.add(samples, expected, actual)
+        return not comparison.problem()
+
+    for input_mistake, inputs in _input_variants(trial, samples):
+        declared = [trial.file.signature.inputs[place] for place in trial.wiring.inputs]
+        batch = trial.wiring.batch or 1
+        if not all(
+            fits_shape(into_batches(x, batch).shape[1:], spec)
+            for x, spec in zip(inputs, declared, strict=True)
+        ):
+            continue
+        if not trial.running or (actual := trial.start(inputs)()) is None:
+            return None
+        for output_mistake, outputs in _output_variants(trial, actual, expected):
+            if passes(outputs):
+                mistakes = " and ".join(filter(None, (input_mistake, output_mistake)))
+                return f"The values are right, but {mistakes}." if mistakes else None
+    return None
+
+
+def _layouts(rank: int) -> list[tuple[int, ...]]:
+    """The other orders of a sample's axes. The stacking axis and the batch stay."""
+    return [(0, 1, *order) for order in permutations(range(2, rank))][1:] if 3 < rank < 7 else []
+
+
+def _input_variants(trial: Trial, samples: list[Array]) -> Iterator[tuple[str, list[Array]]]:
+    yield "", samples
+    if len(samples) > 1:
+        yield (
+            "the inputs are transposed to channels last",
+            [np.moveaxis(x, 2, -1) if x.ndim > 3 else x for x in samples],
+        )
+    for index, (spec, array) in enumerate(zip(trial.reference.signature.inputs, samples, strict=True)):
+        variants = {
+            f"transposed, in the axis order {tuple(axis - 1 for axis in order[1:])}": array.transpose(order)
+            for order in _layouts(array.ndim)
+        }
+        if is_board(spec):
+            variants |= {"upside down": array[..., ::-1, :], "mirrored": array[..., ::-1], "negated": -array}
+        for how, variant in variants.items():
+            yield f"the file takes {spec.name} {how}", [*samples[:index], variant, *samples[index + 1 :]]
+    for order in list(permutations(range(len(samples))))[1:] if len(samples) <= 4 else ():
+        yield "the inputs are swapped", [samples[index] for index in order]
+
+
+def _output_variants(
+    trial: Trial, actual: list[Array], expected: list[Array]
+) -> Iterator[tuple[str, list[Array]]]:
+    yield "", actual
+    names = [spec.name for spec in trial.reference.signature.outputs]
+    for order in list(permutations(range(len(actual))))[1:] if len(actual) <= 5 else ():
+        moved = [name for index, name in enumerate(names) if order[index] != index]
+        yield f"the outputs {' and '.join(moved)} are swapped", [actual[index] for index in order]
+    for index, (name, array) in enumerate(zip(names, actual, strict=True)):
+        variants = [("mirrored", array[..., ::-1])] if array.ndim > 1 else []
+        variants += [("transposed", array.transpose(order)) for order in _layouts(array.ndim)]
+        if array.shape != expected[index].shape and array.size == expected[index].size:
+            variants.append(("shaped differently", array.reshape(expected[index].shape)))
+        for how, variant in variants:
+            yield f"the output {name} is {how}", [*actual[:index], variant, *actual[index + 1 :]]
+
+
+def _find_layer(trial: Trial, samples: list[Array], output: int) -> Divergence | None:
+    reference, file, batch = trial.reference, trial.file, trial.wiring.batch or 1
+    if batch > 1 and not reference.takes_batches:
+        return None
+    runtime, tracer_class = _TRACERS[file.kind]
+    tracer = RUNTIMES[runtime].worker(reference.workers).create(tracer_class, file.content, file.signature)
+    tracer.created.result(trial.timeout)
+    actual = tracer.start("layers", [array[0, ...] for array in trial.wiring.feed(samples, batch)])
+    expected = reference.ask("layers", [into_batches(array, batch)[0, ...] for array in samples])
+    layers = actual.result(trial.timeout)
+    tracer.start("close")
+    shared_names = {layer.module for layer in layers} & {layer.module for layer in expected} - {""}
+    return first_divergence(expected, layers, output, file.precision, file.is_ours or bool(shared_names))
+
+
+def _draw_worst(trial: Trial, samples: list[Array], comparison: Comparison) -> str:
+    assert comparison.worst_values
+    signature = trial.reference.signature
+    expected, actual = (values.ravel() for values in comparison.worst_values)
+    with np.errstate(invalid="ignore"):
+        place = int(np.nan_to_num(np.abs(actual - expected), nan=np.inf).argmax())
+    start = 0 if len(expected) <= 8 else place
+    name = signature.outputs[comparison.worst_output].name + (f"[{start}:]" if start else "")
+    lines = [
+        f"{label:>16}: " + " ".join(f"{value:10.5g}" for value in values[start : start + 8])
+        for label, values in ((trial.reference.engine, expected), (trial.runtime.name, actual))
+    ]
+    if is_board(signature.inputs[0]) and signature.inputs[0].shape[0] == 1:
+        return "\n".join(["Worst board (X moves):", draw_board(samples[0][0, 0]), f"Its {name}:", *lines])
+    return "\n".join([f"{name} on the worst input:", *lines])

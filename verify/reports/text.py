@@ -1,0 +1,53 @@
+"""The wording that all forms of a report share."""
+
+from qship.results import Report, Result
+from verify._compare import round_up
+
+HEADER = (
+    "file",
+    "runtime",
+    "result",
+    "max error",
+    "mean error",
+    "atol",
+    "passes at",
+    "same choice",
+    "near-ties",
+    "ms/call",
+)
+STATUS_WORDS = {"pass": "pass", "fail": "FAIL", "unavailable": "unavailable"}
+
+
+def table_row(result: Result) -> list[str]:
+    """Errors are those of the output that is closest to failing."""
+    row = [result.file, result.runtime, STATUS_WORDS[result.status]]
+    if not result.outputs:
+        return row + ["-"] * (len(HEADER) - len(row))
+    errors = max(
+        result.outputs, key=lambda output: (output.passing_atol / (output.atol or 1e-30), output.max_error)
+    )
+    row += [f"{value:.1e}" for value in (errors.max_error, errors.mean_error, errors.atol)]
+    row.append(round_up(errors.passing_atol))
+    choices = result.decisions
+    row += [f"{choices.agreement:.1%}", str(choices.near_ties)] if choices else ["-", "-"]
+    return [*row, f"{result.latency_ms:.3g}" if result.latency_ms else "-"]
+
+
+def explanation(result: Result) -> list[str]:
+    lines = [result.reason] if result.reason else []
+    if result.decisions and result.decisions.changed:
+        lines.append(str(result.decisions))
+    if diagnosis := result.diagnosis:
+        lines += [*diagnosis.findings, *diagnosis.worst_input.splitlines()]
+        if diagnosis.replay:
+            lines.append(f"Replay it: {diagnosis.replay}")
+    return lines
+
+
+def headline(report: Report) -> str:
+    return f"{report.model.path} on {report.reference}; {report.inputs}"
+
+
+def tally(report: Report) -> str:
+    statuses: list[str] = [result.status for result in report.results]
+    return ", ".join(f"{statuses.count(status)} {status}" for status in STATUS_WORDS)

@@ -1,0 +1,43 @@
+"""How far a file may be from its reference: |actual - expected| <= atol + rtol * |expected|."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from qship.arrays import Array
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    atol: float  # For an output whose typical size is 1. It is scaled to each output.
+    rtol: float
+    min_agreement: float  # The share of moves that must stay the same, near-ties apart.
+    mean: float | None = None  # Scaled likewise. Rounding has rare large errors, so their mean is bound too.
+
+
+TOLERANCES = {
+    "fp32": Tolerance(1e-4, 1e-4, 1.0),
+    "fp16": Tolerance(2e-2, 1e-2, 0.99),
+    "int8-weights": Tolerance(0.25, 0.05, 0.90, mean=0.04),
+    "int8": Tolerance(0.5, 0.1, 0.85, mean=0.08),
+}
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What the user asked for in place of the defaults."""
+
+    atol: float | None = None
+    rtol: float | None = None
+    min_agreement: float | None = None
+
+
+def typical_size(expected: Array) -> float:
+    """The root mean square, leaving out masks such as -1e9, which would excuse any error."""
+    sizes = np.abs(expected[np.isfinite(expected)].astype(np.float64))
+    largest = sizes.max(initial=0)
+    if largest >= 1e3:
+        near_largest = sizes >= 0.99 * largest
+        if not near_largest.all() and sizes[~near_largest].max() < largest / 20:
+            sizes = sizes[~near_largest]
+    return float(np.sqrt(np.mean(sizes**2))) if sizes.size else 0.0
