@@ -6,11 +6,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from export._settings import CHOICES, Settings
+from export.backends.tflite.legalise import legalising
 from export.backends.tflite.writer import write_tflite
 from export.capture.tidy import require_valid, tidy
 from export.gate import CaptureMismatchError, choose_samples, pass_gate
 from export.ir.graph import Graph
 from export.lowering import lower
+from export.passes import OPTIMISATIONS
 from qship import BadInputError, CheckFailedError, QshipError
 from qship.console import note
 from qship.formats.model_file import ModelFile
@@ -88,7 +90,10 @@ def make_tflite(
         if isinstance(settings.batch, int) and reference.takes_batches:
             shapes = [(settings.batch, *shape[1:]) for shape in shapes]
         graph, rewritten = lower(
-            onnx.onnx, shapes, open_batch=settings.batch == "dynamic", native_groups=native_groups
+            onnx.onnx,
+            shapes,
+            open_batch=settings.batch == "dynamic",
+            passes=(*legalising(native_groups), *OPTIMISATIONS),
         )
         converted = _at_precision(graph, reference, settings, calibration)
         converted.rewritten += rewritten

@@ -1,19 +1,17 @@
-"""The TFLite graph that lowering builds and that rewrites and quantisation change."""
+"""The graph that lowering builds and that passes and quantisation change."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from export.ir.ops import OPS, OpDef, Trait
 from qship.arrays import Array, Shape
 
-# The ops with weights: the place of the data operand, and the weights' axis of output channels.
 WEIGHTED = {
-    "CONV_2D": (0, 0),
-    "DEPTHWISE_CONV_2D": (0, 3),
-    "FULLY_CONNECTED": (0, 0),
-    "TRANSPOSE_CONV": (2, 0),
+    code: (op.data_operand, op.channel_axis) for code, op in OPS.items() if Trait.WEIGHTED in op.traits
 }
 
 
@@ -26,12 +24,18 @@ class Quantisation:
 
 @dataclass(eq=False)
 class Tensor:
+    """Its identity is the object. A constant may have many readers, so it is replaced and never changed."""
+
     shape: Shape
     dtype: str
     data: Array | None = None
     source: str = ""  # module/OnnxOp, which becomes its name.
     open_axes: tuple[int, ...] = ()  # Those that grow with the batch.
     quantisation: Quantisation | None = None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
     @property
     def values(self) -> Array:
@@ -58,8 +62,27 @@ class Op:
 
     @property
     def data(self) -> Tensor:
-        """What a layer with weights is applied to."""
-        return self.inputs[WEIGHTED[self.code][0]]
+        """The operand that the op is applied to, or the first of them."""
+        return self.inputs[self.definition.data_operand]
+
+    @property
+    def carried(self) -> list[Tensor]:
+        """The operands whose values reach the output, unlike axes, indices, conditions and weights."""
+        names = self.definition.operands
+        if names == ("parts*",):
+            return self.inputs
+        return [tensor for name, tensor in zip(names, self.inputs, strict=False) if name in ("x", "y")]
+
+    @property
+    def definition(self) -> OpDef:
+        return OPS[self.code]
+
+    def has(self, traits: Trait) -> bool:
+        """Any of them."""
+        return bool(self.definition.traits.value & traits.value)
+
+    def option(self, name: str) -> Any:
+        return self.options.get(name, self.definition.attributes[name])
 
 
 @dataclass
@@ -67,6 +90,7 @@ class Graph:
     inputs: dict[str, Tensor] = field(default_factory=dict)
     outputs: dict[str, Tensor] = field(default_factory=dict)
     ops: list[Op] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)  # Where it may differ from the model. Each is a warning.
 
     def producers(self) -> dict[Tensor, Op]:
         return {tensor: op for op in self.ops for tensor in op.outputs}
@@ -80,6 +104,13 @@ class Graph:
         for tensor in self.outputs.values():
             readers[tensor].append(None)
         return readers
+
+    def layers_by_weights(self) -> dict[Tensor, list[Op]]:
+        layers: dict[Tensor, list[Op]] = {}
+        for op in self.ops:
+            if op.has(Trait.WEIGHTED):
+                layers.setdefault(op.inputs[1], []).append(op)
+        return layers
 
     def drop_unused_ops(self) -> None:
         needed, kept = set(self.outputs.values()), []

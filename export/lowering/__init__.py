@@ -1,4 +1,4 @@
-"""From an ONNX model to a TFLite graph. Nothing from here on knows PyTorch or the game."""
+"""From an ONNX model to our graph, which is the same for every target. Nothing from here on knows PyTorch."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from export.ir.graph import Graph
 from export.lowering.open_batch import PROBE_SIZES, merge_probes
 from export.lowering.value import Builder
 from export.lowering.walk import UnsupportedOpsError, lower_model
-from export.passes import OPTIMISATIONS, Rewrite
+from export.passes import OPTIMISATIONS, Pass, run_passes
 from qship.arrays import Shape
 
 __all__ = ["UnsupportedOpsError", "lower"]
@@ -20,18 +20,14 @@ def lower(
     shapes: Sequence[Shape],
     *,
     open_batch: bool = False,
-    native_groups: bool = False,
-    rewrites: Sequence[Rewrite] = OPTIMISATIONS,
+    passes: Sequence[Pass] = OPTIMISATIONS,
 ) -> tuple[Graph, Counter[str]]:
     """The graph for these input shapes, and a count of what was rewritten on the way."""
 
     def lowered(batch: int | None) -> Builder:
         sized = [(batch, *shape[1:]) for shape in shapes] if batch else shapes
-        builder = lower_model(model, sized, native_groups, batch)
-        builder.graph.drop_unused_ops()
-        for rewrite in rewrites:
-            builder.notes += rewrite(builder.graph)
-            builder.graph.drop_unused_ops()
+        builder = lower_model(model, sized, batch)
+        builder.notes += run_passes(builder.graph, passes)
         return builder
 
     if not open_batch:

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from export.ir.graph import Tensor, constant
+from export.ir.ops import OPS, Trait
 from export.lowering.value import Builder, Operand, Order, Value, float_constant
 from qship.arrays import Array, Shape
 
-FUSING = ("ADD", "SUB", "MUL", "DIV")
 _MOST_BROADCAST_AXES = 4  # Of the comparisons, and of everything on older runtimes.
 
 
@@ -34,7 +34,7 @@ def elementwise(code: str, *operands: Operand, types: Sequence[str] = (), result
     ]
     stored_shape = [shape[axis] for axis in order]
     tensors, merged = _merge_axes(builder, tensors, stored_shape)
-    options = {"fusedActivationFunction": "NONE"} if code in FUSING else {}
+    options = {"fusedActivationFunction": "NONE"} if Trait.FUSES in OPS[code].traits else {}
     output = builder.emit(code, tensors, merged, result, **options)
     if merged != stored_shape:
         output = builder.reshaped(builder.converted(output, "float32"), stored_shape)
@@ -45,7 +45,7 @@ def _operator(code: str) -> Callable[[Operand, Operand], Value]:
     return lambda a, b: elementwise(code, a, b)
 
 
-add, sub, mul, div = map(_operator, FUSING)
+add, sub, mul, div = map(_operator, ("ADD", "SUB", "MUL", "DIV"))
 maximum, minimum = _operator("MAXIMUM"), _operator("MINIMUM")
 
 

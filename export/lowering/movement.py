@@ -9,7 +9,6 @@ from export.ir.graph import constant
 from export.lowering.arithmetic import across_batch, shared_order
 from export.lowering.value import CHANNELS_LAST, Builder, UnsupportedError, Value
 from qship.arrays import Array
-from qship.runtimes.portability import MICRO_MOST_CONCATENATED
 
 Pads = Sequence[tuple[int, int]]  # Before and after, for each axis.
 _MOST_AXES = 4  # That Micro slices and pads.
@@ -91,11 +90,6 @@ def concatenate(builder: Builder, parts: Sequence[Value | Array], axis: int) -> 
     first, axis = values[0], values[0].axis(axis)
     if len(values) == 1:
         return first
-    if len(values) > MICRO_MOST_CONCATENATED:
-        starts = range(0, len(values), MICRO_MOST_CONCATENATED)
-        return concatenate(
-            builder, [concatenate(builder, values[s : s + starts.step], axis) for s in starts], axis
-        )
     computed = [x for x in values if x.tensor.data is None] or values
     order = shared_order(computed)
     # Single planes are in every order at once, and a stack of planes is nearly always convolved next.

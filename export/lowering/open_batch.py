@@ -7,6 +7,7 @@ differ, in one place, which becomes -1. Anything else has the batch size baked i
 import numpy as np
 
 from export.ir.graph import Graph, Op, Tensor, constant
+from export.passes.constants import share_constants
 from qship import BadInputError
 
 PROBE_SIZES = (211, 223)  # Primes that are unlikely to be the size of anything else.
@@ -34,6 +35,7 @@ def merge_probes(graph: Graph, other: Graph) -> Graph:
             raise _baked_in(mine)
         mine.open_axes = tuple(axis for axis, (a, b) in enumerate(sizes) if a != b)
         mine.shape = tuple(a if a == b else a // PROBE_SIZES[0] for a, b in sizes)
+    share_constants(graph)
     return graph
 
 

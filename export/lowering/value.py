@@ -9,14 +9,14 @@ runtime. A value keeps its ONNX type beside the type that it is stored in.
 """
 
 import math
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 
-from export.ir.graph import Graph, Op, Tensor, constant
+from export.ir.builder import GraphBuilder, moving_runs
+from export.ir.graph import Op, Tensor, constant
 from qship.arrays import Array, Shape
 
 Order: TypeAlias = tuple[int, ...]  # Axis i of the tensor holds the ONNX axis order[i].
@@ -29,39 +29,15 @@ class UnsupportedError(Exception):
 
 
 @dataclass
-class Builder:
-    opset: int
-    native_groups: bool = False
+class Builder(GraphBuilder):
+    opset: int = 0
     open_batch: int | None = None  # The batch size that stands for "any" in this run.
-    source: str = ""  # Of the node being lowered.
-    output_count: int = 1  # Likewise.
-    graph: Graph = field(default_factory=Graph)
-    notes: Counter[str] = field(default_factory=Counter)
-    producers: dict[Tensor, Op] = field(default_factory=dict)
-    _shared: dict[tuple[object, ...], Tensor] = field(default_factory=dict)
+    output_count: int = 1  # Of the node being lowered.
 
-    def emit(
-        self, code: str, inputs: Sequence[Tensor], shape: Sequence[int], dtype: str = "", **options: Any
-    ) -> Tensor:
-        return self.emit_many(code, inputs, [shape], dtype, **options)[0]
-
-    def emit_many(
-        self,
-        code: str,
-        inputs: Sequence[Tensor],
-        shapes: Sequence[Sequence[int]],
-        dtype: str = "",
-        **options: Any,
-    ) -> list[Tensor]:
-        if any(
-            size <= 0 for shape in (*shapes, *(t.shape for t in inputs if t.data is None)) for size in shape
-        ):
+    def add(self, op: Op) -> list[Tensor]:
+        if any(size <= 0 for x in (*op.inputs, *op.outputs) if x.data is None for size in x.shape):
             raise UnsupportedError("an empty tensor")
-        outputs = [Tensor(tuple(map(int, shape)), dtype or "float32", source=self.source) for shape in shapes]
-        op = Op(code, list(inputs), outputs, options)
-        self.graph.ops.append(op)
-        self.producers.update(dict.fromkeys(outputs, op))
-        return outputs
+        return super().add(op)
 
     def value(self, tensor: Tensor, order: Order | None = None, dtype: str = "") -> "Value":
         return Value(
@@ -74,63 +50,19 @@ class Builder:
         array = np.asarray(x)
         return self.value(float_constant(array), dtype=array.dtype.name)
 
-    def reshaped(self, tensor: Tensor, shape: Sequence[int]) -> Tensor:
-        shape = tuple(map(int, shape))
-        if tensor.data is not None:
-            return constant(tensor.data.reshape(shape), tensor.dtype)
-        if tensor.shape != shape and (op := self.producers.get(tensor)) and op.code == "RESHAPE":
-            tensor = op.inputs[0]
-        if tensor.shape == shape:
-            return tensor
-        return self._once("RESHAPE", tensor, shape, shape)
-
     def transposed(self, tensor: Tensor, axes: Sequence[int]) -> Tensor:
-        shape = [tensor.shape[axis] for axis in axes]
-        if tensor.data is not None:
-            return constant(tensor.data.transpose(axes), tensor.dtype)
-        # Axes of size 1 do not count, and those that stay neighbours move as one.
-        moving = [axis for axis in range(len(axes)) if tensor.shape[axis] != 1]
-        runs: list[list[int]] = []
-        for place in (moving.index(axis) for axis in axes if axis in moving):
-            if runs and runs[-1][-1] + 1 == place:
-                runs[-1].append(place)
-            else:
-                runs.append([place])
-        if len(runs) <= 1:
-            return self.reshaped(tensor, shape)
-        if len(axes) <= 4:
-            return self._once("TRANSPOSE", tensor, tuple(axes), shape)
+        runs = moving_runs(tensor.shape, axes)
+        if len(axes) <= 4 or len(runs) <= 1 or tensor.data is not None:
+            return super().transposed(tensor, axes)
         if len(runs) > 6:
             raise UnsupportedError("a transpose of over 6 axes")
-        sizes = [math.prod(tensor.shape[moving[place]] for place in run) for run in runs]
-        merged = self.reshaped(tensor, [sizes[runs.index(run)] for run in sorted(runs)])
-        return self.reshaped(
-            self._once("TRANSPOSE", merged, tuple(map(sorted(runs).index, runs)), sizes), shape
+        merged = self.reshaped(
+            tensor, [math.prod(tensor.shape[axis] for axis in run) for run in sorted(runs)]
         )
-
-    def converted(self, tensor: Tensor, dtype: str) -> Tensor:
-        if tensor.dtype == dtype:
-            return tensor
-        if tensor.data is not None:
-            return constant(tensor.data.astype(dtype), dtype)
-        key = tensor, dtype
-        if key not in self._shared:
-            if dtype == "bool":  # Micro cannot cast to bool.
-                made = self.emit(
-                    "NOT_EQUAL", [self.converted(tensor, "float32"), constant(0)], tensor.shape, dtype
-                )
-            else:
-                made = self.emit("CAST", [tensor], tensor.shape, dtype)
-            self._shared[key] = made
-            if dtype == "float32":
-                self._shared[made, tensor.dtype] = tensor
-        return self._shared[key]
-
-    def _once(self, code: str, tensor: Tensor, argument: Shape, shape: Sequence[int]) -> Tensor:
-        key = code, tensor, argument
-        if key not in self._shared:
-            self._shared[key] = self.emit(code, [tensor, constant(argument, "int32")], shape, tensor.dtype)
-        return self._shared[key]
+        return self.reshaped(
+            super().transposed(merged, [sorted(runs).index(run) for run in runs]),
+            [tensor.shape[a] for a in axes],
+        )
 
 
 def float_constant(array: Array) -> Tensor:

@@ -8,7 +8,8 @@ import onnx
 from onnx import numpy_helper
 
 import export.lowering.ops  # noqa: F401
-from export.ir.graph import Tensor, constant
+from export.ir.builder import add_output
+from export.ir.graph import Tensor
 from export.lowering.folding import attributes_of, fold, is_random
 from export.lowering.masks import masks_as_where
 from export.lowering.movement import as_value
@@ -39,9 +40,7 @@ class UnsupportedOpsError(BadInputError):
     """The model has ops that cannot be lowered. Another exporter may write it without them."""
 
 
-def lower_model(
-    model: onnx.ModelProto, shapes: Sequence[Shape], native_groups: bool, open_batch: int | None
-) -> Builder:
+def lower_model(model: onnx.ModelProto, shapes: Sequence[Shape], open_batch: int | None) -> Builder:
     opset = max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=0)
     if model.functions:
         from onnx.inliner import inline_local_functions
@@ -51,7 +50,7 @@ def lower_model(
         raise BadInputError(
             f"The model has opset {opset}.", f"Export it again with opset {OLDEST_OPSET} or later."
         )
-    g, signature = Builder(opset, native_groups, open_batch), onnx_signature(model)
+    g, signature = Builder(opset=opset, open_batch=open_batch), onnx_signature(model)
     values: dict[str, Any] = {"": None}
     for spec, shape in zip(signature.inputs, shapes, strict=True):
         g.graph.inputs[spec.name] = Tensor(tuple(shape), _file_type(g, spec))
@@ -60,7 +59,7 @@ def lower_model(
     _walk(g, model.graph, values, problems)
     for spec in signature.outputs if not problems else ():
         try:
-            _add_output(g, spec, values[spec.name])
+            add_output(g, spec.name, as_value(g, values[spec.name]).plain(_file_type(g, spec)))
         except UnsupportedError as error:
             problems.setdefault((f"an output with {error.args[0]}", _USUAL_REMEDY), {})[spec.name] = None
     if problems:
@@ -87,14 +86,6 @@ def _file_type(g: Builder, spec: TensorSpec) -> str:
     if _FILE_TYPES[spec.dtype] != spec.dtype:
         g.notes[f"{spec.dtype} input or output as {_FILE_TYPES[spec.dtype]}"] += 1
     return _FILE_TYPES[spec.dtype]
-
-
-def _add_output(g: Builder, spec: TensorSpec, result: Any) -> None:
-    dtype = _file_type(g, spec)
-    tensor = as_value(g, result).plain(dtype)
-    if tensor not in g.producers or tensor in g.graph.outputs.values():  # Each output needs its own tensor.
-        tensor = g.emit("RESHAPE", [tensor, constant(tensor.shape, "int32")], tensor.shape, dtype)
-    g.graph.outputs[spec.name] = tensor
 
 
 def _walk(

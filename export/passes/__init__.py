@@ -1,21 +1,35 @@
-"""Rewrites that make a graph smaller or quicker. Any of them may be left out.
+"""Passes from graph to graph. The optimisations make it smaller or quicker, and any may be left out.
 
-Each changes the graph in place, may leave unused ops behind, and returns a count of what it did.
+A pass changes the graph in place, may leave unused ops behind, and returns a count of what it did.
 """
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from export.ir.graph import Graph
+from export.ir.validation import validate
 from export.passes.activations import fuse_activations
+from export.passes.constants import share_constants
 from export.passes.flatten import fold_flatten_order
 from export.passes.reshapes import share_reshapes
 from export.passes.scales import fold_scales_and_shifts
 
-Rewrite = Callable[[Graph], Counter[str]]
-OPTIMISATIONS: tuple[Rewrite, ...] = (
+Pass = Callable[[Graph], Counter[str]]
+OPTIMISATIONS: tuple[Pass, ...] = (
     share_reshapes,
+    share_constants,  # The next ones must see which weights have several uses.
     fold_scales_and_shifts,
     fuse_activations,
     fold_flatten_order,
 )
+
+
+def run_passes(graph: Graph, passes: Iterable[Pass]) -> Counter[str]:
+    """Each pass gets a valid graph with no unused op. At the end, equal constants are one Tensor."""
+    notes: Counter[str] = Counter()
+    graph.drop_unused_ops()
+    for each in (*passes, share_constants):
+        notes += each(graph)
+        graph.drop_unused_ops()
+        validate(graph, getattr(each, "__name__", repr(each)))
+    return notes

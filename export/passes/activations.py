@@ -3,6 +3,7 @@
 from collections import Counter
 
 from export.ir.graph import Graph, Op, Tensor
+from export.ir.ops import Trait
 
 
 def fuse_activations(graph: Graph) -> Counter[str]:
@@ -14,9 +15,9 @@ def fuse_activations(graph: Graph) -> Counter[str]:
         if op is None or len(readers[tensor]) != 1:
             return None
         if op.code in ("RESHAPE", "CONCATENATION"):
-            parts = [takers(part) for part in op.inputs if part.dtype == tensor.dtype]
+            parts = list(map(takers, op.carried))
             return [taker for part in parts for taker in part or ()] if all(parts) else None
-        return [op] if op.options.get("fusedActivationFunction") == "NONE" else None
+        return [op] if op.has(Trait.FUSES) and op.option("fusedActivationFunction") == "NONE" else None
 
     for op in graph.ops:
         if op.code in ("RELU", "RELU6") and (found := takers(op.inputs[0])):

@@ -6,9 +6,8 @@ from collections import Counter
 import numpy as np
 
 from export.ir.graph import Graph, Op, Tensor, constant
+from export.ir.ops import Trait
 from qship.arrays import Array
-
-_ELEMENTWISE = ("RELU", "RELU6", "LEAKY_RELU", "TANH", "LOGISTIC", "ELU", "HARD_SWISH")
 
 
 def fold_flatten_order(graph: Graph) -> Counter[str]:
@@ -33,7 +32,7 @@ def fold_flatten_order(graph: Graph) -> Counter[str]:
         if op.code == "RESHAPE" and (before := producers.get(op.inputs[0])) and before.code == "TRANSPOSE":
             columns = _column_places(before, op.output.shape[1])
             return None if columns is None else (emit(op, [before.inputs[0], op.inputs[1]]), columns)
-        if op.code in _ELEMENTWISE and (found := untransposed(op.inputs[0])):
+        if op.has(Trait.ACTIVATION) and (found := untransposed(op.inputs[0])):
             return emit(op, [found[0]]), found[1]
         if op.code == "CONCATENATION" and op.options["axis"] == 1 and any(map(untransposed, op.inputs)):
             parts = [untransposed(part) or (part, np.arange(part.shape[1])) for part in op.inputs]
@@ -43,20 +42,26 @@ def fold_flatten_order(graph: Graph) -> Counter[str]:
             )
         return None
 
+    stand_ins: dict[Op, tuple[Tensor, Array]] = {}
     for op in graph.ops:
-        if op.code == "FULLY_CONNECTED":
-            weights = op.inputs[1].values
-            if found := untransposed(op.inputs[0]):
-                op.inputs[:2] = found[0], constant(weights[:, found[1]])
-                count += 1
-            # The op flattens its input itself.
-            if (
-                (flatten := producers.get(op.inputs[0]))
-                and flatten.code == "RESHAPE"
-                and flatten.inputs[0].shape
-            ):
-                op.inputs[0] = flatten.inputs[0]
+        if (
+            op.code == "FULLY_CONNECTED"
+            and op.inputs[1].data is not None
+            and (found := untransposed(op.data))
+        ):
+            stand_ins[op] = found
         ops.append(op)
+    for weights, layers in graph.layers_by_weights().items():
+        # Shared weights are reordered only if every use wants the same order. Otherwise they would be copied.
+        if all(op in stand_ins and (stand_ins[op][1] == stand_ins[layers[0]][1]).all() for op in layers):
+            reordered = constant(weights.values[:, stand_ins[layers[0]][1]])
+            for op in layers:
+                op.inputs[:2] = stand_ins[op][0], reordered
+            count += len(layers)
+    for op in graph.ops:  # The layer flattens its input itself.
+        flatten = producers.get(op.data) if op.code == "FULLY_CONNECTED" else None
+        if flatten and flatten.code == "RESHAPE" and flatten.data.shape and not op.option("keepNumDims"):
+            op.inputs[0] = flatten.data
     graph.ops = ops
     return Counter({"flatten order folded into weights": count})
 

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from typing import TypeAlias
 
 from export.ir.graph import Graph, Op, Tensor
+from export.ir.ops import Trait
 
-_POINTWISE = ("CAST", "EQUAL", "NOT_EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL")
 _Chain: TypeAlias = list[Op]  # From the first op after the shared tensor to the RESHAPE.
 
 
@@ -45,6 +45,6 @@ def share_reshapes(graph: Graph) -> Counter[str]:
 def _is_pointwise(op: Op | None) -> bool:
     return (
         op is not None
-        and op.code in _POINTWISE
+        and (op.code == "CAST" or op.has(Trait.COMPARES))
         and all(x.data is not None and not x.shape for x in op.inputs[1:])
     )

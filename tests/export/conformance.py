@@ -10,13 +10,16 @@ from ai_edge_litert.interpreter import Interpreter
 from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
+from export.backends.tflite.legalise import legalising
 from export.backends.tflite.writer import write_tflite
 from export.lowering import lower
 from export.lowering.ops import FAMILIES
 from export.lowering.registry import LOWERINGS
+from export.passes import OPTIMISATIONS
 from qship import BadInputError
 
 PAGE = Path(__file__).parents[2] / "docs" / "ops.md"
+TFLITE_PASSES = (*legalising(native_groups=False), *OPTIMISATIONS)
 MARK = "<!-- `make docs` writes the rest of this page. -->"
 
 
@@ -34,7 +37,7 @@ def attempt(case, live):
     for value, array in zip(model.graph.input[live:], inputs[live:], strict=True):
         model.graph.initializer.append(numpy_helper.from_array(array, value.name))
     try:
-        graph, _ = lower(model, [array.shape for array in inputs[:live]])
+        graph, _ = lower(model, [array.shape for array in inputs[:live]], passes=TFLITE_PASSES)
     except BadInputError:
         return "refused"
     interpreter = Interpreter(model_content=write_tflite(graph))

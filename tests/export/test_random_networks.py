@@ -11,6 +11,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from export.backends.tflite.legalise import legalising
 from export.backends.tflite.writer import write_tflite
 from export.capture.exporters import ExportingHost
 from export.capture.tidy import tidy
@@ -178,9 +179,12 @@ def test_random_network(seed):
 
     def check(exporter):
         model = tidy(host.to_onnx(exporter, batch)[0], host.network.signature, batch)
-        for rewrites in (OPTIMISATIONS, ()):
+        for optimisations in (OPTIMISATIONS, ()):
             graph, _ = lower(
-                model, [x.shape], open_batch=batch is None, native_groups=native_groups, rewrites=rewrites
+                model,
+                [x.shape],
+                open_batch=batch is None,
+                passes=(*legalising(native_groups), *optimisations),
             )
             assert_same_as_torch(write_tflite(graph), network, [x])
 

@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from export.lowering.arithmetic import add, clip, compare, div, elementwise, minimum, mul, select, sub, unary
-from export.lowering.ops.elementwise import erf
 from export.lowering.registry import lowers
 from export.lowering.value import Builder, Value
 from qship.arrays import Array
@@ -95,12 +94,7 @@ def mish(g: Builder, x: Value) -> Value:
 
 @lowers("Gelu")
 def gelu(g: Builder, x: Value, *, approximate: str = "none") -> Value:
-    """Micro has no GELU."""
-    if approximate == "tanh":
-        curve = unary("TANH", mul(mul(add(mul(mul(x, x), 0.044715), 1.0), x), math.sqrt(2 / math.pi)))
-    else:
-        curve = erf(g, mul(x, math.sqrt(0.5)))
-    return mul(x, add(mul(curve, 0.5), 0.5))
+    return unary("GELU", x, approximate=approximate == "tanh")
 
 
 @lowers("ThresholdedRelu")

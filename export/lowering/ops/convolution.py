@@ -69,24 +69,12 @@ def _conv_2d(g: Builder, x: Value, w: Array, bias: Array, groups: int, slides: l
         "dilationHFactor": rows.dilation,
         "dilationWFactor": columns.dilation,
     }
-
-    def emit(code: str, part: Value, weights: Array, shift: Array, **more: int) -> Value:
-        # Padding each group by itself is quicker, as XNNPACK folds a PAD into the one conv that reads it.
-        part = part if padding else pad(part, [(0, 0), (0, 0), rows.pads, columns.pads])
-        shape = (x.shape[0], rows.steps, columns.steps, len(shift))
-        operands = [part.stored(), constant(weights), constant(shift)]
-        return part.holding(g.emit(code, operands, shape, "float32", **options, **more))
-
-    multiplier = len(w) // groups
-    if groups > 1 and w.shape[1] == 1 and (multiplier == 1 or not g.native_groups):
-        if multiplier > 1:
-            g.notes["grouped conv as depthwise with a multiplier"] += 1
-        return emit("DEPTHWISE_CONV_2D", x, w.transpose(1, 2, 3, 0), bias, depthMultiplier=multiplier)
-    if groups == 1 or g.native_groups:
-        return emit("CONV_2D", x, w.transpose(CHANNELS_LAST), bias)
-    return _by_group(
-        g, x, np.split(w.transpose(CHANNELS_LAST), groups), bias, lambda *each: emit("CONV_2D", *each)
-    )
+    x = x if padding else pad(x, [(0, 0), (0, 0), rows.pads, columns.pads])
+    code, axes = "CONV_2D", CHANNELS_LAST
+    if groups == len(w) == x.shape[1] > 1:
+        code, axes, options["depthMultiplier"] = "DEPTHWISE_CONV_2D", (1, 2, 3, 0), 1
+    operands = [x.stored(), constant(w.transpose(axes)), constant(bias)]
+    return x.holding(g.emit(code, operands, (x.shape[0], rows.steps, columns.steps, len(w)), **options))
 
 
 def _by_group(

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from export.lowering import functions
 from export.lowering.arithmetic import (
     add,
     clip,
@@ -20,17 +21,6 @@ from export.lowering.arithmetic import (
 )
 from export.lowering.registry import lowers
 from export.lowering.value import Builder, Operand, UnsupportedError, Value
-
-# erf(x) = tanh(x * P(x^2)) to within 6e-8 on [-4, 4]: a weighted least-squares fit, highest power first.
-_ERF_POLYNOMIAL = (
-    1.58963842e-07,
-    -5.98574809e-06,
-    8.97129065e-05,
-    -6.25720342e-04,
-    -1.8438289e-04,
-    0.102765481,
-    1.12837971,
-)
 
 
 def _register_unary(op_type: str, code: str) -> None:
@@ -124,22 +114,6 @@ def sign(g: Builder, x: Value) -> Value:
     return sub(compare("GREATER", x, 0.0), compare("LESS", x, 0.0)).typed(x.dtype)
 
 
-def power(x: Value, exponent: float) -> Value:
-    """Micro has no POW."""
-    if exponent == 1:
-        return x
-    if exponent in (0.5, -0.5):
-        return unary("SQRT" if exponent > 0 else "RSQRT", x)
-    if exponent == 0:
-        return add(unary("ZEROS_LIKE", x), 1.0)
-    if exponent % 1:
-        return unary("EXP", mul(unary("LOG", x), exponent))
-    if exponent < 0:
-        return div(1.0, power(x, -exponent))
-    half = power(x, exponent // 2)
-    return mul(mul(half, half), x) if exponent % 2 else mul(half, half)
-
-
 @lowers("Pow", limits="Micro needs a constant exponent or base")
 def raise_to(g: Builder, x: Operand, exponent: Operand) -> Value:
     if (
@@ -148,7 +122,7 @@ def raise_to(g: Builder, x: Operand, exponent: Operand) -> Value:
         and exponent.size == 1
         and exponent.ndim <= x.ndim
     ):
-        result = power(x, exponent.item())
+        result = functions.raised(x, exponent.item())
     elif isinstance(x, np.ndarray) and x.dtype.kind == "f" and x.size == 1 and x.item() > 0:
         result = unary("EXP", mul(exponent, np.full(x.shape, math.log(x.item()))))
     else:
@@ -159,12 +133,7 @@ def raise_to(g: Builder, x: Operand, exponent: Operand) -> Value:
 
 @lowers("Erf")
 def erf(g: Builder, x: Value) -> Value:
-    x = clip(x, -4, 4)
-    square = mul(x, x)
-    total = mul(square, _ERF_POLYNOMIAL[0])
-    for coefficient in _ERF_POLYNOMIAL[1:-1]:
-        total = mul(add(total, coefficient), square)
-    return unary("TANH", mul(add(total, _ERF_POLYNOMIAL[-1]), x))
+    return functions.erf(x)
 
 
 @lowers("Clip")

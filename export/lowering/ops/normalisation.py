@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from export.lowering.arithmetic import add, div, maximum, mul, reduce, sub, unary
-from export.lowering.ops.elementwise import power
+from export.lowering.functions import raised
 from export.lowering.ops.linear import times_matrix
 from export.lowering.registry import fixed, lowers
 from export.lowering.value import Builder, UnsupportedError, Value
@@ -115,7 +115,7 @@ def rms_norm(
 
 @lowers("LpNormalization")
 def lp_norm(g: Builder, x: Value, *, axis: int = -1, p: int = 2) -> Value:
-    norm = power(reduce("SUM", power(unary("ABS", x), p), [axis]), 1 / p)
+    norm = raised(reduce("SUM", raised(unary("ABS", x), p), [axis]), 1 / p)
     return div(x, maximum(norm, 1e-30))
 
 
@@ -125,7 +125,7 @@ def local_response_norm(
 ) -> Value:
     offset = np.arange(x.shape[1]) - np.arange(x.shape[1])[:, None]
     neighbours = (offset >= -((size - 1) // 2)) & (offset <= size // 2)
-    return mul(x, power(add(times_matrix(mul(x, x), 1, neighbours * (alpha / size)), bias), -beta))
+    return mul(x, raised(add(times_matrix(mul(x, x), 1, neighbours * (alpha / size)), bias), -beta))
 
 
 @lowers("Dropout", limits="inference mode, without the mask")

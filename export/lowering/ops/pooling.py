@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from export.lowering.arithmetic import add, maximum, mul, reduce, unary
+from export.lowering.functions import raised
 from export.lowering.movement import pad, take_ranges
 from export.lowering.ops.convolution import channels_last, on_rows
-from export.lowering.ops.elementwise import power
 from export.lowering.registry import lowers
 from export.lowering.value import Builder, UnsupportedError, Value
 from export.lowering.windows import Ints, Window, builtin_padding, windows
@@ -76,8 +76,8 @@ def lp_pool(
     strides: Ints = None,
 ) -> Value:
     slides = windows(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, bool(ceil_mode))
-    mean = _padded_pool("AVERAGE_POOL_2D", power(unary("ABS", x), p), slides, 0.0)
-    return power(mul(mean, math.prod(kernel_shape)), 1 / p)
+    mean = _padded_pool("AVERAGE_POOL_2D", raised(unary("ABS", x), p), slides, 0.0)
+    return raised(mul(mean, math.prod(kernel_shape)), 1 / p)
 
 
 @lowers("GlobalAveragePool")

@@ -1,0 +1,26 @@
+"""Limits on the numbers of operands and of axes."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from export.ir.builder import GraphBuilder, rebuild
+from export.ir.graph import Graph, Op, Tensor
+from export.lowering.movement import with_size
+from qship.runtimes.portability import MICRO_MOST_CONCATENATED
+
+
+def limit_concatenations(graph: Graph) -> Counter[str]:
+    g = GraphBuilder(graph)
+
+    def joined(parts: Sequence[Tensor], axis: int) -> Tensor:
+        if len(parts) > MICRO_MOST_CONCATENATED:
+            starts = range(0, len(parts), MICRO_MOST_CONCATENATED)
+            return joined([joined(parts[start : start + starts.step], axis) for start in starts], axis)
+        shape = with_size(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
+        return g.emit("CONCATENATION", parts, shape, axis=axis) if len(parts) > 1 else parts[0]
+
+    def replacement(op: Op) -> list[Tensor] | None:
+        too_many = op.code == "CONCATENATION" and len(op.inputs) > MICRO_MOST_CONCATENATED
+        return [joined(op.inputs, op.option("axis"))] if too_many else None
+
+    return rebuild(g, replacement)
