@@ -19,9 +19,9 @@ import verify
 from benchmarks import networks
 from benchmarks.measuring import Command, peak_megabytes, print_markdown, seconds
 from model.networks import ConvNetNoMem
+from model.pretrained import PRETRAINED_PATH
 from qship.console import note, silenced_output
 from qship.formats.model_file import ModelFile
-from qship.loading.source import PRETRAINED_PATH
 
 ROOT = Path(__file__).resolve().parent.parent
 WORK = ROOT / ".bench"

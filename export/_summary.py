@@ -1,37 +1,41 @@
 """What the user reads after an export."""
 
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
-from export._result import Exported
+from export.backends.interface import Row
 from export.pipeline import Converted
+from qship.results import Exported
 from qship.runtimes.portability import refusals
 
 
-def summarise(converted: Converted, path: Path, engine: str, *more: tuple[str, str]) -> Exported:
-    file, results = converted.file, converted.results
+def summarise(converted: Converted, path: Path, size: int, engine: str, more: Sequence[Row]) -> Exported:
+    file, verdict = converted.file, converted.verdict
+    results = verdict.results if verdict else []
     ops = Counter(op.name for op in file.tflite.ops) if file.tflite else Counter()
     ops.update(
         node.op_type for node in (file.onnx.graph.node if file.onnx else ()) if node.op_type != "Constant"
     )
     rows = [
-        ("size", f"{len(file.content):,} bytes, {file.precision}"),
+        ("size", f"{size:,} bytes, {file.precision}"),
         ("signature", str(file.signature)),
         ("ops", f"{ops.total()}: {_counted(ops)}"),
         ("rewritten", _counted(converted.rewritten)),
-        ("parity", f"against {engine}, on {converted.samples}" if results else "NOT CHECKED (--no-verify)"),
+        ("parity", f"against {engine}, on {verdict.samples}" if verdict else "NOT CHECKED (--no-verify)"),
     ]
     for result in results:
         choices = f"; {result.decisions}" if result.decisions else ""
         rows.append(("", f"{result.runtime}: largest error {result.max_error:.1e}{choices}"))
     rows += [("warning", reason) for reason in {result.reason for result in results}]
+    rows += [("warning", doubt) for doubt in converted.doubts]
     rows.append(("costs most", converted.costly_layers))
     rows += [("not for", f"{runtime}, which lacks {gap}") for runtime, gap in refusals(file).items()]
     lines = [f"  {label:<11}{text}" for label, text in (*rows, *more) if text]
     decisions = [result.decisions.agreement for result in results if result.decisions]
     return Exported(
         path,
-        len(file.content),
+        size,
         max((result.max_error for result in results), default=None),
         min(decisions, default=None),
         "\n".join([f"Wrote {path}", *lines]),

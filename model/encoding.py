@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from model.board import COLUMNS
 from qship import BadInputError
 from qship.loading.outputs import named_outputs
-from qship.loading.source import PLANES, ModelOptions
 from qship.loading.user_code import UserCode
+from qship.settings.reading import PLANES, ModelOptions
 from qship.signature import show_shape
 
 

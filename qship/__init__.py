@@ -1,6 +1,37 @@
-"""What all qship commands share. The public names are the errors and the version."""
+"""Take a small PyTorch network to the edge and the browser. docs/api.md lists the public names."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
 
 from qship.errors import BadInputError, CheckFailedError, NotInstalledError, QshipError
 
 __version__ = "0.1.0"
-__all__ = ["BadInputError", "CheckFailedError", "NotInstalledError", "QshipError", "__version__"]
+__all__ = [
+    "BadInputError",
+    "CheckFailedError",
+    "Domain",
+    "Exported",
+    "NotInstalledError",
+    "QshipError",
+    "Report",
+    "Result",
+    "__version__",
+    "check",
+    "to_c",
+    "to_onnx",
+    "to_tflite",
+    "to_wasm",
+]
+
+if TYPE_CHECKING:
+    from qship.api import check, to_c, to_onnx, to_tflite, to_wasm
+    from qship.domain import Domain
+    from qship.results import Exported, Report, Result
+else:
+
+    def __getattr__(name: str) -> Any:
+        """Every worker imports this package, and needs none of these."""
+        if name not in __all__:
+            raise AttributeError(f"module 'qship' has no attribute {name!r}")
+        home = "domain" if name == "Domain" else "results" if name[0].isupper() else "api"
+        return getattr(importlib.import_module(f"qship.{home}"), name)

@@ -1,8 +1,6 @@
 """The far side of `Worker`. Importing this module serves requests until the caller goes away."""
 
-import contextlib
 import gc
-import importlib
 import io
 import os
 import pickle
@@ -34,10 +32,9 @@ def _read_requests(requests: BinaryIO, inbox: "queue.SimpleQueue[bytes]") -> Non
     os._exit(0)  # The caller is gone, perhaps killed: do not outlive it.
 
 
-def _perform(objects: dict[int, Any], action: str, key: int, name: str, arguments: tuple[Any, ...]) -> Any:
+def _perform(objects: dict[int, Any], action: str, key: int, name: Any, arguments: tuple[Any, ...]) -> Any:
     if action == "create":
-        module, _, attribute = name.partition(":")
-        objects[key] = getattr(importlib.import_module(module), attribute)(*arguments)
+        objects[key] = name(*arguments)
         return None
     member = getattr(objects.pop(key) if name == "close" else objects[key], name)
     return member(*arguments) if callable(member) else member
@@ -58,13 +55,7 @@ def _serve() -> None:
     requests, answers = _claim_pipes()
     inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_read_requests, args=(requests, inbox), daemon=True).start()
-    preload, sys.argv[1:] = sys.argv[1:], []
     gc.disable()  # Collecting while torch is imported finds nothing and costs a fifth of the time.
-    for module in preload:
-        with contextlib.suppress(Exception):  # The first use reports it.
-            importlib.import_module(module)
-    gc.freeze()
-    gc.enable()
     objects: dict[int, Any] = {}
     while True:
         try:
@@ -78,6 +69,9 @@ def _serve() -> None:
             answers.flush()
         except OSError:
             os._exit(0)
+        if not gc.isenabled():
+            gc.freeze()
+            gc.enable()
 
 
 with our_packages():

@@ -73,10 +73,7 @@ def write_atomically(path: Path, content: bytes | str) -> None:
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with temporary.open("wb") as file:
-                file.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
-                file.flush()
-                os.fsync(file.fileno())
+            write_flushed(temporary, content)
             temporary.replace(target)
         finally:
             temporary.unlink(missing_ok=True)
@@ -84,12 +81,18 @@ def write_atomically(path: Path, content: bytes | str) -> None:
         raise _unwritable(path, error) from None
 
 
+def write_flushed(path: Path, content: bytes | str) -> None:
+    with path.open("wb") as file:
+        file.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
 def cache_folder() -> Path:
     """Where downloads are kept: `QSHIP_CACHE`, or the user's cache folder."""
-    if chosen := os.environ.get("QSHIP_CACHE"):
-        return Path(chosen)
-    base = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or Path.home() / ".cache"
-    return Path(base) / "qship"
+    from platformdirs import user_cache_path
+
+    return Path(os.environ.get("QSHIP_CACHE") or user_cache_path("qship", appauthor=False))
 
 
 def _may_be_a_report(path: Path) -> bool:

@@ -1,6 +1,7 @@
-"""What a check found. These fields are the JSON report."""
+"""What an export and a check give back. The fields of `Report` are its JSON."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
 Status = Literal["pass", "fail", "unavailable"]
@@ -21,7 +22,7 @@ class OutputErrors:
 
 @dataclass
 class Decisions:
-    """The best legal move on each board, or for other models the highest score of each sample."""
+    """The best legal choice for each sample, or without a domain its highest score."""
 
     what: str
     required: float | None
@@ -53,7 +54,7 @@ class Diagnosis:
     findings: list[str] = field(default_factory=list)
     layer: str | None = None  # In the file.
     module: str | None = None  # In PyTorch.
-    worst_input: str = ""  # A drawing of the board, and both sets of values.
+    worst_input: str = ""  # The input as its domain shows it, and both sets of values.
     replay: str | None = None
 
 
@@ -96,3 +97,14 @@ class Report:
     @property
     def passed(self) -> bool:
         return self.status == 0
+
+
+@dataclass(frozen=True)
+class Exported:
+    """`max_error` and `agreement` are None where they were not measured."""
+
+    path: Path
+    size: int
+    max_error: float | None
+    agreement: float | None
+    summary: str

@@ -14,6 +14,7 @@ import tempfile
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from typing import Any, Self
 
 from qship.names import ROOT
@@ -67,11 +68,11 @@ class Local:
 
 
 class Worker:
-    def __init__(self, *preload: str, quiet: bool = False) -> None:
+    def __init__(self, *, quiet: bool = False) -> None:
         """A quiet worker's output is kept back, and shown only as the cause of an error."""
         self._log = tempfile.TemporaryFile("a+b") if quiet else None  # noqa: SIM115
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _BOOT, *preload, str(ROOT)],
+            [sys.executable, "-P", "-c", _BOOT, str(ROOT)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
@@ -94,10 +95,10 @@ class Worker:
     def alive(self) -> bool:
         return self._end is None
 
-    def create(self, target: str, *arguments: Any) -> Remote:
-        """Call `module:name` in the worker and keep the result there."""
+    def create(self, factory: Callable[..., object], *arguments: Any) -> Remote:
+        """Call it in the worker and keep the result there. It is pickled, so it must have a global name."""
         self._objects += 1
-        return Remote(self, self._objects, self.send("create", self._objects, target, arguments))
+        return Remote(self, self._objects, self.send("create", self._objects, factory, arguments))
 
     def send(self, *request: Any) -> Reply:
         assert self._process.stdin
@@ -176,7 +177,7 @@ class Workers:
     """The workers of one command, each started once, and again only after it has died."""
 
     def __init__(self) -> None:
-        self._started: dict[tuple[str, ...], Worker] = {}
+        self._started: dict[tuple[object, ...], Worker] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -185,12 +186,15 @@ class Workers:
         for worker in self._started.values():
             worker.close()
 
-    def get(self, *preload: str, quiet: bool = True) -> Worker:
-        if preload not in self._started or not self._started[preload].alive:
-            if preload in self._started:
-                self._started[preload].close()
-            self._started[preload] = Worker(*preload, quiet=quiet)
-        return self._started[preload]
+    def get(self, prepare: Callable[..., object], *arguments: Any, quiet: bool = True) -> Worker:
+        """`prepare` imports what the worker is for."""
+        key = prepare, *arguments
+        if key not in self._started or not self._started[key].alive:
+            if key in self._started:
+                self._started[key].close()
+            self._started[key] = Worker(quiet=quiet)
+            self._started[key].create(prepare, *arguments)  # The first use reports its error.
+        return self._started[key]
 
 
 def _describe_status(status: int | None) -> str:

@@ -15,7 +15,8 @@ from qship import BadInputError, QshipError
 from qship.arrays import Array
 from qship.console import print_table, progress_bar, warn
 from qship.files import MODEL_SUFFIXES
-from qship.loading.source import ModelOptions, model_options
+from qship.settings.declaring import taken_from
+from qship.settings.reading import ModelOptions
 from train._reports import Reporter, printable
 from train.elo import Matches, elo_difference, rate
 from train.file_players import Entrant, files_in, is_built_in, open_player
@@ -48,7 +49,7 @@ def match_cells(match: Match) -> tuple[str, ...]:
 
 def match_command(args: argparse.Namespace) -> None:
     reporter = Reporter(args, [args.a, args.b])
-    a, b = (open_player(name, model_options(args)) for name in (args.a, args.b))
+    a, b = (open_player(name, taken_from(args, ModelOptions)) for name in (args.a, args.b))
     with progress_bar() as bar:
         bar.add_task("Playing", total=None)
         match = play_match(a.player, b.player, args.seed)
@@ -74,7 +75,7 @@ def leaderboard_command(args: argparse.Namespace) -> None:
         raise BadInputError(f"--games cannot be {args.games}.", f"Give an even number from 2 to {ALL_GAMES}.")
     reporter = Reporter(args, args.players)
     left_out: dict[str, str] = {}
-    entrants = list(_admit(args.players, model_options(args), args.max_size, left_out))
+    entrants = list(_admit(args.players, taken_from(args, ModelOptions), args.max_size, left_out))
     entrants, matches = _round_robin(entrants, args.seed, args.games, left_out)
     if len(entrants) < 2:
         raise BadInputError(

@@ -5,7 +5,8 @@ from dataclasses import asdict
 
 from model.scored_positions import PHASES, POSITIONS_PATH, MoveRates, read_scored_positions
 from qship.console import print_table, progress_bar
-from qship.loading.source import model_options
+from qship.settings.declaring import taken_from
+from qship.settings.reading import ModelOptions
 from train._contests import MATCH_HEADER, match_cells, match_fields
 from train._reports import Reporter, printable
 from train.file_players import open_player
@@ -18,7 +19,7 @@ def eval_command(args: argparse.Namespace) -> None:
     positions = args.positions or POSITIONS_PATH
     reporter = Reporter(args, [args.model, positions])
     test_set = read_scored_positions(positions)
-    options = model_options(args)
+    options = taken_from(args, ModelOptions)
     player = open_player(args.model, options).player
     reference = open_player(args.mirror_reference, options).player
     with progress_bar() as bar:

@@ -8,8 +8,10 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
+import tomli_w
+
+from model.pretrained import PRETRAINED
 from qship import BadInputError, __version__
-from qship.loading.source import PRETRAINED
 from qship.text import read_text
 from train._config import Config, default_of
 
@@ -75,17 +77,8 @@ def read_settings(path: Path) -> dict[str, Any]:
 
 
 def to_toml(config: Config) -> str:
-    lines = [f"# A run of qship {__version__}. Repeat it with: python -m train --config THIS_FILE"]
-    lines += [
-        f"{name} = {_toml_value(value)}" for name, value in {"version": VERSION, **asdict(config)}.items()
-    ]
-    return "\n".join(lines) + "\n"
-
-
-def _toml_value(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{key} = {_toml_value(item)}" for key, item in value.items()) + "}"
-    return json.dumps(value)
+    heading = f"# A run of qship {__version__}. Repeat it with: qship train --config THIS_FILE\n"
+    return heading + tomli_w.dumps({"version": VERSION, **asdict(config)})
 
 
 def _json_object(text: str) -> Any:

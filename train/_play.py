@@ -12,7 +12,8 @@ from model.players import choose_moves
 from model.record import SIDES, Ended, Moved, Record, Snapshot, read_record
 from qship import BadInputError
 from qship.files import check_writable, write_atomically
-from qship.loading.source import model_options
+from qship.settings.declaring import taken_from
+from qship.settings.reading import ModelOptions
 from train._reports import printable
 from train.file_players import open_player
 
@@ -29,7 +30,7 @@ def play_command(args: argparse.Namespace) -> None:
         raise BadInputError(
             f"{path} exists already.", "Save the game under another name, or see it with --replay."
         )
-    player = open_player(args.model, model_options(args)).player
+    player = open_player(args.model, taken_from(args, ModelOptions)).player
     rng = np.random.default_rng(args.seed)
     human = SIDES[args.second]
     record = Record.between(*((args.model, args.name) if args.second else (args.name, args.model)))

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from qship import BadInputError
 from qship.command import byte_size, natural_int, positive_int, run_command, share
-from qship.loading.source import add_model_flags
+from qship.settings.declaring import add_flags
+from qship.settings.reading import ModelOptions
 from train._config import Config
 from train._flags import add_config_flags, given_settings, read_settings, with_changes
 
@@ -29,7 +30,7 @@ def main(argv: Sequence[str], prog: str) -> int:
         PARSERS[command](parser)
         add = parser.add_argument
         add("--seed", type=natural_int, default=None if command == "play" else 0, help="breaks ties in moves")
-        add_model_flags(parser)
+        add_flags(parser, ModelOptions)
         at = list(argv).index(command)
         return run_command(parser, [*argv[:at], *argv[at + 1 :]], intermixed=True)
     return run_command(_training_parser(prog), argv)

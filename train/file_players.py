@@ -4,24 +4,23 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import numpy as np
-
-from model.board import BOARD_SHAPE, COLUMNS, Positions
+from model.board import Positions
 from model.game_shape import require_board_to_q
 from model.players import GreedyPlayer, NetworkPlayer, Player, RandomPlayer, SearchPlayer
+from model.pretrained import PRETRAINED, PRETRAINED_PATH, model_path
 from qship import BadInputError, QshipError
 from qship.arrays import Array
 from qship.console import note
 from qship.errors import first_line
 from qship.files import MODEL_SUFFIXES
-from qship.loading.source import PRETRAINED, PRETRAINED_PATH, ModelOptions, file_kind, model_path
-from qship.signature import Signature, TensorSpec
+from qship.formats.kinds import file_kind
+from qship.settings.reading import ModelOptions
 from train._reports import printable
 
 if TYPE_CHECKING:
-    from qship.loading.load import Network
+    from qship.loading.network import Network
 
 BUILT_IN: dict[str, Player] = {"random": RandomPlayer(), "greedy": GreedyPlayer()}
 SEARCH = re.compile(r"search(\d{1,9})(?::(.+))?")
@@ -67,7 +66,7 @@ def open_player(name: str, options: ModelOptions) -> Entrant:
         raise BadInputError(f"There is no player or file named {name}.", NAMES)
     kind = file_kind(path)
     try:
-        q_values = _checkpoint(path, options) if kind == "checkpoint" else RUNTIMES[kind](path)
+        q_values = (_checkpoint if kind == "checkpoint" else _exported)(path, options)
         player = NetworkPlayer(q_values, name)
         player.scores(Positions.empty(2))  # A file that loads but cannot run should fail now.
     except QshipError:
@@ -91,7 +90,7 @@ def _checkpoint(path: Path, options: ModelOptions) -> QValues:
 
 def _load(path: Path, options: ModelOptions) -> "Network":
     """One command may mix the user's network with built-in ones, which its flags are not meant for."""
-    from qship.loading.load import load_network
+    from model.loading import load_network
 
     try:
         network = load_network(path, options)
@@ -107,58 +106,11 @@ def _load(path: Path, options: ModelOptions) -> "Network":
     return network
 
 
-def _onnx(path: Path) -> QValues:
-    import onnxruntime
+def _exported(path: Path, options: ModelOptions) -> QValues:
+    from qship.formats.model_file import ModelFile
+    from qship.runtimes.in_process import LoadedFile
 
-    settings = onnxruntime.SessionOptions()
-    settings.intra_op_num_threads, settings.log_severity_level = 1, 4
-    session = onnxruntime.InferenceSession(str(path), settings, providers=["CPUExecutionProvider"])
-
-    def spec(value: Any) -> TensorSpec:
-        shape = tuple(size if isinstance(size, int) else None for size in value.shape)
-        return TensorSpec(value.name, shape, "float32" if value.type == "tensor(float)" else value.type)
-
-    signature = Signature(tuple(map(spec, session.get_inputs())), tuple(map(spec, session.get_outputs())))
-    require_board_to_q(signature, path)
-    board = signature.inputs[0]
-
-    def run(boards: Array) -> Array:
-        return session.run(None, {board.name: boards})[0]
-
-    return _in_batches_of(board.shape[0], run) if board.shape[0] else run
-
-
-def _tflite(path: Path) -> QValues:
-    from ai_edge_litert.interpreter import Interpreter
-
-    interpreter = Interpreter(model_content=path.read_bytes(), num_threads=1)
-    inputs, outputs = interpreter.get_input_details(), interpreter.get_output_details()
-
-    def spec(details: dict[str, Any]) -> TensorSpec:
-        return TensorSpec(details["name"], tuple(details["shape"].tolist()), np.dtype(details["dtype"]).name)
-
-    require_board_to_q(Signature(tuple(map(spec, inputs)), tuple(map(spec, outputs))), path)
-    batch = int(inputs[0]["shape"][0])
-    if inputs[0]["shape_signature"][0] < 0:
-        batch = 16  # Resizing costs more than padding, so it is done once.
-        interpreter.resize_tensor_input(inputs[0]["index"], (batch, *BOARD_SHAPE))
-    interpreter.allocate_tensors()
-
-    def run(boards: Array) -> Array:
-        interpreter.set_tensor(inputs[0]["index"], boards)
-        interpreter.invoke()
-        return interpreter.get_tensor(outputs[0]["index"])
-
-    return _in_batches_of(batch, run)
-
-
-def _in_batches_of(size: int, run: QValues) -> QValues:
-    def run_any(boards: Array) -> Array:
-        padded = np.concatenate([boards, np.zeros((-len(boards) % size, *BOARD_SHAPE), np.float32)])
-        answers = [run(batch) for batch in padded.reshape(-1, size, *BOARD_SHAPE)]
-        return np.reshape(answers, (len(padded), COLUMNS))[: len(boards)]
-
-    return run_any
-
-
-RUNTIMES = {"onnx": _onnx, "tflite": _tflite}
+    file = ModelFile.read(path)
+    require_board_to_q(file.contract.real, path)
+    loaded = LoadedFile(file)
+    return lambda boards: loaded.run([boards])[0]

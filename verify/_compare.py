@@ -6,8 +6,9 @@ from model.board import COLUMNS
 from model.game_shape import is_board
 from qship.arrays import Array
 from qship.results import ERROR_EDGES, Decisions, OutputErrors
+from qship.settings.judging import Limits
 from qship.signature import Signature, show_shape
-from verify.tolerance import TOLERANCES, Limits
+from verify.tolerance import TOLERANCES
 
 COMPANIONS = 15  # Samples kept with the worst one, so that its replay still moves the output.
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,11 +12,10 @@ from torch.overrides import TorchFunctionMode
 
 from qship.arrays import Array
 from qship.layers import Layer, without_wrappers
-from qship.loading.load import Network, load_network
+from qship.loading.network import Network
 from qship.loading.outputs import named_outputs
-from qship.loading.source import ModelOptions
 from qship.runtimes.calls import invoke_each
-from qship.signature import Signature, TensorSpec
+from qship.signature import Signature
 
 
 class TorchHost:
@@ -25,8 +23,11 @@ class TorchHost:
 
     version = str(torch.__version__)
 
-    def __init__(self, model: Network | Path, options: ModelOptions, given: tuple[TensorSpec, ...]) -> None:
-        self.network = model if isinstance(model, Network) else load_network(model, options, given)
+    def __init__(self, network: Network) -> None:
+        self.network = network
+
+    def apply(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return function(self.network, *arguments)
 
     def describe(self) -> tuple[Signature, int | None]:
         """The signature, and how many rows its smallest table has."""

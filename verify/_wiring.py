@@ -20,21 +20,15 @@ class Wiring:
 
     def feed(self, samples: list[Array], batch: int) -> list[Array]:
         calls = [into_batches(samples[self.inputs.index(place)], batch) for place in range(len(self.inputs))]
-        if graph := self.file.tflite:
-            return [tensor.to_stored(array) for (_, tensor), array in zip(graph.inputs, calls, strict=True)]
-        specs = self.file.signature.inputs
-        return [array.astype(spec.dtype, copy=False) for spec, array in zip(specs, calls, strict=True)]
+        return [port.to_stored(x) for port, x in zip(self.file.contract.inputs, calls, strict=True)]
 
     def collect(self, results: list[Array], batch: int, count: int) -> list[Array]:
-        if graph := self.file.tflite:
-            results = [
-                tensor.to_real(array) for (_, tensor), array in zip(graph.outputs, results, strict=True)
-            ]
+        results = [port.to_real(x) for port, x in zip(self.file.contract.outputs, results, strict=True)]
         return [out_of_batches(results[place], batch, count) for place in self.outputs]
 
 
 def wire(model: Signature, file: ModelFile) -> Wiring:
-    theirs = file.signature
+    theirs = file.contract.real
     for what, wanted, offered in (
         ("inputs", model.inputs, theirs.inputs),
         ("outputs", model.outputs, theirs.outputs),

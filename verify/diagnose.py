@@ -12,18 +12,14 @@ from qship import QshipError
 from qship.arrays import Array
 from qship.batches import into_batches
 from qship.results import Diagnosis
-from qship.runtimes import RUNTIMES
+from qship.runtimes import TRACERS
+from qship.settings.judging import Limits
 from qship.workers import WorkerError
 from verify._compare import Comparison
 from verify._locate import Divergence, first_divergence
 from verify.reference import fits_shape
 from verify.session import Trial
-from verify.tolerance import Limits, typical_size
-
-_TRACERS = {
-    "tflite": ("litert", "qship.runtimes.litert:LiteRtTracer"),
-    "onnx": ("onnxruntime", "qship.runtimes.onnx_runtime:PlainOnnxRuntime"),
-}
+from verify.tolerance import typical_size
 
 
 def diagnose(trial: Trial, samples: list[Array]) -> Diagnosis | None:
@@ -57,7 +53,7 @@ def _wiring_mistake(trial: Trial, samples: list[Array]) -> str | None:
         return not comparison.problem()
 
     for input_mistake, inputs in _input_variants(trial, samples):
-        declared = [trial.file.signature.inputs[place] for place in trial.wiring.inputs]
+        declared = [trial.file.contract.real.inputs[place] for place in trial.wiring.inputs]
         batch = trial.wiring.batch or 1
         if not all(
             fits_shape(into_batches(x, batch).shape[1:], spec)
@@ -117,10 +113,9 @@ def _output_variants(
 
 def _find_layer(trial: Trial, samples: list[Array], output: int) -> Divergence | None:
     reference, file, batch = trial.reference, trial.file, trial.wiring.batch or 1
-    if batch > 1 and not reference.takes_batches:
+    if file.kind not in TRACERS or (batch > 1 and not reference.takes_batches):
         return None
-    runtime, tracer_class = _TRACERS[file.kind]
-    tracer = RUNTIMES[runtime].worker(reference.workers).create(tracer_class, file.content, file.signature)
+    tracer = TRACERS[file.kind].open(reference.workers, file.content, file.signature)
     tracer.created.result(trial.timeout)
     actual = tracer.start("layers", [array[0, ...] for array in trial.wiring.feed(samples, batch)])
     expected = reference.ask("layers", [into_batches(array, batch)[0, ...] for array in samples])

@@ -27,7 +27,16 @@ Inputs = str | os.PathLike[str] | Mapping[str, Array]
 class Samples:
     count: int
     description: str
-    chunks: Callable[[], Iterator[list[Array]]]
+    chunks: Callable[[], Iterator[list[Array]]]  # For each input of the model, samples stacked as calls.
+    ranges: tuple[tuple[float, float] | None, ...] = ()  # For each input, what the file is checked on.
+
+    def first(self, count: int) -> list[Array]:
+        chunks: list[list[Array]] = []
+        for chunk in self.chunks():
+            chunks.append(chunk)
+            if sum(len(each[0]) for each in chunks) >= count:
+                break
+        return [np.concatenate(arrays)[:count] for arrays in zip(*chunks, strict=True)]
 
 
 @dataclass(frozen=True)

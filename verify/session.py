@@ -13,12 +13,13 @@ from qship.formats.model_file import ModelFile
 from qship.results import Result
 from qship.runtimes import Runtime
 from qship.runtimes.portability import missing_precision, refusals
+from qship.settings.judging import Limits
 from qship.workers import Remote, Reply, WorkerError
 from verify._compare import Comparison, Movement
 from verify._wiring import wire
 from verify.reference import Reference
 from verify.samples import Samples
-from verify.tolerance import Limits, typical_size
+from verify.tolerance import typical_size
 
 TIMEOUT = 120.0  # Seconds for loading a file, or for one chunk of samples.
 SINGLE_CALLS = 64  # A dynamic batch is tried at size 1 on this many samples, and larger on the rest.
@@ -28,9 +29,15 @@ class Trial:
     """One file on one runtime."""
 
     def __init__(
-        self, reference: Reference, file: ModelFile, runtime: Runtime, timeout: float = TIMEOUT
+        self,
+        reference: Reference,
+        file: ModelFile,
+        runtime: Runtime,
+        timeout: float = TIMEOUT,
+        browser: str = "chromium",
     ) -> None:
         self.reference, self.file, self.runtime, self.timeout = reference, file, runtime, timeout
+        self._options = {"browser": browser} if runtime.in_browser else {}
         self.wiring = wire(reference.signature, file)
         self.result = Result(str(file.path), runtime.name, file.precision)
         self.comparison: Comparison | None = None
@@ -89,8 +96,9 @@ class Trial:
         self._runner.start("close")
 
     def _open(self) -> Remote:
-        worker = self.runtime.worker(self.reference.workers)
-        return worker.create(self.runtime.target, self.file.content, self.file.signature)
+        return self.runtime.open(
+            self.reference.workers, self.file.content, self.file.signature, **self._options
+        )
 
     def _answer(self, reply: Reply, *request: Any) -> Any:
         """Runtimes share workers. One that lost its worker to another's crash starts afresh."""
@@ -169,7 +177,7 @@ def run_trials(
 
 def _judge_stillness(reference: Reference, trials: list[Trial], samples: list[Array]) -> None:
     """An untrained deep network still moves a little. One by one, equal inputs give equal bits."""
-    outputs = reference.ask("run", [array[:SINGLE_CALLS] for array in samples])[0]
+    outputs = reference.start_calls([array[:SINGLE_CALLS] for array in samples])()
     moves = any((array != array[0]).any() for array in outputs)
     advice = "give varied samples with --inputs, and check that the weights are trained"
     for trial in trials:

@@ -23,15 +23,6 @@ TOLERANCES = {
 }
 
 
-@dataclass(frozen=True)
-class Limits:
-    """What the user asked for in place of the defaults."""
-
-    atol: float | None = None
-    rtol: float | None = None
-    min_agreement: float | None = None
-
-
 def typical_size(expected: Array) -> float:
     """The root mean square, leaving out masks such as -1e9, which would excuse any error."""
     sizes = np.abs(expected[np.isfinite(expected)].astype(np.float64))

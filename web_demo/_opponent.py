@@ -6,19 +6,24 @@ from pathlib import Path
 
 import numpy as np
 
-from export._settings import Settings
-from export.source import open_model
+from export.backends import TARGETS
+from export.job import open_conversion
 from model.board import BOARD_SHAPE, COLUMNS, Positions
 from model.game_shape import require_board_to_q
+from model.pretrained import PRETRAINED, PRETRAINED_PATH
 from qship import BadInputError
 from qship.arrays import Array
 from qship.console import note
+from qship.formats.kinds import file_kind
 from qship.formats.model_file import ModelFile
-from qship.loading.source import PRETRAINED, PRETRAINED_PATH, ModelOptions, file_kind
 from qship.runtimes import RUNTIMES, Runtime
+from qship.settings.declaring import changed
+from qship.settings.exporting import TfliteSettings
+from qship.settings.reading import ModelOptions
 from qship.signature import Signature
 from qship.workers import WorkerError, Workers
 from verify.session import TIMEOUT
+from verify.source import start_torch
 from verify.tolerance import TOLERANCES, typical_size
 
 # From the empty board to the end game. None but the first is its own mirror image.
@@ -60,13 +65,14 @@ def load_opponent(path: Path, options: ModelOptions, precision: str | None) -> O
     name = PRETRAINED if path == PRETRAINED_PATH else path.name
     precision = precision or "fp32"
     note(f"Exporting {name} as {precision} and checking it")
-    with open_model(path, options) as reference:
-        from export.pipeline import make_tflite  # Slow to import, and a ready file does without it.
-
-        require_board_to_q(reference.signature, path)
-        content = make_tflite(reference, Settings(precision=precision)).content
-        q = _q_values(reference.run, reference.signature, path)
-        expected = [_expect(reference.engine, q, precision)]
+    settings = TfliteSettings(**changed(options) | {"precision": precision})
+    with Workers() as workers:
+        start_torch(path, workers)
+        with open_conversion(path, TARGETS["tflite"].backend(settings), workers) as (reference, conversion):
+            require_board_to_q(reference.signature, path)
+            content = conversion.run().content
+            q = _q_values(reference.run, reference.signature, path)
+            expected = [_expect(reference.engine, q, precision)]
     if precision != "fp32":
         # Rounding leaves so much room around the reference that the check needs a closer one too.
         expected.append(_on_litert(ModelFile.parse(content, "tflite", path)))
@@ -105,7 +111,7 @@ def _on_litert(file: ModelFile) -> Expectation:
 
 
 def _run_file(file: ModelFile, runtime: Runtime, workers: Workers) -> Array:
-    runner = runtime.worker(workers).create(runtime.target, file.content, file.signature)
+    runner = runtime.open(workers, file.content, file.signature)
     runner.created.result(TIMEOUT)
     return _q_values(lambda x: runner.start("run", x).result(TIMEOUT)[0], file.signature, file.path)
 

@@ -9,19 +9,16 @@ import webbrowser
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import get_args
 
-from export._settings import CHOICES
+from model.pretrained import PRETRAINED, model_path
 from qship import BadInputError
 from qship.command import natural_int, run_command
 from qship.console import note
-from qship.loading.source import (
-    PRETRAINED,
-    ModelOptions,
-    add_model_flags,
-    file_kind,
-    model_options,
-    model_path,
-)
+from qship.formats.kinds import file_kind
+from qship.settings.declaring import add_flags, taken_from
+from qship.settings.precision import Precision
+from qship.settings.reading import ModelOptions
 from web_demo._folder import check_destination, write_site
 from web_demo._runtime import runtime_files
 from web_demo._site import file_names, site_files
@@ -53,10 +50,10 @@ def main(argv: Sequence[str], prog: str) -> int:
 def _add_site_flags(parser: argparse.ArgumentParser, model_help: str) -> None:
     parser.add_argument("model", nargs="?", default=PRETRAINED, metavar="MODEL", help=model_help)
     parser.add_argument(
-        "--precision", choices=CHOICES["precision"], help="what to export MODEL as (default: fp32)"
+        "--precision", choices=get_args(Precision), help="what to export MODEL as (default: fp32)"
     )
     parser.add_argument("--cdn", action="store_true", help="load LiteRT.js from jsDelivr; needs no npm")
-    add_model_flags(parser)
+    add_flags(parser, ModelOptions)
 
 
 def _port(text: str) -> int:
@@ -79,7 +76,7 @@ def _build_into(folder: Path, args: argparse.Namespace) -> str:
 
     from web_demo._opponent import load_opponent
 
-    opponent = load_opponent(path, model_options(args), args.precision)
+    opponent = load_opponent(path, taken_from(args, ModelOptions), args.precision)
     files = site_files(opponent, runtime)
     write_site(folder, files)
     return (
@@ -110,7 +107,7 @@ def _check_built_folder(folder: Path, args: argparse.Namespace) -> None:
             f"{folder} is a folder with no index.html.",
             "Give a model, or a folder that `python -m web_demo build` wrote.",
         )
-    if args.precision or args.cdn or model_options(args) != ModelOptions():
+    if args.precision or args.cdn or taken_from(args, ModelOptions) != ModelOptions():
         raise BadInputError(
             f"{folder} is already built, so flags that say how to build it would do nothing.",
             "Leave them out, or give them to `python -m web_demo build`.",

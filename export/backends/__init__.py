@@ -1,1 +1,54 @@
-"""One package for each target."""
+"""The table of targets. Each back end legalises the graph for its target, then writes it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from qship.settings.compiling import CSettings
+from qship.settings.exporting import ExportSettings, TfliteSettings
+
+if TYPE_CHECKING:
+    from export.backends.interface import Backend
+
+
+@dataclass(frozen=True)
+class Target:
+    """What the command knows before it imports anything heavy."""
+
+    name: str
+    about: str
+    suffix: str  # Of the output beside MODEL. One without a dot makes a folder.
+    settings: type[ExportSettings]
+    backend: Callable[[Any], "Backend"]
+
+    @property
+    def is_folder(self) -> bool:
+        return not self.suffix.startswith(".")
+
+
+def _tflite(settings: TfliteSettings) -> "Backend":
+    from export.backends.tflite.backend import Tflite
+
+    return Tflite(settings)
+
+
+def _onnx(settings: ExportSettings) -> "Backend":
+    from export.backends.onnx import Onnx
+
+    return Onnx(settings)
+
+
+def _c(settings: CSettings) -> "Backend":
+    from export.backends.micro.backend import Micro
+
+    return Micro(settings)
+
+
+TARGETS = {
+    target.name: target
+    for target in (
+        Target("tflite", "write a checked TFLite file", ".tflite", TfliteSettings, _tflite),
+        Target("onnx", "write a checked, self-contained ONNX file", ".onnx", ExportSettings, _onnx),
+        Target("c", "write C sources for TensorFlow Lite Micro", "_c", CSettings, _c),
+    )
+}

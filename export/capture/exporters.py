@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from export.capture.plain_forms import PlainForms
 from qship.console import silenced_output
+from qship.loading.network import Network
 from qship.loading.outputs import named_outputs
-from verify._torch_host import TorchHost
 
 OPSETS = {"torchscript": 17, "dynamo": 18}
 
@@ -34,40 +34,30 @@ class _FlatOutputs(nn.Module):
         return self  # The network is in eval mode already, and exported programs refuse the call.
 
 
-class ExportingHost(TorchHost):
-    def to_onnx(self, exporter: str, batch: int | None) -> tuple[bytes, list[str]]:
-        """The model, and the lines at which tracing took one branch. None leaves the batch open."""
-        signature, module = self.network.signature, self.network.module
-        names = {
-            "input_names": [s.name for s in signature.inputs],
-            "output_names": [s.name for s in signature.outputs],
-        }
-        # Exporters take a size of 1 for a constant.
-        examples = tuple(torch.cat([x] * (batch or 2)) if batch != 1 else x for x in self.examples())
-        forms = PlainForms()
-        flat = module if isinstance(module, torch.jit.ScriptModule) else _FlatOutputs(module, forms)
-        capture = _trace if exporter == "torchscript" else _compile
-        remedy = "Replace that op, or keep that step outside the network."
-        with (
-            self.network.code.running(
-                f"capturing {self.network.arch} with PyTorch's {exporter} exporter", remedy
-            ),
-            warnings.catch_warnings(action="ignore"),
-            torch.no_grad(),
-        ):
-            content = capture(flat, examples, batch is None, opset_version=OPSETS[exporter], **names)
-        return content, list(dict.fromkeys(forms.frozen_at))
+def to_onnx(network: Network, exporter: str, batch: int | None) -> tuple[bytes, list[str]]:
+    """The model, and the lines at which tracing took one branch. None leaves the batch open."""
+    signature, module = network.signature, network.module
+    names = {
+        "input_names": [s.name for s in signature.inputs],
+        "output_names": [s.name for s in signature.outputs],
+    }
+    # Exporters take a size of 1 for a constant.
+    examples = tuple(torch.cat([x] * (batch or 2)) if batch != 1 else x for x in examples_for(network))
+    forms = PlainForms()
+    flat = module if isinstance(module, torch.jit.ScriptModule) else _FlatOutputs(module, forms)
+    capture = _trace if exporter == "torchscript" else _compile
+    remedy = "Replace that op, or keep that step outside the network."
+    with (
+        network.code.running(f"capturing {network.arch} with PyTorch's {exporter} exporter", remedy),
+        warnings.catch_warnings(action="ignore"),
+        torch.no_grad(),
+    ):
+        content = capture(flat, examples, batch is None, opset_version=OPSETS[exporter], **names)
+    return content, list(dict.fromkeys(forms.frozen_at))
 
-    def examples(self) -> tuple[Tensor, ...]:
-        return tuple(
-            torch.ones(s.unit_shape, dtype=getattr(torch, s.dtype)) for s in self.network.signature.inputs
-        )
 
-    def to_tflite_with_tinynn(self, native_groups: bool) -> bytes:
-        from export.capture.tinynn import convert
-
-        with self.network.code.running("converting with TinyNeuralNetwork", "Try --converter builtin."):
-            return convert(self.network.module, self.examples(), native_groups)
+def examples_for(network: Network) -> tuple[Tensor, ...]:
+    return tuple(torch.ones(s.unit_shape, dtype=getattr(torch, s.dtype)) for s in network.signature.inputs)
 
 
 def _trace(module: nn.Module, examples: tuple[Tensor, ...], open_batch: bool, **options: Any) -> bytes:

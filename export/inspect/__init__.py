@@ -10,9 +10,10 @@ from qship import BadInputError
 from qship.console import note, print_table
 from qship.errors import first_line, missing_extra
 from qship.files import check_report_path, write_atomically
-from qship.loading.source import ModelOptions, file_kind
+from qship.formats.kinds import file_kind
+from qship.settings.reading import ModelOptions
 from qship.signature import show_shape
-from qship.workers import WorkerError, Workers
+from qship.workers import Worker, WorkerError
 
 FORMAT, VERSION = "qship-inspection", 1
 
@@ -48,9 +49,8 @@ def show_file(path: Path, options: ModelOptions, json_path: str | None, netron: 
 def _read(path: Path, options: ModelOptions) -> Contents:
     """In a worker, since a damaged file can crash or stall the libraries that read it."""
     kind = file_kind(path)
-    with Workers() as workers:
-        module = "export.inspect.checkpoint" if kind == "checkpoint" else "export.inspect.files"
-        reader = workers.get(module, quiet=kind != "checkpoint").create(f"{module}:describe", path, options)
+    with Worker(quiet=kind != "checkpoint") as worker:
+        reader = worker.create(_describe, kind, path, options)
         try:
             reader.created.result(None if kind == "checkpoint" else 60)
             return reader.start("itself").result()
@@ -58,6 +58,14 @@ def _read(path: Path, options: ModelOptions) -> Contents:
             raise BadInputError(
                 f"{path} is damaged ({first_line(error)}).", "Save or download it again."
             ) from error
+
+
+def _describe(kind: str, path: Path, options: ModelOptions) -> Contents:
+    if kind == "checkpoint":
+        from export.inspect.checkpoint import describe
+    else:
+        from export.inspect.files import describe
+    return describe(path, options)
 
 
 def _print(contents: Contents) -> None:

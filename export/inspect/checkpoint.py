@@ -10,11 +10,12 @@ from torch import Tensor, nn
 from export.inspect.contents import Contents, LayerInfo
 from qship import BadInputError
 from qship.layers import without_wrappers
-from qship.loading.load import Network, load_network
+from qship.loading.network import Network
 from qship.loading.reading import Program, read_checkpoint
-from qship.loading.source import ModelOptions
 from qship.loading.user_code import UserCode
 from qship.loading.weight_sets import find_weight_sets
+from qship.settings.reading import ModelOptions
+from verify.builtin import load_network
 
 _SEE_EXPORT = "Inspect the exported file to see which runtimes take it."
 

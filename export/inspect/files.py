@@ -9,8 +9,8 @@ from export.inspect.contents import Contents, LayerInfo
 from qship.arrays import Shape
 from qship.formats.model_file import ModelFile
 from qship.formats.tflite_file import FileOp, FileTensor, TfliteGraph
-from qship.loading.source import ModelOptions
 from qship.runtimes.portability import refusals
+from qship.settings.reading import ModelOptions
 
 
 def describe(path: Path, options: ModelOptions) -> Contents:

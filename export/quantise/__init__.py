@@ -2,41 +2,82 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection
-from dataclasses import replace
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
+from typing import get_args
 
 import numpy as np
 
+from export.backends.tflite.writer import write_tflite
 from export.ir.graph import WEIGHTED, Graph, Op, Quantisation, Tensor, constant
 from export.quantise.assembly import with_integer_layers, with_stored_weights
 from export.quantise.balance import balance_channels
-from export.quantise.calibration import first_samples, observe, run_graph
+from export.quantise.calibration import GraphRunner, observe
 from export.quantise.grids import activation_grid, exact_grid
 from export.quantise.weights import RoundedLayer, round_layer
 from qship import BadInputError
 from qship.arrays import Array
-from verify.reference import Reference
-from verify.samples import Samples, usual_count
+from qship.formats.contract import Contract, Port
+from qship.settings.exporting import GraphSettings
+from qship.settings.precision import Precision
+from qship.signature import TensorSpec
+from verify.samples import Samples
 
 _COMPARISONS = ("EQUAL", "NOT_EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL")
 _FEW_VALUES = 64
 _NEGLIGIBLE = 0.03  # Of all multiply-adds: what can run four times unnoticed.
 
 
+@dataclass(frozen=True)
+class Quantised:
+    graph: Graph
+    contract: Contract
+    notes: Counter[str] = field(default_factory=Counter)
+    doubts: list[str] = field(default_factory=list)  # Each becomes a warning.
+    costly_layers: Callable[[], str] = str
+
+
+def at_precision(graph: Graph, settings: GraphSettings, samples: Samples, run: GraphRunner) -> Quantised:
+    inputs, outputs = (
+        tuple(Port(TensorSpec(name, x.shape, x.dtype)) for name, x in ends.items())
+        for ends in (graph.inputs, graph.outputs)
+    )
+    contract = Contract(inputs, outputs, settings.precision)
+    if settings.precision == "fp32":
+        return Quantised(graph, contract)
+    quantiser = Quantiser(graph, settings.precision, run, samples)
+    return Quantised(quantiser.graph(), contract, quantiser.notes, [], quantiser.costly_layers)
+
+
+def smaller_precision(graph: Graph, settings: GraphSettings, samples: Samples, run: GraphRunner) -> str:
+    """The remedy for a file that is over --max-size."""
+    assert settings.max_size
+    sizes = {}
+    for precision in get_args(Precision)[1:]:
+        if precision != settings.precision:
+            sizes[precision] = len(
+                write_tflite(Quantiser(graph, precision, run, samples, quick=True).graph())
+            )
+            if sizes[precision] <= settings.max_size:
+                return f"--precision {precision} would fit, at about {sizes[precision]:,} bytes."
+    smallest = min(sizes, key=sizes.__getitem__)
+    return f"No other precision would fit: {smallest} takes about {sizes[smallest]:,} bytes."
+
+
 class Quantiser:
     def __init__(
-        self, graph: Graph, precision: str, reference: Reference, samples: Samples, quick: bool = False
+        self, graph: Graph, precision: str, run: GraphRunner, samples: Samples, quick: bool = False
     ) -> None:
         """`quick` serves to learn the size: it calibrates on a few samples and rounds plainly."""
         self._graph = replace(graph, ops=[replace(op, inputs=list(op.inputs)) for op in graph.ops])
-        self._precision, self._reference, self._samples = precision, reference, samples
+        self._precision, self._run, self._samples = precision, run, samples
         self._grids: dict[Tensor, Quantisation] = {}
         self._refined: list[Op] = []
         self.notes: Counter[str] = Counter()
         weighted = [op for op in self._graph.ops if op.code in WEIGHTED]
         if not weighted:
             raise BadInputError(
-                f"{reference.name} has no conv or linear layer to make smaller.", "Use --precision fp32."
+                "The model has no conv or linear layer to make smaller.", "Use --precision fp32."
             )
         if precision == "fp16":
             self._layers = {op: half for op in weighted if (half := _halved(op))}
@@ -45,13 +86,11 @@ class Quantiser:
                 op for op in self._graph.ops if op.code == "ADD" and all(x.data is None for x in op.inputs)
             ]
             watched = [x for op in weighted for x in (op.data, op.output)] + [op.output for op in sums]
-            seen = observe(self._graph, watched, samples, reference.workers, 8 if quick else samples.count)
+            seen = observe(self._graph, watched, samples, run, 8 if quick else samples.count)
             self._layers = self._round_to_int8(weighted, seen, quick)
         self.notes["layer kept in fp32, to stay exact or finite"] = len(weighted) - len(self._layers)
         if not self._layers:
-            raise BadInputError(
-                f"No layer of {reference.name} can be held in {precision}.", "Use --precision fp32."
-            )
+            raise BadInputError(f"No layer of the model can be held in {precision}.", "Use --precision fp32.")
 
     def graph(self, only: Collection[Op] | None = None) -> Graph:
         layers = {op: layer for op, layer in self._layers.items() if only is None or op in only}
@@ -61,14 +100,14 @@ class Quantiser:
 
     def costly_layers(self) -> str:
         """The mean output error with one module quantised at a time, for the worst three."""
-        inputs = first_samples(self._samples, usual_count(self._reference, 64))
-        expected = run_graph(self._graph, inputs, self._reference.workers)
+        inputs = self._samples.first(min(64, max(6, self._samples.count // 64)))
+        expected = self._run(self._graph, inputs)
         modules: dict[str, list[Op]] = {}
         for op in self._layers:
             modules.setdefault(op.output.source.rpartition("/")[0] or op.output.source, []).append(op)
         costs = {}
         for name, ops in modules.items():
-            pairs = zip(run_graph(self.graph(ops), inputs, self._reference.workers), expected, strict=True)
+            pairs = zip(self._run(self.graph(ops), inputs), expected, strict=True)
             with np.errstate(invalid="ignore"):
                 costs[name] = max(
                     np.nan_to_num(np.abs(np.subtract(a, b, dtype=np.float32))).mean() for a, b in pairs

@@ -1,8 +1,9 @@
 """Running the float graph on LiteRT, to see the values that its layers meet."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -19,24 +20,19 @@ from verify.samples import Samples
 _MOST_VALUES = 60_000_000  # Of all watched tensors together: 240 MB.
 _PATCH_ROWS = 60_000
 
-
-def first_samples(samples: Samples, count: int) -> list[Array]:
-    chunks: list[list[Array]] = []
-    for chunk in samples.chunks():
-        chunks.append(chunk)
-        if sum(len(each[0]) for each in chunks) >= count:
-            break
-    return [np.concatenate(arrays)[:count] for arrays in zip(*chunks, strict=True)]
+GraphRunner = Callable[[Graph, list[Array]], list[Array]]  # From samples to each output, stacked by call.
 
 
-def run_graph(graph: Graph, samples: list[Array], workers: Workers) -> list[Array]:
-    """Each output, stacked by call."""
+def litert_runner(workers: Workers) -> GraphRunner:
+    return partial(_run_on_litert, workers)
+
+
+def _run_on_litert(workers: Workers, graph: Graph, samples: list[Array]) -> list[Array]:
     calls = [
         into_batches(array, tensor.shape[0] if array.shape[1:] != tensor.shape else 1).astype(tensor.dtype)
         for array, tensor in zip(samples, graph.inputs.values(), strict=True)
     ]
-    litert = RUNTIMES["litert"]
-    runner = litert.worker(workers).create(litert.target, write_tflite(graph), Signature((), ()))
+    runner = RUNTIMES["litert"].open(workers, write_tflite(graph), Signature((), ()))
     try:
         runner.created.result()
         return runner.start("run", calls).result()[0]
@@ -49,11 +45,11 @@ def run_graph(graph: Graph, samples: list[Array], workers: Workers) -> list[Arra
 
 
 def observe(
-    graph: Graph, tensors: Sequence[Tensor], samples: Samples, workers: Workers, most: int
+    graph: Graph, tensors: Sequence[Tensor], samples: Samples, run: GraphRunner, most: int
 ) -> dict[Tensor, Array]:
     watched = list(dict.fromkeys(tensors))
     count = min(most, max(4, _MOST_VALUES // sum(math.prod(tensor.shape) for tensor in watched)))
-    inputs = first_samples(samples, count)
+    inputs = samples.first(count)
     tapped = replace(
         graph, outputs={f"tap{index}": tensor for index, tensor in enumerate(watched)}, ops=list(graph.ops)
     )
@@ -61,7 +57,7 @@ def observe(
         if tensor in graph.inputs.values():  # An output cannot be an input too.
             tapped.outputs[name] = copy = replace(tensor)
             tapped.ops.append(Op("RESHAPE", [tensor, constant(tensor.shape, "int32")], [copy]))
-    return dict(zip(watched, run_graph(tapped, inputs, workers), strict=True))
+    return dict(zip(watched, run(tapped, inputs), strict=True))
 
 
 def patches(op: Op, seen: Array) -> Iterator[Array]:

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Literal, Self
 
 from qship import BadInputError
 from qship.errors import first_line
-from qship.loading.source import file_kind
+from qship.formats.contract import Contract, Port
+from qship.formats.kinds import file_kind
 from qship.signature import Signature, TensorSpec
 
 if TYPE_CHECKING:
@@ -22,8 +23,7 @@ class ModelFile:
     path: Path
     kind: Kind
     content: bytes
-    signature: Signature
-    precision: str
+    contract: Contract
     onnx: "ModelProto | None" = None
     tflite: "TfliteGraph | None" = None
 
@@ -50,16 +50,26 @@ class ModelFile:
         from qship.formats.tflite_file import read_tflite
 
         graph = read_tflite(content)
-        signature = Signature(_specs(graph.inputs), _specs(graph.outputs))
-        return cls(path, kind, content, signature, graph.precision, tflite=graph)
+        contract = Contract(_ports(graph.inputs), _ports(graph.outputs), graph.precision)
+        return cls(path, kind, content, contract, tflite=graph)
 
     @classmethod
     def of_onnx(cls, model: "ModelProto", path: Path) -> Self:
         from qship.formats.onnx_file import onnx_precision, onnx_signature
 
-        return cls(
-            path, "onnx", model.SerializeToString(), onnx_signature(model), onnx_precision(model), model
-        )
+        signature = onnx_signature(model)
+        inputs, outputs = (tuple(map(Port, specs)) for specs in (signature.inputs, signature.outputs))
+        contract = Contract(inputs, outputs, onnx_precision(model))
+        return cls(path, "onnx", model.SerializeToString(), contract, model)
+
+    @property
+    def signature(self) -> Signature:
+        """Of the tensors as the file stores them."""
+        return self.contract.stored
+
+    @property
+    def precision(self) -> str:
+        return self.contract.precision
 
     @property
     def is_ours(self) -> bool:
@@ -67,5 +77,8 @@ class ModelFile:
         return maker.startswith("qship")
 
 
-def _specs(tensors: "list[tuple[str, FileTensor]]") -> tuple[TensorSpec, ...]:
-    return tuple(TensorSpec(name, tensor.dims, tensor.dtype) for name, tensor in tensors)
+def _ports(tensors: "list[tuple[str, FileTensor]]") -> tuple[Port, ...]:
+    return tuple(
+        Port(TensorSpec(name, x.dims, x.dtype), x.scale[0] if len(x.scale) == 1 else None, x.zero_point)
+        for name, x in tensors
+    )

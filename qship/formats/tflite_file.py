@@ -33,14 +33,6 @@ class FileTensor:
             return stored
         return (stored.astype(np.float32) - self.zero_point) * np.float32(self.scale[0])
 
-    def to_stored(self, real: Array) -> Array:
-        if len(self.scale) != 1:
-            return real.astype(self.dtype, copy=False)
-        limits = np.iinfo(self.dtype)
-        return np.clip(np.rint(real / self.scale[0]) + self.zero_point, limits.min, limits.max).astype(
-            self.dtype
-        )
-
 
 @dataclass(frozen=True)
 class FileOp:

@@ -10,8 +10,8 @@ from model.board import BOARD_SHAPE, COLUMNS, ROWS
 from qship import BadInputError
 from qship.arrays import Shape
 from qship.loading.outputs import named_outputs
-from qship.loading.source import ModelOptions
 from qship.loading.user_code import UserCode
+from qship.settings.reading import ModelOptions
 from qship.signature import TensorSpec
 
 INPUT_TYPES = ("float32", "bool", "int8", "uint8", "int16", "int32", "int64")

@@ -13,10 +13,10 @@ from qship.errors import first_line
 from qship.loading.input_specs import board_input, find_input_specs
 from qship.loading.network import Network
 from qship.loading.reading import Program, read_checkpoint
-from qship.loading.source import ModelOptions
 from qship.loading.user_code import UserCode, is_code_reference
 from qship.loading.weights import hidden_modules, restore_network
 from qship.names import UserPackages
+from qship.settings.reading import ModelOptions
 from qship.signature import TensorSpec
 
 __all__ = ["Network", "adopt_network", "load_network"]

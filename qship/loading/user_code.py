@@ -13,13 +13,14 @@ from functools import reduce
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
-from typing import Any
-
-from torch import nn
+from typing import TYPE_CHECKING, Any
 
 from qship import BadInputError, QshipError
 from qship.errors import first_line
 from qship.names import ROOT, SHARED_NAMES, UserPackages
+
+if TYPE_CHECKING:
+    from torch import nn
 
 _LIBRARIES = (
     *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
@@ -92,20 +93,23 @@ class UserCode:
         finally:
             sys.modules["__main__"] = main
 
-    def build(self, reference: str, arguments: Mapping[str, Any] | Sequence[Any]) -> nn.Module:
+    def build(self, reference: str, arguments: Mapping[str, Any] | Sequence[Any]) -> "nn.Module":
+        factory, name = self.find(reference), _split(reference)[1]
+        with self.running(f"building {name}"):
+            return call_factory(factory, name, arguments)
+
+    def find(self, reference: str) -> Any:
         place, name = _split(reference)
         with self.running(f"importing {place}"):
             module = self._import(place)
         try:
-            factory: Any = reduce(getattr, name.split("."), module)
+            return reduce(getattr, name.split("."), module)
         except AttributeError:
             known = [key for key, value in vars(module).items() if _is_defined_in(value, module)]
             raise BadInputError(
                 f"{place} has no {name}." if name else f"{reference} names a file but no class.",
                 f"Write {place}:NAME, with one of: {', '.join(known) or '(it defines none)'}.",
             ) from None
-        with self.running(f"building {name}"):
-            return call_factory(factory, name, arguments)
 
     def _import(self, place: str) -> ModuleType:
         if place not in self._modules:
@@ -115,7 +119,9 @@ class UserCode:
 
 def call_factory(
     factory: Callable[..., Any], name: str, arguments: Mapping[str, Any] | Sequence[Any]
-) -> nn.Module:
+) -> "nn.Module":
+    from torch import nn
+
     args, keywords = ((), arguments) if isinstance(arguments, Mapping) else (arguments, {})
     if not callable(factory):
         raise BadInputError(f"{name} is not a class or a function.", "Name one that builds the network.")

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from model.networks import ARCHITECTURES
 from qship import BadInputError
 from qship.loading.checkpoint import FORMAT, VERSION
-from qship.loading.source import ModelOptions
 from qship.loading.user_code import UserCode, call_factory, is_code_reference
 from qship.loading.weight_sets import Weights, choose_by_key, find_weight_sets
+from qship.settings.reading import ModelOptions
 from qship.signature import show_shape
 
 _MOST_LISTED = 12

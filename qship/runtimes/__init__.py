@@ -1,10 +1,16 @@
-"""The table of runtimes. Their libraries are imported only in worker processes."""
+"""The table of runtimes. A runtime's library is imported only where a file is run on it."""
 
+import importlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
-from qship import BadInputError
-from qship.workers import Worker, Workers
+from qship.errors import BadInputError
+
+if TYPE_CHECKING:
+    from qship.runtimes.protocol import Runner
+    from qship.signature import Signature
+    from qship.workers import Remote, Worker, Workers
 
 
 @dataclass(frozen=True)
@@ -14,17 +20,23 @@ class Runtime:
     runner: str  # module:class in this package. Runners of one module share a worker.
     by_default: bool = False
     resizes: bool = True  # Whether it can choose a dynamic batch size.
+    in_browser: bool = False  # Its runner then takes the keyword `browser`.
 
-    @property
-    def target(self) -> str:
-        return f"{__name__}.{self.runner}"
+    def load(self, content: bytes, signature: "Signature", options: dict[str, Any] | None = None) -> "Runner":
+        """The file, ready to run in this process."""
+        module, _, runner = self.runner.partition(":")
+        return getattr(_import(module), runner)(content, signature, **(options or {}))
 
-    @property
-    def in_browser(self) -> bool:
-        return self.runner.startswith("pages:")
+    def open(self, workers: "Workers", content: bytes, signature: "Signature", **options: Any) -> "Remote":
+        """The file, loading in the runtime's worker."""
+        return self.worker(workers).create(self.load, content, signature, options)
 
-    def worker(self, workers: Workers) -> Worker:
-        return workers.get(self.target.partition(":")[0])
+    def worker(self, workers: "Workers") -> "Worker":
+        return workers.get(_import, self.runner.partition(":")[0])
+
+
+def _import(module: str) -> Any:
+    return importlib.import_module(f"{__name__}.{module}")
 
 
 RUNTIMES = {
@@ -35,11 +47,17 @@ RUNTIMES = {
         Runtime("litert-reference", "tflite", "litert:LiteRtReference", by_default=True),
         Runtime("micro", "tflite", "micro:Micro", resizes=False),
         Runtime("tensorflow", "tflite", "tensor_flow:TensorFlow"),
-        Runtime("litert-js", "tflite", "pages:LiteRtJs", resizes=False),
-        Runtime("tfjs-tflite", "tflite", "pages:TfjsTflite", resizes=False),
-        Runtime("onnxruntime-web", "onnx", "pages:OnnxRuntimeWeb"),
+        Runtime("litert-js", "tflite", "pages:LiteRtJs", resizes=False, in_browser=True),
+        Runtime("tfjs-tflite", "tflite", "pages:TfjsTflite", resizes=False, in_browser=True),
+        Runtime("onnxruntime-web", "onnx", "pages:OnnxRuntimeWeb", in_browser=True),
     )
 }
+# For each kind of file: the runtime that runs it as it is written, and the one that shows its layers.
+PLAIN = {
+    "onnx": Runtime("onnxruntime", "onnx", "onnx_runtime:PlainOnnxRuntime"),
+    "tflite": RUNTIMES["litert-reference"],
+}
+TRACERS = {"onnx": PLAIN["onnx"], "tflite": Runtime("litert", "tflite", "litert:LiteRtTracer")}
 
 
 def choose_runtimes(names: Sequence[str]) -> list[Runtime]:

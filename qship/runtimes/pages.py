@@ -37,7 +37,7 @@ class _PageRunner:
     package: ClassVar[npm.Package]
     dtypes: ClassVar[tuple[str, ...]]
 
-    def __init__(self, content: bytes, signature: Signature) -> None:
+    def __init__(self, content: bytes, signature: Signature, browser: Any = "chromium") -> None:
         browser = shared_browser()
         folder = npm.fetch(self.package)
         self.version = f"{self.package.version} in Chromium {browser.version}"

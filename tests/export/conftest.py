@@ -3,13 +3,12 @@ import pytest
 import torch
 from ai_edge_litert.interpreter import Interpreter
 
-from export.pipeline import Settings, make_tflite
-from export.source import load_model
+from export.backends.tflite.backend import Tflite
+from export.job import open_conversion
 from qship.loading.outputs import named_outputs
-from qship.loading.source import ModelOptions
 from qship.names import UserPackages
-from verify.reference import LiveModule
-from verify.samples import GivenInputs
+from qship.settings.exporting import TfliteSettings
+from verify.source import LiveModule
 
 
 def run_tflite(content, arrays):
@@ -39,8 +38,10 @@ def convert(workers, micro):
     """Convert a live module, with the gate on LiteRT, its reference kernels and Micro."""
 
     def convert_module(network, *samples, runtimes=("litert", "litert-reference", *micro), **settings):
-        given = GivenInputs.read({f"arr_{i}": x.numpy() for i, x in enumerate(samples)})
-        reference = load_model(LiveModule(network, UserPackages()), ModelOptions(), workers, given.specs)
-        return make_tflite(reference, Settings(**settings), given, runtimes)
+        inputs = {f"arr_{i}": x.numpy() for i, x in enumerate(samples)} or None
+        backend = Tflite(TfliteSettings(inputs=inputs, **settings))
+        backend.runtimes = runtimes
+        with open_conversion(LiveModule(network, UserPackages()), backend, workers) as (_, conversion):
+            return conversion.run()
 
     return convert_module

@@ -14,10 +14,10 @@ import torch
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
+from model.loading import load_network
 from model.random_positions import random_positions
 from qship.formats.model_file import ModelFile
-from qship.loading.load import load_network
-from qship.loading.source import ModelOptions
+from qship.settings.reading import ModelOptions
 from tests.export.conftest import run_tflite
 
 
@@ -126,6 +126,11 @@ def test_several_models_in_one_call(run, tmp_path, checkpoint):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
+def hear_ctrl_c():
+    """A background job inherits an ignored SIGINT, and would pass that on to the command."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 @pytest.mark.parametrize("how", ["SIGINT", "SIGKILL"])
 def test_an_interrupted_export_leaves_no_file_or_process(tmp_path, checkpoint, how):
     (tmp_path / "slow.py").write_text("import os, time\nprint(os.getpid())\ntime.sleep(500)")
@@ -141,7 +146,9 @@ def test_an_interrupted_export_leaves_no_file_or_process(tmp_path, checkpoint, h
         "--arch",
         "slow.py:Net",
     ]
-    process = subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True)
+    process = subprocess.Popen(
+        command, cwd=tmp_path, stderr=subprocess.PIPE, text=True, preexec_fn=hear_ctrl_c
+    )
     int(process.stderr.readline())
     process.send_signal(getattr(signal, how))
     began = time.monotonic()

@@ -84,7 +84,7 @@ def test_a_branch_on_the_data_is_stopped(convert):
 
 
 def test_dropout_that_ignores_eval_is_refused(convert):
-    with pytest.raises((BadInputError, CheckFailedError)):
+    with pytest.raises(BadInputError, match="Dropout with training mode, which is random"):
         convert(Net(F.dropout), torch.randn(16, 5))
 
 

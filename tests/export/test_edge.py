@@ -19,8 +19,8 @@ from export.inspect import show_file
 from export.inspect.files import describe
 from qship import BadInputError, CheckFailedError
 from qship.formats.model_file import ModelFile
-from qship.loading.source import ModelOptions
 from qship.runtimes.litert import LiteRt
+from qship.settings.reading import ModelOptions
 from tests.export.networks import CASES, Net, stacked_booleans, with_statistics
 
 HAS_TINYNN = importlib.util.find_spec("tinynn") is not None
@@ -103,9 +103,9 @@ def test_int8_keeps_a_weak_branch_beside_a_strong_one(convert, monkeypatch):
         last,
     )
     samples = torch.randn(256, 4, 3, 5)
-    balanced = convert(network, samples, precision="int8").results[1].outputs[0].mean_error
+    balanced = convert(network, samples, precision="int8").verdict.results[1].outputs[0].mean_error
     monkeypatch.setattr("export.quantise.balance_channels", lambda *_, **__: None)
-    plain = convert(network, samples, precision="int8", atol=9).results[1].outputs[0].mean_error
+    plain = convert(network, samples, precision="int8", atol=9).verdict.results[1].outputs[0].mean_error
     assert balanced < plain / 10
 
 
@@ -115,7 +115,7 @@ def test_comparisons_of_counts_stay_exact_in_int8(convert, weight):
     count.weight.data[:] = weight
     network = Net(lambda x, c, other: ((c(x) >= 2.99 * weight).float(), other(x)), count, nn.Conv2d(1, 2, 1))
     converted = convert(network, (torch.rand(64, 1, 4, 5) > 0.3).float(), precision="int8")
-    assert converted.results[-1].outputs[0].max_error == 0
+    assert converted.verdict.results[-1].outputs[0].max_error == 0
 
 
 def test_the_gate_judges_decisions(tmp_path, exported):

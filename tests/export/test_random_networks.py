@@ -13,13 +13,13 @@ from torch.nn import functional as F
 
 from export.backends.tflite.legalise import legalising
 from export.backends.tflite.writer import write_tflite
-from export.capture.exporters import ExportingHost
+from export.capture.exporters import to_onnx
 from export.capture.tidy import tidy
 from export.lowering import UnsupportedOpsError, lower
 from export.passes import OPTIMISATIONS
-from qship.loading.load import adopt_network
-from qship.loading.source import ModelOptions
+from model.loading import adopt_network
 from qship.names import UserPackages
+from qship.settings.reading import ModelOptions
 from tests.export.conftest import assert_same_as_torch
 from tests.export.networks import ACTIVATIONS, Net, shuffle, with_statistics
 
@@ -173,12 +173,12 @@ def test_random_network(seed):
     torch.manual_seed(seed)
     shape = [1, *([rng.randint(3, 6)] * 3 if seed % 4 == 0 else rng.sample(range(1, 10), 3))]
     network, options = random_network(rng, torch.randn(shape)), ModelOptions(input_shapes=[shape])
-    host = ExportingHost(adopt_network(network, options, UserPackages()), options, ())
+    adopted = adopt_network(network, options, UserPackages())
     batch, native_groups = rng.choice([1, 1, 3, None]), rng.random() < 0.2
     x = torch.randn(batch or 2, *shape[1:])
 
     def check(exporter):
-        model = tidy(host.to_onnx(exporter, batch)[0], host.network.signature, batch)
+        model = tidy(to_onnx(adopted, exporter, batch)[0], adopted.signature, batch)
         for optimisations in (OPTIMISATIONS, ()):
             graph, _ = lower(
                 model,

@@ -13,12 +13,13 @@ import pytest
 import safetensors.torch
 import torch
 
+from model.loading import load_network
 from model.networks import ConvNetNoGroup7, ConvNetNoMem
 from model.random_positions import random_positions
 from qship import BadInputError
+from qship.formats.kinds import path_beside
 from qship.loading.checkpoint import save_checkpoint
-from qship.loading.load import load_network
-from qship.loading.source import ModelOptions, path_beside
+from qship.settings.reading import ModelOptions
 
 BOARDS = random_positions(8, np.random.default_rng(0)).boards()
 SAMPLES = Path(__file__).parents[1] / "samples"

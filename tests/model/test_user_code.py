@@ -9,9 +9,9 @@ import torch
 from torch import nn
 
 from model.board import Positions
+from model.loading import load_network
 from qship import BadInputError
-from qship.loading.load import load_network
-from qship.loading.source import ModelOptions
+from qship.settings.reading import ModelOptions
 
 NUMBERS = itertools.count()
 

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from qship.command import byte_size, share
@@ -6,17 +8,17 @@ from qship.workers import WorkerError, Workers
 
 def test_calls_errors_and_a_restart_after_a_crash():
     with Workers() as workers:
-        numbers = workers.get().create("builtins:list", [3, 1])
+        numbers = workers.get(tuple).create(list, [3, 1])
         missing, found = numbers.start("index", 9), numbers.start("index", 1)
         assert found.result() == 1
         with pytest.raises(WorkerError, match="not in list"):
             missing.result()
-        crash, later = workers.get().create("os:_exit", 7).created, numbers.start("index", 1)
+        crash, later = workers.get(tuple).create(os._exit, 7).created, numbers.start("index", 1)
         for reply in (crash, later):
             with pytest.raises(WorkerError, match="exit status 7"):
                 reply.result()
         assert (crash.abandoned, later.abandoned) == (False, True)
-        assert workers.get().create("builtins:str", "ab").start("upper").result() == "AB"
+        assert workers.get(tuple).create(str, "ab").start("upper").result() == "AB"
 
 
 def test_flag_values():

@@ -8,10 +8,11 @@ import torch
 
 import export
 from model.networks import ARCHITECTURES
+from model.pretrained import PRETRAINED_PATH
 from model.random_positions import random_positions
 from model.scored_positions import read_scored_positions
 from qship import BadInputError
-from qship.loading.source import PRETRAINED_PATH, ModelOptions
+from qship.settings.reading import ModelOptions
 from train._config import Config
 from train._flags import PRETRAINED_RECIPE, read_settings
 from train.file_players import open_player

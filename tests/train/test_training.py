@@ -12,8 +12,8 @@ from xml.etree import ElementTree
 import pytest
 import torch
 
-from qship.loading.load import load_network
-from qship.loading.source import ModelOptions
+from model.loading import load_network
+from qship.settings.reading import ModelOptions
 from train._run_folder import claimed
 
 SAMPLES = Path(__file__).parent.parent / "samples"

@@ -9,15 +9,16 @@ import export
 import verify
 from model.networks import ConvNetNoMem
 from qship.formats.model_file import ModelFile
-from qship.loading.source import ModelOptions
 from qship.runtimes import RUNTIMES
+from qship.settings.judging import Limits
+from qship.settings.reading import ModelOptions
 from tests.export.networks import CASES, Net
 from tests.tiny_tflite import linear_player
 from tests.verify.faults import TFLITE_FAULTS, Editable, onnx_with_wrong_padding, planted, swap_groups
 from verify.reference import open_reference
 from verify.samples import generated_samples
 from verify.session import Trial, run_trials
-from verify.tolerance import Limits, typical_size
+from verify.tolerance import typical_size
 
 
 @pytest.mark.parametrize("model", ["checkpoint", "onnx"])

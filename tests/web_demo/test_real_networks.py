@@ -5,8 +5,9 @@ import pytest
 from ai_edge_litert.schema_py_generated import Model
 from onnx import TensorProto, helper
 
-from export.source import open_model
-from qship.loading.source import PRETRAINED_PATH, ModelOptions
+from model.loading import load_network
+from model.pretrained import PRETRAINED_PATH
+from qship.settings.reading import ModelOptions
 from tests.web_demo.support import build, serving
 from tests.web_demo.test_scripts import call, positions_of
 
@@ -52,8 +53,8 @@ def test_the_bare_network_moves_as_pytorch_does_over_100_games(visit, run, tmp_p
         openings = np.stack(np.unravel_index(numbers, (7, 7, 7)), axis=1).tolist()
         games, columns = zip(*call(visitor.page, PLAY_100_GAMES, openings), strict=True)
     positions = positions_of(games)
-    with open_model(PRETRAINED_PATH, ModelOptions()) as reference:
-        q = np.where(positions.legal(), reference.run([positions.boards()[:, None]])[0][:, 0], -np.inf)
+    network = load_network(PRETRAINED_PATH, ModelOptions())
+    q = np.where(positions.legal(), network.run([positions.boards()])[0], -np.inf)
     lost = q.max(axis=1) - q[np.arange(len(q)), columns]
     assert len(games) > 1000
     assert lost.max() < 1e-4  # Any other move than PyTorch's is a near-tie.

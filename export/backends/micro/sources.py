@@ -4,12 +4,11 @@ import contextlib
 import math
 import re
 import unicodedata
-from pathlib import Path
 
 import numpy as np
 
+from export.backends.interface import Handover
 from qship import CheckFailedError
-from qship.files import check_writable, write_atomically
 from qship.formats.model_file import ModelFile
 from qship.runtimes import RUNTIMES
 from qship.signature import TensorSpec, show_shape
@@ -22,8 +21,7 @@ _NOTICE = "/* Written by qship. Changes are lost at the next export. */"
 _BYTES = [f"0x{value:02x}," for value in range(256)]
 
 
-def write_c_folder(file: ModelFile, folder: Path, stem: str, workers: Workers) -> list[tuple[str, str]]:
-    """Returns rows for the summary."""
+def micro_folder(file: ModelFile, stem: str, workers: Workers) -> Handover:
     name, arena = identifier(stem), _measure_arena(file, workers)
     sources = {
         f"{name}.h": _header(name, file, arena),
@@ -31,14 +29,11 @@ def write_c_folder(file: ModelFile, folder: Path, stem: str, workers: Workers) -
         f"{name}_ops.h": _resolver(name, file),
         f"{name}_example.cc": _example(name, file),
     }
-    for filename in sources:
-        check_writable(folder / filename)
-    for filename, text in sources.items():
-        write_atomically(folder / filename, f"{_NOTICE}\n{text}")
-    return [
+    rows = [
         ("arena", f"{arena:,} bytes, measured on this machine's Micro interpreter"),
         ("files", ", ".join(sources)),
     ]
+    return Handover({filename: f"{_NOTICE}\n{text}" for filename, text in sources.items()}, rows)
 
 
 def identifier(text: str) -> str:
@@ -52,7 +47,7 @@ def _measure_arena(file: ModelFile, workers: Workers) -> int:
     micro = RUNTIMES["micro"]
 
     def fits(size: int | None) -> bool:
-        runner = micro.worker(workers).create(micro.target, file.content, file.signature, size)
+        runner = micro.open(workers, file.content, file.signature, arena=size)
         with contextlib.suppress(WorkerError):
             runner.created.result(120)
             runner.start(

@@ -7,7 +7,7 @@ import shlex
 import subprocess
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,43 +16,38 @@ import numpy as np
 from qship import BadInputError
 from qship.console import progress_bar, warn
 from qship.files import write_atomically
+from qship.formats.kinds import path_beside
 from qship.formats.model_file import ModelFile
-from qship.loading.source import ModelOptions, file_kind, model_flags, path_beside
 from qship.results import FileInfo, Report
 from qship.runtimes import choose_runtimes
+from qship.settings.declaring import as_flags, comma_list, taken_from
+from qship.settings.judging import CheckSettings
+from qship.settings.reading import ModelOptions
 from qship.workers import Worker, WorkerError, Workers
+from verify.builtin import home_of
 from verify.diagnose import diagnose
-from verify.reference import TORCH_HOST, LiveModule, Reference, open_reference
-from verify.samples import GivenInputs, Inputs, Samples, generated_samples, given_samples, usual_count
-from verify.session import TIMEOUT, Trial, run_trials
-from verify.tolerance import Limits
+from verify.reference import Reference, open_reference
+from verify.samples import GivenInputs, Samples, generated_samples, given_samples, usual_count
+from verify.session import Trial, run_trials
+from verify.source import LiveModule, Model, start_torch
 
 USUAL_BOARDS = 512
 
 
-@dataclass(frozen=True)
-class Plan:
-    runtimes: Sequence[str] = ()
-    boards: int | None = None
-    seed: int = 0
-    inputs: Inputs | None = None
-    limits: Limits = field(default_factory=Limits)
-    timeout: float = TIMEOUT
-    save_worst: bool = False
-
-
-def check_files(model: Path | LiveModule, paths: Sequence[Path], options: ModelOptions, plan: Plan) -> Report:
-    runtimes = choose_runtimes(plan.runtimes)
-    with Workers() as workers, ExitStack() as closing:
-        if isinstance(model, Path) and file_kind(model) == "checkpoint":
-            workers.get(TORCH_HOST.partition(":")[0], quiet=False)  # The slowest to start.
+def check_files(
+    model: Model, paths: Sequence[Path], plan: CheckSettings, workers: Workers, save_worst: bool = False
+) -> Report:
+    named = comma_list(plan.runtimes) if isinstance(plan.runtimes, str) else plan.runtimes
+    runtimes, options = choose_runtimes(named), taken_from(plan, ModelOptions)
+    with ExitStack() as closing:
+        start_torch(model, workers)
         given = None if plan.inputs is None else GivenInputs.read(plan.inputs)
         files = [ModelFile.read(path) for path in dict.fromkeys(paths or _files_beside(model))]
         pairs = [(file, runtime) for file in files for runtime in runtimes if runtime.kind == file.kind]
         if not paths:
             files = [file for file in files if any(file is paired for paired, _ in pairs)]
         for runtime in runtimes:
-            if runtime.name in plan.runtimes and not any(runtime is paired for _, paired in pairs):
+            if runtime.name in named and not any(runtime is paired for _, paired in pairs):
                 raise BadInputError(
                     f"{runtime.name} runs .{runtime.kind} files, and none is given.", "Add one."
                 )
@@ -66,33 +61,37 @@ def check_files(model: Path | LiveModule, paths: Sequence[Path], options: ModelO
             closing.callback(_close_browser, browser)
         reference = open_reference(model, options, workers, given.specs if given else ())
         samples = _choose_samples(reference, given, plan)
-        trials = [Trial(reference, file, runtime, plan.timeout) for file, runtime in pairs]
+        trials = [Trial(reference, file, runtime, plan.timeout, plan.browser) for file, runtime in pairs]
         with progress_bar() as progress:
             task = progress.add_task("Comparing", total=samples.count)
-            run_trials(reference, trials, samples, plan.limits, lambda count: progress.advance(task, count))
+            run_trials(reference, trials, samples, plan, lambda count: progress.advance(task, count))
         for file in files:
             failed = [trial for trial in trials if trial.file is file and trial.result.status == "fail"]
-            _explain(failed, samples, model, options, plan)
+            _explain(failed, samples, model, plan, save_worst)
         return Report(
             _file_info(model) if isinstance(model, Path) else FileInfo(reference.name, None, None),
             f"{reference.engine} {reference.ask('version')}",
             samples.description,
             [_file_info(file.path) for file in files],
             [trial.result for trial in trials],
-            _exit_status(trials, plan.runtimes),
+            _exit_status(trials, named),
         )
 
 
 def _close_browser(worker: Worker) -> None:
     """A browser that is only killed leaves its profile behind."""
+    from qship.runtimes.pages import shut_down
+
     with suppress(WorkerError):
-        worker.create("qship.runtimes.pages:shut_down").created.result(10)
+        worker.create(shut_down).created.result(10)
 
 
 def _files_beside(model: Path | LiveModule) -> list[Path]:
     if not isinstance(model, Path):
         raise BadInputError("There is no file to check.", "Give the exported files.")
-    candidates = [path for suffix in (".onnx", ".tflite") if (path := path_beside(model, suffix)) != model]
+    candidates = [
+        path for suffix in (".onnx", ".tflite") if (path := path_beside(home_of(model), suffix)) != model
+    ]
     if found := [path for path in candidates if path.exists()]:
         return found
     raise BadInputError(
@@ -100,7 +99,7 @@ def _files_beside(model: Path | LiveModule) -> list[Path]:
     )
 
 
-def _choose_samples(reference: Reference, given: GivenInputs | None, plan: Plan) -> Samples:
+def _choose_samples(reference: Reference, given: GivenInputs | None, plan: CheckSettings) -> Samples:
     if given:
         stacks = [stack[: plan.boards] for stack in given.stacked_for(reference.signature.inputs)]
         return given_samples(reference, stacks, given.name)
@@ -108,18 +107,18 @@ def _choose_samples(reference: Reference, given: GivenInputs | None, plan: Plan)
 
 
 def _explain(
-    failed: list[Trial], samples: Samples, model: Path | LiveModule, options: ModelOptions, plan: Plan
+    failed: list[Trial], samples: Samples, model: Path | LiveModule, plan: CheckSettings, save_worst: bool
 ) -> None:
     """One diagnosis per file: its runtimes nearly always fail for one reason."""
     for trial in failed:
         if diagnosis := diagnose(trial, next(samples.chunks())):
             trial.result.diagnosis = diagnosis
-            if plan.save_worst and isinstance(model, Path) and trial.comparison and trial.comparison.worst:
-                diagnosis.replay = _save_worst(trial, model, options, plan.limits)
+            if save_worst and isinstance(model, Path) and trial.comparison and trial.comparison.worst:
+                diagnosis.replay = _save_worst(trial, model, plan)
             return
 
 
-def _save_worst(trial: Trial, model: Path, options: ModelOptions, limits: Limits) -> str | None:
+def _save_worst(trial: Trial, model: Path, plan: CheckSettings) -> str | None:
     assert trial.comparison
     path, content = trial.file.path.with_name(f"{trial.file.path.name}.worst.npz"), io.BytesIO()
     specs = trial.reference.signature.inputs
@@ -134,9 +133,7 @@ def _save_worst(trial: Trial, model: Path, options: ModelOptions, limits: Limits
         warn(f"The worst input was not saved. {error.cause}")
         return None
     words = ["qship", "verify", str(model), str(trial.file.path), "--runtimes", trial.runtime.name]
-    words += ["--inputs", str(path), *model_flags(options)]
-    for name, value in vars(limits).items():
-        words += [] if value is None else [f"--{name.replace('_', '-')}", str(value)]
+    words += as_flags(replace(plan, inputs=path, runtimes=(), boards=None))
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 

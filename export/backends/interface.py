@@ -1,0 +1,66 @@
+"""What the pipeline asks of a back end."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from export.capture.attempts import Captured, OnNetwork
+from export.ir.graph import Graph
+from export.passes import Pass
+from qship.arrays import Array
+from qship.formats.contract import Contract
+from qship.formats.model_file import ModelFile
+from qship.settings.exporting import ExportSettings
+from qship.workers import Workers
+
+Row = tuple[str, str]  # A label and its text, in the summary.
+
+
+@dataclass(frozen=True)
+class Job:
+    """What a back end may use beside the graph."""
+
+    name: str  # Of the model, as the user wrote it.
+    workers: Workers
+    # That many samples and the reference's outputs for them, each stacked by call, as the model has them.
+    examples: Callable[[int], tuple[list[Array], list[Array]]]
+
+
+@dataclass(frozen=True)
+class Handover:
+    content: bytes | Mapping[str, bytes | str]  # A file, or a folder's files by relative path.
+    rows: Sequence[Row] = ()
+
+
+class Backend:
+    """Its constructor refuses settings that it cannot serve, before any work is done."""
+
+    kind: ClassVar[str]  # Of the file that the gate runs. A source of that kind is not converted.
+    runtimes: tuple[str, ...]  # On which the gate runs it.
+    takes: ClassVar[tuple[str, ...]] = ("checkpoint", "onnx")  # The kinds of MODEL.
+    opens_batch: ClassVar[bool] = False  # Whether the batch is dynamic unless --batch says otherwise.
+
+    def __init__(self, settings: ExportSettings) -> None:
+        self.settings = settings
+
+    def capture(self, on_network: OnNetwork) -> Captured | None:
+        """A way of its own from PyTorch to a file, in place of PyTorch's exporters."""
+        return None
+
+    def passes(self) -> Sequence[Pass]:
+        """What makes a lowered graph legal for the target, and then what optimises it."""
+        raise NotImplementedError
+
+    def write(self, graph: Graph, contract: Contract, job: Job) -> ModelFile:
+        raise NotImplementedError
+
+    def check(self, file: ModelFile, job: Job) -> None:
+        """Refuse what can be seen without running the file."""
+
+    def size(self, file: ModelFile) -> int:
+        """What --max-size bounds."""
+        return len(file.content)
+
+    def hand_over(self, file: ModelFile, job: Job) -> Handover:
+        """What is written, once the file has passed the gate."""
+        return Handover(file.content)

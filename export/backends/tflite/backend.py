@@ -1,0 +1,33 @@
+"""A TFLite file."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from export.backends.interface import Backend, Job
+from export.backends.tflite.legalise import legalising
+from export.backends.tflite.writer import write_tflite
+from export.capture.attempts import Captured, OnNetwork, with_tinynn
+from export.ir.graph import Graph
+from export.passes import OPTIMISATIONS, Pass
+from qship.formats.contract import Contract
+from qship.formats.model_file import ModelFile
+from qship.settings.exporting import TfliteSettings
+
+
+class Tflite(Backend):
+    kind = "tflite"
+    runtimes: tuple[str, ...] = ("litert",)
+    settings: TfliteSettings
+
+    def capture(self, on_network: OnNetwork) -> Captured | None:
+        return with_tinynn(on_network, self._native_groups) if self.settings.converter == "tinynn" else None
+
+    def passes(self) -> Sequence[Pass]:
+        return (*legalising(self._native_groups), *OPTIMISATIONS)
+
+    def write(self, graph: Graph, contract: Contract, job: Job) -> ModelFile:
+        return ModelFile.parse(write_tflite(graph), "tflite", Path("tflite"))
+
+    @property
+    def _native_groups(self) -> bool:
+        return self.settings.group_conv == "native"

@@ -1,0 +1,38 @@
+"""What a model is for. This class is public: docs/api.md describes it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from qship.arrays import Array
+
+Named = Mapping[str, Array]  # Inputs or outputs by name, with samples along the first axis.
+
+
+class Domain:
+    """Override what you know. Any object that has some of these members serves as well."""
+
+    samples_name = "samples of the domain"  # As in "256 legal boards".
+    choice_name = "choice"  # As in "same move on 256 of 256".
+
+    def samples(self, count: int, rng: np.random.Generator) -> Any:
+        """`count` real samples: a dict by name, or a tuple in order. Inputs left out are searched."""
+        return {}
+
+    def scores(self, inputs: Named, outputs: Named) -> Array | None:
+        """(N, K): what each of K choices is worth. The highest legal one is the decision."""
+        rows = (x for x in outputs.values() if x.ndim == 2 and x.shape[1] > 1 and x.dtype.kind == "f")
+        return next(rows, None)
+
+    def legal(self, inputs: Named) -> Array | None:
+        """(N, K) booleans: which choices are allowed. None allows all."""
+        return None
+
+    def show(self, inputs: Named) -> str:
+        """One sample, without the first axis, as text for a report."""
+        return ""
+
+    def misreadings(self, inputs: Named) -> Mapping[str, Named]:
+        """The samples as a wrongly wired file might want them, each under words that name the mistake."""
+        return {}

@@ -1,0 +1,28 @@
+"""An exported file as a plain function, for callers that need no worker to shield them."""
+
+from qship.arrays import Array
+from qship.batches import into_batches, out_of_batches
+from qship.formats.model_file import ModelFile
+from qship.runtimes import RUNTIMES
+
+OPEN_BATCH = 16  # For a dynamic batch. Resizing costs more than padding, so it is done once.
+
+
+class LoadedFile:
+    """Runs on the first runtime of the file's kind. It takes and gives what the model does."""
+
+    def __init__(self, file: ModelFile) -> None:
+        runtime = next(runtime for runtime in RUNTIMES.values() if runtime.kind == file.kind)
+        self._contract, self._runner = file.contract, runtime.load(file.content, file.signature)
+        self._batch = file.signature.inputs[0].shape[0] or OPEN_BATCH
+
+    def run(self, inputs: list[Array]) -> list[Array]:
+        """Any number of samples, along the first axis."""
+        ports = zip(self._contract.inputs, inputs, strict=True)
+        outputs, _ = self._runner.run(
+            [port.to_stored(into_batches(x[:, None], self._batch)) for port, x in ports]
+        )
+        return [
+            out_of_batches(port.to_real(x), self._batch, len(inputs[0]))[:, 0]
+            for port, x in zip(self._contract.outputs, outputs, strict=True)
+        ]

@@ -1,0 +1,114 @@
+"""Declaring a setting, and turning settings into flags and back."""
+
+import argparse
+from collections.abc import Callable, Iterator
+from dataclasses import Field, dataclass, field, fields
+from typing import Any, Literal, TypeVar, get_args, get_origin
+
+from qship.errors import BadInputError
+
+
+@dataclass(frozen=True)
+class Declaration:
+    about: str
+    flag: str = ""  # By default the field's name.
+    alias: str = ""
+    metavar: str | None = None
+    parse: Callable[[str], Any] = str
+    show: Callable[[Any], str] = str  # The inverse of `parse`.
+    repeated: bool = False  # The flag stands once for each item.
+    names_file: bool = False  # In a project file it is relative to that file.
+    group: str = ""  # Its heading in --help.
+
+
+def setting(default: Any, about: str, **details: Any) -> Any:
+    """A field of a `Settings` class. A `Literal` type gives its choices."""
+    return field(default=default, metadata={"declared": Declaration(about, **details)})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    def __post_init__(self) -> None:
+        for each in fields(self):
+            value, choices = getattr(self, each.name), choices_of(each)
+            if choices and value != each.default and value not in choices:
+                raise BadInputError(
+                    f"There is no {each.name} {value!r}.", f"Choose from: {', '.join(choices)}."
+                )
+
+
+S = TypeVar("S", bound=Settings)
+
+
+def declarations(kind: type[Settings]) -> Iterator[tuple["Field[Any]", Declaration]]:
+    return ((each, each.metadata["declared"]) for each in fields(kind))
+
+
+def choices_of(each: "Field[Any]") -> tuple[str, ...]:
+    parts = [part for part in get_args(each.type) if part is not type(None)]
+    literal = parts[0] if len(parts) == 1 and get_origin(each.type) is not Literal else each.type
+    return get_args(literal) if get_origin(literal) is Literal else ()
+
+
+def flag_of(each: "Field[Any]") -> str:
+    plain = "--" + "no-" * (each.default is True) + each.name.replace("_", "-")
+    return each.metadata["declared"].flag or plain
+
+
+def add_flags(parser: argparse.ArgumentParser, kind: type[Settings]) -> None:
+    """A flag that is not given leaves nothing in the parsed arguments."""
+    groups: dict[str, Any] = {"": parser}
+    for each, declared in declarations(kind):
+        if declared.group not in groups:
+            groups[declared.group] = parser.add_argument_group(declared.group)
+        how: dict[str, Any] = {"action": "store_false" if each.default else "store_true"}
+        if not isinstance(each.default, bool):
+            how = {"action": "append" if declared.repeated else "store", "type": declared.parse}
+            how |= {"metavar": declared.metavar, "choices": choices_of(each) or None}
+        usual = f" (default: {each.default})" if each.default and each.default is not True else ""
+        groups[declared.group].add_argument(
+            flag_of(each),
+            *filter(None, [declared.alias]),
+            dest=each.name,
+            default=argparse.SUPPRESS,
+            help=(declared.about + usual).replace("%", "%%"),
+            **how,
+        )
+
+
+def taken_from(source: object, kind: type[S]) -> S:
+    """The settings of that kind, out of parsed arguments or wider settings."""
+    values = {each.name: getattr(source, each.name) for each in fields(kind) if hasattr(source, each.name)}
+    return kind(**{name: tuple(x) if isinstance(x, list) else x for name, x in values.items()})
+
+
+def changed(settings: Settings) -> dict[str, Any]:
+    """What differs from the defaults."""
+    values = {each: getattr(settings, each.name) for each in fields(settings)}
+    return {
+        each.name: value
+        for each, value in values.items()
+        if not (value is each.default or (isinstance(value, str | int | tuple) and value == each.default))
+    }
+
+
+def as_flags(settings: Settings) -> list[str]:
+    """The command line that gives these settings."""
+    words, values = [], changed(settings)
+    for each, declared in declarations(type(settings)):
+        if each.name not in values:
+            continue
+        if isinstance(each.default, bool):
+            words.append(flag_of(each))
+            continue
+        for text in map(declared.show, values[each.name] if declared.repeated else [values[each.name]]):
+            words += [f"{flag_of(each)}={text}"] if text.startswith("-") else [flag_of(each), text]
+    return words
+
+
+def comma_list(text: str) -> tuple[str, ...]:
+    return tuple(word.strip() for word in text.split(",") if word.strip())
+
+
+def with_commas(items: Any) -> str:
+    return items if isinstance(items, str) else ",".join(map(str, items))

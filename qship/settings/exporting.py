@@ -1,0 +1,56 @@
+"""What an export to ONNX or TFLite is asked to do."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from qship.command import byte_size, positive_int
+from qship.errors import BadInputError
+from qship.settings.declaring import setting
+from qship.settings.judging import Judging
+from qship.settings.precision import PrecisionSettings
+from qship.settings.reading import ModelOptions
+
+Batch = int | Literal["dynamic"]
+
+
+def _batch(text: str) -> Batch:
+    return "dynamic" if text == "dynamic" else positive_int(text)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportSettings(Judging, ModelOptions):
+    """What every target takes."""
+
+    batch: Batch | None = setting(
+        None, "default: dynamic for ONNX, and otherwise 1", metavar="N|dynamic", parse=_batch
+    )
+    max_size: int | None = setting(None, "fail if the file is larger", metavar="500K", parse=byte_size)
+    exporter: Literal["auto", "torchscript", "dynamo"] = setting(
+        "auto", "PyTorch's ONNX exporter; auto tries each in turn"
+    )
+    verify: bool = setting(True, "skip the parity check")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.batch not in (None, "dynamic") and not (isinstance(self.batch, int) and self.batch > 0):
+            raise BadInputError(
+                f"{self.batch!r} is not a batch size.", "Give a whole number above 0, or `dynamic`."
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class GraphSettings(PrecisionSettings, ExportSettings):
+    """What every target takes that is written from our own graph."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TfliteSettings(GraphSettings):
+    group_conv: Literal["rewrite", "native"] = setting("rewrite", "native is quicker; old runtimes refuse it")
+    converter: Literal["builtin", "tinynn"] = setting("builtin", "tinynn: Alibaba's TinyNeuralNetwork")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.converter == "tinynn" and (self.precision != "fp32" or self.batch not in (None, 1)):
+            raise BadInputError(
+                "--converter tinynn writes fp32 at batch 1.", "Leave out --precision and --batch."
+            )
