@@ -47,8 +47,7 @@ class Conversion:
             return self._finish(captured)
         if reference.file:
             return self._finish(Captured(reference.file))
-        traced = {None: 1, "dynamic": None}.get(self._batch, self._batch)
-        assert not isinstance(traced, str)
+        traced = None if self._batch == "dynamic" else self._batch or 1
         return with_each_exporter(
             reference.on_network, reference.signature, self._settings.exporter, traced, self._finish
         )

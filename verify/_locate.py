@@ -19,7 +19,14 @@ _MOVES = frozenset(
     "zeros_like ones_like new_zeros new_ones strided_slice split_v padv2 quantize dequantize".split()
 )
 # A match is within this share of the largest value for fp32, and of the root mean square otherwise.
-_CLOSENESS = {"fp32": 2e-5, "fp16": 5e-3, "int8-weights": 0.05, "int8": 0.15}
+_CLOSENESS = {
+    "fp32": 2e-5,
+    "fp16": 5e-3,
+    "int8-weights": 0.05,
+    "int8": 0.15,
+    "int8-full": 0.15,
+    "int16x8": 0.05,
+}
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,8 @@ TOLERANCES = {
     "fp16": Tolerance(2e-2, 1e-2, 0.99),
     "int8-weights": Tolerance(0.25, 0.05, 0.90, mean=0.04),
     "int8": Tolerance(0.5, 0.1, 0.85, mean=0.08),
+    "int8-full": Tolerance(0.5, 0.1, 0.85, mean=0.08),
+    "int16x8": Tolerance(0.25, 0.05, 0.90, mean=0.04),
 }
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from qship.formats.model_file import ModelFile
 from qship.runtimes import RUNTIMES, Runtime
 from qship.settings.declaring import changed
 from qship.settings.exporting import TfliteSettings
+from qship.settings.precision import Precision
 from qship.settings.reading import ModelOptions
 from qship.signature import Signature
 from qship.workers import WorkerError, Workers
@@ -65,7 +67,7 @@ def load_opponent(path: Path, options: ModelOptions, precision: str | None) -> O
     name = PRETRAINED if path == PRETRAINED_PATH else path.name
     precision = precision or "fp32"
     note(f"Exporting {name} as {precision} and checking it")
-    settings = TfliteSettings(**changed(options) | {"precision": precision})
+    settings = TfliteSettings(**changed(options), precision=cast(Precision, precision))
     with Workers() as workers:
         start_torch(path, workers)
         with open_conversion(path, TARGETS["tflite"].backend(settings), workers) as (reference, conversion):
