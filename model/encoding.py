@@ -8,7 +8,6 @@ from torch import Tensor, nn
 from model.board import COLUMNS
 from qship import BadInputError
 from qship.loading.outputs import named_outputs
-from qship.loading.user_code import UserCode
 from qship.settings.reading import PLANES, ModelOptions
 from qship.signature import show_shape
 
@@ -36,17 +35,17 @@ _PLANES: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 def has_encoding(options: ModelOptions) -> bool:
-    return bool(options.planes or options.top_row_first or options.q_output is not None or options.wrapper)
+    return bool(options.planes or options.top_row_first or options.q_output is not None)
 
 
 class BoardAdapter(nn.Module):
-    def __init__(self, network: nn.Module, options: ModelOptions, code: UserCode) -> None:
+    def __init__(self, network: nn.Module, options: ModelOptions) -> None:
         super().__init__()
         if unknown := [name for name in options.planes if name not in _PLANES]:
             raise BadInputError(f"There is no plane {unknown[0]!r}.", f"Choose from: {', '.join(PLANES)}.")
         # Reports leave this name out of module paths.
-        self.qship_inner = code.build(options.wrapper, [network]) if options.wrapper else network
-        self.options = options
+        self.qship_inner = network
+        self.options, self.training = options, False
 
     def forward(self, board: Tensor) -> Tensor:
         options = self.options

@@ -34,6 +34,18 @@ def require_board_to_q(signature: Signature, path: Path | str) -> None:
 
 
 def warn_if_blind_to_wins(score: Callable[[Array], Array], name: str) -> None:
+    if not takes_wins(score):
+        warn_of_blindness(name)
+
+
+def warn_of_blindness(name: str) -> None:
+    warn(
+        f"{name} takes immediate wins no more often than chance. Unless it is untrained, "
+        "its encoding is probably wrong: check --planes, --top-row-first and --q-output."
+    )
+
+
+def takes_wins(score: Callable[[Array], Array]) -> bool:
     """Parity cannot see a wrong encoding, since every runtime gets the same wrong planes. Play can."""
     positions = random_positions(1200, np.random.default_rng(0))
     positions = positions[(positions.winning_moves().sum(axis=1) == 1) & (positions.legal().sum(axis=1) > 4)]
@@ -41,9 +53,4 @@ def warn_if_blind_to_wins(score: Callable[[Array], Array], name: str) -> None:
     chosen = np.where(legal, score(positions.boards()), -np.inf).argmax(axis=1)
     # A network that sees nothing still likes the centre, so chance is the rate of the best fixed column.
     taken, chance = (chosen == wins.argmax(axis=1)).mean(), wins.mean(axis=0).max()
-    if taken <= chance + 3 * np.sqrt(chance * (1 - chance) / len(legal)):
-        warn(
-            f"{name} takes {taken:.0%} of immediate wins, no more often than chance ({chance:.0%}). "
-            "Unless it is untrained, its encoding is probably wrong: check --planes, --top-row-first "
-            "and --q-output."
-        )
+    return bool(taken > chance + 3 * np.sqrt(chance * (1 - chance) / len(legal)))

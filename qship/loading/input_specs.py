@@ -1,12 +1,12 @@
 """What a network's inputs are: as the user says, or worked out where only one answer is possible."""
 
 import inspect
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
-from model.board import BOARD_SHAPE, COLUMNS, ROWS
 from qship import BadInputError
 from qship.arrays import Shape
 from qship.loading.outputs import named_outputs
@@ -16,9 +16,9 @@ from qship.signature import TensorSpec
 
 INPUT_TYPES = ("float32", "bool", "int8", "uint8", "int16", "int32", "int64")
 
-
-def board_input() -> TensorSpec:
-    return TensorSpec("board", (1, *BOARD_SHAPE), "float32")
+OutputShapes = Callable[[Shape], list[Shape]]  # For an input of that shape. Empty if the network fails on it.
+# A shape that the caller knows of, if the network suits it. It is also told the first conv's channels.
+ShapeGuess = Callable[[OutputShapes, int | None], Shape | None]
 
 
 def spec_of(name: str, tensor: Tensor) -> TensorSpec:
@@ -26,7 +26,12 @@ def spec_of(name: str, tensor: Tensor) -> TensorSpec:
 
 
 def find_input_specs(
-    module: nn.Module, arch: str, options: ModelOptions, code: UserCode, given: tuple[TensorSpec, ...]
+    module: nn.Module,
+    arch: str,
+    options: ModelOptions,
+    code: UserCode,
+    given: tuple[TensorSpec, ...],
+    guess: ShapeGuess,
 ) -> tuple[TensorSpec, ...]:
     names, required = _argument_names(module)
     if {spec.name for spec in given} >= set(names[:required]) != set():
@@ -37,7 +42,7 @@ def find_input_specs(
         types = [spec.dtype for spec in given] + ["float32"] * len(options.input_shapes)
         specs = [TensorSpec("", tuple(shape), types[i]) for i, shape in enumerate(options.input_shapes)]
     elif not specs and required <= 1:
-        specs = [TensorSpec("", _only_possible_shape(module, arch, code), "float32")]
+        specs = [TensorSpec("", _only_possible_shape(module, arch, code, guess), "float32")]
     if len(specs) < required or (names and len(specs) > len(names)):
         raise BadInputError(
             f"{arch} takes the inputs ({', '.join(names)}), and {len(specs)} are described.",
@@ -67,10 +72,10 @@ def _argument_names(module: nn.Module) -> tuple[list[str], int]:
     return [p.name for p in positional], sum(p.default is p.empty for p in positional)
 
 
-def _only_possible_shape(module: nn.Module, arch: str, code: UserCode) -> Shape:
+def _only_possible_shape(module: nn.Module, arch: str, code: UserCode, guess: ShapeGuess) -> Shape:
     errors: list[BadInputError] = []
 
-    def output_shapes(*shape: int) -> list[Shape]:
+    def output_shapes(shape: Shape) -> list[Shape]:
         try:
             with code.running(f"running {arch} on {shape}"), torch.no_grad():
                 return [tuple(value.shape) for value in named_outputs(module(torch.zeros(shape))).values()]
@@ -78,28 +83,16 @@ def _only_possible_shape(module: nn.Module, arch: str, code: UserCode) -> Shape:
             errors.append(error)
             return []
 
-    def scores_columns(*sample: int) -> bool:
-        # Three samples, since a conv also takes (1, 6, 7) as one image with no batch.
-        return (3, COLUMNS) in output_shapes(3, *sample) or (
-            len(sample) == 3 and (1, COLUMNS) in output_shapes(1, *sample)
-        )
-
     weights = [value for value in module.parameters() if value.ndim > 1]
     first = weights[0] if weights else torch.zeros(())
     channels = next((layer.in_channels for layer in module.modules() if isinstance(layer, nn.Conv2d)), None)
     channels = channels or (first.shape[1] if first.ndim == 4 else None)
-    if scores_columns(*BOARD_SHAPE) or ((1, COLUMNS) in output_shapes(1, *BOARD_SHAPE) and channels != 1):
-        return (1, *BOARD_SHAPE)
-    if (
-        channels
-        and scores_columns(channels, *BOARD_SHAPE)
-        and not scores_columns(channels, 4 * ROWS, 4 * COLUMNS)
-    ):
-        return (1, channels, *BOARD_SHAPE)
+    if shape := guess(output_shapes, channels):
+        return shape
     # Linear layers alone take a vector, unless `forward` flattens something else into one.
     if all(value.ndim == 2 for value in weights) and weights:
-        flat = output_shapes(3, first.shape[1])
-        if flat and flat != output_shapes(3, 1, first.shape[1]):
+        flat = output_shapes((3, first.shape[1]))
+        if flat and flat != output_shapes((3, 1, first.shape[1])):
             return (1, first.shape[1])
     # A wrong shape gives one of these errors. Anything else is a fault that no shape will cure.
     if (

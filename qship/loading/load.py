@@ -1,52 +1,56 @@
-"""From a checkpoint and its flags to a network that is ready to run."""
+"""From a checkpoint or a live module to a network that is ready to run."""
 
 import copy
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 from torch import nn
 
-from model.encoding import BoardAdapter, has_encoding
-from model.game_shape import is_board_to_q, warn_if_blind_to_wins
 from qship import BadInputError
 from qship.errors import first_line
-from qship.loading.input_specs import board_input, find_input_specs
-from qship.loading.network import Network
+from qship.loading.input_specs import ShapeGuess, find_input_specs
+from qship.loading.network import InputRanges, Network
 from qship.loading.reading import Program, read_checkpoint
 from qship.loading.user_code import UserCode, is_code_reference
-from qship.loading.weights import hidden_modules, restore_network
+from qship.loading.weights import Architectures, hidden_modules, restore_network
 from qship.names import UserPackages
 from qship.settings.reading import ModelOptions
 from qship.signature import TensorSpec
 
-__all__ = ["Network", "adopt_network", "load_network"]
+
+@dataclass(frozen=True)
+class Opened:
+    """A module with its weights, whose inputs are not settled yet."""
+
+    module: nn.Module
+    arch: str
+    name: str  # As the user wrote it.
+    code: UserCode
+    inputs: tuple[TensorSpec, ...] = ()  # What the file itself says of them.
+    ranges: InputRanges = ()
 
 
-def load_network(path: Path, options: ModelOptions, given: tuple[TensorSpec, ...] = ()) -> Network:
-    """`given` describes the arrays of `--inputs`, which tell the input shapes."""
+def open_checkpoint(path: Path, options: ModelOptions, architectures: Architectures) -> Opened:
     references = [text for text in (options.arch, options.wrapper) if text and is_code_reference(text)]
     code = UserCode(references, beside=path if options.trust_pickle else None)
     content = read_checkpoint(path, code, options.trust_pickle)
     if isinstance(content, Program):
-        module, arch, examples = content.module, content.kind, content.example_inputs
+        opened = Opened(content.module, content.kind, str(path), code, content.example_inputs)
     else:
-        (module, arch), examples = restore_network(content, path, options, code), ()
-    return _complete(module, arch, str(path), options, code, given or examples)
+        opened = Opened(*restore_network(content, path, options, code, architectures), str(path), code)
+    return _finish(opened, options)
 
 
-def adopt_network(
-    module: nn.Module, options: ModelOptions, packages: UserPackages, given: tuple[TensorSpec, ...] = ()
-) -> Network:
+def open_module(module: nn.Module, options: ModelOptions, packages: UserPackages) -> Opened:
     """A live module is copied, so the caller's keeps its mode, device and precision."""
     if not isinstance(module, nn.Module):
         raise BadInputError(f"The model is a {type(module).__name__}.", "Give a path or a torch.nn.Module.")
     module = getattr(module, "_orig_mod", module)
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
         module = module.module
-    name, code = (
-        type(module).__name__,
-        UserCode([options.wrapper] if options.wrapper else [], packages=packages),
-    )
+    name = type(module).__name__
+    code = UserCode([options.wrapper] if options.wrapper else [], packages=packages)
     # Hooks such as weight_norm's leave computed tensors behind, which deepcopy refuses.
     attributes = [value for layer in module.modules() for value in vars(layer).values()]
     computed = {id(value): value.detach() for value in attributes if getattr(value, "grad_fn", None)}
@@ -59,32 +63,24 @@ def adopt_network(
         ) from error
     for _, hidden in hidden_modules(module):
         hidden.cpu().float().eval().requires_grad_(False)
-    return _complete(module, name, name, options, code, given)
+    return _finish(Opened(module, name, name, code), options)
 
 
-def _complete(
-    module: nn.Module,
-    arch: str,
-    name: str,
-    options: ModelOptions,
-    code: UserCode,
-    given: tuple[TensorSpec, ...],
+def with_inputs(
+    opened: Opened, options: ModelOptions, given: tuple[TensorSpec, ...], guess: ShapeGuess
 ) -> Network:
-    _prepare(module, name)
-    is_ours = type(module).__module__.startswith("model.networks.")
-    inputs: tuple[TensorSpec, ...]
-    if has_encoding(options):
-        module = BoardAdapter(module, options, code)
-        _prepare(module, name)
-        inputs, is_ours = (board_input(),), False
-    elif is_ours and not options.input_shapes:
-        inputs = (board_input(),)
-    else:
-        inputs = find_input_specs(module, arch, options, code, given)
-    network = Network(module, arch, inputs, code)
-    if not is_ours and is_board_to_q(network.signature):
-        warn_if_blind_to_wins(lambda boards: network.run([boards])[0], name)
-    return network
+    """`given` describes the arrays of `--inputs`, which tell the input shapes."""
+    inputs = find_input_specs(opened.module, opened.arch, options, opened.code, given or opened.inputs, guess)
+    return Network(opened.module, opened.arch, inputs, opened.code, opened.ranges)
+
+
+def _finish(opened: Opened, options: ModelOptions) -> Opened:
+    _prepare(opened.module, opened.name)
+    if not options.wrapper:
+        return opened
+    wrapper = opened.code.build(options.wrapper, [opened.module])
+    _prepare(wrapper, opened.name)
+    return replace(opened, module=wrapper, inputs=(), ranges=())
 
 
 def _prepare(module: nn.Module, name: str) -> None:

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from model.game_shape import is_board_to_q
 from qship import BadInputError
 from qship.arrays import Array, same_values
 from qship.loading.input_specs import spec_of
@@ -16,18 +15,25 @@ from qship.loading.outputs import named_outputs
 from qship.loading.user_code import UserCode
 from qship.signature import Signature, TensorSpec, show_shape
 
-_INPUT_REMEDY = (
-    "If the input is at fault, set it with --input-shape and --input-type, or --planes for a board."
-)
+_INPUT_REMEDY = "If the input is at fault, set it with --input-shape and --input-type, or give --inputs."
+
+InputRanges = tuple[tuple[float, float] | None, ...]
 
 
 class Network:
-    def __init__(self, module: nn.Module, arch: str, inputs: tuple[TensorSpec, ...], code: UserCode) -> None:
+    def __init__(
+        self,
+        module: nn.Module,
+        arch: str,
+        inputs: tuple[TensorSpec, ...],
+        code: UserCode,
+        input_ranges: InputRanges = (),
+    ) -> None:
         self.module, self.arch, self.code = module, arch, code
+        self.input_ranges = input_ranges  # For each input, what the checkpoint itself says. Empty if nothing.
+        self.takes_domain = False  # Whether it is certain that the inputs are those of the built-in domain.
         examples = [np.zeros(spec.unit_shape, spec.dtype) for spec in inputs]
         outputs = tuple(spec_of(name, value) for name, value in self._forward(examples).items())
-        if is_board_to_q(Signature(inputs, outputs)) and outputs[0].name in ("output", "output_0"):
-            inputs, outputs = (replace(inputs[0], name="board"),), (replace(outputs[0], name="q"),)
         taken = {spec.name for spec in inputs}
         outputs = tuple(replace(s, name=f"{s.name}_out") if s.name in taken else s for s in outputs)
         self.signature = Signature(inputs, outputs)

@@ -9,13 +9,14 @@ import os
 from typing import Any, BinaryIO
 
 import torch
-from torch._weights_only_unpickler import Unpickler
 
 # The pickle of PyTorch's magic number, after the two bytes that give the pickle protocol.
 MAGIC = b"\x8a\x0a" + (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
 
 
 def read_pre_zip(file: BinaryIO) -> object:
+    from torch._weights_only_unpickler import Unpickler  # Private, so only such a file depends on it.
+
     file_size = os.fstat(file.fileno()).st_size
     storages: dict[str, torch.Tensor] = {}
     claimed = 0

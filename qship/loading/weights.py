@@ -1,6 +1,6 @@
 """Matching weights to an architecture. Nothing is ever filled in or left out."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from model.networks import ARCHITECTURES
 from qship import BadInputError
 from qship.loading.checkpoint import FORMAT, VERSION
 from qship.loading.user_code import UserCode, call_factory, is_code_reference
@@ -17,6 +16,8 @@ from qship.settings.reading import ModelOptions
 from qship.signature import show_shape
 
 _MOST_LISTED = 12
+
+Architectures = Mapping[str, Callable[..., nn.Module]]  # The built-in ones, by name.
 
 
 @dataclass(frozen=True)
@@ -27,9 +28,9 @@ class _Fit:
 
 
 def restore_network(
-    content: object, path: Path, options: ModelOptions, code: UserCode
+    content: object, path: Path, options: ModelOptions, code: UserCode, known: Architectures
 ) -> tuple[nn.Module, str]:
-    arch, arguments = _stored_architecture(content, path)
+    arch, arguments = _stored_architecture(content, path, known)
     if options.arch and options.arch != arch:
         arch, arguments = options.arch, {}
     arguments = options.arch_args or arguments
@@ -45,9 +46,9 @@ def restore_network(
         module = next(iter(modules.values()))
         return module, type(module).__name__
     state_dicts = {key: value for key, value in sets.items() if isinstance(value, dict)}
-    arch = arch or _recognise(state_dicts, path)
+    arch = arch or _recognise(state_dicts, path, known)
     with torch.random.fork_rng(devices=[]):
-        module = _build(arch, arguments, code)
+        module = _build(arch, arguments, code, known)
         if is_code_reference(arch):
             _refuse_unsaved_state(module, arch, arguments, code)
     fits = _fits(module, state_dicts)
@@ -59,7 +60,7 @@ def restore_network(
     return module, arch
 
 
-def _stored_architecture(content: object, path: Path) -> tuple[str | None, Any]:
+def _stored_architecture(content: object, path: Path, known: Architectures) -> tuple[str | None, Any]:
     if not (
         isinstance(content, Mapping)
         and isinstance(content.get("format"), str)
@@ -68,7 +69,7 @@ def _stored_architecture(content: object, path: Path) -> tuple[str | None, Any]:
         return None, {}
     version, arch = content.get("version"), content.get("arch")
     # The name is looked up in the table only: a checkpoint must not choose code to import.
-    if not isinstance(version, int) or version > VERSION or str(arch) not in ARCHITECTURES:
+    if not isinstance(version, int) or version > VERSION or str(arch) not in known:
         raise BadInputError(
             f"{path} has format version {version} and architecture {arch}, which this qship does not know.",
             "Upgrade qship.",
@@ -76,21 +77,23 @@ def _stored_architecture(content: object, path: Path) -> tuple[str | None, Any]:
     return arch, content.get("arch_args", {})
 
 
-def _build(arch: str, arguments: Mapping[str, Any] | Sequence[Any], code: UserCode) -> nn.Module:
+def _build(
+    arch: str, arguments: Mapping[str, Any] | Sequence[Any], code: UserCode, known: Architectures
+) -> nn.Module:
     if is_code_reference(arch):
         return code.build(arch, arguments)
-    if arch not in ARCHITECTURES:
+    if arch not in known:
         raise BadInputError(
             f"There is no built-in architecture {arch!r}.",
-            f"Give --arch one of {', '.join(ARCHITECTURES)}, or your own as FILE.py:CLASS.",
+            f"Give --arch one of {', '.join(known)}, or your own as FILE.py:CLASS.",
         )
     with code.running(f"building {arch}", "Check --arch-args."):
-        return call_factory(ARCHITECTURES[arch], arch, arguments)
+        return call_factory(known[arch], arch, arguments)
 
 
-def _recognise(sets: dict[str, Weights], path: Path) -> str:
+def _recognise(sets: dict[str, Weights], path: Path, known: Architectures) -> str:
     with torch.random.fork_rng(devices=[]):
-        for name, factory in ARCHITECTURES.items():
+        for name, factory in known.items():
             if not _fits(factory(), sets)[0].problems:
                 return name
     weights = next(iter(sets.values()))
@@ -209,7 +212,7 @@ def _refuse_unsaved_state(module: nn.Module, arch: str, arguments: Any, code: Us
         if any(id(value) not in registered for value in hidden.state_dict(keep_vars=True).values()):
             names.append(name)
     if first := tensors(module):
-        pairs = zip(first, tensors(_build(arch, arguments, code)), strict=False)
+        pairs = zip(first, tensors(code.build(arch, arguments)), strict=False)
         names += [name for (name, a), (_, b) in pairs if not torch.equal(a.nan_to_num(), b.nan_to_num())]
     if names:
         raise BadInputError(

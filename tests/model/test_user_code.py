@@ -123,12 +123,11 @@ def test_a_wrong_encoding_gets_a_warning(load, capsys):
 
 def test_planes_by_colour():
     from model.encoding import BoardAdapter
-    from qship.loading.user_code import UserCode
 
     class Sums(nn.Module):
         def forward(self, x):
             return x.sum(2).mul(torch.tensor([[100], [10], [1]])).sum(1)
 
-    adapter = BoardAdapter(Sums(), ModelOptions(planes=["turn", "first", "second"]), UserCode([]))
+    adapter = BoardAdapter(Sums(), ModelOptions(planes=["turn", "first", "second"]))
     q = adapter(torch.tensor(Positions.from_moves([[0], [0, 1]]).boards()))
     np.testing.assert_array_equal(q[:, :3], [[10, 0, 0], [610, 601, 600]])
