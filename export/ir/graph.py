@@ -90,6 +90,7 @@ class Graph:
     inputs: dict[str, Tensor] = field(default_factory=dict)
     outputs: dict[str, Tensor] = field(default_factory=dict)
     ops: list[Op] = field(default_factory=list)
+    input_ranges: dict[Tensor, tuple[float, float]] = field(default_factory=dict)  # As the user states them.
     doubts: list[str] = field(default_factory=list)  # Where it may differ from the model. Each is a warning.
 
     def producers(self) -> dict[Tensor, Op]:

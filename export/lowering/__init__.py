@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import onnx
 
 from export.ir.graph import Graph
+from export.ir.ranges import Bounds
 from export.lowering.open_batch import PROBE_SIZES, merge_probes
 from export.lowering.value import Builder
 from export.lowering.walk import UnsupportedOpsError, lower_model
@@ -20,13 +21,17 @@ def lower(
     shapes: Sequence[Shape],
     *,
     open_batch: bool = False,
+    ranges: Sequence[Bounds | None] = (),
     passes: Sequence[Pass] = OPTIMISATIONS,
 ) -> tuple[Graph, Counter[str]]:
-    """The graph for these input shapes, and a count of what was rewritten on the way."""
+    """The graph for these input shapes, and a count of what was rewritten on the way.
+
+    `ranges` are what the user says of each input. They settle `Graph.doubts`, and may admit infinities.
+    """
 
     def lowered(batch: int | None) -> Builder:
         sized = [(batch, *shape[1:]) for shape in shapes] if batch else shapes
-        builder = lower_model(model, sized, batch)
+        builder = lower_model(model, sized, ranges, batch)
         builder.notes += run_passes(builder.graph, passes)
         return builder
 

@@ -2,43 +2,64 @@
 
 import math
 from collections.abc import Callable, Sequence
-from itertools import groupby
 from typing import Any
 
 import numpy as np
 
-from export.ir.graph import Tensor, constant
+from export.ir.graph import constant
 from export.ir.ops import OPS, Trait
-from export.lowering.value import Builder, Operand, Order, Value, float_constant
+from export.ir.ranges import LARGEST_EXACT, LARGEST_INT32
+from export.lowering.value import Builder, Operand, Order, Value, typed_constant
 from qship.arrays import Array, Shape
 
-_MOST_BROADCAST_AXES = 4  # Of the comparisons, and of everything on older runtimes.
+
+def number_type(code: str, *operands: Operand) -> str:
+    """The type in which an op computes. A whole Python number takes that of the other operands."""
+    kinds = {_kind(x) for x in operands} - {""}
+    if not kinds or "float32" in kinds or Trait.INTEGERS not in OPS[code].traits:
+        return "bool" if code.startswith("LOGICAL") else "float32"
+    takes_booleans = code in ("SELECT_V2", "EQUAL", "NOT_EQUAL") or Trait.MOVES in OPS[code].traits
+    return "bool" if kinds == {"bool"} and takes_booleans else "int32"
+
+
+def _kind(x: Operand) -> str:
+    if isinstance(x, Value):
+        return x.storage
+    if isinstance(x, np.ndarray | np.generic):
+        return {"b": "bool", "i": "int32", "u": "int32"}.get(x.dtype.kind, "float32")
+    return "" if float(x).is_integer() and abs(x) <= LARGEST_INT32 else "float32"
 
 
 def unary(code: str, x: Value, **options: Any) -> Value:
-    return x.holding(x.builder.emit(code, [x.stored()], x.tensor.shape, **options))
+    stored = x.stored(dtype=number_type(code, x))
+    return x.holding(x.builder.emit(code, [stored], x.tensor.shape, **options))
 
 
-def elementwise(code: str, *operands: Operand, types: Sequence[str] = (), result: str = "float32") -> Value:
-    """Broadcasts as NumPy does. `types` says how to store each operand; `result` is the output's."""
-    values = [x for x in operands if isinstance(x, Value)]
-    builder = values[0].builder
+def elementwise(code: str, *operands: Operand) -> Value:
+    """Broadcasts as NumPy does."""
+    builder, definition = next(x.builder for x in operands if isinstance(x, Value)), OPS[code]
+    conditions = definition.data_operand
+    dtype = number_type(code, *operands[conditions:])
     shape = np.broadcast_shapes(*(shape_of(x) for x in operands))
     arranged = [_with_rank(x, len(shape)) for x in operands]
     covered = np.broadcast_shapes(*(x.shape for x in arranged if isinstance(x, Value)))
     arranged = [x if isinstance(x, Value) else across_batch(builder, _shrunk(x, covered)) for x in arranged]
     order = shared_order([x for x in arranged if isinstance(x, Value)])
     tensors = [
-        x.stored(order, dtype) if isinstance(x, Value) else builder.converted(_laid_out(x, order), dtype)
-        for x, dtype in zip(arranged, types or ["float32"] * len(operands), strict=True)
+        x.stored(order, each) if isinstance(x, Value) else typed_constant(_laid_out(x, order), each)
+        for x, each in zip(
+            arranged, ["bool"] * conditions + [dtype] * (len(operands) - conditions), strict=True
+        )
     ]
-    stored_shape = [shape[axis] for axis in order]
-    tensors, merged = _merge_axes(builder, tensors, stored_shape)
-    options = {"fusedActivationFunction": "NONE"} if Trait.FUSES in OPS[code].traits else {}
-    output = builder.emit(code, tensors, merged, result, **options)
-    if merged != stored_shape:
-        output = builder.reshaped(builder.converted(output, "float32"), stored_shape)
-    return builder.value(output, order, "bool" if result == "bool" else values[-1].dtype)
+    options = {"fusedActivationFunction": "NONE"} if Trait.FUSES in definition.traits else {}
+    result = "bool" if Trait.COMPARES in definition.traits else dtype
+    output = builder.emit(code, tensors, [shape[axis] for axis in order], result, **options)
+    named = (
+        str(x.dtype)
+        for x in operands[conditions:]
+        if isinstance(x, Value | np.ndarray) and _kind(x) == result
+    )
+    return builder.value(output, order, next(named, result))
 
 
 def _operator(code: str) -> Callable[[Operand, Operand], Value]:
@@ -50,15 +71,15 @@ maximum, minimum = _operator("MAXIMUM"), _operator("MINIMUM")
 
 
 def compare(code: str, a: Operand, b: Operand) -> Value:
-    return elementwise(code, a, b, result="bool")
+    return elementwise(code, a, b)
 
 
 def select(condition: Operand, a: Operand, b: Operand) -> Value:
-    return elementwise("SELECT_V2", condition, a, b, types=("bool", "float32", "float32"))
+    return elementwise("SELECT_V2", condition, a, b)
 
 
 def clip(x: Value, low: float, high: float) -> Value:
-    if low == 0:  # These two can be fused into the op before them.
+    if low == 0 and x.is_float:  # These two can be fused into the op before them.
         x, high = (unary("RELU6", x), math.inf) if high == 6 else (unary("RELU", x), high)
     elif low > -math.inf:
         x = maximum(x, low)
@@ -72,7 +93,7 @@ def reduce(code: str, x: Value, axes: Sequence[int], keep: bool = True) -> Value
     places = constant(sorted(map(x.order.index, axes)), "int32")
     remaining = [axis for axis in x.order if keep or axis not in axes]
     shape = [1 if axis in axes else x.shape[axis] for axis in remaining]
-    output = x.builder.emit(code, [x.stored(), places], shape, keepDims=keep)
+    output = x.builder.emit(code, [x.stored(dtype=number_type(code, x)), places], shape, keepDims=keep)
     return x.holding(output, tuple(map(sorted(remaining).index, remaining)))
 
 
@@ -98,8 +119,10 @@ def across_batch(builder: Builder, array: Array) -> Value | Array:
     batched = next(
         tensor for tensor in builder.graph.inputs.values() if tensor.shape[:1] == (builder.open_batch,)
     )
-    rows = builder.value(batched).reshape([batched.shape[0], math.prod(batched.shape[1:])])
+    rows = builder.value(batched, dtype="float32").reshape([batched.shape[0], math.prod(batched.shape[1:])])
     zeros = unary("ZEROS_LIKE", reduce("REDUCE_MAX", rows, [1]))
+    if array.dtype.kind != "f" and np.abs(first.astype(np.float64)).max() > LARGEST_EXACT:
+        zeros = zeros.typed("int32")
     column = zeros.reshape([size if axis in axes else 1 for axis, size in enumerate(array.shape)])
     return add(column, first).typed(array.dtype.name)
 
@@ -117,25 +140,9 @@ def _with_rank(x: Operand, rank: int) -> Value | Array:
     return x.reshape(shape) if isinstance(x, Value) else np.reshape(x, shape)
 
 
-def _laid_out(array: Array, order: Order) -> Tensor:
+def _laid_out(array: Array, order: Order) -> Array:
+    """Android's GPU delegate broadcasts only a number, a vector, or a tensor of the same rank."""
     array = array.transpose(order)
-    while array.shape[:1] == (1,):
-        array = array[0, ...]
-    return float_constant(array)
-
-
-def _merge_axes(builder: Builder, tensors: list[Tensor], shape: list[int]) -> tuple[list[Tensor], list[int]]:
-    """Neighbouring axes that every operand broadcasts alike can be one."""
-    if len(shape) <= _MOST_BROADCAST_AXES:
-        return tensors, shape
-    shapes = [(1,) * (len(shape) - len(tensor.shape)) + tensor.shape for tensor in tensors]
-    axes = [axis for axis, size in enumerate(shape) if size != 1]
-    runs = [list(run) for _, run in groupby(axes, lambda axis: [each[axis] == 1 for each in shapes])]
-
-    def merged(sizes: Sequence[int]) -> list[int]:
-        return [math.prod(sizes[axis] for axis in run) for run in runs]
-
-    return [
-        builder.converted(builder.reshaped(builder.converted(tensor, "float32"), merged(sizes)), tensor.dtype)
-        for tensor, sizes in zip(tensors, shapes, strict=True)
-    ], merged(shape)
+    if array.size == 1:
+        return array.reshape(())
+    return array.reshape(-1) if array.size == array.shape[-1] else array

@@ -1,12 +1,24 @@
-"""Functions of one value, built from the graph's simpler ops."""
+"""Functions of one value, built from the graph's simpler ops so that they stay precise at every magnitude."""
 
 import math
+from collections.abc import Sequence
 
-from export.lowering.arithmetic import add, clip, div, elementwise, mul, unary
+from export.lowering.arithmetic import (
+    add,
+    compare,
+    div,
+    elementwise,
+    maximum,
+    minimum,
+    mul,
+    select,
+    sub,
+    unary,
+)
 from export.lowering.value import Value
 
-# erf(x) = tanh(x * P(x^2)) to within 6e-8 on [-4, 4]: a weighted least-squares fit, highest power first.
-_ERF_POLYNOMIAL = (
+# Least-squares fits, highest power first. erf(x) = tanh(x P(x^2)) to within 6e-8 on [-4, 4].
+_ERF = (
     1.58963842e-07,
     -5.98574809e-06,
     8.97129065e-05,
@@ -15,40 +27,78 @@ _ERF_POLYNOMIAL = (
     0.102765481,
     1.12837971,
 )
+# atan(x) = x P(x^2) to a relative 2e-8 on [-1, 1].
+_ATAN = (
+    0.00278126893,
+    -0.0157920491,
+    0.0422380462,
+    -0.0746551383,
+    0.1062252,
+    -0.141988817,
+    0.199920117,
+    -0.333330436,
+    1.0,
+)
+
+
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    total = mul(x, coefficients[0])
+    for coefficient in coefficients[1:-1]:
+        total = mul(add(total, coefficient), x)
+    return add(total, coefficients[-1])
 
 
 def erf(x: Value) -> Value:
-    x = clip(x, -4, 4)
-    square = mul(x, x)
-    total = mul(square, _ERF_POLYNOMIAL[0])
-    for coefficient in _ERF_POLYNOMIAL[1:-1]:
-        total = mul(add(total, coefficient), square)
-    return unary("TANH", mul(add(total, _ERF_POLYNOMIAL[-1]), x))
+    return unary("TANH", mul(polynomial(minimum(mul(x, x), 16.0), _ERF), x))
 
 
 def gelu(x: Value, approximate: bool) -> Value:
+    """(1 + tanh(y)) / 2 is logistic(2 y), which does not cancel for negative y."""
     if approximate:
-        curve = unary("TANH", mul(mul(add(mul(mul(x, x), 0.044715), 1.0), x), math.sqrt(2 / math.pi)))
+        slope = polynomial(mul(x, x), [each * math.sqrt(8 / math.pi) for each in (0.044715, 1)])
     else:
-        curve = erf(mul(x, math.sqrt(0.5)))
-    return mul(x, add(mul(curve, 0.5), 0.5))
+        scaled = [each * math.sqrt(2) / 2**power for power, each in enumerate(_ERF[::-1])]
+        slope = polynomial(minimum(mul(x, x), 32.0), scaled[::-1])
+    return mul(x, unary("LOGISTIC", mul(slope, x)))
+
+
+def log1p(x: Value) -> Value:
+    """Near 0, LOG is precise only to 1e-7. A Newton step on tanh(y / 2) = x / (x + 2) mends that."""
+    rough = unary("LOG", add(x, 1.0))
+    return add(rough, mul(sub(div(x, add(x, 2.0)), unary("TANH", mul(rough, 0.5))), 2.0))
+
+
+def softplus(x: Value) -> Value:
+    return add(unary("RELU", x), log1p(unary("EXP", unary("NEG", unary("ABS", x)))))
+
+
+def with_sign_of(x: Value, magnitude: Value) -> Value:
+    return select(compare("LESS", x, 0.0), unary("NEG", magnitude), magnitude)
+
+
+def angle(rise: Value, run: Value | float) -> Value:
+    """atan(rise / run), where neither is negative and not both are 0."""
+    ratio = div(minimum(rise, run), maximum(rise, run))
+    small = mul(polynomial(mul(ratio, ratio), _ATAN), ratio)
+    return select(compare("GREATER", rise, run), sub(math.pi / 2, small), small)
 
 
 def power(x: Value, exponent: float) -> Value:
+    """Without POW. Whole and half powers are exact where the result is a small whole number."""
     if exponent == 1:
         return x
-    if exponent in (0.5, -0.5):
-        return unary("SQRT" if exponent > 0 else "RSQRT", x)
     if exponent == 0:
         return add(unary("ZEROS_LIKE", x), 1.0)
-    if exponent % 1:
+    if exponent % 0.5:
         return unary("EXP", mul(unary("LOG", x), exponent))
     if exponent < 0:
-        return div(1.0, power(x, -exponent))
+        return div(1.0, power(x, -exponent))  # Not RSQRT, which XNNPACK makes NaN at 0.
+    if exponent % 1:
+        return mul(power(x, exponent // 1), unary("SQRT", x)) if exponent > 1 else unary("SQRT", x)
     half = power(x, exponent // 2)
     return mul(mul(half, half), x) if exponent % 2 else mul(half, half)
 
 
 def raised(x: Value, exponent: float) -> Value:
     """Products and square roots are quicker than POW on every target."""
-    return elementwise("POW", x, exponent) if exponent % 1 and abs(exponent) != 0.5 else power(x, exponent)
+    return elementwise("POW", x, exponent) if exponent % 0.5 else power(x, exponent)

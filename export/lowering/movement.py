@@ -1,17 +1,15 @@
 """Slicing, joining, padding and gathering values, in whichever order they are stored."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from export.ir.graph import constant
-from export.lowering.arithmetic import across_batch, shared_order
+from export.lowering.arithmetic import across_batch, number_type, shared_order
 from export.lowering.value import CHANNELS_LAST, Builder, UnsupportedError, Value
 from qship.arrays import Array
 
 Pads = Sequence[tuple[int, int]]  # Before and after, for each axis.
-_MOST_AXES = 4  # That Micro slices and pads.
 
 
 def as_value(builder: Builder, x: Value | Array) -> Value:
@@ -22,19 +20,11 @@ def with_size(shape: Sequence[int], axis: int, size: int) -> list[int]:
     return [size if index == axis else old for index, old in enumerate(shape)]
 
 
-def along_one_axis(x: Value, axis: int, change: Callable[[Value], Value]) -> Value:
-    """Apply `change` to a three-axis view whose middle axis is `axis`, for ops with a rank limit."""
-    stored, place = x.stored(), x.order.index(axis)
-    outer, inner = math.prod(stored.shape[:place]), math.prod(stored.shape[place + 1 :])
-    result = change(x.holding(x.builder.reshaped(stored, (outer, stored.shape[place], inner)), (0, 1, 2)))
-    return x.holding(x.builder.reshaped(result.plain(), with_size(stored.shape, place, result.shape[1])))
-
-
 def take_ranges(x: Value, ranges: dict[int, range]) -> Value:
     ranges = {axis: picks for axis, picks in ranges.items() if picks != range(x.shape[axis])}
     for axis, picks in list(ranges.items()):
         if picks.step < 0 and len(picks) > 1:
-            operands = [x.stored(), constant([x.order.index(axis)], "int32")]
+            operands = [x.as_is(), constant([x.order.index(axis)], "int32")]
             x = x.holding(x.builder.emit("REVERSE_V2", operands, x.tensor.shape))
             last = x.shape[axis] - 1
             return take_ranges(x, ranges | {axis: range(last - picks.start, last - picks.stop, -picks.step)})
@@ -44,14 +34,11 @@ def take_ranges(x: Value, ranges: dict[int, range]) -> Value:
         )
     if not ranges:
         return x
-    if x.ndim > _MOST_AXES:
-        axis, picks = ranges.popitem()
-        return take_ranges(along_one_axis(x, axis, lambda view: take_ranges(view, {1: picks})), ranges)
     stored = [ranges.get(axis) for axis in x.order]
     # Whole axes are masked out, which keeps the batch size out of the constants.
     whole = sum(1 << place for place, picks in enumerate(stored) if picks is None)
     bounds = [(r[0], r[-1] + 1, r.step if len(r) > 1 else 1) if r else (0, 0, 1) for r in stored]
-    operands = [x.stored(), *(constant(column, "int32") for column in zip(*bounds, strict=True))]
+    operands = [x.as_is(), *(constant(column, "int32") for column in zip(*bounds, strict=True))]
     shape = [len(picks) if picks else size for picks, size in zip(stored, x.tensor.shape, strict=True)]
     return x.holding(x.builder.emit("STRIDED_SLICE", operands, shape, beginMask=whole, endMask=whole))
 
@@ -70,16 +57,16 @@ def take(x: Value, axis: int, indices: Value | Array | Sequence[int]) -> Value:
         picks = constant(places, "int32")
     place = x.order.index(axis)
     shape = with_size(x.tensor.shape, place, picks.shape[0])
-    return x.holding(x.builder.emit("GATHER", [x.stored(), picks], shape, axis=place))
+    return x.holding(x.builder.emit("GATHER", [x.as_is(), picks], shape, axis=place))
 
 
 def split(x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
-    if len(set(sizes)) > 1 or len(sizes) == 1 or x.ndim > _MOST_AXES:
+    if len(set(sizes)) > 1 or len(sizes) == 1:
         ends = np.cumsum(sizes).tolist()
         return [take_ranges(x, {axis: range(end - size, end)}) for size, end in zip(sizes, ends, strict=True)]
     place = x.order.index(axis)
     shapes = [with_size(x.tensor.shape, place, size) for size in sizes]
-    parts = x.builder.emit_many("SPLIT", [constant(place, "int32"), x.stored()], shapes, numSplits=len(sizes))
+    parts = x.builder.emit_many("SPLIT", [constant(place, "int32"), x.as_is()], shapes, numSplits=len(sizes))
     return [x.holding(part) for part in parts]
 
 
@@ -96,7 +83,8 @@ def concatenate(builder: Builder, parts: Sequence[Value | Array], axis: int) -> 
     if first.ndim == 4 and axis == 1 and all(x.shape[1] == 1 for x in computed):
         order = CHANNELS_LAST
     shape = with_size(first.shape, axis, sum(x.shape[axis] for x in values))
-    tensors, stored_shape = [x.stored(order) for x in values], [shape[a] for a in order]
+    dtype = number_type("CONCATENATION", *values)
+    tensors, stored_shape = [x.stored(order, dtype) for x in values], [shape[a] for a in order]
     return first.holding(builder.emit("CONCATENATION", tensors, stored_shape, axis=order.index(axis)), order)
 
 
@@ -110,15 +98,12 @@ def pad(x: Value, pads: Pads, fill: float | Value | None = 0.0) -> Value:
     axes = [axis for axis, pair in enumerate(pads) if any(pair)]
     if not axes:
         return x
-    if x.ndim > _MOST_AXES:
-        x = along_one_axis(x, axes[0], lambda view: pad(view, [(0, 0), pads[axes[0]], (0, 0)], fill))
-        return pad(x, [(0, 0) if axis == axes[0] else pair for axis, pair in enumerate(pads)], fill)
-    operands = [x.stored(), constant([pads[axis] for axis in x.order], "int32")]
+    operands = [x.as_is(), constant([pads[axis] for axis in x.order], "int32")]
     shape = [x.shape[axis] + sum(pads[axis]) for axis in x.order]
     if fill is None:
         return x.holding(x.builder.emit("MIRROR_PAD", operands, shape, mode="REFLECT"))
     if isinstance(fill, Value) or fill != 0:
         return x.holding(
-            x.builder.emit("PADV2", [*operands, x.builder.lift(fill).reshape([1]).plain()], shape)
+            x.builder.emit("PADV2", [*operands, x.builder.lift(fill).reshape([1]).plain(x.storage)], shape)
         )
     return x.holding(x.builder.emit("PAD", operands, shape))

@@ -1,27 +1,26 @@
-"""ONNX values while they are lowered, and the builder that collects their TFLite ops.
+"""ONNX values while they are lowered, and the builder that collects their ops.
 
-A value is a TFLite tensor plus the order in which that tensor holds the ONNX axes. Transposing only
+A value is a tensor plus the order in which that tensor holds the ONNX axes. Transposing only
 changes that tag, and data moves when an op insists on an order. `plain()` gives ONNX order, so a
 lowering that ignores layout is still right. Constants are NumPy arrays.
 
-Booleans and integers are moved and computed as float32, the one type that every op has on every
-runtime. A value keeps its ONNX type beside the type that it is stored in.
+A value keeps its ONNX type beside the type of its tensor: float32, int32 or bool.
 """
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 import numpy as np
 
-from export.ir.builder import GraphBuilder, moving_runs
+from export.ir.builder import GraphBuilder
 from export.ir.graph import Op, Tensor, constant
+from export.ir.ranges import LARGEST_INT32, Ranges
 from qship.arrays import Array, Shape
 
 Order: TypeAlias = tuple[int, ...]  # Axis i of the tensor holds the ONNX axis order[i].
 CHANNELS_LAST: Order = (0, 2, 3, 1)
-LARGEST_EXACT_INTEGER = 2**24
 
 
 class UnsupportedError(Exception):
@@ -33,6 +32,10 @@ class Builder(GraphBuilder):
     opset: int = 0
     open_batch: int | None = None  # The batch size that stands for "any" in this run.
     output_count: int = 1  # Of the node being lowered.
+    whole_types: dict[Tensor, str] = field(default_factory=dict)  # The ONNX type of each integer result.
+
+    def __post_init__(self) -> None:
+        self.ranges, self.likely = Ranges(self.graph), Ranges(self.graph, likely=True)
 
     def add(self, op: Op) -> list[Tensor]:
         if any(size <= 0 for x in (*op.inputs, *op.outputs) if x.data is None for size in x.shape):
@@ -48,29 +51,21 @@ class Builder(GraphBuilder):
         if isinstance(x, Value):
             return x
         array = np.asarray(x)
-        return self.value(float_constant(array), dtype=array.dtype.name)
-
-    def transposed(self, tensor: Tensor, axes: Sequence[int]) -> Tensor:
-        runs = moving_runs(tensor.shape, axes)
-        if len(axes) <= 4 or len(runs) <= 1 or tensor.data is not None:
-            return super().transposed(tensor, axes)
-        if len(runs) > 6:
-            raise UnsupportedError("a transpose of over 6 axes")
-        merged = self.reshaped(
-            tensor, [math.prod(tensor.shape[axis] for axis in run) for run in sorted(runs)]
-        )
-        return self.reshaped(
-            super().transposed(merged, [sorted(runs).index(run) for run in runs]),
-            [tensor.shape[a] for a in axes],
-        )
+        return self.value(typed_constant(array), dtype=array.dtype.name)
 
 
-def float_constant(array: Array) -> Tensor:
+def typed_constant(array: Array, dtype: str = "") -> Tensor:
+    """By default in the graph's type for its kind."""
     if array.dtype.kind not in "biuf":
         raise UnsupportedError(f"the type {array.dtype.name}")
-    if array.dtype.kind in "iu" and np.abs(array.astype(np.float64)).max(initial=0) > LARGEST_EXACT_INTEGER:
-        raise UnsupportedError("integers beyond 2^24", "Keep integer arithmetic within ±16,777,216.")
-    return constant(array)
+    dtype = dtype or {"b": "bool", "f": "float32"}.get(array.dtype.kind, "int32")
+    if (
+        dtype == "int32"
+        and array.size
+        and not -LARGEST_INT32 - 1 <= int(array.min()) <= int(array.max()) <= LARGEST_INT32
+    ):
+        raise UnsupportedError("integers beyond int32", f"Keep integer constants within ±{LARGEST_INT32:,}.")
+    return constant(array, dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,14 +87,28 @@ class Value:
     def size(self) -> int:
         return math.prod(self.tensor.shape)
 
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.startswith("float")
+
+    @property
+    def storage(self) -> str:
+        """The type in which to move it."""
+        return (
+            "float32" if self.is_float else "bool" if self.dtype == self.tensor.dtype == "bool" else "int32"
+        )
+
     def stored(self, order: Order | None = None, dtype: str = "float32") -> Tensor:
         """The tensor in that order (by default its present one) and type."""
         tensor, builder = self.tensor, self.builder
         if order is not None and order != self.order:
-            tensor = builder.transposed(
-                builder.converted(tensor, "float32"), [self.order.index(a) for a in order]
-            )
+            tensor = builder.converted(tensor, dtype if dtype == "float32" else self.storage)
+            tensor = builder.transposed(tensor, [self.order.index(axis) for axis in order])
         return builder.converted(tensor, dtype)
+
+    def as_is(self, order: Order | None = None) -> Tensor:
+        """For ops that only move values."""
+        return self.stored(order, self.storage)
 
     def plain(self, dtype: str = "float32") -> Tensor:
         return self.stored(tuple(range(self.ndim)), dtype)
@@ -135,9 +144,9 @@ class Value:
             _matching_axes(self.shape, shape), key=lambda group: min(map(self.order.index, group[0]))
         )
         needed = [axis for old, _ in groups for axis in old]
-        tensor = self.stored()
+        tensor = self.as_is()
         if needed != [axis for axis in self.order if axis in needed]:
-            tensor = self.stored(_with_unit_axes(needed, self.ndim))
+            tensor = self.as_is(_with_unit_axes(needed, self.ndim))
         order = _with_unit_axes([axis for _, new in groups for axis in new], len(shape))
         return self.holding(self.builder.reshaped(tensor, [shape[axis] for axis in order]), order)
 

@@ -10,11 +10,13 @@ from onnx import numpy_helper
 import export.lowering.ops  # noqa: F401
 from export.ir.builder import add_output
 from export.ir.graph import Tensor
+from export.ir.ranges import Bounds
 from export.lowering.folding import attributes_of, fold, is_random
 from export.lowering.masks import masks_as_where
 from export.lowering.movement import as_value
 from export.lowering.registry import LOWERINGS, Lowering, fixed
 from export.lowering.value import Builder, UnsupportedError, Value
+from export.lowering.wide_integers import doubts
 from qship import BadInputError
 from qship.arrays import Shape
 from qship.formats.onnx_file import module_of, onnx_signature
@@ -40,7 +42,9 @@ class UnsupportedOpsError(BadInputError):
     """The model has ops that cannot be lowered. Another exporter may write it without them."""
 
 
-def lower_model(model: onnx.ModelProto, shapes: Sequence[Shape], open_batch: int | None) -> Builder:
+def lower_model(
+    model: onnx.ModelProto, shapes: Sequence[Shape], ranges: Sequence[Bounds | None], open_batch: int | None
+) -> Builder:
     opset = max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=0)
     if model.functions:
         from onnx.inliner import inline_local_functions
@@ -55,6 +59,7 @@ def lower_model(model: onnx.ModelProto, shapes: Sequence[Shape], open_batch: int
     for spec, shape in zip(signature.inputs, shapes, strict=True):
         g.graph.inputs[spec.name] = Tensor(tuple(shape), _file_type(g, spec))
         values[spec.name] = g.value(g.graph.inputs[spec.name], dtype=spec.dtype)
+    g.graph.input_ranges = {x: ends for x, ends in zip(g.graph.inputs.values(), ranges, strict=False) if ends}
     problems: dict[tuple[str, str], dict[str, None]] = {}
     _walk(g, model.graph, values, problems)
     for spec in signature.outputs if not problems else ():
@@ -71,6 +76,7 @@ def lower_model(model: onnx.ModelProto, shapes: Sequence[Shape], open_batch: int
             "\n".join(["These ops cannot be exported to TFLite:", *lines]),
             "docs/ops.md lists the supported ops.",
         )
+    g.graph.doubts += doubts(g)
     return g
 
 
@@ -152,13 +158,17 @@ def _lower_node(g: Builder, node: onnx.NodeProto, inputs: list[Any]) -> list[Any
     if after_failure:
         return []
     try:
-        result = lowering.function(g, *_operands(g, lowering, inputs), **attributes)
+        with np.errstate(all="ignore"):
+            result = lowering.function(g, *_operands(g, lowering, inputs), **attributes)
     except (ValueError, IndexError) as error:
         raise UnsupportedError(
             f"operands that do not fit ({error})", "Check the input shape and --batch."
         ) from error
-    # A constant that a lowering has only wrapped can go on being folded.
-    return [_unwrapped(each) for each in (result if isinstance(result, list) else [result])]
+    results = result if isinstance(result, list) else [result]
+    for x in results:
+        if isinstance(x, Value) and "int" in x.dtype:
+            g.whole_types.setdefault(x.tensor, x.dtype)
+    return list(map(_unwrapped, results))
 
 
 def _operands(g: Builder, lowering: Lowering, inputs: list[Any]) -> list[Any]:
@@ -170,6 +180,7 @@ def _operands(g: Builder, lowering: Lowering, inputs: list[Any]) -> list[Any]:
 
 
 def _unwrapped(result: Any) -> Any:
+    """A constant that a lowering has only wrapped can go on being folded."""
     if isinstance(result, Value) and result.tensor.data is not None:
         return result.tensor.data.transpose(np.argsort(result.order)).astype(result.dtype)
     return result

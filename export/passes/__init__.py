@@ -6,6 +6,8 @@ A pass changes the graph in place, may leave unused ops behind, and returns a co
 from collections import Counter
 from collections.abc import Callable, Iterable
 
+import numpy as np
+
 from export.ir.graph import Graph
 from export.ir.validation import validate
 from export.passes.activations import fuse_activations
@@ -29,7 +31,8 @@ def run_passes(graph: Graph, passes: Iterable[Pass]) -> Counter[str]:
     notes: Counter[str] = Counter()
     graph.drop_unused_ops()
     for each in (*passes, share_constants):
-        notes += each(graph)
+        with np.errstate(all="ignore"):  # Weights may be infinite. The gate judges what comes of that.
+            notes += each(graph)
         graph.drop_unused_ops()
         validate(graph, getattr(each, "__name__", repr(each)))
     return notes

@@ -12,6 +12,7 @@ from export.lowering.ops import (
     reductions,
     resize,
     shapes,
+    trigonometry,
 )
 
 FAMILIES = (
@@ -21,6 +22,7 @@ FAMILIES = (
     normalisation,
     activations,
     elementwise,
+    trigonometry,
     logic,
     reductions,
     shapes,

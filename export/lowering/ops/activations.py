@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from export.lowering import functions
 from export.lowering.arithmetic import add, clip, compare, div, elementwise, minimum, mul, select, sub, unary
 from export.lowering.registry import lowers
 from export.lowering.value import Builder, Value
@@ -12,7 +13,7 @@ from qship.arrays import Array
 
 @lowers("Relu")
 def relu(g: Builder, x: Value) -> Value:
-    return unary("RELU", x)
+    return clip(x, 0, math.inf)
 
 
 @lowers("Sigmoid")
@@ -75,8 +76,7 @@ def swish(g: Builder, x: Value, *, alpha: float = 1.0) -> Value:
 
 @lowers("Softplus")
 def softplus(g: Builder, x: Value) -> Value:
-    """In the form that cannot overflow."""
-    return add(unary("RELU", x), unary("LOG", add(unary("EXP", unary("NEG", unary("ABS", x))), 1.0)))
+    return functions.softplus(x)
 
 
 @lowers("Softsign")
@@ -109,11 +109,9 @@ def _softmax(g: Builder, x: Value, axis: int | None, log: bool) -> Value:
         x = x.reshape([*shape[:axis], math.prod(shape[axis:])])
     order = x.order_ending_in(axis)
     stored = x.stored(order)
-    rows = stored if x.ndim <= 4 else g.reshaped(stored, (x.size // x.shape[axis], x.shape[axis]))
-    result = (
-        g.emit("LOG_SOFTMAX", [rows], rows.shape) if log else g.emit("SOFTMAX", [rows], rows.shape, beta=1.0)
-    )
-    return x.holding(g.reshaped(result, stored.shape), order).reshape(shape)
+    options = {} if log else {"beta": 1.0}
+    result = g.emit("LOG_SOFTMAX" if log else "SOFTMAX", [stored], stored.shape, **options)
+    return x.holding(result, order).reshape(shape)
 
 
 @lowers("Softmax")

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from export.ir.ranges import LARGEST_INT32
 from export.lowering import functions
 from export.lowering.arithmetic import (
     add,
@@ -21,6 +22,8 @@ from export.lowering.arithmetic import (
 )
 from export.lowering.registry import lowers
 from export.lowering.value import Builder, Operand, UnsupportedError, Value
+from export.lowering.wide_integers import with_same_remainder
+from qship.arrays import Array
 
 
 def _register_unary(op_type: str, code: str) -> None:
@@ -36,7 +39,7 @@ def _register_folding(op_type: str, combine: Callable[[Operand, Operand], Value]
         return result if combine in (maximum, minimum) else wrapped(result)
 
 
-for _name in ("Abs", "Ceil", "Cos", "Exp", "Floor", "Log", "Neg", "Round", "Sin", "Sqrt"):
+for _name in ("Abs", "Ceil", "Exp", "Floor", "Log", "Neg", "Round", "Sqrt"):
     _register_unary(_name, _name.upper())
 for _name, _combine in {
     "Add": add,
@@ -58,11 +61,15 @@ def _fold(combine: Callable[[Operand, Operand], Value], operands: tuple[Operand,
 
 
 def wrapped(x: Value) -> Value:
-    """Integers are computed as floats, so the overflow of small types has to be spelled out."""
-    if x.dtype in ("int8", "uint8"):
-        low = float(np.iinfo(x.dtype).min)
-        return add(elementwise("FLOOR_MOD", sub(x, low), 256.0), low)
-    if x.dtype in ("int16", "uint16", "uint32", "uint64"):
+    """Small types are computed in int32, so their overflow has to be spelled out."""
+    if x.dtype in ("int8", "uint8", "int16"):
+        low, count = np.iinfo(x.dtype).min, 2 ** np.iinfo(x.dtype).bits
+        return (
+            add(elementwise("FLOOR_MOD", sub(x, low), count), low)
+            if low
+            else elementwise("FLOOR_MOD", x, count)
+        )
+    if x.dtype in ("uint16", "uint32", "uint64"):
         raise UnsupportedError(f"arithmetic on {x.dtype}", "Cast to int32 or float first.")
     return x
 
@@ -73,15 +80,17 @@ def truncated(x: Value) -> Value:
 
 @lowers("Div")
 def divide(g: Builder, a: Operand, b: Operand) -> Value:
-    quotient = div(a, b)
-    return quotient if quotient.dtype.startswith("float") else truncated(quotient)
+    return div(a, b)
 
 
 @lowers("Mod")
-def modulo(g: Builder, a: Value, b: Value, *, fmod: int = 0) -> Value:
-    if fmod:
-        return mul(sign(g, a), elementwise("FLOOR_MOD", unary("ABS", a), unary("ABS", b)))
-    return elementwise("FLOOR_MOD", a, b)
+def modulo(g: Builder, a: Value, b: Value | Array, *, fmod: int = 0) -> Value:
+    if not fmod:
+        if a.dtype == "int64" and isinstance(b, np.ndarray) and b.size == 1:
+            a = with_same_remainder(a, b.item())
+        return elementwise("FLOOR_MOD", a, b)
+    size = unary("ABS", b) if isinstance(b, Value) else np.abs(b)
+    return functions.with_sign_of(a, elementwise("FLOOR_MOD", unary("ABS", a), size))
 
 
 @lowers("Mean")
@@ -94,41 +103,26 @@ def reciprocal(g: Builder, x: Value) -> Value:
     return div(1.0, x)
 
 
-@lowers("Tan")
-def tan(g: Builder, x: Value) -> Value:
-    return div(unary("SIN", x), unary("COS", x))
-
-
-@lowers("Cosh")
-def cosh(g: Builder, x: Value) -> Value:
-    return mul(add(unary("EXP", x), unary("EXP", unary("NEG", x))), 0.5)
-
-
-@lowers("Sinh")
-def sinh(g: Builder, x: Value) -> Value:
-    return mul(unary("TANH", x), cosh(g, x))
-
-
 @lowers("Sign")
 def sign(g: Builder, x: Value) -> Value:
     return sub(compare("GREATER", x, 0.0), compare("LESS", x, 0.0)).typed(x.dtype)
 
 
 @lowers("Pow", limits="Micro needs a constant exponent or base")
-def raise_to(g: Builder, x: Operand, exponent: Operand) -> Value:
-    if (
-        isinstance(x, Value)
-        and isinstance(exponent, np.ndarray)
-        and exponent.size == 1
-        and exponent.ndim <= x.ndim
-    ):
-        result = functions.raised(x, exponent.item())
-    elif isinstance(x, np.ndarray) and x.dtype.kind == "f" and x.size == 1 and x.item() > 0:
-        result = unary("EXP", mul(exponent, np.full(x.shape, math.log(x.item()))))
+def raise_to(g: Builder, x: Value | Array, exponent: Value | Array) -> Value:
+    dtype = str(x.dtype)
+    if isinstance(x, Value) and isinstance(exponent, np.ndarray) and exponent.size == 1:
+        stays_whole = exponent.item() >= 0 and not exponent.item() % 1
+        result = functions.raised(x if x.is_float or stays_whole else x.typed("float32"), exponent.item())
+        result = result.reshape(np.broadcast_shapes(x.shape, exponent.shape))
     else:
         result = elementwise("POW", x, exponent)
-    result = result.typed(x.dtype if isinstance(x, Value) else np.asarray(x).dtype.name)
-    return result if result.dtype.startswith("float") else truncated(result)
+    if not dtype.startswith("float") and result.is_float:
+        g.whole_types[result.tensor] = dtype
+        if not str(exponent.dtype).startswith("float"):  # So that 99.99999 is 100, and 1/2 is still 0.
+            result = unary("ROUND", result)
+        result = truncated(result)
+    return wrapped(result.typed(dtype))
 
 
 @lowers("Erf")
@@ -141,9 +135,10 @@ def clamp(g: Builder, x: Value, min: Operand | None = None, max: Operand | None 
     if isinstance(min, Value) or isinstance(max, Value):
         x = x if min is None else maximum(x, min)
         return x if max is None else minimum(x, max)
-    # Exporters write the type's limits where there is no bound.
     low, high = (
         default if bound is None else np.asarray(bound).item()
         for bound, default in ((min, -math.inf), (max, math.inf))
     )
-    return clip(x, -math.inf if low < -1e18 else float(low), math.inf if high > 1e18 else float(high))
+    if not x.is_float:  # Exporters write the type's limits where there is no bound.
+        low, high = -math.inf if low < -LARGEST_INT32 else low, math.inf if high >= LARGEST_INT32 else high
+    return clip(x, low, high)

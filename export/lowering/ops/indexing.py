@@ -4,8 +4,10 @@ import math
 
 import numpy as np
 
-from export.lowering.arithmetic import add, compare, elementwise, mul, reduce, select
+from export.ir.ranges import LARGEST_EXACT
+from export.lowering.arithmetic import add, compare, elementwise, maximum, minimum, mul, reduce, select
 from export.lowering.movement import as_value, concatenate, take, take_ranges, with_size
+from export.lowering.ops.elementwise import truncated
 from export.lowering.registry import fixed, fixed_ints, lowers
 from export.lowering.value import Builder, UnsupportedError, Value
 from qship.arrays import Array
@@ -28,8 +30,13 @@ def slice_(
 
 
 def _from_start(indices: Value | Array, size: int | Array) -> Value | Array:
-    """Negative indices count from the end."""
+    """Negative indices count from the end. One that is out of range must not reach a GATHER."""
     if isinstance(indices, Value):
+        low, high = indices.builder.ranges[indices.tensor]
+        if low >= 0 and high < np.min(size):
+            return indices
+        if max(-low, high) >= LARGEST_EXACT:  # Then what led here need not be exact past the size.
+            indices = minimum(maximum(indices, -np.asarray(size)), np.asarray(size))
         return elementwise("FLOOR_MOD", indices, np.asarray(size))
     return np.where(indices < 0, indices + size, indices)
 
@@ -149,12 +156,14 @@ def one_hot(g: Builder, indices: Value, depth: Array, values: Array, *, axis: in
         fixed(values, "values"),
         axis % (indices.ndim + 1),
     )
-    column = indices.holding(indices.stored(dtype="int32")) if indices.dtype.startswith("float") else indices
+    column = truncated(indices).typed("int64") if indices.is_float else indices
+    wanted = _positions(count, axis, indices.ndim + 1)
+    may_be_negative = g.ranges[column.tensor][0] < 0
     column = column.reshape([*indices.shape[:axis], 1, *indices.shape[axis:]])
-    column = add(column, mul(compare("LESS", column, 0.0), float(count)))
-    return select(compare("EQUAL", column, _positions(count, axis, column.ndim)), on, off).typed(
-        values.dtype.name
-    )
+    hits = compare("EQUAL", column, wanted)
+    if may_be_negative:
+        hits = elementwise("LOGICAL_OR", hits, compare("EQUAL", column, wanted - count))
+    return (hits if (off, on) == (0, 1) else select(hits, on, off)).typed(values.dtype.name)
 
 
 @lowers("Trilu")

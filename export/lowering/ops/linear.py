@@ -8,7 +8,7 @@ from export.ir.graph import constant
 from export.lowering.arithmetic import add, mul, reduce
 from export.lowering.movement import as_value
 from export.lowering.registry import lowers
-from export.lowering.value import Builder, UnsupportedError, Value, float_constant
+from export.lowering.value import Builder, UnsupportedError, Value, typed_constant
 from qship.arrays import Array
 
 
@@ -22,7 +22,7 @@ def times_matrix(x: Value, axis: int, weights: Array) -> Value:
     stored = x.stored(order)
     rows = g.reshaped(stored, (math.prod(stored.shape[:-1]), stored.shape[-1]))
     # Leaving out the bias, or keeping more axes, takes a version that old runtimes lack.
-    operands = [rows, float_constant(weights), constant(np.zeros(len(weights)))]
+    operands = [rows, typed_constant(weights, "float32"), constant(np.zeros(len(weights)))]
     product = g.emit(
         "FULLY_CONNECTED", operands, (rows.shape[0], len(weights)), fusedActivationFunction="NONE"
     )

@@ -3,10 +3,11 @@
 import numpy as np
 import onnx
 
-from export.lowering.arithmetic import compare, elementwise, maximum, mul, select, sub
+from export.lowering.arithmetic import compare, elementwise, select
 from export.lowering.ops.elementwise import truncated, wrapped
 from export.lowering.registry import lowers
 from export.lowering.value import Builder, Operand, UnsupportedError, Value
+from export.lowering.wide_integers import as_float
 from qship.arrays import Array
 
 _COMPARISONS = {
@@ -29,35 +30,19 @@ for _name, _code in _COMPARISONS.items():
     _register_comparison(_name, _code)
 
 
-def _stored_as_booleans(*operands: Operand) -> bool:
-    return all(isinstance(x, Value) and x.tensor.dtype == "bool" for x in operands)
-
-
 @lowers("And")
 def logical_and(g: Builder, a: Operand, b: Operand) -> Value:
-    return (
-        elementwise("LOGICAL_AND", a, b, types=["bool"] * 2, result="bool")
-        if _stored_as_booleans(a, b)
-        else mul(a, b)
-    )
+    return elementwise("LOGICAL_AND", a, b)
 
 
 @lowers("Or")
 def logical_or(g: Builder, a: Operand, b: Operand) -> Value:
-    return (
-        elementwise("LOGICAL_OR", a, b, types=["bool"] * 2, result="bool")
-        if _stored_as_booleans(a, b)
-        else maximum(a, b)
-    )
+    return elementwise("LOGICAL_OR", a, b)
 
 
 @lowers("Not")
 def logical_not(g: Builder, x: Value) -> Value:
-    return (
-        elementwise("LOGICAL_NOT", x, types=["bool"], result="bool")
-        if _stored_as_booleans(x)
-        else sub(1.0, x)
-    )
+    return elementwise("LOGICAL_NOT", x)
 
 
 @lowers("IsNaN")
@@ -83,12 +68,12 @@ def _cast(x: Value, dtype: str) -> Value:
     if dtype == "bool":
         return x.holding(x.stored(dtype="bool")).typed(dtype)
     if dtype in ("float32", "float64"):
-        return x.holding(x.stored()).typed(dtype)
+        return as_float(x).typed(dtype)
     if dtype not in ("int8", "uint8", "int16", "int32", "int64"):
         raise UnsupportedError(
             f"a cast to {dtype}", "Keep the network in float32; --precision makes the file smaller."
         )
-    if x.dtype.startswith("float"):
+    if x.is_float:
         return truncated(x).typed(dtype)
     return x.typed(dtype) if np.can_cast(x.dtype, dtype) else wrapped(x.typed(dtype))
 

@@ -1,9 +1,11 @@
 """Reductions"""
 
+import math
 from collections.abc import Callable, Sequence
 
 from export.ir.graph import constant
-from export.lowering.arithmetic import add, mul, reduce, sub, unary
+from export.ir.ranges import FINITE
+from export.lowering.arithmetic import add, clip, mul, number_type, reduce, sub, unary
 from export.lowering.movement import pad, split, take_ranges
 from export.lowering.registry import fixed, fixed_ints, lowers
 from export.lowering.value import Builder, UnsupportedError, Value
@@ -27,6 +29,8 @@ def _product(x: Value, axes: Sequence[int], keep: bool) -> Value:
 
 def _log_sum_exp(x: Value, axes: Sequence[int], keep: bool) -> Value:
     largest = reduce("REDUCE_MAX", x, axes)
+    if math.isinf(x.builder.likely.magnitude(x.tensor)):  # A row may be masked whole.
+        largest = clip(largest, *FINITE)
     rest = unary("LOG", reduce("SUM", unary("EXP", sub(x, largest)), axes))
     return reduce("SUM", add(rest, largest), axes, keep)  # This only drops the axes.
 
@@ -51,7 +55,7 @@ def _register_reduction(op_type: str, apply: Reduction) -> None:
     def lowering(
         g: Builder, x: Value, axes: Array | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
     ) -> Value:
-        if not x.dtype.startswith("float") and op_type not in _EXACT_ON_INTEGERS:
+        if not x.is_float and op_type not in _EXACT_ON_INTEGERS:
             raise UnsupportedError(f"the type {x.dtype}", "Cast to float first.")
         return apply(
             x, fixed_ints(axes, "axes") or ([] if noop_with_empty_axes else range(x.ndim)), bool(keepdims)
@@ -67,7 +71,7 @@ def _register_extreme(op_type: str, code: str) -> None:
         last = x.shape[axis] - 1
         x = take_ranges(x, {axis: range(last, -1, -1)}) if select_last_index else x
         others = [other for other in x.order if other != axis]
-        operands = [x.stored(), constant(x.order.index(axis), "int32")]
+        operands = [x.stored(dtype=number_type(code, x)), constant(x.order.index(axis), "int32")]
         found = g.emit(code, operands, [x.shape[other] for other in others], "int32", outputType="INT32")
         index = g.value(found, tuple(map(sorted(others).index, others)), "int64")
         index = sub(float(last), index) if select_last_index else index
@@ -85,6 +89,10 @@ def cumulative_sum(g: Builder, x: Value, axis: Array, *, exclusive: int = 0, rev
     place = constant(x.order.index(x.axis(fixed(axis, "axis").item())), "int32")
     return x.holding(
         g.emit(
-            "CUMSUM", [x.stored(), place], x.tensor.shape, exclusive=bool(exclusive), reverse=bool(reverse)
+            "CUMSUM",
+            [x.stored(dtype=number_type("CUMSUM", x)), place],
+            x.tensor.shape,
+            exclusive=bool(exclusive),
+            reverse=bool(reverse),
         )
     )

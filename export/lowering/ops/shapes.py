@@ -98,7 +98,7 @@ def expand(g: Builder, x: Value, shape: Array) -> Value:
     """Adding zeros is the broadcast that every runtime has."""
     wanted = np.broadcast_shapes(x.shape, tuple(fixed_ints(shape, "shape")))
     x = x.reshape((1,) * (len(wanted) - x.ndim) + x.shape)
-    return x if x.shape == wanted else add(x, np.broadcast_to(np.float32(0), wanted)).typed(x.dtype)
+    return x if x.shape == wanted else add(x, np.broadcast_to(np.int32(0), wanted)).typed(x.dtype)
 
 
 @lowers("Tile")
@@ -131,11 +131,7 @@ def pad(
         return movement.pad(
             x,
             pairs,
-            value
-            if isinstance(value, Value)
-            else 0.0
-            if value is None or not value.size
-            else float(value.item()),
+            value if isinstance(value, Value) else 0.0 if value is None or not value.size else value.item(),
         )
     if mode not in ("reflect", "edge", "wrap"):
         raise UnsupportedError(f"the mode {mode}")

@@ -1,8 +1,11 @@
 """What TFLite's runtimes lack, made up for by passes. One file must serve LiteRT, Micro and the browsers."""
 
+from export.backends.tflite.legalise.concatenations import limit_concatenations
 from export.backends.tflite.legalise.functions import spell_out_gelu, spell_out_powers
 from export.backends.tflite.legalise.groups import split_groups
-from export.backends.tflite.legalise.sizes import limit_concatenations
+from export.backends.tflite.legalise.infinities import restore_infinities
+from export.backends.tflite.legalise.integers import carry_booleans_as_floats, carry_integers_as_floats
+from export.backends.tflite.legalise.ranks import limit_ranks
 from export.passes import Pass
 
 __all__ = ["legalising"]
@@ -11,8 +14,9 @@ __all__ = ["legalising"]
 def legalising(native_groups: bool, integer: bool = False) -> tuple[Pass, ...]:
     """With `integer`, a function that the quantiser makes one lookup table of stays whole."""
     return (
-        *(() if integer else (spell_out_gelu,)),
-        spell_out_powers,
+        *(() if integer else (spell_out_gelu, spell_out_powers, restore_infinities)),
         *(() if native_groups else (split_groups,)),
+        carry_booleans_as_floats if integer else carry_integers_as_floats,
+        limit_ranks,
         limit_concatenations,
     )

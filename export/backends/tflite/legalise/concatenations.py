@@ -1,4 +1,4 @@
-"""Limits on the numbers of operands and of axes."""
+"""Concatenations of more parts than Micro takes."""
 
 from collections import Counter
 from collections.abc import Sequence

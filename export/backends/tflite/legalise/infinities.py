@@ -1,0 +1,45 @@
+"""Infinities, which Micro and LiteRT's reference kernels clamp to ±3.4e38 after arithmetic."""
+
+import math
+from collections import Counter
+
+from export.ir.builder import rebuild
+from export.ir.graph import Graph, Op, Tensor
+from export.ir.ops import Trait
+from export.ir.ranges import LARGEST_FLOAT, Ranges
+from export.lowering.arithmetic import compare, select
+from export.lowering.value import Builder
+
+_CLAMPING = ("ADD", "SUB", "MUL", "DIV", "REDUCE_MAX", "REDUCE_MIN", "MAX_POOL_2D")
+_SATURATING = ("SOFTMAX", "EXP", "LOGISTIC", "TANH", "ARG_MAX", "ARG_MIN")  # 3.4e38 is as good to these.
+
+
+def restore_infinities(graph: Graph) -> Counter[str]:
+    """Only where a mask or a logarithm brings one in and it can show, or where the model looks for one."""
+    ranges, sides = Ranges(graph, likely=True), {}
+    shown, sought = set(graph.outputs.values()), set()
+    for op in reversed(graph.ops):
+        if op.code in _CLAMPING and op.output.dtype == "float32":
+            if op.output in sought:
+                sides[op] = [-math.inf, math.inf]
+            elif op.output in shown and (ends := list(filter(math.isinf, ranges[op.output]))):
+                sides[op] = ends
+        if op.has(Trait.COMPARES):
+            if any(x.data is not None and math.isinf(ranges.magnitude(x)) for x in op.inputs):
+                sought.update(op.inputs)
+        elif op.code not in _SATURATING and not op.has(Trait.WEIGHTED):
+            if op.output not in sought or op.has(Trait.MOVES) or op.code in ("ABS", "NEG"):
+                sought.update(() if sought.isdisjoint(op.outputs) else op.carried)
+            if op.output in sought or not shown.isdisjoint(op.outputs):
+                shown.update(op.carried)
+    g = Builder(graph)
+
+    def replacement(op: Op) -> list[Tensor] | None:
+        if op not in sides:
+            return None
+        x = g.value(g.emit(op.code, op.inputs, op.output.shape, **op.options))
+        for end in sides[op]:
+            x = select(compare("EQUAL", x, math.copysign(LARGEST_FLOAT, end)), end, x)
+        return [x.plain()]
+
+    return rebuild(g, replacement) if sides else Counter()

@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture
+def runtimes(micro):
+    return ("litert", "litert-reference", *micro)

@@ -1,0 +1,66 @@
+"""Lowering and running in this process, with no gate in between."""
+
+import numpy as np
+import onnx
+import torch
+
+from export.backends.tflite.legalise import legalising
+from export.backends.tflite.writer import write_tflite
+from export.capture.exporters import to_onnx
+from export.capture.tidy import tidy
+from export.lowering import lower
+from export.passes import OPTIMISATIONS
+from qship.formats.model_file import ModelFile
+from model.loading import adopt_network
+from qship.loading.outputs import named_outputs
+from qship.settings.reading import ModelOptions
+from qship.names import UserPackages
+from qship.runtimes import RUNTIMES
+
+TFLITE_PASSES = (*legalising(native_groups=False), *OPTIMISATIONS)
+
+
+def onnx_model(body, *arrays, result="float", opset=20, **constants):
+    """`body` is ONNX text that computes y from x, x1, x2 and the constants."""
+    graph = onnx.parser.parse_graph(f"g () => ({result} y) {{ {body} }}")
+    for number, array in enumerate(arrays):
+        dtype = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+        graph.input.append(onnx.helper.make_tensor_value_info(f"x{number or ''}", dtype, array.shape))
+    graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(v), k) for k, v in constants.items())
+    return onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", opset)], ir_version=10)
+
+
+def captured(network, tensors, exporter="torchscript", batch=1):
+    options = ModelOptions(input_shapes=[(1, *x.shape[1:]) for x in tensors])
+    adopted = adopt_network(network.eval(), options, UserPackages())
+    return tidy(to_onnx(adopted, exporter, batch)[0], adopted.signature, batch)
+
+
+def for_tflite(model, arrays, passes=TFLITE_PASSES, **options):
+    return lower(model, [tuple(array.shape) for array in arrays], passes=passes, **options)[0]
+
+
+def codes(graph):
+    return [op.code for op in graph.ops]
+
+
+def torch_outputs(network, tensors):
+    with torch.no_grad():
+        return [y.numpy() for y in named_outputs(network.eval()(*(x.clone() for x in tensors))).values()]
+
+
+def run_on(runtime, graph, arrays):
+    file = ModelFile.parse(write_tflite(graph), "tflite", None)
+    runner = RUNTIMES[runtime].load(file.content, file.signature)
+    calls = [np.asarray(x).astype(t.dtype)[None] for x, t in zip(arrays, graph.inputs.values(), strict=True)]
+    return [stack[0] for stack in runner.run(calls)[0]]
+
+
+def check(model, arrays, expected, runtimes, rtol=0, atol=0, **options):
+    """Returns the TFLite graph."""
+    graph = for_tflite(model, arrays, **options)
+    for runtime in runtimes:
+        for got, want in zip(run_on(runtime, graph, arrays), expected, strict=True):
+            assert got.shape == want.shape
+            np.testing.assert_allclose(got, want, rtol, atol, err_msg=runtime)
+    return graph
