@@ -1,11 +1,73 @@
 """What a caller must know of a file's ends, so as to feed it what the model takes and read its answers."""
 
+import json
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
 from qship.arrays import Array
-from qship.signature import Signature, TensorSpec
+from qship.errors import BadInputError
+from qship.signature import Dims, Signature, TensorSpec
+
+RECORD_VERSION = 1
+BRIGHTEST = 255
+
+
+def channel_axis(shape: Dims) -> int:
+    """Of an image as a model takes it, counted from the end. A few models take their channels last."""
+    return -1 if len(shape) >= 4 and shape[-1] in (1, 3, 4) and (shape[-3] or 0) > 4 else -3
+
+
+@dataclass(frozen=True)
+class Normalisation:
+    """The model takes (pixel - mean) / std, for pixels of 0 to 255. Each has one value, or one a channel."""
+
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[float, ...] = (float(BRIGHTEST),)
+
+    @classmethod
+    def given(cls, mean: Sequence[float] | None, std: Sequence[float] | None) -> Self:
+        """As torchvision has them, for pixels of 0 to 1, unless a value over 1 shows that they are pixels."""
+        means, stds = (
+            np.array(x if x is not None else usual, float).ravel() for x, usual in ((mean, 0), (std, 1))
+        )
+        sizes = {len(means), len(stds)}
+        if 0 in sizes or len(sizes - {1}) > 1 or not np.isfinite([*means, *stds]).all() or (stds <= 0).any():
+            raise BadInputError(
+                "--pixel-mean and --pixel-std do not make a normalisation.",
+                "Give each one number, or one for each channel. A deviation is above 0.",
+            )
+        unit = 1 if max(*means, *stds) > 1 else BRIGHTEST
+        means, stds = np.broadcast_arrays(means * unit, stds * unit)
+        return cls(*(tuple(float(f"{x:.7g}") for x in each) for each in (means, stds)))
+
+    @property
+    def range(self) -> tuple[float, float]:
+        """What black and white become."""
+        mean, std = np.array(self.mean), np.array(self.std)
+        return float((-mean / std).min()), float(((BRIGHTEST - mean) / std).max())
+
+    def fits(self, shape: Dims) -> bool:
+        return len(self.mean) == 1 or (len(shape) >= 4 and shape[channel_axis(shape)] == len(self.mean))
+
+    def normalised(self, pixels: Array) -> Array:
+        mean, std = self.broadcast(pixels.shape)
+        return (pixels.astype(np.float32) - mean) / std
+
+    def to_pixels(self, real: Array) -> Array:
+        mean, std = self.broadcast(real.shape)
+        return _whole(real * std + mean, "uint8")
+
+    def broadcast(self, shape: Dims) -> tuple[Array, Array]:
+        """The mean and the deviation, shaped to meet images as the model takes them."""
+        sizes = (-1, 1, 1) if len(self.mean) > 1 and channel_axis(shape) == -3 else (-1,)
+        return np.array(self.mean, np.float32).reshape(sizes), np.array(self.std, np.float32).reshape(sizes)
+
+    def __str__(self) -> str:
+        mean, std = (",".join(f"{x:.6g}" for x in each) for each in (self.mean, self.std))
+        return f"(pixel - {mean}) / {std}" if any(self.mean) else f"pixel / {std}"
 
 
 @dataclass(frozen=True)
@@ -15,23 +77,65 @@ class Port:
     stored: TensorSpec
     scale: float | None = None  # real = (stored - zero_point) * scale
     zero_point: int = 0
+    channels_last: bool = False  # The model has (N, C, H, W), and the file (N, H, W, C).
+    normalisation: Normalisation | None = None  # From an image to what the model takes.
+    pixels: bool = False  # The file takes the image as it is, and normalises it itself.
+    checked: tuple[float, float] | None = None  # The range of the samples, in the model's terms.
+    labels: tuple[str, ...] = ()
 
     @property
     def real(self) -> TensorSpec:
         """As the model has it."""
-        return self.stored if self.scale is None else replace(self.stored, dtype="float32")
+        shape = self.stored.shape
+        return replace(
+            self.stored,
+            shape=(shape[0], shape[3], *shape[1:3]) if self.channels_last else shape,
+            dtype="float32" if self.pixels or self.scale is not None else self.stored.dtype,
+        )
 
     def to_real(self, stored: Array) -> Array:
+        if self.channels_last:
+            stored = np.moveaxis(stored, -1, -3)
+        if self.pixels and self.normalisation:
+            return self.normalisation.normalised(stored)
         if self.scale is None:
             return stored
         return (stored.astype(np.float32) - self.zero_point) * np.float32(self.scale)
 
     def to_stored(self, real: Array) -> Array:
-        if self.scale is None:
-            return real.astype(self.stored.dtype, copy=False)
-        limits = np.iinfo(self.stored.dtype)
-        whole = np.rint(real / self.scale) + self.zero_point
-        return np.clip(whole, limits.min, limits.max).astype(self.stored.dtype)
+        if self.pixels and self.normalisation:
+            stored = self.normalisation.to_pixels(real)
+        elif self.scale is None:
+            stored = real.astype(self.stored.dtype, copy=False)
+        else:
+            with np.errstate(over="ignore"):
+                stored = _whole(np.rint(real / self.scale) + self.zero_point, self.stored.dtype)
+        return np.ascontiguousarray(np.moveaxis(stored, -3, -1)) if self.channels_last else stored
+
+    def nearest(self, real: Array) -> Array:
+        """A file that takes pixels is meant for images, so its reference is given the same image."""
+        return self.to_real(self.to_stored(real)) if self.pixels else real
+
+    @property
+    def terms(self) -> str:
+        """What its name, type and shape do not say."""
+        terms = ["channels last"] * self.channels_last
+        if self.normalisation:
+            terms.append(
+                f"raw pixels, from which it computes {self.normalisation}"
+                if self.pixels
+                else f"takes {self.normalisation}"
+            )
+        if self.scale is not None:
+            terms.append(f"scale {self.scale:.9g}, zero point {self.zero_point}")
+        if self.labels:
+            terms.append(f"{len(self.labels):,} labels")
+        return "; ".join(terms)
+
+
+def _whole(values: Array, dtype: str) -> Array:
+    limits = np.iinfo(dtype)
+    return np.clip(np.nan_to_num(np.rint(values)), limits.min, limits.max).astype(dtype)
 
 
 @dataclass(frozen=True)
@@ -49,3 +153,48 @@ class Contract:
     def real(self) -> Signature:
         """What the model takes and gives."""
         return Signature(*(tuple(port.real for port in ports) for ports in (self.inputs, self.outputs)))
+
+    def record(self) -> str:
+        """As JSON, for a file to hold. It leaves out names, types, shapes and labels, which files have."""
+        record: dict[str, Any] = {"version": RECORD_VERSION, "precision": self.precision}
+        for role, ports in (("inputs", self.inputs), ("outputs", self.outputs)):
+            if any(entries := list(map(_entry, ports))):
+                record[role] = entries
+        return json.dumps(record, separators=(",", ":"))
+
+    @classmethod
+    def from_record(cls, text: str | bytes, stored: Signature) -> Self:
+        record = json.loads(text)
+        if record["version"] > RECORD_VERSION:
+            raise BadInputError("The file was written by a newer qship.", "Update qship, or export it again.")
+        inputs, outputs = (
+            tuple(_port(*pair) for pair in zip(specs, record.get(role, [{}] * len(specs)), strict=True))
+            for role, specs in (("inputs", stored.inputs), ("outputs", stored.outputs))
+        )
+        return cls(inputs, outputs, str(record["precision"]))
+
+
+def _entry(port: Port) -> dict[str, Any]:
+    finite = port.checked and np.isfinite(port.checked).all()
+    entry = {
+        "scale": port.scale,
+        "zero_point": port.zero_point,
+        "channels_last": port.channels_last,
+        "pixels": port.pixels,
+        "mean": port.normalisation and port.normalisation.mean,
+        "std": port.normalisation and port.normalisation.std,
+        "checked": [float(f"{x:.6g}") for x in port.checked or ()] if finite else None,
+    }
+    return {key: value for key, value in entry.items() if value}
+
+
+def _port(stored: TensorSpec, entry: dict[str, Any]) -> Port:
+    return Port(
+        stored,
+        entry.get("scale"),
+        entry.get("zero_point", 0),
+        entry.get("channels_last", False),
+        Normalisation(tuple(entry["mean"]), tuple(entry["std"])) if "mean" in entry else None,
+        entry.get("pixels", False),
+        (entry["checked"][0], entry["checked"][1]) if "checked" in entry else None,
+    )

@@ -1,13 +1,23 @@
 """Reading the structure of any TFLite file, whoever wrote it."""
 
-from dataclasses import dataclass, field
+import io
+import zipfile
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from qship.arrays import Array, Shape
-from qship.signature import Dims
+from qship.formats.contract import Contract, Port
+from qship.signature import Dims, TensorSpec
+
+CONTRACT_ENTRY = "qship"  # Among the file's metadata.
+
+
+def labels_entry(output: int) -> str:
+    """Its name in the zip archive that ends a file with labels."""
+    return f"labels{output or ''}.txt"
 
 
 def _names(enum: type) -> dict[int, str]:
@@ -27,6 +37,7 @@ class FileTensor:
     stored_bytes: int  # 0 for a tensor that is computed.
     scale: tuple[float, ...] = ()
     zero_point: int = 0
+    data: Array | None = field(default=None, repr=False)  # The stored bytes, in place in the file.
 
     def to_real(self, stored: Array) -> Array:
         if len(self.scale) != 1:
@@ -49,15 +60,11 @@ class TfliteGraph:
     ops: list[FileOp]
     inputs: list[tuple[str, FileTensor]]  # In graph order, under their signature names.
     outputs: list[tuple[str, FileTensor]]
+    contract: Contract  # As the file records it, or else as its tensors show it.
 
     @property
     def precision(self) -> str:
-        operands = [tensor for op in self.ops for tensor in op.inputs]
-        if any(tensor.scale and not tensor.stored_bytes for tensor in operands):
-            return "int8"
-        if any(tensor.scale for tensor in operands):
-            return "int8-weights"
-        return "fp16" if any(tensor.dtype == "float16" for tensor in operands) else "fp32"
+        return self.contract.precision
 
 
 def read_tflite(content: bytes) -> TfliteGraph:
@@ -81,12 +88,43 @@ def read_tflite(content: bytes) -> TfliteGraph:
         names = {entry.tensorIndex: _text(entry.name) for entry in entries or ()}
         return [(names.get(tensor.index, tensor.name), tensor) for tensor in pick(indices)]
 
-    return TfliteGraph(
-        _text(model.description),
-        ops,
-        named(graph.inputs, signature and signature.inputs),
-        named(graph.outputs, signature and signature.outputs),
+    inputs = named(graph.inputs, signature and signature.inputs)
+    outputs = named(graph.outputs, signature and signature.outputs)
+    contract = Contract(_ports(inputs), _ports(outputs), _evident_precision(ops))
+    for entry in model.metadata or ():
+        if _text(entry.name) == CONTRACT_ENTRY:
+            recorded = Contract.from_record(model.buffers[entry.buffer].data.tobytes(), contract.stored)
+            contract = _with_labels(recorded, content)
+    return TfliteGraph(_text(model.description), ops, inputs, outputs, contract)
+
+
+def _ports(tensors: list[tuple[str, FileTensor]]) -> tuple[Port, ...]:
+    return tuple(
+        Port(TensorSpec(name, x.dims, x.dtype), x.scale[0] if len(x.scale) == 1 else None, x.zero_point)
+        for name, x in tensors
     )
+
+
+def _evident_precision(ops: list[FileOp]) -> str:
+    operands = [tensor for op in ops for tensor in op.inputs]
+    if computed := {tensor.dtype for tensor in operands if tensor.scale and not tensor.stored_bytes}:
+        return "int16x8" if computed == {"int16"} else "int8"
+    if any(tensor.scale for tensor in operands):
+        return "int8-weights"
+    return "fp16" if any(tensor.dtype == "float16" for tensor in operands) else "fp32"
+
+
+def _with_labels(contract: Contract, content: bytes) -> Contract:
+    if content[-22:-18] != b"PK\x05\x06":  # How a zip archive ends.
+        return contract
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        outputs = tuple(
+            replace(port, labels=tuple(_text(archive.read(name)).split("\n")[:-1]))
+            if (name := labels_entry(index)) in archive.namelist()
+            else port
+            for index, port in enumerate(contract.outputs)
+        )
+    return replace(contract, outputs=outputs)
 
 
 def _text(raw: bytes | None) -> str:
@@ -114,4 +152,5 @@ def _read_tensor(index: int, tensor: Any, model: Any, file_size: int) -> FileTen
         buffer.size if buffer.data is None else len(buffer.data),
         scale if "int" in dtype else (),
         int(quantization.zeroPoint[0]) if has_zero_point else 0,
+        buffer.data,
     )

@@ -20,6 +20,8 @@ _OPTION_TABLES = {
     "DEPTHWISE_CONV_2D": "DepthwiseConv2D",
     "AVERAGE_POOL_2D": "Pool2D",
     "MAX_POOL_2D": "Pool2D",
+    "L2_POOL_2D": "Pool2D",
+    "L2_NORMALIZATION": "L2Norm",
     **dict.fromkeys(("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN"), "Reducer"),
     "BATCH_MATMUL": "BatchMatMul",
 }
@@ -29,6 +31,7 @@ _ENUMS = {
     "mode": schema.MirrorPadMode,
     "outputType": schema.TensorType,
     "outType": schema.TensorType,
+    "quantizedBiasType": schema.TensorType,
 }
 
 
