@@ -18,6 +18,18 @@ def skip_outside_ci():
         pytest.skip(error.cause)
 
 
+@contextmanager
+def skip_where_allowed(engine):
+    """WebKitGTK is for Linux only, and may be missing in CI too."""
+    with skip_outside_ci():
+        try:
+            yield
+        except NotInstalledError as error:
+            if engine != "webkit":
+                raise
+            pytest.skip(error.cause)
+
+
 def browser_for_tests(*packages):
     """The body of a fixture."""
     with skip_outside_ci():

@@ -1,67 +1,34 @@
-"""LiteRT.js, tfjs-tflite and onnxruntime-web, each file in its own page of one headless Chromium."""
+"""LiteRT.js, tfjs-tflite and onnxruntime-web, each file in its own page of a headless browser."""
 
 import base64
-from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from qship.arrays import Array
-from qship.errors import first_line
 from qship.runtimes.browser import npm
-from qship.runtimes.browser.chromium import shared_browser, shut_down
+from qship.runtimes.browser.tab import Files, Tab, shut_down
 from qship.runtimes.portability import BROWSER_TYPES
 from qship.signature import Signature
 
-if TYPE_CHECKING:
-    from playwright.sync_api import ConsoleMessage, Route
-
-__all__ = ["LiteRtJs", "OnnxRuntimeWeb", "TfjsTflite", "shut_down"]
+__all__ = ["LiteRtJs", "OnnxRuntimeWeb", "PageRunner", "TfjsTflite", "shut_down"]
 
 SCRIPTS = Path(npm.__file__).parent
-# Every request is answered from this process, so the name is never looked up and no port is opened.
-ORIGIN = "https://qship.invalid"
-CONTENT_TYPES = {".js": "text/javascript", ".mjs": "text/javascript", ".wasm": "application/wasm"}
 BYTES_PER_MESSAGE = 16_000_000
-CALL = """async ([name, request]) => {
-    try {
-        return { result: await (await import("/runner.js"))[name](request) };
-    } catch (error) {
-        return { error: String(error?.message ?? error) };
-    }
-}"""
 
 
-class _PageRunner:
-    package: ClassVar[npm.Package]
-    dtypes: ClassVar[tuple[str, ...]]
+class PageRunner:
+    """Runs a file with one of the OPENERS of runner.js."""
 
-    def __init__(self, content: bytes, signature: Signature, browser: Any = "chromium") -> None:
-        browser = shared_browser()
-        folder = npm.fetch(self.package)
-        self.version = f"{self.package.version} in Chromium {browser.version}"
+    version: str
+
+    def __init__(self, opener: str, files: Files, names: object, signature: Signature, browser: str) -> None:
         self._signature = signature
-        for spec in signature.inputs + signature.outputs:
-            if spec.dtype not in self.dtypes:
-                raise RuntimeError(
-                    f"{self.package.name} cannot pass {spec.dtype} in or out ({spec.name}), "
-                    f"only {', '.join(self.dtypes)}. Cast inside the model."
-                )
-        self._files: dict[str, Path | bytes] = {
-            "/": b"<!doctype html><link rel=icon href=data:,>",
-            "/model": content,
-            **{f"/{name}": SCRIPTS / name for name in ("runner.js", "litert.js")},
-            **{f"/package/{name}": folder / name for name in self.package.files},
-        }
-        self._logged: list[str] = []
-        self._page = browser.new_page()  # In a context of its own, so a crash takes no other page along.
+        scripts = {name: SCRIPTS / name for name in ("runner.js", "litert.js")}
+        self.tab = Tab(browser, {**scripts, **files})
         try:
-            self._page.set_default_timeout(0)  # The caller decides what counts as a hang.
-            self._page.on("console", self._keep_errors)
-            self._page.route("**/*", self._answer)
-            self._page.goto(ORIGIN)
-            self._call("open", runtime=self.package.name, names=self._names(content))
+            self.tab.call("runner.js", "open", {"runtime": opener, "names": names})
         except Exception:
             self.close()
             raise
@@ -76,12 +43,7 @@ class _PageRunner:
         return [np.concatenate(pieces) for pieces in zip(*outputs, strict=True)], sum(seconds)
 
     def close(self) -> None:
-        with suppress(Exception):  # The page or the whole browser may be gone.
-            self._page.context.close()
-
-    def _names(self, content: bytes) -> dict[str, Any]:
-        inputs, outputs = self._signature.inputs, self._signature.outputs
-        return {"inputs": [spec.name for spec in inputs], "outputs": [spec.name for spec in outputs]}
+        self.tab.close()
 
     def _run_part(self, arrays: list[Array]) -> tuple[list[Array], float]:
         calls = len(arrays[0])
@@ -93,44 +55,40 @@ class _PageRunner:
             }
             for a in arrays
         ]
-        reply = self._call("run", calls=calls, inputs=packed)
+        reply = self.tab.call("runner.js", "run", {"calls": calls, "inputs": packed})
         outputs = [
             np.frombuffer(base64.b64decode(output["bytes"]), spec.dtype).reshape(calls, *output["shape"])
             for spec, output in zip(self._signature.outputs, reply["outputs"], strict=True)
         ]
         return outputs, float(reply["seconds"])
 
-    def _call(self, name: str, **request: object) -> Any:
-        from playwright.sync_api import Error
 
-        self._logged.clear()
-        try:
-            reply = self._page.evaluate(CALL, [name, request])
-        except Error as error:
-            raise RuntimeError(f"The browser page crashed or was closed ({first_line(error)}).") from None
-        if "error" in reply:
-            raise RuntimeError(" ".join(dict.fromkeys([reply["error"], *self._logged[:3]])))
-        return reply["result"]
+class _PackageRunner(PageRunner):
+    package: ClassVar[npm.Package]
+    dtypes: ClassVar[tuple[str, ...]]
 
-    def _keep_errors(self, message: "ConsoleMessage") -> None:
-        # tfjs-tflite's exceptions say that it failed, and only its log says why.
-        if message.text.startswith("ERROR: "):
-            self._logged.append(message.text.removeprefix("ERROR: "))
+    def __init__(self, content: bytes, signature: Signature, browser: str = "chromium") -> None:
+        for spec in signature.inputs + signature.outputs:
+            if spec.dtype not in self.dtypes:
+                raise RuntimeError(
+                    f"{self.package.name} cannot pass {spec.dtype} in or out ({spec.name}), "
+                    f"only {', '.join(self.dtypes)}. Cast inside the model."
+                )
+        folder = npm.fetch(self.package)
+        files: Files = {"model": content, **{f"package/{name}": folder / name for name in self.package.files}}
+        super().__init__(self.package.name, files, self._names(content, signature), signature, browser)
+        self.version = f"{self.package.version} in {self.tab.version}"
 
-    def _answer(self, route: "Route") -> None:
-        path = route.request.url.removeprefix(ORIGIN)
-        if (file := self._files.get(path)) is None:
-            route.abort()
-        else:
-            body = file if isinstance(file, bytes) else file.read_bytes()
-            route.fulfill(body=body, content_type=CONTENT_TYPES.get(Path(path).suffix, "text/html"))
+    def _names(self, content: bytes, signature: Signature) -> dict[str, Any]:
+        inputs, outputs = signature.inputs, signature.outputs
+        return {"inputs": [spec.name for spec in inputs], "outputs": [spec.name for spec in outputs]}
 
 
-class LiteRtJs(_PageRunner):
+class LiteRtJs(_PackageRunner):
     package = npm.LITERT_JS
     dtypes = BROWSER_TYPES["litert-js"]
 
-    def _names(self, content: bytes) -> dict[str, Any]:
+    def _names(self, content: bytes, signature: Signature) -> dict[str, Any]:
         """LiteRT.js runs signatures, so say what the main graph's signature calls each of its tensors."""
         from ai_edge_litert.schema_py_generated import Model
 
@@ -156,11 +114,11 @@ def _aliases(graph: Any, signature: Any, side: str) -> list[str]:
     return [names[tensor] for tensor in listed(graph)]
 
 
-class TfjsTflite(_PageRunner):
+class TfjsTflite(_PackageRunner):
     package = npm.TFJS_TFLITE
     dtypes = BROWSER_TYPES["tfjs-tflite"]
 
 
-class OnnxRuntimeWeb(_PageRunner):
+class OnnxRuntimeWeb(_PackageRunner):
     package = npm.ONNXRUNTIME_WEB
     dtypes = (*TfjsTflite.dtypes, "float16", "uint16", "int64", "uint64")

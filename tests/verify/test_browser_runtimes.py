@@ -6,7 +6,7 @@ from qship.runtimes import pages as runtimes
 from qship.runtimes.browser import chromium, npm
 from qship.runtimes.pages import LiteRtJs, OnnxRuntimeWeb, TfjsTflite
 from qship.signature import Signature, TensorSpec
-from tests.browser_support import browser_for_tests
+from tests.browser_support import browser_for_tests, skip_where_allowed
 from tests.tiny_tflite import TinyTflite, linear_player, packs_booleans
 
 RNG = np.random.default_rng(0)
@@ -92,13 +92,24 @@ def test_onnx_with_mixed_types_and_an_open_batch():
     runner.close()
 
 
+@pytest.mark.parametrize("engine", ["firefox", "webkit"])
+def test_the_other_engines_run_a_file_and_report_faults(engine):
+    with skip_where_allowed(engine):
+        runner = LiteRtJs(*linear_player(WEIGHTS), browser=engine)
+    np.testing.assert_allclose(runner.run([BOARDS])[0][0], Q, atol=1e-5)
+    assert engine in runner.version.lower()
+    with pytest.raises(RuntimeError, match="cannot resize board"):
+        runner.run([BOARDS[:8].reshape(2, 4, 6, 7)])
+    runner.close()
+
+
 def test_runners_share_a_browser_and_a_crash_ends_only_its_own(browser):
     doomed, other = TfjsTflite(*linear_player(WEIGHTS)), TfjsTflite(*linear_player(-WEIGHTS))
-    with doomed._page.expect_event("crash"), pytest.raises(Exception, match=r"ERR_ABORTED|crash"):
-        doomed._page.goto("chrome://crash")
+    with doomed.tab.window.page.expect_event("crash"), pytest.raises(Exception, match=r"ERR_ABORTED|crash"):
+        doomed.tab.window.page.goto("chrome://crash")
     with pytest.raises(RuntimeError, match="page crashed"):
         doomed.run([BOARDS[:1]])
     doomed.close()
     np.testing.assert_allclose(other.run([BOARDS[:3]])[0][0], -Q[:3], atol=1e-5)
-    assert other._page.context.browser is browser is chromium.shared_browser()
+    assert other.tab.window.page.context.browser is browser is chromium.shared_browser()
     other.close()

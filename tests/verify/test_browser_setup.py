@@ -5,11 +5,13 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
 from qship import NotInstalledError
-from qship.runtimes.browser import chromium, npm
+from qship.runtimes.browser import chromium, npm, programs
+from qship.runtimes.browser.tab import Tab
 from tests.browser_support import browser_for_tests
 
 SMALL = npm.Package(
@@ -27,6 +29,20 @@ processes = browser.new_browser_cdp_session().send("SystemInfo.getProcessInfo")[
 page.on("console", lambda _: print(*(process["id"] for process in processes), flush=True))
 page.evaluate("console.log('hanging'); setTimeout(() => { for (;;); }); new Promise(() => {})")
 """
+RUN_A_PROGRAM = """
+import time
+from qship.runtimes.browser.firefox import FIREFOX
+with FIREFOX.running(["sleep", "600"], lambda: True, {}):
+    print(flush=True)
+    time.sleep(600)
+"""
+
+
+def write_program(path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("#!/bin/sh\necho no libxul >&2")
+    path.chmod(0o755)
+    return path
 
 
 @pytest.fixture
@@ -81,6 +97,46 @@ def test_missing_browser_is_explained(tmp_path, monkeypatch):
     monkeypatch.setenv("PLAYWRIGHT_BROWSERS_PATH", str(tmp_path))
     with pytest.raises(NotInstalledError, match="No Chromium or Chrome"):
         chromium.shared_browser()
+
+
+@pytest.mark.parametrize(("engine", "package"), [("firefox", "firefox-esr"), ("webkit", "webkit2gtk-driver")])
+def test_another_engine_that_is_missing_or_broken_is_explained(engine, package, tmp_path, monkeypatch):
+    pytest.importorskip("selenium")
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setattr(programs.Program, "_usual_places", lambda _: [])
+    with pytest.raises(NotInstalledError, match=package):
+        Tab(engine, {})
+    monkeypatch.setenv(f"QSHIP_{engine.upper()}", str(write_program(tmp_path / "broken")))
+    with pytest.raises(NotInstalledError, match="does not start: no libxul"):
+        Tab(engine, {})
+
+
+@pytest.mark.parametrize(
+    ("platform", "place"),
+    [
+        ("darwin", "Applications/Google Chrome.app/Contents/MacOS/Google Chrome"),
+        ("win32", "Google/Chrome/Application/chrome.exe"),
+        ("win32", "Microsoft/Edge/Application/msedge.exe"),
+    ],
+)
+def test_a_browser_is_found_where_its_installer_puts_it(platform, place, tmp_path, monkeypatch):
+    monkeypatch.delenv("QSHIP_BROWSER", raising=False)
+    for name, value in {"PATH": "", "HOME": str(tmp_path), "LOCALAPPDATA": str(tmp_path)}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(programs, "sys", SimpleNamespace(platform=platform))
+    write_program(tmp_path / place)
+    assert chromium.CHROMIUM.find().endswith(place)
+
+
+def test_a_started_program_ends_when_its_owner_is_killed():
+    psutil = pytest.importorskip("psutil")
+    with subprocess.Popen([sys.executable, "-c", RUN_A_PROGRAM], stdout=subprocess.PIPE) as owner:
+        owner.stdout.readline()
+        started = psutil.Process(owner.pid).children(recursive=True)
+        owner.kill()
+    _, alive = psutil.wait_procs(started, timeout=5)
+    assert started
+    assert [each for each in alive if each.status() != psutil.STATUS_ZOMBIE] == []
 
 
 @pytest.mark.skipif(not shutil.which("ps"), reason="needs ps")

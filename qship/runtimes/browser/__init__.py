@@ -1,1 +1,1 @@
-"""Headless Chromium, the npm packages that run in it, and the scripts that load them."""
+"""Headless browsers, the npm packages that run in them, and the scripts that load those."""

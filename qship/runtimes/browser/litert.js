@@ -1,8 +1,8 @@
-// Loads LiteRT.js and runs .tflite files with it, in a page or a worker. `python -m verify` tests this
-// very file, and the web demo ships it.
+// Loads LiteRT.js and runs .tflite files with it, in a page or a worker. `qship verify` tests this very
+// file, and the web demo ships it.
 
 /** @typedef {typeof import("@litertjs/core")} Core */
-/** @typedef {import("@litertjs/core").TypedArray} Values */
+/** @typedef {import("@litertjs/core").TypedArray | Int8Array | Int16Array} Values */
 /** @typedef {{ name: string, dtype: string, shape: number[] }} Spec */
 /** @typedef {{ values: Values, shape: number[] }} Tensor */
 /**
@@ -19,6 +19,10 @@
  */
 
 const LOADER_IMPORT = 'import { createWasmLib } from "@litertjs/wasm-utils";';
+// Its wasm passes any type in and out, but its script lists only three.
+const TYPE_LIST = "var DATATYPES = Object.freeze([";
+const MORE_TYPES = `{ dtype: "int8", typedArrayConstructor: Int8Array, elementType: ElementType.INT8 },
+  { dtype: "int16", typedArrayConstructor: Int16Array, elementType: ElementType.INT16 },`;
 // A module with one relaxed SIMD instruction. Browsers that refuse it (Safari) need the compat build.
 const RELAXED_SIMD = "AGFzbQEAAAABBQFgAAF7AwIBAAoPAQ0AQQH9D0EC/Q/9gAIL";
 
@@ -40,8 +44,9 @@ export async function loadRuntime(read) {
   // instead also makes sub-paths and the host's content types irrelevant.
   const factory = await importSource(`${decoder.decode(glue)}\nexport default ModuleFactory;`);
   const hook = "let createWasmLib; export const setLoader = (loader) => { createWasmLib = loader; };";
+  const source = decoder.decode(library).replace(LOADER_IMPORT, hook).replace(TYPE_LIST, `$&${MORE_TYPES}`);
   /** @type {Core & { setLoader(loader: (LiteRt: any) => unknown): void }} */
-  const core = await importSource(decoder.decode(library).replace(LOADER_IMPORT, hook));
+  const core = await importSource(source);
 
   /** @type {string[]} */
   const log = [];
@@ -92,7 +97,7 @@ async function openModel(core, log, content, signature) {
     /** @type {import("@litertjs/core").Tensor[]} */
     const held = [];
     try {
-      for (const { values, shape } of inputs) held.push(new core.Tensor(values, shape));
+      for (const { values, shape } of inputs) held.push(new core.Tensor(/** @type {any} */ (values), shape));
       const outputs = await runner.run([...held]);
       held.push(...outputs);
       return outputs.map((output) => ({

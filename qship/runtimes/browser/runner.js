@@ -35,7 +35,7 @@ async function read(path) {
  * @returns {Invoke}
  */
 function atFixedShapes(specs, invoke) {
-  return (inputs) => {
+  return async (inputs) => {
     specs.forEach(({ name, shape }, index) => {
       if (String(shape) === String(inputs[index].shape)) return;
       throw new Error(
@@ -50,7 +50,7 @@ function atFixedShapes(specs, invoke) {
 /** @type {Record<string, (content: Uint8Array, names: Names) => Promise<Invoke>>} */
 const OPENERS = {
   async "@litertjs/core"(content, names) {
-    const runtime = await loadRuntime((file) => read(`/package/${file}`));
+    const runtime = await loadRuntime((file) => read(`package/${file}`));
     const model = await runtime.open(content, names.signature ?? undefined);
     if (names.signature === null) return atFixedShapes(model.inputs, model.run);
     // A signature lists the tensors in its own order, which need not be the graph's.
@@ -65,11 +65,11 @@ const OPENERS = {
 
   async "@tensorflow/tfjs-tflite"(content) {
     await new Promise((onload, onerror) => {
-      const src = "/package/dist/tf-tflite.min.js";
+      const src = "package/dist/tf-tflite.min.js";
       document.head.append(Object.assign(document.createElement("script"), { src, onload, onerror }));
     });
     const { tflite } = /** @type {any} */ (globalThis);
-    tflite.setWasmPath("/package/wasm/");
+    tflite.setWasmPath(new URL("package/wasm/", location.href).href);
     // `predict` wraps this runner, and loses scalars and outputs that share a name.
     const { modelRunner } = await tflite.loadTFLiteModel(content.buffer, { numThreads: 1 });
     /** @type {{ name: string, shape: string, data(): any }[][]} */
@@ -84,7 +84,7 @@ const OPENERS = {
   },
 
   async "onnxruntime-web"(content, names) {
-    const path = "/package/dist/ort.wasm.bundle.min.mjs";
+    const path = "./package/dist/ort.wasm.bundle.min.mjs";
     const ort = await import(path);
     ort.env.wasm.numThreads = 1;
     const session = await ort.InferenceSession.create(content, { logSeverityLevel: 3 });
@@ -101,9 +101,23 @@ const OPENERS = {
 /** @type {Invoke} */
 let invoke;
 
+/** @type {string[]} tfjs-tflite's exceptions say that it failed, and only its log says why. */
+const logged = [];
+for (const level of /** @type {const} */ (["log", "warn", "error"])) {
+  console[level] = (line) => logged.push(...(String(line).match(/(?<=^ERROR: ).+/) ?? []));
+}
+
+/**
+ * @param {any} error
+ * @returns {never}
+ */
+function explain(error) {
+  throw new Error([...new Set([error?.message ?? error, ...logged.splice(0).slice(0, 3)])].join(" "));
+}
+
 /** @param {{ runtime: string, names: Names }} request */
 export async function open({ runtime, names }) {
-  invoke = await OPENERS[runtime](await read("/model"), names);
+  invoke = await OPENERS[runtime](await read("model"), names).catch(explain);
 }
 
 /** @param {{ calls: number, inputs: Packed[] }} request */
@@ -117,7 +131,7 @@ export async function run({ calls, inputs }) {
       const size = stacks[index].length / calls;
       return { values: stacks[index].subarray(call * size, (call + 1) * size), shape, dtype };
     });
-    results.push(await invoke(tensors));
+    results.push(await invoke(tensors).catch(explain));
   }
   const seconds = (performance.now() - start) / 1000;
   const outputs = results[0].map(async ({ shape }, index) => {
