@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from qship.runtimes import browser
+from web_demo._bundle import bundle_page, bundle_script
 from web_demo._folder import FORMAT, MANIFEST, VERSION
 from web_demo._runtime import Runtime
 
@@ -14,19 +15,20 @@ if TYPE_CHECKING:
     from web_demo._opponent import Opponent
 
 PAGE = Path(__file__).parent / "_page"
-LOADER = Path(browser.__file__).with_name("litert.js")
+LITERT_LOADER = Path(browser.__file__).with_name("litert.js")  # Fetched only where it is needed.
+SCRIPT_FOLDERS = (PAGE,)
 MODEL, SERVICE_WORKER = "model.tflite", "service-worker.js"
 
 
-def _page_sources() -> list[Path]:
-    return [
-        *sorted(path for path in PAGE.iterdir() if path.suffix in (".html", ".css", ".js", ".svg")),
-        LOADER,
-    ]
+def _page_files() -> dict[str, bytes]:
+    texts = bundle_page(PAGE / "index.html")
+    texts |= {name: bundle_script(name, SCRIPT_FOLDERS) for name in ("main.js", "worker.js", SERVICE_WORKER)}
+    copies = {path.name: path.read_bytes() for path in (PAGE / "icon.svg", LITERT_LOADER)}
+    return {name: text.encode() for name, text in texts.items()} | copies
 
 
 def file_names(runtime: Runtime) -> list[str]:
-    return [MANIFEST, MODEL, *(path.name for path in _page_sources()), *runtime.files]
+    return [MANIFEST, MODEL, *_page_files(), *runtime.files]
 
 
 def site_files(opponent: "Opponent", runtime: Runtime) -> dict[str, bytes]:
@@ -46,7 +48,7 @@ def site_files(opponent: "Opponent", runtime: Runtime) -> dict[str, bytes]:
     files = {
         MANIFEST: json.dumps(manifest, indent=1, allow_nan=False).encode(),
         MODEL: opponent.content,
-        **{path.name: path.read_bytes() for path in _page_sources()},
+        **_page_files(),
     }
     build = hashlib.sha256(b"".join(files.values())).hexdigest()[:16]
     files[SERVICE_WORKER] = files[SERVICE_WORKER].replace(b'"unbuilt"', f'"{build}"'.encode())

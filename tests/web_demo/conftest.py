@@ -1,10 +1,11 @@
 import shutil
+from contextlib import ExitStack
 
 import pytest
 
 from qship.runtimes.browser import npm
 from tests.browser_support import browser_for_tests, skip_outside_ci
-from tests.web_demo.support import Visitor, build, serving, write_linear
+from tests.web_demo.support import Modules, Visitor, build, serving, write_linear
 
 
 @pytest.fixture(scope="module")
@@ -35,6 +36,13 @@ def url(linear_site):
 @pytest.fixture
 def site_copy(linear_site, tmp_path):
     return shutil.copytree(linear_site, tmp_path / "site")
+
+
+@pytest.fixture
+def modules(visit):
+    """Opens a site's folder with the page's sources beside it, and calls them there."""
+    with ExitStack() as stack:
+        yield lambda site: Modules(visit().page, stack.enter_context(serving(site)).url)
 
 
 @pytest.fixture

@@ -6,18 +6,29 @@ from urllib.parse import parse_qs
 
 import numpy as np
 
-from model.board import Positions
+from model.board import CELLS, Positions, has_four
+from qship.runtimes.browser.tab import BLANK_PAGE
 from tests.tiny_tflite import linear_player
+from web_demo._site import SCRIPT_FOLDERS
 from web_demo.cli import main
 from web_demo.server import SiteServer
 
 _RNG = np.random.default_rng(0)
 WEIGHTS, BIAS = _RNG.normal(0, 0.1, (7, 42)), _RNG.normal(0, 0.1, 7)
 TIMEOUT_MS = 60_000
+PHONE = {"viewport": {"width": 360, "height": 640}, "has_touch": True, "is_mobile": True}
+WON_GAME = "12233434464"
+# The page holds each reply back for a moment, which would add minutes to the tests.
+HURRY = """const wait = setTimeout;
+    setTimeout = (action, ms, ...rest) => wait(action, ms < 500 ? 0 : ms, ...rest);"""
 
 
 def position_of(moves):
-    return Positions.from_moves([[int(digit) - 1 for digit in moves]])
+    return positions_of([moves])
+
+
+def positions_of(games):
+    return Positions.from_moves([int(digit) - 1 for digit in game] for game in games)
 
 
 def linear_q(moves):
@@ -28,6 +39,20 @@ def linear_reply(moves):
     return str(np.where(position_of(moves).legal()[0], linear_q(moves), -np.inf).argmax() + 1)
 
 
+def game_ending_in(result):
+    """A whole game against the linear opponent, found with Python's rules."""
+    rng = np.random.default_rng(0)
+    while True:
+        moves = ""
+        while not has_four((position := position_of(moves)).opponent)[0] and len(moves) < CELLS:
+            choices = position.legal()[0] & (~position.winning_moves()[0] | (result == "win"))
+            own = str(np.where(choices, rng.random(7), position.legal()[0] - 2.0).argmax() + 1)
+            moves += linear_reply(moves) if len(moves) % 2 else own
+        won = has_four(position.opponent)[0]
+        if result == ("draw" if not won else "win" if len(moves) % 2 else "loss"):
+            return moves
+
+
 def write_linear(path, weights=WEIGHTS, bias=BIAS, batch=1):
     path.write_bytes(linear_player(weights, bias, batch)[0])
     return path
@@ -35,6 +60,10 @@ def write_linear(path, weights=WEIGHTS, bias=BIAS, batch=1):
 
 def build(*words):
     return main(["build", *map(str, words)], "web_demo")
+
+
+def hang_up(handler):
+    handler.close_connection = True
 
 
 @contextmanager
@@ -48,10 +77,32 @@ def serving(folder):
             server.shutdown()
 
 
+class Modules:
+    """A blank page in a site's folder, in which the exports of the page's sources are globals."""
+
+    NAMES = ("address", "analysis", "engine", "openings", "players", "proof", "rules", "search", "solver")
+
+    def __init__(self, page, url):
+        self.page = page
+        for path in (path for folder in SCRIPT_FOLDERS for path in folder.glob("*.js")):
+            if path.name != "worker.js":
+                page.route(f"**/{path.name}", lambda route, _, path=path: route.fulfill(path=path))
+        page.route("**/blank", lambda route: route.fulfill(content_type="text/html", body=BLANK_PAGE))
+        page.goto(f"{url}blank")
+        self.call(
+            "for (const name of argument) Object.assign(self, await import(`./${name}.js`));", self.NAMES
+        )
+
+    def call(self, body, argument=None):
+        return self.page.evaluate(f"async (argument) => {{ {body} }}", argument)
+
+
 class Visitor:
-    def __init__(self, browser, **options):
+    def __init__(self, browser, hurried=True, **options):
         self.context = browser.new_context(**{"reduced_motion": "reduce", **options})
         self.context.set_default_timeout(TIMEOUT_MS)
+        if hurried:
+            self.context.add_init_script(HURRY)
         self.page = self.context.new_page()
         self.errors, self.requests = [], []
         self.context.on("request", lambda request: self.requests.append(request.url))
@@ -84,6 +135,14 @@ class Visitor:
             "([selector, text]) => document.querySelector(selector).textContent.includes(text)",
             arg=[selector, text],
         )
+
+    def pick_file(self, name, content):
+        self.page.set_input_files("#own-file", {"name": name, "mimeType": "text/plain", "buffer": content})
+
+    def box(self, selector):
+        """Its left, top, right and bottom in the window."""
+        box = self.page.locator(selector).bounding_box()
+        return box["x"], box["y"], box["x"] + box["width"], box["y"] + box["height"]
 
     def column(self, digit):
         return self.page.locator(".column").nth(int(digit) - 1)

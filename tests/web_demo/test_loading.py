@@ -7,7 +7,16 @@ import pytest
 
 from tests.conftest import ROOT
 from tests.tiny_tflite import linear_player, packs_booleans
-from tests.web_demo.support import BIAS, WEIGHTS, build, linear_reply, serving, write_linear
+from tests.web_demo.support import (
+    BIAS,
+    WEIGHTS,
+    build,
+    hang_up,
+    linear_reply,
+    position_of,
+    serving,
+    write_linear,
+)
 from web_demo._runtime import CDN, FOLDER
 
 LOVES_COLUMN_7 = (np.zeros((7, 42)), np.arange(7))
@@ -19,10 +28,6 @@ DROP = """([name, bytes]) => {
     }
 }"""
 KEPT_COPIES = "navigator.serviceWorker.ready.then(() => caches.keys())"
-
-
-def hang_up(handler):
-    handler.close_connection = True
 
 
 def put_unpreparable_model(site):
@@ -39,7 +44,7 @@ FAULTS = {
     "internal.wasm is not the file": lambda site: (site / FOLDER / "litert_wasm_internal.wasm").write_text(
         "<p>"
     ),
-    "a script that it imports, is missing": lambda site: (site / "search.js").unlink(),
+    "worker.js did not load": lambda site: (site / "worker.js").unlink(),
 }
 
 
@@ -50,8 +55,19 @@ def test_a_fault_is_shown_and_play_stops(visit, site_copy, message):
         visitor = visit().open(server.url)
     assert visitor.page.is_visible("#problem")
     assert message in visitor.text("#problem")
+    assert visitor.text("#check") == ("Self-check failed" if "self-check" in message else "Not loaded")
     assert (visitor.play("4"), visitor.text("#status")) == ("", "Play has stopped")
     visitor.errors = [error for error in visitor.errors if "404" not in error]
+
+
+@pytest.mark.parametrize(("status", "remedy"), [(None, "Check your connection"), (503, "Try again later")])
+def test_a_failed_download_is_not_blamed_on_the_build(visit, url, status, remedy):
+    visitor = visit(service_workers="block")
+    visitor.context.route("**/model.tflite", lambda r: r.fulfill(status=status) if status else r.abort())
+    problem = visitor.open(url).text("#problem")
+    assert remedy in problem
+    assert "build" not in problem
+    visitor.errors.clear()
 
 
 def test_a_page_opened_as_a_file_says_what_to_do(visit, linear_site):
@@ -70,7 +86,8 @@ def test_the_visitors_own_file(visit, url):
     for index, (content, reason) in enumerate(
         [
             (b"<html>", "not a TFLite file"),
-            (good[:200], ""),
+            (good[:200], "cut short"),
+            (good[:-40], "cut short"),
             (linear_player(WEIGHTS[:5])[0], "float32 (1,5)"),
             (linear_player(WEIGHTS * np.nan)[0], "NaN"),
         ]
@@ -88,6 +105,23 @@ def test_the_visitors_own_file(visit, url):
     assert visitor.play("2") == f"{game}27"
     visitor.page.click("#use-site-model")
     assert visitor.play("3") == f"{game}273" + linear_reply(f"{game}273")
+
+
+def test_a_visitors_model_that_overflows_in_mid_game_and_is_then_lost_by_a_reload(visit, url):
+    weights = np.zeros((7, 42))
+    # Only this board, and none of the self-check's, matches enough cells to pass the largest float32.
+    weights[2] = position_of(game := "111111777777").boards().ravel() * 3e37
+    visitor = visit().open(url)
+    visitor.pick_file("mine.tflite", linear_player(weights)[0])
+    visitor.wait_for_text("#model-name", "mine.tflite")
+    visitor.follow(f"moves={game}")
+    visitor.wait_for_text("#problem", "mine.tflite cannot play on.")
+    assert "infinity for column 3. Train or export it again." in visitor.text("#problem")
+    assert visitor.text("#check") == "Stopped"
+    visitor.page.reload()
+    assert "To go on against mine.tflite" in visitor.loaded().text("#notice")
+    visitor.page.reload()
+    assert not visitor.loaded().page.is_visible("#notice")
 
 
 def test_offline_after_one_visit_and_a_rebuild_replaces_the_copy(visit, site_copy, tmp_path, monkeypatch):

@@ -3,28 +3,10 @@
 import numpy as np
 import pytest
 
-from model.board import CELLS, has_four
 from qship import NotInstalledError
 from tests.browser_support import skip_outside_ci
 from tests.conftest import ROOT
-from tests.web_demo.support import linear_q, linear_reply, position_of
-
-PHONE = {"viewport": {"width": 360, "height": 640}, "has_touch": True, "is_mobile": True}
-WON_GAME = "12233434464"
-
-
-def game_ending_in(result):
-    """A whole game against the linear opponent, found with Python's rules."""
-    rng = np.random.default_rng(0)
-    while True:
-        moves = ""
-        while not has_four((position := position_of(moves)).opponent)[0] and len(moves) < CELLS:
-            choices = position.legal()[0] & (~position.winning_moves()[0] | (result == "win"))
-            own = str(np.where(choices, rng.random(7), position.legal()[0] - 2.0).argmax() + 1)
-            moves += linear_reply(moves) if len(moves) % 2 else own
-        won = has_four(position.opponent)[0]
-        if result == ("draw" if not won else "win" if len(moves) % 2 else "loss"):
-            return moves
+from tests.web_demo.support import PHONE, WON_GAME, game_ending_in, linear_q, linear_reply
 
 
 @pytest.mark.parametrize(
@@ -71,26 +53,6 @@ def test_the_first_move_is_taken_while_the_runtime_loads_and_no_webgpu_is_needed
     assert not visitor.page.is_visible("#progress")
 
 
-def test_links_restore_games_and_bad_ones_are_explained(visit, url):
-    visitor = visit().open(f"{url}#moves=445")
-    assert visitor.settled() == "445" + linear_reply("445")
-    visitor.follow("moves=4&first=network&level=easy")
-    assert visitor.settled() == "4"
-    assert visitor.page.is_checked("[name=first][value=network]")
-    assert visitor.page.is_checked("[name=level][value=easy]")
-    for fragment, reason in {
-        "moves=448": "move 3 is “8”",
-        "moves=<b>": "move 1 is “<”",
-        "moves=1111111": "column 1, which is full",
-        f"moves={WON_GAME}1": "after the end",
-        "level=hard": "“level” must be",
-    }.items():
-        visitor.follow(fragment)
-        assert visitor.page.is_visible("#notice")
-        assert reason in visitor.text("#notice")
-        assert visitor.settled() == ""
-
-
 def test_starting_undoing_and_going_back_to_an_abandoned_game(visit, url):
     visitor = visit().open(url)
     page = visitor.page
@@ -114,11 +76,45 @@ def test_starting_undoing_and_going_back_to_an_abandoned_game(visit, url):
     assert visitor.play("Enter") == "7" + linear_reply("7")
 
 
+def test_an_abandoned_game_has_a_way_back_on_the_page(visit, url):
+    visitor = visit().open(f"{url}#moves=4453")
+    page = visitor.page
+    assert not page.is_visible("#restore")
+    page.check("[name=first][value=network]")
+    page.check("[name=first][value=you]")
+    other = visitor.play("1")
+    page.click("#restore")
+    assert visitor.settled() == "4453"
+    page.click("#restore")
+    assert visitor.settled() == other
+    page.click("#back")
+    page.click("#new-game")
+    page.click("#restore")
+    assert (visitor.settled(), page.is_visible("#restore")) == (other, False)
+
+
+def test_the_move_that_lost_the_game_is_marked_and_shown(visit, url):
+    """After 4 4 3, only 2 and 5 stop an open three."""
+    visitor = visit().open(f"{url}#moves=4433225")
+    visitor.wait_for_text("#analysis", "The network lost the game at move 4, in column 3.")
+    assert visitor.page.locator("#log .decisive").get_attribute("aria-label").startswith("Move 4: network")
+    visitor.page.click("#analyse")
+    better = visitor.text(".hinted .number")
+    assert better in "25"
+    assert visitor.text("#announcer") == f"Column {better} would have saved it. Replay: move 4 of 7"
+    visitor.page.click("#resume")
+    visitor.page.click("#undo")
+    assert not visitor.page.is_visible("#analysis")
+    assert visitor.page.locator(".decisive").count() == 0
+
+
 def test_values_hint_and_replay(visit, url):
     game = "44444431"
     visitor = visit().open(f"{url}#moves={game}")
     page = visitor.page
     assert visitor.play("4") == game
+    assert "Column 4 is full" in visitor.text("#announcer")
+    assert page.locator(".refused .number").text_content() == "4"
     assert page.locator(".value").all_text_contents() == [""] * 7
     page.click("#values")
     page.click("#hint")
@@ -130,6 +126,8 @@ def test_values_hint_and_replay(visit, url):
     page.locator(".chip").nth(5).click()
     page.keyboard.press("1")
     assert (visitor.text("#status"), page.locator("#discs use").count()) == ("Replay: move 6 of 8", 6)
+    assert page.is_disabled("#undo")
+    page.dispatch_event("#undo", "click")
     page.click("#replay")
     visitor.wait_for_text("#status", "Your turn")
     assert visitor.settled() == game
@@ -137,10 +135,9 @@ def test_values_hint_and_replay(visit, url):
 
 def test_hurried_input_never_corrupts_a_game(visit, url):
     """Every state on the way must be a game in which each of the network's moves is its own."""
-    visitor = visit(reduced_motion="no-preference").open(url)
+    visitor = visit().open(url)
     visitor.page.evaluate("for (let i = 0; i < 20; i++) document.querySelectorAll('.column')[i % 7].click()")
     assert visitor.settled() == "1" + linear_reply("1")
-    visitor.page.emulate_media(reduced_motion="reduce")
     seen = visitor.page.evaluate("""async () => {
         const seen = new Set();
         const buttons = [...document.querySelectorAll(".column, #undo, #new-game, #hint, #back, #resume")];
@@ -209,7 +206,7 @@ def test_axe_finds_no_fault_and_nothing_overflows(visit, url, scheme, device):
     check()
     visitor.follow(f"moves={WON_GAME}")
     check()
-    page.click("#back")
-    page.set_input_files("#own-file", {"name": "x" * 90, "mimeType": "text/plain", "buffer": b"text"})
+    page.click("#analyse")
+    visitor.pick_file("x" * 90, b"text")
     visitor.wait_for_text("#notice", "cannot be played")
     check()

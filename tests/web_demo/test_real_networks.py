@@ -8,8 +8,7 @@ from onnx import TensorProto, helper
 from model.loading import load_network
 from model.pretrained import PRETRAINED_PATH
 from qship.settings.reading import ModelOptions
-from tests.web_demo.support import build, serving
-from tests.web_demo.test_scripts import call, positions_of
+from tests.web_demo.support import build, positions_of, serving
 
 PLAY_100_GAMES = """
     const engine = new Engine();
@@ -43,7 +42,7 @@ def check_and_play(visitor, url, precision):
     return visitor.text("#check-detail")
 
 
-def test_the_bare_network_moves_as_pytorch_does_over_100_games(visit, run, tmp_path, litert_js):
+def test_the_bare_network_moves_as_pytorch_does_over_100_games(visit, modules, run, tmp_path, litert_js):
     done = run("web_demo", "build")
     assert done.returncode == 0, done.stderr
     visitor = visit()
@@ -51,7 +50,7 @@ def test_the_bare_network_moves_as_pytorch_does_over_100_games(visit, run, tmp_p
         assert "PyTorch" in check_and_play(visitor, server.url, "fp32")
         numbers = np.random.default_rng(0).choice(343, 100, replace=False)
         openings = np.stack(np.unravel_index(numbers, (7, 7, 7)), axis=1).tolist()
-        games, columns = zip(*call(visitor.page, PLAY_100_GAMES, openings), strict=True)
+        games, columns = zip(*modules(tmp_path / "site").call(PLAY_100_GAMES, openings), strict=True)
     positions = positions_of(games)
     network = load_network(PRETRAINED_PATH, ModelOptions())
     q = np.where(positions.legal(), network.run([positions.boards()])[0], -np.inf)

@@ -1,14 +1,15 @@
 """The page's modules, called in Chromium and held against Python."""
 
+import csv
+
 import numpy as np
 import pytest
 
 from model.board import CELLS, Positions, has_four
-from model.players import CERTAIN, RandomPlayer, SearchPlayer
-from tests.web_demo.support import position_of
+from tests.conftest import ROOT
+from tests.web_demo.support import position_of, positions_of
 
-IMPORTS = """const [{ Position }, { Engine }, { search }, { chooseMove }] = await Promise.all(
-    ["rules", "engine", "search", "players"].map((name) => import(`./${name}.js`)));"""
+POSITIONS = ROOT / "model" / "data" / "positions.csv"
 DRAWN_GAME = "561742546335725124155367633227324474711661"
 
 
@@ -26,28 +27,22 @@ def random_games(count):
     return moments
 
 
-def positions_of(games):
-    return Positions.from_moves([int(digit) - 1 for digit in game] for game in games)
-
-
 @pytest.fixture
-def page(visit, url):
-    page = visit().page
-    page.route(
-        "**/blank", lambda route: route.fulfill(content_type="text/html", body="<link rel=icon href=data:,>")
-    )
-    page.goto(f"{url}blank")
+def page(modules, linear_site):
+    page = modules(linear_site)
+    page.call("""self.POOR = async () => [0.2, 0.1, 0, -0.1, 0, 0.1, 0.2];
+        self.PROOFS_ONLY = async (share) => share > 0.5 && share < 1;""")
     return page
 
 
-def call(page, body, argument=None):
-    return page.evaluate(f"async (argument) => {{ {IMPORTS} {body} }}", argument)
+def scored(is_wanted, step=10):
+    rows = [row for row in csv.reader(POSITIONS.read_text().splitlines()[1:]) if is_wanted(row[0])][::step]
+    return [row[0] for row in rows], np.array([[float(cell or "nan") for cell in row[1:]] for row in rows])
 
 
 def test_rules_and_encoding_agree_with_python(page):
     games = [*random_games(120), DRAWN_GAME]
-    rows = call(
-        page,
+    rows = page.call(
         """return argument.map(Position.parse).map((p) => [
             p.encode().map((x) => x + 1).join(""), p.won, p.over, p.legal.join(""), p.winningMoves.join(""),
             p.line.join(" ")].join()).join(";");""",
@@ -73,8 +68,7 @@ def test_rules_and_encoding_agree_with_python(page):
 
 
 def test_no_level_plays_a_full_column_and_easy_strays(page):
-    moves = call(
-        page,
+    moves = page.call(
         """const network = async () => [9, 8, 0.1, 0.3, 0.2, 0, Infinity];
         const position = Position.parse("111111222222777777");
         const tries = (level) =>
@@ -86,42 +80,88 @@ def test_no_level_plays_a_full_column_and_easy_strays(page):
     assert searched <= easy
 
 
-def test_search_finds_forced_wins_against_the_networks_advice(page):
-    games = sorted(set(random_games(60)))
-    positions = positions_of(games)
-    quiet = (
-        ~has_four(positions.opponent) & ~positions.winning_moves().any(axis=1) & positions.legal().any(axis=1)
-    )
-    wins = SearchPlayer(RandomPlayer(), 3).scores(positions[quiet]) > CERTAIN / 2
-    games, wins = np.array(games)[quiet][wins.any(axis=1)].tolist(), wins[wins.any(axis=1)]
-    chosen = call(
-        page,
-        """const chosen = [];
-        for (const game of argument) {
-            let left = 3000;
-            const network = async () => [0.2, 0.1, 0, -0.1, 0, 0.1, 0.2];
-            chosen.push(await search(network, Position.parse(game), async () => left-- > 0));
+def test_the_solver_knows_the_result_of_every_move(page):
+    """With a network that gives poor advice, and a table that earlier questions have filled."""
+    games, scores = scored(lambda game: len(game) >= 16)
+    results = page.call(
+        """const can = (position, target) => prove(POOR, position, target, async () => true);
+        const results = [];
+        for (const position of argument.map(Position.parse)) {
+            for (const next of position.legal.map((column) => position.after(column))) {
+                results.push(1 - (await can(next, 0)) - (await can(next, 1)));
+            }
         }
+        return results;""",
+        games,
+    )
+    assert results == np.sign(scores[~np.isnan(scores)]).tolist()
+
+
+def test_search_plays_a_sound_move_against_the_networks_advice_and_wins_quickly(page):
+    games, scores = scored(lambda game: len(game) >= 16)
+    chosen = page.call(
+        """const chosen = [];
+        for (const each of argument.map(Position.parse)) chosen.push(await search(POOR, each, PROOFS_ONLY));
         return chosen;""",
         games,
     )
-    # It may prove a slower win first, so Python looks deeper wherever the choice is not a quickest win.
-    other = np.flatnonzero(~wins[np.arange(len(games)), chosen])
-    deeper = SearchPlayer(RandomPlayer(), 7).scores(positions_of(games)[other])
-    assert len(games) > 20
-    assert (deeper[np.arange(len(other)), np.array(chosen)[other]] > CERTAIN / 2).all()
+    got, best = scores[np.arange(len(games)), chosen], np.nanmax(scores, axis=1)
+    assert (np.sign(got) == np.sign(best)).all()
+    quick = best >= np.array([(CELLS + 1 - len(game)) // 2 - 4 for game in games]).clip(1)
+    assert quick.sum() > 20
+    assert (got == best)[quick].all()
+
+
+def test_search_puts_off_a_loss_and_stops_when_its_time_is_up(page):
+    block, stopped = page.call(
+        """let left = 300;
+        const stopped = await search(POOR, Position.parse("444443"), async () => left-- > 0);
+        const isBefore = async (share) => share > 0.5 && left++ < 99;
+        return [await search(POOR, Position.parse("41414"), isBefore), stopped];"""
+    )
+    assert block == 3
+    assert stopped in range(7)
+
+
+def test_the_table_of_openings_agrees_with_the_scored_positions(page):
+    games, scores = scored(lambda game: len(game) <= 5, step=1)
+    results = page.call("return argument.map((game) => openingResult(Position.parse(game)));", games)
+    assert results == np.sign(np.nanmax(scores, axis=1)).tolist()
+
+
+def test_the_analysis_finds_the_one_mistake_of_a_game_that_is_played_out_perfectly(page):
+    """From a scored position, a move that turns a win or a draw into a loss, or a win into a draw."""
+    games, scores = scored(lambda game: len(game) >= 18)
+    verdicts = page.call(
+        """const verdicts = [];
+        for (const game of argument) {
+            let end = Position.parse(game);
+            while (!end.over) end = end.after(await search(POOR, end, PROOFS_ONLY));
+            verdicts.push(await analyse(POOR, end, async () => true));
+        }
+        return verdicts;""",
+        [f"{game}{np.nanargmin(row) + 1}" for game, row in zip(games, scores, strict=True)],
+    )
+    for game, row, verdict in zip(games, np.sign(scores), verdicts, strict=True):
+        assert verdict["ply"] == len(game)
+        assert row[verdict["better"]] > np.nanmin(row)
+
+
+def test_an_analysis_that_runs_out_of_time_names_no_better_move(page):
+    verdict = page.call("return analyse(POOR, Position.parse(argument), async () => false);", "724141414")
+    assert verdict == {"ply": 7}
 
 
 def test_memory_is_flat_over_10_000_inferences(page):
-    call(
-        page,
-        """const [{ loadRuntime }, { asNetwork }, { download, readManifest }] = await Promise.all(
-            ["litert", "network", "site"].map((name) => import(`./${name}.js`)));
+    page.call(
+        """const [{ loadRuntime }, { download, readManifest }] = await Promise.all(
+            ["litert", "site"].map((name) => import(`./${name}.js`)));
         const manifest = await readManifest();
         const read = (file) => download(file, "default", () => {});
-        // The worker's modules run here too, where the garbage collector can be asked to run.
+        // LiteRT.js runs here too, where the garbage collector can be asked to run.
         const runtime = await loadRuntime((name) => read(manifest.runtime.files[name]));
-        const network = asNetwork(await runtime.open(await read(manifest.model)));
+        const { run } = await runtime.open(await read(manifest.model));
+        const network = (position) => run([{ values: position.encode(), shape: [1, 6, 7] }]);
         const engine = new Engine();
         await engine.load();
         globalThis.infer = async (count) => {
@@ -133,10 +173,10 @@ def test_memory_is_flat_over_10_000_inferences(page):
             return runtime.heapBytes();
         };""",
     )
-    session = page.context.new_cdp_session(page)
+    session = page.page.context.new_cdp_session(page.page)
 
     def memory_after(count):
-        wasm = page.evaluate(f"infer({count})")
+        wasm = page.call("return infer(argument);", count)
         session.send("HeapProfiler.collectGarbage")
         return np.array([wasm, session.send("Runtime.getHeapUsage")["usedSize"]])
 

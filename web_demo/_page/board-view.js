@@ -58,6 +58,7 @@ function drawDiscs(game) {
   }
 
   const last = cells.at(-1);
+  byId("play").classList.toggle("decisive", game.shownVerdict?.better !== undefined);
   mark("last-move", last === undefined ? "" : `M${centre(last)}${RING}`);
   mark("winning-line", line.length ? `M${centre(line[0])}L${centre(line[line.length - 1])}` : "");
 }
@@ -92,7 +93,8 @@ function drawColumn(game, button, column, showsValues) {
   setEnabled(button, game.canPlay && legal.includes(column));
   setText(/** @type {Element} */ (button.querySelector(".value")), value);
   button.style.setProperty("--height", String(discs.length));
-  button.classList.toggle("hinted", game.hint === column);
+  button.classList.toggle("hinted", (game.hint ?? game.shownVerdict?.better) === column);
+  button.classList.toggle("refused", game.refused === column);
   button.classList.toggle("best", valued && bestOf(legal, (each) => q[each]) === column);
   if (valued) {
     const scale = Math.max(1, ...legal.map((each) => Math.abs(q[each])));

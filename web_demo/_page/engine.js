@@ -12,12 +12,12 @@ export class Engine {
   constructor(onProgress) {
     this.#worker.onmessage = ({ data: { id, result, error, progress } }) => {
       if (progress !== undefined) onProgress?.(progress);
-      else if (error !== undefined) this.#waiting.get(id)?.reject(new Error(error));
+      else if (error !== undefined) this.#waiting.get(id)?.reject(Object.assign(new Error(), error));
       else this.#waiting.get(id)?.resolve(result);
       this.#waiting.delete(id);
     };
     this.#worker.onerror = ({ message }) => {
-      const error = new Error(message ?? "worker.js, or a script that it imports, is missing.");
+      const error = new Error(message ?? "worker.js did not load. Check your connection, then reload.");
       for (const { reject } of this.#waiting.values()) reject(error);
     };
   }
@@ -48,7 +48,15 @@ export class Engine {
     return this.#ask("move", { moves, level });
   }
 
-  /** Ends a search early. */
+  /**
+   * @param {Position} end
+   * @returns {Promise<import("./analysis.js").Verdict>}
+   */
+  analyse({ moves }) {
+    return this.#ask("analyse", { moves });
+  }
+
+  /** Ends a search or an analysis early. */
   cancel() {
     this.#ask("cancel");
   }

@@ -5,7 +5,8 @@ import { bestOf, Position } from "./rules.js";
 /** @typedef {import("./address.js").Setup} Setup */
 /** @typedef {import("./engine.js").Engine} Engine */
 
-const DROP_MS = 450; // The reply waits for the visitor's disc to land.
+// The reply waits for the visitor's disc to land. Without motion too, or a double tap would play twice.
+const DROP_MS = 450;
 const REPLAY_MS = 650;
 
 export class Game {
@@ -18,11 +19,19 @@ export class Game {
   /** @type {Engine | null} */
   engine = null;
   stopped = false;
+  /** @type {import("./analysis.js").Verdict | null} What decided the game, once that is known. */
+  verdict = null;
+  /** @type {number | null} A full column that the visitor has just tried. */
+  refused = null;
+  /** @type {Setup | null} The unfinished game that a new one replaced. */
+  abandoned = null;
+  /** @type {Promise<unknown> | undefined} */
+  #landed;
   #wantsHint = false;
   /** @type {ReturnType<typeof setInterval> | undefined} */
   #replayTimer;
 
-  /** @param {{ onChange(): void, onError(error: unknown): void, animates(): boolean }} page */
+  /** @param {{ onChange(): void, onError(error: Error): void }} page */
   constructor(page) {
     this.page = page;
   }
@@ -44,8 +53,18 @@ export class Game {
     return !this.stopped && !this.reviewing && !this.shown.over && this.isVisitors(this.shown.moves.length);
   }
 
-  get canUndo() {
+  /** Whether the visitor has made a move. */
+  get begun() {
     return this.setup.position.moves.length > Number(this.setup.networkStarts);
+  }
+
+  get canUndo() {
+    return this.begun && !this.reviewing;
+  }
+
+  /** The verdict, while the board shows the move that it is about. */
+  get shownVerdict() {
+    return this.verdict?.ply === this.shown.moves.length - 1 ? this.verdict : null;
   }
 
   /** The network's choice for the visitor, if they asked for it. */
@@ -56,8 +75,10 @@ export class Game {
 
   /** @param {number} column */
   play(column) {
-    if (this.canPlay && this.shown.legal.includes(column))
-      this.change({ position: this.shown.after(column) });
+    if (!this.canPlay) return;
+    if (this.shown.legal.includes(column)) return this.change({ position: this.shown.after(column) });
+    this.refused = column;
+    this.page.onChange();
   }
 
   /** Takes back the visitor's last move, and the reply to it. */
@@ -69,12 +90,22 @@ export class Game {
 
   askForHint() {
     this.#wantsHint = this.canPlay;
+    this.refused = null;
     this.page.onChange();
+  }
+
+  /** @param {Partial<Setup>} changes Those that make it another game. */
+  replace(changes) {
+    const left = this.begun && !this.setup.position.over ? this.setup : this.abandoned;
+    this.abandoned = `${left?.position}` === `${changes.position}` ? null : left;
+    this.change(changes);
   }
 
   /** @param {Partial<Setup>} changes */
   change(changes) {
     this.setup = { ...this.setup, ...changes };
+    this.verdict = null;
+    this.#landed = new Promise((resolve) => setTimeout(resolve, DROP_MS));
     this.engine?.cancel();
     this.#endReplay();
     this.#show(this.setup.position);
@@ -125,6 +156,7 @@ export class Game {
     const { engine } = this;
     this.shown = position;
     this.q = null;
+    this.refused = null;
     this.#wantsHint = wantsHint;
     this.page.onChange();
     if (!engine || position.over) return;
@@ -137,14 +169,25 @@ export class Game {
   async #reply() {
     const { setup, engine } = this;
     const { position, level } = setup;
-    if (!engine || position.over || this.isVisitors(position.moves.length)) return;
-    const pause = new Promise((resolve) => setTimeout(resolve, this.page.animates() ? DROP_MS : 0));
-    const [column] = await Promise.all([this.#answer(engine, engine.move(position, level)), pause]);
+    if (!engine) return;
+    if (position.over) return this.#analyse(engine);
+    if (this.isVisitors(position.moves.length)) return;
+    const [column] = await Promise.all([this.#answer(engine, engine.move(position, level)), this.#landed]);
     if (column === null || this.setup !== setup) return;
     const { reviewing } = this;
     this.setup = { ...setup, position: position.after(column) };
     if (reviewing) this.page.onChange();
     else this.#show(this.setup.position);
+    if (this.setup.position.over) this.#analyse(engine);
+  }
+
+  /** @param {Engine} engine */
+  async #analyse(engine) {
+    const { setup } = this;
+    const verdict = await this.#answer(engine, engine.analyse(setup.position));
+    if (this.setup !== setup) return;
+    this.verdict = verdict;
+    this.page.onChange();
   }
 
   /**
@@ -158,7 +201,7 @@ export class Game {
       const answer = await question;
       return this.engine === engine ? answer : null;
     } catch (error) {
-      if (this.engine === engine) this.page.onError(error);
+      if (this.engine === engine) this.page.onError(/** @type {Error} */ (error));
       return null;
     }
   }

@@ -30,11 +30,18 @@ export function createLogView(game) {
       const chip = chips[ply];
       const who = game.isVisitors(ply) ? "you" : "network";
       setText(chip, String(column + 1));
-      chip.className = `chip ${who}${ply >= count ? " later" : ""}`;
-      chip.setAttribute("aria-label", `Move ${ply + 1}: ${who}, column ${column + 1}`);
+      const decisive = game.verdict?.ply === ply && game.verdict.better !== undefined;
+      const label = `Move ${ply + 1}: ${who}, column ${column + 1}`;
+      chip.className = `chip ${who}`;
+      chip.classList.toggle("later", ply >= count);
+      chip.classList.toggle("decisive", decisive);
+      chip.setAttribute("aria-label", decisive ? `${label}, the decisive mistake` : label);
       chip.setAttribute("aria-current", String(ply === count - 1));
       chip.tabIndex = ply === Math.max(0, count - 1) ? 0 : -1; // One tab stop; the arrows do the rest.
-      chip.onclick = () => game.review(ply + 1);
+      chip.onclick = () => {
+        game.review(ply + 1);
+        byId("play").scrollIntoView({ block: "nearest" }); // On a phone the log is below the board.
+      };
     }
     byId("no-moves").hidden = moves.length > 0;
     log.hidden = moves.length === 0;

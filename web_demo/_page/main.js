@@ -1,6 +1,7 @@
 // Connects the game to the page: the controls, the keys and the address.
 
 import { readAddress, writeAddress } from "./address.js";
+import { createAnalysisView } from "./analysis-view.js";
 import { createBoardView } from "./board-view.js";
 import { byId, notify, setEnabled, setText } from "./dom.js";
 import { Game } from "./game.js";
@@ -15,27 +16,25 @@ const LEVEL_NOTES = {
   search: "The network looks ahead for up to a second.",
 };
 
-const reducedMotion = matchMedia("(prefers-reduced-motion: reduce)");
 const settings = /** @type {HTMLFormElement} */ (byId("settings"));
 const picker = /** @type {HTMLInputElement} */ (byId("own-file"));
 /** @type {Game} */
-const game = new Game({
-  onChange: draw,
-  onError: (error) => models.stop(error),
-  animates: () => !reducedMotion.matches,
-});
+const game = new Game({ onChange: draw, onError: (error) => models.stop(error) });
 const models = new Models(game);
 const drawBoard = createBoardView(game);
 const drawLog = createLogView(game);
+const drawAnalysis = createAnalysisView(game);
 let showsValues = false;
 let address = "";
-let explainsLink = false;
+let visitorsMoves = 0;
 
 function draw() {
   const { setup } = game;
   drawBoard(showsValues);
   drawStatus(game);
   drawLog();
+  drawAnalysis();
+  byId("restore").hidden = !game.abandoned;
   setEnabled(byId("undo"), game.canUndo);
   setEnabled(byId("hint"), game.canPlay);
   byId("values").setAttribute("aria-pressed", String(showsValues));
@@ -46,29 +45,30 @@ function draw() {
   // Only when the game has changed: a link that was just pasted may still be waiting for its event.
   if (address !== writeAddress(setup)) {
     address = writeAddress(setup);
-    if (explainsLink) notify("");
-    explainsLink = false;
     history.replaceState(null, "", address || location.pathname + location.search);
   }
+  // A notice has been read once the visitor plays on.
+  const made = setup.position.moves.filter((_, ply) => game.isVisitors(ply)).length;
+  if (made !== visitorsMoves) notify("");
+  visitorsMoves = made;
 }
 
 function openAddress() {
   try {
-    game.change(readAddress(location.hash));
+    game.replace(readAddress(location.hash));
     notify("");
   } catch (error) {
-    game.change(readAddress(""));
-    history.replaceState(null, "", location.pathname + location.search);
+    game.replace(readAddress(""));
     notify(`This link is not a valid game: ${/** @type {Error} */ (error).message}. Here is a new one.`);
-    explainsLink = true;
   }
+  history.replaceState(null, "", address || location.pathname + location.search);
 }
 
 /** @param {boolean} networkStarts */
 function newGame(networkStarts) {
-  if (game.canUndo) history.pushState(null, ""); // The Back button then brings the old game back.
+  if (game.begun) history.pushState(null, ""); // The Back button then brings the old game back.
   notify("");
-  game.change({ position: new Position(), networkStarts });
+  game.replace({ position: new Position(), networkStarts });
 }
 
 async function copyLink() {
@@ -81,6 +81,7 @@ async function copyLink() {
 }
 
 byId("new-game").onclick = () => newGame(game.setup.networkStarts);
+byId("restore").onclick = () => game.abandoned && game.replace(game.abandoned);
 byId("undo").onclick = () => game.undo();
 byId("hint").onclick = () => game.askForHint();
 byId("values").onclick = () => {
@@ -120,5 +121,9 @@ document.addEventListener("drop", (event) => {
   if (event.dataTransfer?.files.length) models.loadOwnFile(event.dataTransfer.files[0]);
 });
 
+// A link with "?" where "#" belongs.
+if (!location.hash && /^\?(.*&)?moves?=/i.test(location.search)) {
+  history.replaceState(null, "", `${location.pathname}#${location.search.slice(1)}`);
+}
 openAddress();
 models.loadSiteModel();

@@ -6,7 +6,7 @@ import { Engine } from "./engine.js";
 /** @typedef {import("./worker.js").Report} Report */
 /** @typedef {{ engine: Engine, report: Report }} Loaded */
 
-const reason = (/** @type {unknown} */ error) => (error instanceof Error ? error.message : String(error));
+const OWN_FILE = `qship own file ${location.pathname}`;
 
 export class Models {
   /** @type {Loaded | null} */
@@ -26,25 +26,24 @@ export class Models {
   }
 
   async loadSiteModel() {
-    const bar = /** @type {HTMLProgressElement} */ (byId("progress"));
-    const engine = new Engine((share) => {
-      bar.value = share;
-    });
+    const forgotten = swapOwnName("");
+    if (forgotten)
+      notify(`This site’s model plays now. To go on against ${forgotten}, pick that file again.`);
+    const engine = new Engine(showProgress);
     try {
       this.#site = { engine, report: await engine.load() };
+      byId("pick-file").hidden = !this.#site.report.takesFiles;
       this.#activate();
-      keepForOffline(this.#site.report.runtimeFiles);
     } catch (error) {
       engine.close();
-      if (!this.#own) this.stop(error);
-    } finally {
-      bar.hidden = true;
+      if (!this.#own) this.stop(/** @type {Error} */ (error));
     }
+    showProgress(null);
   }
 
   /** @param {File} file If it cannot be played, the game goes on as it was. */
   async loadOwnFile(file) {
-    const engine = new Engine();
+    const engine = new Engine(showProgress);
     this.#arriving?.close();
     this.#arriving = engine;
     notify(`Loading ${file.name}…`);
@@ -53,16 +52,21 @@ export class Models {
       notify(`You now play against ${file.name}. The file stays on your device.`, { brief: true });
     } catch (error) {
       engine.close();
-      notify(`${file.name} cannot be played. ${reason(error)}`);
+      notify(`${file.name} cannot be played. ${/** @type {Error} */ (error).message}`);
     }
+    showProgress(null);
     this.#arriving = null;
   }
 
-  /** @param {unknown} error */
-  stop(error) {
-    setText(byId("problem-text"), reason(error));
+  /** @param {Error} error */
+  stop({ name, message }) {
+    const active = this.#own ?? this.#site;
+    const verdict = name === "SelfCheckError" ? "Self-check failed" : active ? "Stopped" : "Not loaded";
+    const wayOut = this.#own && this.#site ? " Or go back to this site’s model." : "";
+    setText(byId("problem-title"), active ? `${active.report.name} cannot play on.` : "The game cannot run.");
+    setText(byId("problem-text"), message + wayOut);
     byId("problem").hidden = false;
-    showCheck("failed", "Self-check failed", reason(error));
+    showCheck("failed", verdict, message);
     this.game.use(null);
   }
 
@@ -70,6 +74,7 @@ export class Models {
   #useOwn(own) {
     this.#own?.engine.close();
     this.#own = own;
+    swapOwnName(own?.report.name ?? "");
     this.#activate();
   }
 
@@ -80,7 +85,24 @@ export class Models {
     byId("problem").hidden = true;
     showReport(active.report);
     this.game.use(active.engine);
+    if (this.#site) keepForOffline([...this.#site.report.runtimeUrls, ...active.report.runtimeUrls]);
   }
+}
+
+/** @param {string} name Of the visitor's file, which a reload loses. Gives the name that was noted before. */
+function swapOwnName(name) {
+  try {
+    const before = sessionStorage.getItem(OWN_FILE);
+    sessionStorage.setItem(OWN_FILE, name);
+    return before;
+  } catch {
+    return null; // Blocking cookies blocks this storage too.
+  }
+}
+
+/** @param {number | null} share */
+function showProgress(share) {
+  Object.assign(byId("progress"), { hidden: share === null, value: share ?? 0 });
 }
 
 /** @param {Report} report */
@@ -115,10 +137,10 @@ function showCheck(state, verdict, detail) {
 
 /**
  * Called once the runtime is in the browser's cache, so that nothing large is downloaded twice.
- * @param {string[]} runtimeFiles
+ * @param {string[]} runtimeUrls
  */
-function keepForOffline(runtimeFiles) {
-  const url = `service-worker.js?${new URLSearchParams({ runtime: runtimeFiles.join() })}`;
+function keepForOffline(runtimeUrls) {
+  const url = `service-worker.js?${new URLSearchParams([...new Set(runtimeUrls)].map((each) => ["with", each]))}`;
   // Plain HTTP and some private windows have no service workers. The game works without one.
   navigator.serviceWorker?.register(url).catch(() => {});
 }

@@ -2,41 +2,65 @@
 
 import { CELLS, COLUMNS, ROWS } from "./rules.js";
 
+/** @typedef {import("./ends.js").End} End */
 /** @typedef {(position: import("./rules.js").Position) => Promise<number[]>} Network */
+/** @typedef {import("./litert.js").Values} Values */
+/** @typedef {(board: Values) => Values | Promise<Values>} Run One call, in the types that the file stores. */
+
+/** @type {Record<string, new (length: number) => Values>} */
+const ARRAYS = { float32: Float32Array, int8: Int8Array, uint8: Uint8Array, int16: Int16Array };
+
+/** @param {{ inputs: End[], outputs: End[] }} ends */
+export function requirePlayer({ inputs, outputs }) {
+  if (hasOnly(inputs, [ROWS, COLUMNS]) && hasOnly(outputs, [COLUMNS])) return;
+  throw new Error(
+    `It maps ${describe(inputs)} to ${describe(outputs)}, but a player must map a board ` +
+      `(N,${ROWS},${COLUMNS}) to Q-values (N,${COLUMNS}), in float32 or quantised.`,
+  );
+}
 
 /**
- * @param {import("./litert.js").Model} model
+ * @param {{ inputs: End[], outputs: End[] }} ends
+ * @param {Run} run
  * @returns {Network}
  */
-export function asNetwork({ inputs, outputs, run }) {
-  if (!hasOnly(inputs, [ROWS, COLUMNS]) || !hasOnly(outputs, [COLUMNS])) {
-    throw new Error(
-      `It maps ${describe(inputs)} to ${describe(outputs)}, but a player must map a float32 board ` +
-        `(N,${ROWS},${COLUMNS}) to float32 Q-values (N,${COLUMNS}).`,
-    );
-  }
-  const { shape } = inputs[0];
+export function asNetwork({ inputs: [input], outputs: [output] }, run) {
+  const [theirs, empty, own] = [-1, 0, 1].map((cell) => quantise(cell, input));
   return async (position) => {
-    const values = new Float32Array(shape[0] * CELLS); // A larger batch is filled up with empty boards.
-    values.set(position.encode());
-    const [output] = await run([{ values, shape }]);
-    const q = [...output.values.subarray(0, COLUMNS)];
-    if (!position.legal.every((column) => Number.isFinite(q[column]))) {
-      throw new Error("The model gives NaN or infinity for a legal move.");
-    }
-    return q;
+    // A larger batch is filled up with empty boards.
+    const board = new ARRAYS[input.dtype](input.shape[0] * CELLS).fill(empty);
+    board.set(position.encode().map((cell) => [theirs, empty, own][cell + 1]));
+    const stored = (await run(board)).subarray(0, COLUMNS);
+    const q = Array.from(stored, (value) => (value - output.zeroPoint) * output.scale);
+    const broken = position.legal.find((column) => !Number.isFinite(q[column]));
+    if (broken === undefined) return q;
+    const value = Number.isNaN(q[broken]) ? "NaN" : "infinity";
+    throw new Error(`The model gives ${value} for column ${broken + 1}. Train or export it again.`);
   };
 }
 
 /**
- * @param {import("./litert.js").Spec[]} specs
- * @param {number[]} sizes The shape after the batch axis.
+ * In float32 and with ties to even, as the builder does. A board's scale often puts +1 and -1 on a tie.
+ * @param {number} real
+ * @param {End} end
  */
-function hasOnly(specs, sizes) {
-  return specs.length === 1 && specs[0].dtype === "float32" && `${specs[0].shape.slice(1)}` === `${sizes}`;
+function quantise(real, { dtype, scale, zeroPoint }) {
+  if (dtype === "float32") return real;
+  const steps = Math.fround(real / scale);
+  const whole = Math.abs(steps % 1) === 0.5 ? 2 * Math.round(steps / 2) : Math.round(steps);
+  const [lowest, highest] = dtype === "uint8" ? [0, 255] : dtype === "int8" ? [-128, 127] : [-32768, 32767];
+  return Math.max(lowest, Math.min(highest, whole + zeroPoint));
 }
 
-/** @param {import("./litert.js").Spec[]} specs */
-function describe(specs) {
-  return specs.map(({ dtype, shape }) => `${dtype} (${shape})`).join(", ");
+/**
+ * @param {End[]} ends
+ * @param {number[]} sizes The shape after the batch axis.
+ */
+function hasOnly(ends, sizes) {
+  return ends.length === 1 && ends[0].dtype in ARRAYS && `${ends[0].shape.slice(1)}` === `${sizes}`;
+}
+
+/** @param {End[]} ends */
+function describe(ends) {
+  return ends.map(({ dtype, shape }) => `${dtype} (${shape})`).join(", ");
 }

@@ -1,11 +1,11 @@
 // How each level picks its move. All of them choose among the legal columns only.
 
+import { startClock } from "./clock.js";
 import { bestOf } from "./rules.js";
 import { search } from "./search.js";
 
 const EASY_RANDOM_SHARE = 0.4;
 const SEARCH_MS = 1000;
-const LISTEN_EVERY_MS = 40;
 
 /**
  * @param {import("./network.js").Network} network
@@ -15,23 +15,10 @@ const LISTEN_EVERY_MS = 40;
  */
 export async function chooseMove(network, position, level, isWanted) {
   const { legal } = position;
-  if (level === "search") return search(network, position, timeLimit(isWanted));
+  if (level === "search") return search(network, position, startClock(SEARCH_MS, isWanted));
   if (level === "easy" && Math.random() < EASY_RANDOM_SHARE) {
     return legal[Math.floor(Math.random() * legal.length)];
   }
   const q = await network(position);
   return bestOf(legal, (column) => q[column]);
-}
-
-/** @param {() => boolean} isWanted */
-function timeLimit(isWanted) {
-  const start = performance.now();
-  let listened = start;
-  return async () => {
-    if (performance.now() - listened > LISTEN_EVERY_MS) {
-      await new Promise((resolve) => setTimeout(resolve)); // Lets the worker read its messages.
-      listened = performance.now();
-    }
-    return isWanted() && performance.now() - start < SEARCH_MS;
-  };
 }

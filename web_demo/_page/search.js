@@ -1,70 +1,65 @@
-// A best-first tree search. The network's Q-values start each move's estimate, and wins and losses that
-// the rules prove override it. It can stop at any moment, which suits a time limit on unknown hardware.
+// The Search level. The network's tree ranks the moves, and proofs overrule it where time allows.
 
-import { bestOf } from "./rules.js";
+import { prove } from "./proof.js";
+import { CELLS, COLUMNS } from "./rules.js";
+import { winScore } from "./solver.js";
+import { Tree } from "./tree.js";
 
-/** @typedef {import("./rules.js").Position} Position */
 /** @typedef {import("./network.js").Network} Network */
-/**
- * A move, valued for the player who makes it. `replies` is empty until the move is first explored.
- * @typedef {{ position: Position, value: number, visits: number, proven: boolean, replies: Move[] }} Move
- */
+/** @typedef {import("./rules.js").Position} Position */
 
-const EXPLORATION = 0.35;
-const DISCOUNT = 0.999; // Prefers the quicker of two wins and the slower of two losses.
-const GUESS_LIMIT = 0.95; // A guess never outranks a proof.
+// Shares of the time. What is left after a proof has failed goes to the tree again.
+const RANKED_BY = 0.12;
+const PROVED_BY = 0.85;
+const FEWEST_DISCS = 5; // With fewer, a proof takes many seconds.
+const HORIZONS = [1, 3, 5, 7, 9]; // In moves ahead. Quick wins are taken first, and quick losses last.
 
 /**
  * @param {Network} network
  * @param {Position} position
- * @param {() => Promise<boolean>} keepGoing
+ * @param {(share: number) => Promise<boolean>} isBefore Whether less than this share of the time is gone.
  */
-export async function search(network, position, keepGoing) {
-  /** @type {Move} */
-  const root = { position, value: 0, visits: 1, proven: false, replies: [] };
-  do await explore(network, root);
-  while (!root.proven && root.replies.filter((move) => !isLost(move)).length > 1 && (await keepGoing()));
-  const rank = (/** @type {Move} */ move) => (move.proven ? move.value : cautiousValue(move));
-  return position.legal[bestOf([...root.replies.keys()], (index) => rank(root.replies[index]))];
-}
+export async function search(network, position, isBefore) {
+  if (position.legal.length === 1) return position.legal[0];
+  const ply = position.moves.length;
+  const cached = withMemory(network);
+  const tree = new Tree(cached, position);
+  await tree.grow(() => isBefore(RANKED_BY));
 
-/** @param {Move} move */
-const isLost = (move) => move.proven && move.value < 0;
-
-/** @param {Move} move */
-const cautiousValue = (move) => Math.max(-GUESS_LIMIT, move.value - EXPLORATION / Math.sqrt(move.visits));
-
-/**
- * Follow the most promising open line to its end, add one position there, and update the values above it.
- * @param {Network} network
- * @param {Move} move
- */
-async function explore(network, move) {
-  if (move.replies.length === 0) {
-    const q = await network(move.position);
-    move.replies = move.position.legal.map((column) => firstLook(move.position.after(column), q[column]));
-  } else {
-    const open = move.replies.filter((reply) => !reply.proven);
-    const urge = (/** @type {number} */ index) =>
-      open[index].value + EXPLORATION * Math.sqrt(Math.log(move.visits) / open[index].visits);
-    await explore(network, open[bestOf([...open.keys()], urge)]);
+  const keepProving = async () => ply >= FEWEST_DISCS && isBefore(PROVED_BY);
+  const ceilings = Array(COLUMNS).fill(1);
+  for (const target of targetsAt(ply)) {
+    for (const column of tree.ranking(ceilings)) {
+      const answered = await prove(cached, position.after(column), 1 - target, keepProving);
+      if (answered === false) return column;
+      if (answered === null) {
+        await tree.grow(() => isBefore(1));
+        return tree.ranking(ceilings)[0];
+      }
+      if (target <= 1) ceilings[column] = Math.sign(target - 1);
+    }
   }
-  move.visits++;
-  const { replies } = move;
-  const best = Math.max(...replies.map((reply) => reply.value));
-  move.proven = best > GUESS_LIMIT || replies.every((reply) => reply.proven);
-  // A running mean steadies the network's noise, which a plain maximum would amplify.
-  move.value = move.proven ? -best * DISCOUNT : move.value + (-best - move.value) / move.visits;
+  return tree.ranking(ceilings)[0];
+}
+
+/** @param {number} ply Gives the scores to aim for, from the best to the worst. */
+function targetsAt(ply) {
+  const ahead = HORIZONS.map((moves) => ply + moves).filter((disc) => disc < CELLS);
+  return [...ahead.map(winScore), 1, 0, ...ahead.map((disc) => 1 - winScore(disc + 1)).reverse()];
 }
 
 /**
- * @param {Position} position After the move.
- * @param {number} q
- * @returns {Move}
+ * Many orders of moves lead to the same board.
+ * @param {Network} network
+ * @returns {Network}
  */
-function firstLook(position, q) {
-  const move = { position, visits: 1, proven: true, replies: [] };
-  if (position.over) return { ...move, value: position.won ? 1 : 0 };
-  if (position.winningMoves.length > 0) return { ...move, value: -DISCOUNT };
-  return { ...move, proven: false, value: Math.max(-GUESS_LIMIT, Math.min(GUESS_LIMIT, q)) };
+function withMemory(network) {
+  /** @type {Map<string, number[]>} */
+  const seen = new Map();
+  return async (position) => {
+    const key = position.cells.join("");
+    const q = seen.get(key) ?? (await network(position));
+    seen.set(key, q);
+    return q;
+  };
 }

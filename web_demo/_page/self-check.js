@@ -21,10 +21,12 @@ export async function selfCheck(network, { games, expected }) {
     const errors = got.map((value, index) => (stored[index] === null ? 0 : Math.abs(value - stored[index])));
     const error = Math.max(...errors);
     if (!errors.every((each, index) => each <= atol + rtol * Math.abs(stored[index] ?? 0))) {
-      throw new Error(
+      const mismatch = new Error(
         `The self-check failed: in this browser the Q-values differ from those that ${source} gave ` +
-          `by up to ${error.toPrecision(2)}, where about ${atol.toPrecision(1)} is allowed.`,
+          `by up to ${error.toPrecision(2)}, where about ${atol.toPrecision(1)} is allowed. ` +
+          "Try another browser. If this is your site, build it again and upload every file.",
       );
+      throw Object.assign(mismatch, { name: "SelfCheckError" });
     }
     return { source, error };
   });

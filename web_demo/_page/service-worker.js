@@ -3,25 +3,26 @@
 
 const BUILD = "unbuilt"; // The builder puts the site's hash here, which makes browsers install it afresh.
 const PATIENCE_MS = 5000;
+// Some hosts redirect index.html to its folder, and a redirect cannot answer a navigation.
+const PAGE = ["./", "page.css", "main.js", "worker.js", "icon.svg", "qship-site.json", "model.tflite"];
 
 const worker = /** @type {ServiceWorkerGlobalScope} */ (/** @type {unknown} */ (self));
 const { scope } = worker.registration;
 const PREFIX = `qship ${scope} `; // Other sites may share the origin, and so the cache storage.
 const CACHE = PREFIX + BUILD;
 
+/** @param {string} url LiteRT.js is large, and its address changes whenever its content does. */
+const isVersioned = (url) => /litert(js\/core@|-)\d[\d.]*\//.test(url.replace(scope, ""));
+
 async function storeSite() {
-  /** @type {import("./site.js").Manifest} */
-  const { files, runtime } = await (await fetch("qship-site.json", { cache: "no-cache" })).json();
-  const needed = new URLSearchParams(location.search).get("runtime")?.split(",") ?? [];
-  const runtimeUrls = Object.values(runtime.files).map(({ url }) => url);
-  // Some hosts redirect index.html to its folder, and a redirect cannot answer a navigation.
-  const pageUrls = files.filter((url) => url !== "index.html" && !runtimeUrls.includes(url));
+  const needed = [...PAGE, ...new URLSearchParams(location.search).getAll("with")];
   const cache = await caches.open(CACHE);
   await Promise.all([
-    cache.addAll(["./", ...pageUrls].map((url) => new Request(url, { cache: "no-cache" }))),
-    ...needed.map(async (name) => {
-      const { url } = runtime.files[name];
-      const kept = await caches.match(url); // The address holds the version, so an older copy is as good.
+    cache.addAll(
+      needed.filter((url) => !isVersioned(url)).map((url) => new Request(url, { cache: "no-cache" })),
+    ),
+    ...needed.filter(isVersioned).map(async (url) => {
+      const kept = await caches.match(url);
       await (kept ? cache.put(url, kept) : cache.add(url));
     }),
   ]);
@@ -38,8 +39,7 @@ async function answer(request) {
   const url = request.url.replace(/[?#].*/, "").replace(/\/index\.html$/, "/");
   const kept = await caches.match(url, { cacheName: CACHE, ignoreVary: true });
   if (!kept) return fetch(request);
-  // The runtime is large, and its address changes whenever its content does.
-  if (/litert(js\/core@|-)\d[\d.]*\//.test(url.replace(scope, ""))) return kept;
+  if (isVersioned(url)) return kept;
   const fresh = fetch(request, { cache: "no-cache" }).then(
     (response) => (response.status >= 500 ? kept : response),
     () => kept,

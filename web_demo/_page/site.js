@@ -6,18 +6,21 @@
  * @typedef {object} Manifest
  * @property {number} version
  * @property {Download & { name: string, precision: string }} model
- * @property {{ name: string, files: Record<string, Download> }} runtime
+ * @property {{ name: string, files: Record<string, Download> } | null} runtime LiteRT.js.
  * @property {{ games: string[], expected: Expectation[] }} check
  * @property {string[]} files
  */
 
 const MANIFEST = "qship-site.json";
 const VERSION = 1;
+export const TRY_AGAIN = "Check your connection, then try again.";
+const UPLOAD = "Reload the page. If this is your site, upload every file of one build.";
 
 /** @returns {Promise<Manifest>} */
 export async function readManifest() {
   const manifest = await (await get(MANIFEST, "no-cache")).json().catch(() => null);
-  if (manifest?.version !== VERSION) throw new Error(`${MANIFEST} is damaged or from another version.`);
+  if (manifest?.version !== VERSION)
+    throw new Error(`${MANIFEST} is damaged or from another version. ${UPLOAD}`);
   return manifest;
 }
 
@@ -31,7 +34,7 @@ export async function download({ url, bytes, sha256 }, cache, onBytes) {
   const pieces = [];
   while (reader) {
     const { done, value } = await reader.read().catch(() => {
-      throw new Error(`The download of ${url} broke off.`);
+      throw new Error(`The download of ${url} broke off. ${TRY_AGAIN}`);
     });
     if (done) break;
     pieces.push(value);
@@ -40,7 +43,7 @@ export async function download({ url, bytes, sha256 }, cache, onBytes) {
   const content = new Uint8Array(await new Blob(pieces).arrayBuffer());
   // Some hosts answer a missing file with their front page. Hashing needs HTTPS or localhost.
   if (content.length !== bytes || (sha256 && crypto.subtle && sha256 !== (await hash(content)))) {
-    throw new Error(`${url} is not the file that this site was built with.`);
+    throw new Error(`${url} is not the file that this site was built with. ${UPLOAD}`);
   }
   return content;
 }
@@ -51,10 +54,12 @@ export async function download({ url, bytes, sha256 }, cache, onBytes) {
  */
 async function get(url, cache) {
   const response = await fetch(new URL(url, import.meta.url), { cache }).catch(() => {
-    throw new Error(`${url} could not be fetched. Check your connection.`);
+    throw new Error(`${url} could not be fetched. ${TRY_AGAIN}`);
   });
-  if (!response.ok) throw new Error(`${url} is missing: the server answered ${response.status}.`);
-  return response;
+  if (response.ok) return response;
+  const missing = response.status === 404 || response.status === 410;
+  const [cause, remedy] = missing ? ["is missing", UPLOAD] : ["could not be fetched", "Try again later."];
+  throw new Error(`${url} ${cause}: the server answered ${response.status}. ${remedy}`);
 }
 
 /** @param {Uint8Array<ArrayBuffer>} content */

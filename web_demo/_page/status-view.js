@@ -26,10 +26,14 @@ function describe(game) {
   if (game.stopped) return ["stopped", "Play has stopped", "The model cannot be used."];
   if (game.reviewing) {
     const total = game.setup.position.moves.length;
-    return ["replay", `Replay: move ${moves.length} of ${total}`, last || "The empty board."];
+    const better = game.shownVerdict?.better;
+    const instead = `would have ${game.setup.position.won ? "saved it" : "won"}`;
+    const detail = better === undefined ? last || "The empty board." : `Column ${better + 1} ${instead}.`;
+    return ["replay", `Replay: move ${moves.length} of ${total}`, detail];
   }
   if (won) return visitorMoved ? ["win", "You win!", last] : ["loss", "The network wins", last];
   if (over) return ["draw", "It’s a draw", last];
+  if (game.refused !== null) return ["you", "Your turn", `Column ${game.refused + 1} is full. Pick another.`];
   if (game.hint !== null) return ["you", "Your turn", `Hint: try column ${game.hint + 1}.`];
   if (game.canPlay) return ["you", "Your turn", last || "Pick a column to start."];
   return ["network", game.engine ? "The network is thinking…" : "Loading the network…", last];

@@ -1,40 +1,50 @@
 // Holds one model and does all inference, away from the page's thread. engine.js is its other end.
 
-import { loadRuntime, runtimeFiles } from "./litert.js";
-import { asNetwork } from "./network.js";
+import { analyse } from "./analysis.js";
+import { startClock } from "./clock.js";
+import { readEnds } from "./ends.js";
+import { asNetwork, requirePlayer } from "./network.js";
 import { chooseMove } from "./players.js";
 import { Position } from "./rules.js";
+import { liteRtRunner } from "./runners.js";
 import { selfCheck } from "./self-check.js";
 import { download, readManifest } from "./site.js";
 
 /** @typedef {Awaited<ReturnType<typeof ACTIONS.load>>} Report */
 
+const ANALYSIS_MS = 20_000;
+
 /** @type {import("./network.js").Network} */
 let network;
-let wantedMove = 0;
+let wantedJob = 0;
 
 const ACTIONS = {
   /** @param {{ file?: File }} request The visitor's own file, or else the site's. */
   async load({ file }) {
-    const { model, runtime: library, check } = await readManifest();
-    const needed = runtimeFiles();
-    const total = needed.reduce((sum, name) => sum + library.files[name].bytes, file ? 0 : model.bytes);
+    const manifest = await readManifest();
+    const { model, check } = manifest;
+    const own = file && new Uint8Array(await file.arrayBuffer());
+    if (own) requirePlayer(readEnds(own)); // Before a runtime is downloaded for it.
+    const runner = await liteRtRunner(manifest);
+
+    const total = runner.files.reduce((sum, { bytes }) => sum + bytes, own ? 0 : model.bytes);
     let received = 0;
     const onBytes = (/** @type {number} */ bytes) => {
       received += bytes;
       postMessage({ progress: received / total });
     };
-    const [runtime, content] = await Promise.all([
-      loadRuntime((name) => download(library.files[name], "default", onBytes)),
-      file ? readOwnFile(file) : download(model, "no-cache", onBytes),
+    const [content, ...files] = await Promise.all([
+      own ?? download(model, "no-cache", onBytes),
+      ...runner.files.map((each) => download(each, runner.cache, onBytes)),
     ]);
-    network = asNetwork(await runtime.open(content));
+    network = asNetwork(readEnds(content), await runner.open(files, content));
     return {
       name: file?.name ?? model.name,
       precision: file ? "" : model.precision,
       bytes: content.length,
-      runtime: library.name,
-      runtimeFiles: needed,
+      runtime: runner.name,
+      runtimeUrls: [...runner.scripts, ...runner.files.map(({ url }) => url)],
+      takesFiles: Boolean(manifest.runtime),
       ...(await selfCheck(network, file ? { ...check, expected: [] } : check)),
     };
   },
@@ -43,26 +53,28 @@ const ACTIONS = {
   evaluate: ({ moves }) => network(Position.from(moves)),
 
   /** @param {{ moves: number[], level: import("./address.js").Level }} request */
-  move({ moves, level }) {
-    const mine = ++wantedMove;
-    return chooseMove(network, Position.from(moves), level, () => mine === wantedMove);
+  move: ({ moves, level }) => chooseMove(network, Position.from(moves), level, startJob()),
+
+  /** @param {{ moves: number[] }} request */
+  analyse({ moves }) {
+    const isBefore = startClock(ANALYSIS_MS, startJob());
+    return analyse(network, Position.from(moves), () => isBefore(1));
   },
 
-  cancel: () => ++wantedMove,
+  cancel: () => ++wantedJob,
 };
 
-/** @param {File} file */
-async function readOwnFile(file) {
-  if ((await file.slice(4, 8).text()) !== "TFL3") {
-    throw new Error("It is not a TFLite file. Make one with: python -m export tflite MODEL");
-  }
-  return new Uint8Array(await file.arrayBuffer());
+/** Gives a function that says whether this is still the latest job. */
+function startJob() {
+  const mine = ++wantedJob;
+  return () => mine === wantedJob;
 }
 
 addEventListener("message", async ({ data: { id, action, request } }) => {
   try {
     postMessage({ id, result: await ACTIONS[/** @type {keyof typeof ACTIONS} */ (action)](request) });
   } catch (error) {
-    postMessage({ id, error: error instanceof Error ? error.message : String(error) });
+    const { name, message } = error instanceof Error ? error : new Error(String(error));
+    postMessage({ id, error: { name, message } });
   }
 });

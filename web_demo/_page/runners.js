@@ -1,0 +1,41 @@
+// The ways to run a .tflite file. Each names the files that it needs, and then opens the model with them.
+
+import { DAMAGED } from "./ends.js";
+import { TRY_AGAIN } from "./site.js";
+
+/** @typedef {import("./site.js").Manifest} Manifest */
+/** @typedef {Uint8Array<ArrayBuffer>} Bytes */
+/**
+ * @typedef {object} Runner
+ * @property {string} name
+ * @property {import("./site.js").Download[]} files
+ * @property {string[]} scripts Those that it has imported.
+ * @property {RequestCache} cache
+ * @property {(files: Bytes[], model: Bytes) => Promise<import("./network.js").Run>} open
+ */
+
+/**
+ * @param {Manifest} manifest
+ * @returns {Promise<Runner>}
+ */
+export async function liteRtRunner({ runtime }) {
+  if (!runtime) throw new Error("This site was built without LiteRT.js, so it plays its own model only.");
+  const { loadRuntime, runtimeFiles } = await import("./litert.js").catch(() => {
+    throw new Error(`litert.js could not be fetched. ${TRY_AGAIN}`);
+  });
+  const names = runtimeFiles();
+  return {
+    name: runtime.name,
+    files: names.map((name) => runtime.files[name]),
+    scripts: ["litert.js"],
+    cache: "default", // Their addresses hold the version.
+    async open(files, content) {
+      const library = await loadRuntime(async (name) => files[names.indexOf(name)]);
+      const { inputs, run } = await library.open(content).catch((error) => {
+        throw /from buffer/.test(error.message) ? new Error(DAMAGED) : error;
+      });
+      const { shape } = inputs[0];
+      return async (values) => (await run([{ values, shape }]))[0].values;
+    },
+  };
+}
