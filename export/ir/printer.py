@@ -15,8 +15,11 @@ def format_graph(graph: Graph) -> str:
     def operand(tensor: Tensor) -> str:
         if tensor.data is None:
             return names.get(tensor, "%?")
-        if tensor.data.size <= _MOST_VALUES_SHOWN and tensor.data.ndim <= 2:
-            return str(tensor.data.tolist())
+        if tensor.data.size <= _MOST_VALUES_SHOWN:
+            numbers = ", ".join(
+                f"{x:.7g}" if isinstance(x, float) else str(x) for x in tensor.data.ravel().tolist()
+            )
+            return f"[{numbers}]" if tensor.shape else numbers
         return f"${constants.setdefault(tensor, len(constants))}: {format_type(tensor)}"
 
     def line(op: Op) -> str:

@@ -21,17 +21,19 @@ def lower(
     shapes: Sequence[Shape],
     *,
     open_batch: bool = False,
+    channels_last: bool = False,
     ranges: Sequence[Bounds | None] = (),
     passes: Sequence[Pass] = OPTIMISATIONS,
 ) -> tuple[Graph, Counter[str]]:
     """The graph for these input shapes, and a count of what was rewritten on the way.
 
+    With `channels_last`, the graph's 4-D inputs and outputs are so. `shapes` stay in the model's terms.
     `ranges` are what the user says of each input. They settle `Graph.doubts`, and may admit infinities.
     """
 
     def lowered(batch: int | None) -> Builder:
         sized = [(batch, *shape[1:]) for shape in shapes] if batch else shapes
-        builder = lower_model(model, sized, ranges, batch)
+        builder = lower_model(model, sized, ranges, batch, channels_last)
         builder.notes += run_passes(builder.graph, passes)
         return builder
 

@@ -97,6 +97,14 @@ def reduce(code: str, x: Value, axes: Sequence[int], keep: bool = True) -> Value
     return x.holding(output, tuple(map(sorted(remaining).index, remaining)))
 
 
+def extreme_index(code: str, x: Value, axis: int) -> Value:
+    """ARG_MAX or ARG_MIN. The axis is dropped."""
+    others = [other for other in x.order if other != axis]
+    operands = [x.stored(dtype=number_type(code, x)), constant(x.order.index(axis), "int32")]
+    found = x.builder.emit(code, operands, [x.shape[other] for other in others], "int32", outputType="INT32")
+    return x.builder.value(found, tuple(map(sorted(others).index, others)), "int64")
+
+
 def shape_of(x: Operand) -> Shape:
     return x.shape if isinstance(x, Value) else np.shape(x)
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from export.ir.graph import constant
-from export.lowering.arithmetic import across_batch, number_type, shared_order
+from export.ir.graph import Tensor, constant
+from export.lowering.arithmetic import across_batch, add, number_type, shared_order, unary
 from export.lowering.value import CHANNELS_LAST, Builder, UnsupportedError, Value
 from qship.arrays import Array
 
@@ -35,12 +35,24 @@ def take_ranges(x: Value, ranges: dict[int, range]) -> Value:
     if not ranges:
         return x
     stored = [ranges.get(axis) for axis in x.order]
+    shape = [len(picks) if picks else size for picks, size in zip(stored, x.tensor.shape, strict=True)]
+    if x.order[0] in ranges and len(ranges) == 1 and (part := _joined_part(x, ranges[x.order[0]])):
+        return x.holding(x.builder.reshaped(part, shape))
     # Whole axes are masked out, which keeps the batch size out of the constants.
     whole = sum(1 << place for place, picks in enumerate(stored) if picks is None)
     bounds = [(r[0], r[-1] + 1, r.step if len(r) > 1 else 1) if r else (0, 0, 1) for r in stored]
     operands = [x.as_is(), *(constant(column, "int32") for column in zip(*bounds, strict=True))]
-    shape = [len(picks) if picks else size for picks, size in zip(stored, x.tensor.shape, strict=True)]
     return x.holding(x.builder.emit("STRIDED_SLICE", operands, shape, beginMask=whole, endMask=whole))
+
+
+def _joined_part(x: Value, picks: range) -> Tensor | None:
+    """The part that one index of the first stored axis picks from a concatenation, such as a last step."""
+    op = x.builder.producers.get(x.tensor)
+    op = x.builder.producers.get(op.data) if op and op.code == "RESHAPE" else op
+    if not op or op.code != "CONCATENATION" or op.option("axis") or len(picks) != 1:
+        return None
+    is_stack = len(op.inputs) == x.tensor.shape[0] and len({part.size for part in op.inputs}) == 1
+    return op.inputs[picks[0]] if is_stack else None
 
 
 def take(x: Value, axis: int, indices: Value | Array | Sequence[int]) -> Value:
@@ -58,6 +70,19 @@ def take(x: Value, axis: int, indices: Value | Array | Sequence[int]) -> Value:
     place = x.order.index(axis)
     shape = with_size(x.tensor.shape, place, picks.shape[0])
     return x.holding(x.builder.emit("GATHER", [x.as_is(), picks], shape, axis=place))
+
+
+def take_by_row(x: Value, indices: Value) -> Value:
+    """`x[row, indices[row, k]]` for each row and k. The indices are in range, and x may have more axes."""
+    g, (rows, size, *rest) = x.builder, x.shape
+    starts: Value | Array = np.arange(rows)[:, None] * size
+    if g.open_batch and rows % g.open_batch == 0:  # They are counted out, to keep the batch size out.
+        sizes = add(unary("ZEROS_LIKE", take_ranges(indices, {1: range(1)})), size).plain("int32")
+        starts = g.value(g.emit("CUMSUM", [sizes, constant(0, "int32")], (rows, 1), exclusive=True))
+    places = add(indices, starts) if rows > 1 else indices
+    return take(x.reshape([rows * size, *rest]), 0, places.reshape([places.size])).reshape(
+        [*indices.shape, *rest]
+    )
 
 
 def split(x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:

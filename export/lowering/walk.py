@@ -15,7 +15,7 @@ from export.lowering.folding import attributes_of, fold, is_random
 from export.lowering.masks import masks_as_where
 from export.lowering.movement import as_value
 from export.lowering.registry import LOWERINGS, Lowering, fixed
-from export.lowering.value import Builder, UnsupportedError, Value
+from export.lowering.value import CHANNELS_LAST, Builder, Order, UnsupportedError, Value
 from export.lowering.wide_integers import doubts
 from qship import BadInputError
 from qship.arrays import Shape
@@ -31,8 +31,6 @@ _USUALLY_FOLDED = ("Constant", "ConstantOfShape", "Range", "If")
 _USUAL_REMEDY = "Build it from supported ops, or apply it outside the network."
 _REMEDIES = {
     "NonZero": "Its size depends on the data: use torch.where or multiply by the mask.",
-    "TopK": "Return the scores and sort them outside the network; for one entry, use max or argmax.",
-    **dict.fromkeys(("LSTM", "GRU", "RNN"), "Unroll it with an nn.LSTMCell, nn.GRUCell or nn.RNNCell."),
     **dict.fromkeys(("Loop", "Scan"), "Unroll it with a Python loop of fixed length."),
 }
 _FAILED = object()  # Stands for the outputs of a node that could not be lowered.
@@ -41,9 +39,15 @@ _FAILED = object()  # Stands for the outputs of a node that could not be lowered
 class UnsupportedOpsError(BadInputError):
     """The model has ops that cannot be lowered. Another exporter may write it without them."""
 
+    ops: frozenset[str] = frozenset()  # Those that have no lowering at all, whatever their attributes.
+
 
 def lower_model(
-    model: onnx.ModelProto, shapes: Sequence[Shape], ranges: Sequence[Bounds | None], open_batch: int | None
+    model: onnx.ModelProto,
+    shapes: Sequence[Shape],
+    ranges: Sequence[Bounds | None],
+    open_batch: int | None,
+    channels_last: bool,
 ) -> Builder:
     opset = max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=0)
     if model.functions:
@@ -55,16 +59,22 @@ def lower_model(
             f"The model has opset {opset}.", f"Export it again with opset {OLDEST_OPSET} or later."
         )
     g, signature = Builder(opset=opset, open_batch=open_batch), onnx_signature(model)
+
+    def order_at_ends(rank: int) -> Order:
+        return CHANNELS_LAST if channels_last and rank == 4 else tuple(range(rank))
+
     values: dict[str, Any] = {"": None}
     for spec, shape in zip(signature.inputs, shapes, strict=True):
-        g.graph.inputs[spec.name] = Tensor(tuple(shape), _file_type(g, spec))
-        values[spec.name] = g.value(g.graph.inputs[spec.name], dtype=spec.dtype)
+        order = order_at_ends(len(shape))
+        g.graph.inputs[spec.name] = Tensor(tuple(shape[axis] for axis in order), _file_type(g, spec))
+        values[spec.name] = g.value(g.graph.inputs[spec.name], order, spec.dtype)
     g.graph.input_ranges = {x: ends for x, ends in zip(g.graph.inputs.values(), ranges, strict=False) if ends}
     problems: dict[tuple[str, str], dict[str, None]] = {}
     _walk(g, model.graph, values, problems)
     for spec in signature.outputs if not problems else ():
         try:
-            add_output(g, spec.name, as_value(g, values[spec.name]).plain(_file_type(g, spec)))
+            result = as_value(g, values[spec.name])
+            add_output(g, spec.name, result.stored(order_at_ends(result.ndim), _file_type(g, spec)))
         except UnsupportedError as error:
             problems.setdefault((f"an output with {error.args[0]}", _USUAL_REMEDY), {})[spec.name] = None
     if problems:
@@ -72,10 +82,13 @@ def lower_model(
             f"  {what}, in {_listed(list(places))}\n    {remedy}"
             for (what, remedy), places in problems.items()
         ]
-        raise UnsupportedOpsError(
+        refusal = UnsupportedOpsError(
             "\n".join(["These ops cannot be exported to TFLite:", *lines]),
             "docs/ops.md lists the supported ops.",
         )
+        refused = {what.partition(" with ")[0] for what, _ in problems}
+        refusal.ops = frozenset(refused - {*LOWERINGS, *_USUALLY_FOLDED, "an output"})
+        raise refusal
     g.graph.doubts += doubts(g)
     return g
 

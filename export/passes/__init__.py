@@ -11,6 +11,7 @@ import numpy as np
 from export.ir.graph import Graph
 from export.ir.validation import validate
 from export.passes.activations import fuse_activations
+from export.passes.channels import fold_channel_order
 from export.passes.constants import share_constants
 from export.passes.flatten import fold_flatten_order
 from export.passes.reshapes import share_reshapes
@@ -23,6 +24,7 @@ OPTIMISATIONS: tuple[Pass, ...] = (
     fold_scales_and_shifts,
     fuse_activations,
     fold_flatten_order,
+    fold_channel_order,
 )
 
 

@@ -19,9 +19,18 @@ def fold_scales_and_shifts(graph: Graph) -> Counter[str]:
     """Only where nothing else reads the layer's output, and before any activation is fused."""
     readers, folded = graph.readers(), set()
 
+    def sole_reader(op: Op) -> Op | None:
+        return readers[op.output][0] if len(readers[op.output]) == 1 else None
+
+    def last_of(layer: Op) -> Op:
+        """The layer, or the reshape that gives its rows their axes back."""
+        op = sole_reader(layer)
+        return (
+            op if op and op.code == "RESHAPE" and op.output.shape[-1:] == layer.output.shape[-1:] else layer
+        )
+
     def next_step(layer: Op) -> _Step | None:
-        x = layer.output
-        op = readers[x][0] if len(readers[x]) == 1 else None
+        x, op = last_of(layer).output, sole_reader(last_of(layer))
         if op is None or op.code not in ("ADD", "SUB", "MUL", "DIV") or op.output.shape != x.shape:
             return None
         other = op.inputs[0 if op.code in ("ADD", "MUL") and op.inputs[1] is x else 1]
@@ -34,7 +43,8 @@ def fold_scales_and_shifts(graph: Graph) -> Counter[str]:
         return _Step(op, np.broadcast_to(other.data.ravel(), x.shape[-1]))
 
     def absorb(layer: Op, op: Op) -> None:
-        op.output.source, layer.outputs = layer.output.source, op.outputs
+        last = last_of(layer)
+        op.output.source, last.outputs = last.output.source, op.outputs
         folded.add(op)
 
     def fold_shifts(layer: Op) -> _Step | None:

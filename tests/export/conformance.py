@@ -10,16 +10,14 @@ from ai_edge_litert.interpreter import Interpreter
 from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
-from export.backends.tflite.legalise import legalising
 from export.backends.tflite.writer import write_tflite
 from export.lowering import lower
 from export.lowering.ops import FAMILIES
 from export.lowering.registry import LOWERINGS
-from export.passes import OPTIMISATIONS
 from qship import BadInputError
+from tests.lowering.direct import TFLITE_PASSES
 
 PAGE = Path(__file__).parents[2] / "docs" / "ops.md"
-TFLITE_PASSES = (*legalising(native_groups=False), *OPTIMISATIONS)
 MARK = "<!-- `make docs` writes the rest of this page. -->"
 
 
@@ -34,6 +32,8 @@ def attempt(case, live):
     # A case has the opset in which its op last changed.
     model.opset_import[0].version = max(11, model.opset_import[0].version)
     inputs, expected = ([as_array(value) for value in values] for values in case.data_sets[0])
+    if case.name.startswith("test_dft_inverse"):  # It expects NumPy's rounding error where the answer is 0.
+        expected = [np.where(np.abs(want) < 1e-6, 0, want) for want in expected]
     for value, array in zip(model.graph.input[live:], inputs[live:], strict=True):
         model.graph.initializer.append(numpy_helper.from_array(array, value.name))
     try:

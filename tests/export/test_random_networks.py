@@ -1,10 +1,11 @@
-"""Random small CNNs convert correctly, with the optimising rewrites on and off.
+"""Random small networks convert correctly, with the optimising rewrites on and off.
 
 QSHIP_RANDOM_NETWORKS=2000 runs the long version.
 """
 
 import os
 import random
+import warnings
 
 import pytest
 import torch
@@ -13,15 +14,11 @@ from torch.nn import functional as F
 
 from export.backends.tflite.legalise import legalising
 from export.backends.tflite.writer import write_tflite
-from export.capture.exporters import to_onnx
-from export.capture.tidy import tidy
-from export.lowering import UnsupportedOpsError, lower
+from export.lowering import UnsupportedOpsError
 from export.passes import OPTIMISATIONS
-from model.loading import adopt_network
-from qship.names import UserPackages
-from qship.settings.reading import ModelOptions
 from tests.export.conftest import assert_same_as_torch
 from tests.export.networks import ACTIVATIONS, Net, shuffle, with_statistics
+from tests.lowering.direct import captured, for_tflite
 
 
 def divisor(rng, number):
@@ -135,6 +132,13 @@ def linear(rng, c, h, w):
     return nn.Linear(w, rng.randint(1, 6))
 
 
+def recurrent(rng, c, h, w):
+    """Over the rows, each of which is one step."""
+    kind, both = rng.choice([nn.LSTM, nn.GRU, nn.RNN]), rng.random() < 0.5
+    layer = kind(c * w, rng.randint(1, 6), rng.randint(1, 2), batch_first=True, bidirectional=both)
+    return Net(lambda x, rnn: rnn(x.transpose(1, 2).flatten(2))[0].unsqueeze(1), layer)
+
+
 def random_network(rng, x):
     layers, length = [], rng.randint(2, 7)
     while len(layers) < length:
@@ -152,6 +156,7 @@ def random_network(rng, x):
                 movement,
                 movement,
                 linear,
+                recurrent,
             ]
         )
         layer = with_statistics(make(rng, *x.shape[1:])).eval()
@@ -167,28 +172,34 @@ def random_network(rng, x):
     return Net(*layers)
 
 
+def is_traced_wrongly(layer):
+    """The tracer keeps a last window that starts in the padding, and so misjudges the sizes after it."""
+    return getattr(layer, "ceil_mode", False)
+
+
 @pytest.mark.parametrize("seed", range(int(os.environ.get("QSHIP_RANDOM_NETWORKS", "48"))))
-def test_random_network(seed):
+def test_random_network(seed, record_property):
     rng = random.Random(seed)
     torch.manual_seed(seed)
     shape = [1, *([rng.randint(3, 6)] * 3 if seed % 4 == 0 else rng.sample(range(1, 10), 3))]
-    network, options = random_network(rng, torch.randn(shape)), ModelOptions(input_shapes=[shape])
-    adopted = adopt_network(network, options, UserPackages())
+    network = random_network(rng, torch.randn(shape))
     batch, native_groups = rng.choice([1, 1, 3, None]), rng.random() < 0.2
     x = torch.randn(batch or 2, *shape[1:])
 
     def check(exporter):
-        model = tidy(to_onnx(adopted, exporter, batch)[0], adopted.signature, batch)
+        model = captured(network, [x], exporter, batch)
         for optimisations in (OPTIMISATIONS, ()):
-            graph, _ = lower(
-                model,
-                [x.shape],
-                open_batch=batch is None,
-                passes=(*legalising(native_groups), *optimisations),
+            graph = for_tflite(
+                model, [x], (*legalising(native_groups), *optimisations), open_batch=batch is None
             )
             assert_same_as_torch(write_tflite(graph), network, [x])
 
     try:
         check("torchscript")
-    except UnsupportedOpsError:  # As the command does. The tracer gets some ceil_mode shapes wrong.
+    except UnsupportedOpsError:
+        # The command would go on to dynamo too. Only one known fault of the tracer may need that.
+        if not any(map(is_traced_wrongly, network.modules())):
+            raise
+        record_property("exporter", "dynamo")
+        warnings.warn(f"network {seed} needed the dynamo exporter", stacklevel=1)
         check("dynamo")

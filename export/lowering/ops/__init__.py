@@ -2,6 +2,7 @@
 
 from export.lowering.ops import (
     activations,
+    blocks,
     convolution,
     elementwise,
     indexing,
@@ -9,15 +10,20 @@ from export.lowering.ops import (
     logic,
     normalisation,
     pooling,
+    recurrent,
     reductions,
     resize,
+    sampling,
     shapes,
+    signals,
+    sorting,
     trigonometry,
 )
 
 FAMILIES = (
     convolution,
     linear,
+    recurrent,
     pooling,
     normalisation,
     activations,
@@ -25,7 +31,11 @@ FAMILIES = (
     trigonometry,
     logic,
     reductions,
+    sorting,
     shapes,
+    blocks,
     indexing,
     resize,
+    sampling,
+    signals,
 )

@@ -9,10 +9,11 @@ from export.lowering.arithmetic import add
 from export.lowering.movement import concatenate, pad, split
 from export.lowering.registry import fixed, lowers
 from export.lowering.value import CHANNELS_LAST, Builder, UnsupportedError, Value
+from export.lowering.volumes import convolve_planes
 from export.lowering.windows import Ints, Window, builtin_padding, windows
 from qship.arrays import Array
 
-_LIMITS = "1-D and 2-D, with constant weights"
+_LIMITS = "1-D to 3-D, with constant weights"
 
 
 @lowers("Conv", limits=_LIMITS)
@@ -34,6 +35,15 @@ def conv(
     slides = windows(x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad)
     if x.ndim == 3:
         return on_rows(x, lambda rows: _conv_2d(g, rows, w[:, :, None], bias, group, [Window(1, 1), *slides]))
+    if x.ndim == 5:
+        depth, *plane = slides
+        planes = np.add.outer(np.arange(depth.kernel) * depth.dilation, np.arange(depth.steps) * depth.stride)
+        return convolve_planes(
+            x, planes - depth.before, group,
+            lambda images, taps: _conv_2d(
+                g, images, np.concatenate([w[:, :, tap] for tap in taps], 1), bias * (0 in taps), group, plane
+            ),
+        )  # fmt: skip
     return _conv_2d(g, x, w, bias, group, slides)
 
 
@@ -49,8 +59,8 @@ def channels_last(x: Value) -> Value:
 
 def _weights(w: Array) -> Array:
     w = fixed(w, "weights")
-    if w.ndim > 4:
-        raise UnsupportedError("3-D kernels", "Fold the depth into the channels, and use a 2-D layer.")
+    if w.ndim > 5:
+        raise UnsupportedError("kernels of over 3 axes", "Fold an axis into the channels.")
     return w
 
 
@@ -125,6 +135,17 @@ def conv_transpose(
         return on_rows(
             x, lambda rows: _spread(g, rows, wide[:, :, None], bias, group, [1, *steps], [(0, 0), *margins])
         )
+    if rank == 3:
+        depth = (x.shape[2] - 1) * steps[0] + wide.shape[2] + sum(margins[0])
+        reach = np.arange(depth) - margins[0][0] - np.arange(w.shape[2])[:, None] * gaps[0]
+        planes = np.where(reach % steps[0], -1, reach // steps[0]).clip(-1, x.shape[2])
+        return convolve_planes(
+            x, planes, group,
+            lambda images, taps: _spread(
+                g, images, np.concatenate([wide[:, :, tap * gaps[0]] for tap in taps]), bias * (0 in taps),
+                group, steps[1:], margins[1:],
+            ),
+        )  # fmt: skip
     return _spread(g, x, wide, bias, group, steps, margins)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from export.ir.ranges import LARGEST_EXACT
 from export.lowering.arithmetic import add, compare, elementwise, maximum, minimum, mul, reduce, select
+from export.lowering.framing import frames
 from export.lowering.movement import as_value, concatenate, take, take_ranges, with_size
 from export.lowering.ops.elementwise import truncated
 from export.lowering.registry import fixed, fixed_ints, lowers
@@ -42,6 +43,11 @@ def _from_start(indices: Value | Array, size: int | Array) -> Value | Array:
 
 
 def _take_flat(x: Value, axis: int, indices: Value | Array) -> Value:
+    if isinstance(indices, np.ndarray) and indices.ndim == 2 and min(indices.shape) > 1:
+        (count, size), start, step = indices.shape, int(indices[0, 0]), int(indices[1, 0] - indices[0, 0])
+        windows = np.add.outer(start + step * np.arange(count), np.arange(size))
+        if step > 0 and (indices == windows).all() and 0 <= start <= windows.max() < x.shape[axis]:
+            return frames(take_ranges(x, {axis: range(start, x.shape[axis])}), axis, size, step, count)
     picked = take(x, axis, indices.reshape([indices.size]))
     return picked.reshape([*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]])
 

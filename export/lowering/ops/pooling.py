@@ -12,6 +12,7 @@ from export.lowering.movement import pad, take_ranges
 from export.lowering.ops.convolution import channels_last, on_rows
 from export.lowering.registry import lowers
 from export.lowering.value import Builder, UnsupportedError, Value
+from export.lowering.volumes import along_depth, on_planes
 from export.lowering.windows import Ints, Window, builtin_padding, windows
 from qship.arrays import Array
 
@@ -91,7 +92,7 @@ def global_max_pool(g: Builder, x: Value) -> Value:
 
 
 def _is_builtin(slides: list[Window]) -> bool:
-    return len(slides) <= 2 and all(window.dilation == 1 for window in slides)
+    return len(slides) <= 3 and all(window.dilation == 1 for window in slides)
 
 
 def _counted_cells(window: Window, with_padding: bool) -> Array:
@@ -105,10 +106,13 @@ def _counted_cells(window: Window, with_padding: bool) -> Array:
 
 
 def _pool(code: str, x: Value, slides: list[Window], padding: str) -> Value:
-    if all(window.kernel == 1 for window in slides) and padding == "VALID":  # XNNPACK refuses these.
+    if all(window.kernel == 1 for window in slides):  # XNNPACK refuses these.
         return take_ranges(x, {axis: range(0, w.size, w.stride) for axis, w in enumerate(slides, 2)})
     if x.ndim == 3:
         return on_rows(x, lambda rows: _pool(code, rows, [Window(1, 1), *slides], padding))
+    if x.ndim == 5:
+        x = on_planes(x, lambda images: _pool(code, images, slides[1:], padding))
+        return along_depth(x, lambda rows: _pool(code, rows, [slides[0], Window(rows.shape[3], 1)], padding))
     x, (rows, columns) = channels_last(x), slides
     output = x.builder.emit(
         code, [x.stored()], (x.shape[0], rows.steps, columns.steps, x.shape[1]), padding=padding,
@@ -124,7 +128,7 @@ def _padded_pool(code: str, x: Value, slides: list[Window], fill: float) -> Valu
     slides = [replace(w, size=w.size + sum(w.pads), before=0, after=0, overhang=0) for w in slides]
     if _is_builtin(slides):
         return _pool(code, x, slides, "VALID")
-    # Dilated and 3-D pools are separable: along each axis, combine one slice per kernel cell.
+    # Dilated pools are separable: along each axis, combine one slice per kernel cell.
     for axis, window in enumerate(slides, 2):
         starts = range(0, window.span, window.dilation)
         cells = [

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from export.ir.graph import constant
 from export.ir.ranges import FINITE
-from export.lowering.arithmetic import add, clip, mul, number_type, reduce, sub, unary
+from export.lowering.arithmetic import add, clip, extreme_index, mul, number_type, reduce, sub, unary
 from export.lowering.movement import pad, split, take_ranges
 from export.lowering.registry import fixed, fixed_ints, lowers
 from export.lowering.value import Builder, UnsupportedError, Value
@@ -70,10 +70,7 @@ def _register_extreme(op_type: str, code: str) -> None:
         axis = x.axis(axis)
         last = x.shape[axis] - 1
         x = take_ranges(x, {axis: range(last, -1, -1)}) if select_last_index else x
-        others = [other for other in x.order if other != axis]
-        operands = [x.stored(dtype=number_type(code, x)), constant(x.order.index(axis), "int32")]
-        found = g.emit(code, operands, [x.shape[other] for other in others], "int32", outputType="INT32")
-        index = g.value(found, tuple(map(sorted(others).index, others)), "int64")
+        index = extreme_index(code, x, axis)
         index = sub(float(last), index) if select_last_index else index
         return index.reshape([*x.shape[:axis], 1, *x.shape[axis + 1 :]]) if keepdims else index
 

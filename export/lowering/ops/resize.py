@@ -81,6 +81,8 @@ def _source_places(mode: str, old: int, new: int, scale: float) -> Array:
             return cells
         case "half_pixel" | "pytorch_half_pixel":
             return (cells + 0.5) / scale - 0.5
+        case "tf_half_pixel_for_nn":
+            return (cells + 0.5) / scale
         case "half_pixel_symmetric":
             return old / 2 * (1 - new / (old * scale)) + (cells + 0.5) / scale - 0.5
     raise UnsupportedError(f"the coordinate mode {mode}")

@@ -6,6 +6,7 @@ import numpy as np
 
 from export.lowering import movement
 from export.lowering.arithmetic import add
+from export.lowering.ops.blocks import as_unshuffle
 from export.lowering.registry import fixed, fixed_ints, lowers
 from export.lowering.value import Builder, UnsupportedError, Value
 from qship.arrays import Array
@@ -56,7 +57,7 @@ def unsqueeze(g: Builder, x: Value, axes: Array) -> Value:
 
 @lowers("Transpose")
 def transpose(g: Builder, x: Value, *, perm: list[int] | None = None) -> Value:
-    return x.transpose(perm or range(x.ndim)[::-1])
+    return as_unshuffle(x, perm or []) or x.transpose(perm or range(x.ndim)[::-1])
 
 
 @lowers("Concat")
@@ -142,20 +143,3 @@ def pad(
     for axis, pair in enumerate(pairs):
         x = movement.take(x, axis, np.pad(np.arange(x.shape[axis]), pair, mode))  # type: ignore[call-overload]
     return x
-
-
-@lowers("DepthToSpace")
-def depth_to_space(g: Builder, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
-    (n, c, h, w), b = x.shape, blocksize
-    if mode == "DCR":
-        blocks = x.reshape([n, b, b, c // b**2, h, w]).transpose([0, 3, 4, 1, 5, 2])
-    else:
-        blocks = x.reshape([n, c // b**2, b, b, h, w]).transpose([0, 1, 4, 2, 5, 3])
-    return blocks.reshape([n, c // b**2, h * b, w * b])
-
-
-@lowers("SpaceToDepth")
-def space_to_depth(g: Builder, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
-    (n, c, h, w), b = x.shape, blocksize
-    axes = [0, 3, 5, 1, 2, 4] if mode == "DCR" else [0, 1, 3, 5, 2, 4]
-    return x.reshape([n, c, h // b, b, w // b, b]).transpose(axes).reshape([n, c * b**2, h // b, w // b])

@@ -1,0 +1,203 @@
+"""Recurrent layers"""
+
+import functools
+import inspect
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from export.ir.graph import constant
+from export.lowering.arithmetic import add, clip, compare, mul, select, sub
+from export.lowering.movement import as_value, concatenate, split, take_ranges
+from export.lowering.registry import LOWERINGS, fixed, lowers
+from export.lowering.value import Builder, UnsupportedError, Value
+from qship.arrays import Array
+
+# The steps are unrolled, since a loop or a stateful op would be lost on most runtimes.
+_LIMITS = "constant weights; a sequence of fixed length"
+_NAMED_STEPS = 16  # Later ones name only their layers, or names would outweigh a small layer's weights.
+_State: TypeAlias = Value | Array  # (batch, units)
+_Activation: TypeAlias = Callable[[Value], Value]
+_Step: TypeAlias = Callable[[int, list[_State]], list[_State]]
+
+
+class _Dense:
+    """Every step reads the same two constants."""
+
+    def __init__(self, weights: Array, bias: Array, source: str) -> None:
+        self._weights, self._bias, self._source = constant(weights), constant(bias), source
+
+    def __call__(self, x: _State) -> _State:
+        if not isinstance(x, Value):
+            return x @ self._weights.values.T + self._bias.values
+        if x.shape[1] != self._weights.shape[1]:
+            raise ValueError(f"{x.shape[1]} features for weights that take {self._weights.shape[1]}")
+        operands, shape = [x.plain(), self._weights, self._bias], (x.shape[0], self._bias.size)
+        y = x.builder.emit("FULLY_CONNECTED", operands, shape, fusedActivationFunction="NONE")
+        y.source = self._source
+        return x.builder.value(y)
+
+
+@dataclass
+class _Direction:
+    """The weights of one direction, with the gates stacked on their first axis."""
+
+    index: int
+    x: Value  # (steps, batch, features)
+    w: Array
+    r: Array
+    bias: Array
+    activations: list[_Activation]
+
+    def gates(self, start: int, stop: int) -> tuple[list[Value], _Dense]:
+        """What the input gives these gates at each step, computed at once, and the layer for the state."""
+        rows = slice(start * self.r.shape[1], stop * self.r.shape[1])
+        input_bias, state_bias = np.split(self.bias, 2)
+        g, (steps, batch, features) = self.x.builder, self.x.shape
+        given = _Dense(self.w[rows], input_bias[rows], g.source)(self.x.reshape([steps * batch, features]))
+        return split(as_value(g, given), 0, [batch] * steps), _Dense(self.r[rows], state_bias[rows], g.source)
+
+
+def _lstm_step(side: _Direction, peepholes: Array | None, coupled: bool) -> _Step:
+    given, recur = side.gates(0, 4)
+    gate, candidate, squash = side.activations
+
+    def step(time: int, state: list[_State]) -> list[_State]:
+        (hidden, cell), units = state, side.r.shape[1]
+        sums = add(given[time], recur(hidden))
+        if peepholes is None:  # One op for all the gates keeps the file small.
+            enter, show, keep, _ = split(gate(sums), 1, [units] * 4)
+        else:
+            (i, o, f, _), (to_i, to_o, to_f) = split(sums, 1, [units] * 4), np.split(peepholes[side.index], 3)
+            enter, keep = gate(add(i, _times(cell, to_i))), gate(add(f, _times(cell, to_f)))
+        new = mul(enter, candidate(take_ranges(sums, {1: range(3 * units, 4 * units)})))
+        if isinstance(cell, Value) or cell.any():
+            new = add(mul(sub(1.0, enter) if coupled else keep, cell), new)
+        if peepholes is not None:
+            show = gate(add(o, mul(new, to_o)))
+        return [mul(show, squash(new)), new]
+
+    return step
+
+
+def _times(state: _State, weights: Array) -> _State:
+    return mul(state, weights) if isinstance(state, Value) else state * weights
+
+
+def _gru_step(side: _Direction, linear_before_reset: bool) -> _Step:
+    (given, recur), (given_new, recur_new) = side.gates(0, 2), side.gates(2, 3)
+    gate, candidate = side.activations
+
+    def step(time: int, state: list[_State]) -> list[_State]:
+        (hidden,) = state
+        keep, reset = split(gate(add(given[time], recur(hidden))), 1, [hidden.shape[1]] * 2)
+        recalled = mul(reset, recur_new(hidden)) if linear_before_reset else recur_new(mul(reset, hidden))
+        new = candidate(add(given_new[time], recalled))
+        return [add(new, mul(keep, sub(hidden, new)))]
+
+    return step
+
+
+def _rnn_step(side: _Direction) -> _Step:
+    given, recur = side.gates(0, 1)
+    return lambda time, state: [side.activations[0](add(given[time], recur(state[0])))]
+
+
+def _register(op_type: str, usual_activations: list[str]) -> None:
+    @lowers(op_type, limits=_LIMITS)
+    def lowering(
+        g: Builder,
+        x: Value,
+        w: Array,
+        r: Array,
+        b: Array | None = None,
+        sequence_lens: Value | Array | None = None,
+        initial_h: Value | Array | None = None,
+        initial_c: Value | Array | None = None,
+        p: Array | None = None,
+        *,
+        activation_alpha: Sequence[float] = (),
+        activation_beta: Sequence[float] = (),
+        activations: Sequence[bytes] = (),
+        clip: float = math.inf,
+        direction: str = "forward",
+        hidden_size: int = 0,
+        input_forget: int = 0,
+        layout: int = 0,
+        linear_before_reset: int = 0,
+    ) -> list[Value]:
+        w, r = fixed(w, "weights"), fixed(r, "weights")
+        b = np.zeros((len(r), 2 * r.shape[1])) if b is None else fixed(b, "bias")
+        swap = [1, 0, 2] if layout else [0, 1, 2]
+        x, count = x.transpose(swap), len(usual_activations)
+        names = [name.decode() for name in activations] or usual_activations * len(r)
+        numbers = {"alpha": iter(activation_alpha), "beta": iter(activation_beta)}
+        functions = [_activation(g, name, numbers, clip) for name in names]
+        blank = np.zeros((len(r), x.shape[1], r.shape[2]), np.float32)
+        starts = [
+            _unstacked(blank if each is None else each.transpose(swap))
+            for each in ((initial_h, initial_c) if op_type == "LSTM" else (initial_h,))
+        ]
+        runs = []
+        for index in range(len(r)):
+            side = _Direction(index, x, w[index], r[index], b[index], functions[index * count :][:count])
+            if op_type == "LSTM":
+                step = _lstm_step(side, None if p is None else fixed(p, "weights"), bool(input_forget))
+            else:
+                step = _gru_step(side, bool(linear_before_reset)) if op_type == "GRU" else _rnn_step(side)
+            times = range(x.shape[0])[:: -1 if index or direction == "reverse" else 1]
+            runs.append(_unroll(g, step, times, [each[index] for each in starts], sequence_lens))
+        sequences, *ends = zip(*runs, strict=True)
+        # The directions lie side by side, as the next layer wants them.
+        y = concatenate(g, sequences, 1).reshape([*x.shape[:2], len(r), r.shape[2]])
+        return [
+            y.transpose([1, 0, 2, 3] if layout else [0, 2, 1, 3]),
+            *(concatenate(g, end, 0).reshape(blank.shape).transpose(swap) for end in ends),
+        ]
+
+
+_register("LSTM", ["Sigmoid", "Tanh", "Tanh"])
+_register("GRU", ["Sigmoid", "Tanh"])
+_register("RNN", ["Tanh"])
+
+
+def _activation(g: Builder, name: str, numbers: dict[str, Iterator[float]], limit: float) -> _Activation:
+    """The alphas and betas go, in turn, to the functions that take one."""
+    lowering = LOWERINGS.get(name)
+    if lowering is None or lowering.signature.parameters.get("x", inspect.Parameter).annotation is not Value:
+        raise UnsupportedError(f"the activation {name}")
+    wanted = {key: next(numbers[key], None) for key in numbers if key in lowering.signature.parameters}
+    function = functools.partial(lowering.function, g, **{k: v for k, v in wanted.items() if v is not None})
+    return lambda x: function(clip(x, -limit, limit))
+
+
+def _unstacked(states: Value | Array) -> list[_State]:
+    if not isinstance(states, Value):
+        return list(states)
+    count, batch, units = states.shape
+    return list(split(states.reshape([count * batch, units]), 0, [batch] * count))
+
+
+def _unroll(
+    g: Builder, step: _Step, times: range, state: list[_State], lengths: Value | Array | None
+) -> list[Value | Array]:
+    """The outputs as (steps * batch, units), then each last state. Past its length, a sample rests."""
+    outputs: dict[int, _State] = {}
+    if isinstance(lengths, np.ndarray) and (lengths == len(times)).all():
+        lengths = None
+    source = g.source
+    for count, time in enumerate(times):
+        g.source = source if count < _NAMED_STEPS else ""
+        new = step(time, state)
+        g.source = source
+        if lengths is None:
+            outputs[time], state = new[0], new
+            continue
+        column = lengths.reshape([lengths.size, 1])
+        live = compare("GREATER", column, time) if isinstance(column, Value) else column > time
+        outputs[time] = select(live, new[0], 0.0)
+        state = [select(live, after, before) for after, before in zip(new, state, strict=True)]
+    return [concatenate(g, [outputs[time] for time in sorted(times)], 0), *state]

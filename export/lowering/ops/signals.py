@@ -1,0 +1,107 @@
+"""Fourier transforms"""
+
+import math
+
+import numpy as np
+
+from export.ir.graph import constant
+from export.lowering.arithmetic import add, mul
+from export.lowering.framing import frames
+from export.lowering.movement import pad, take_ranges
+from export.lowering.registry import fixed, lowers
+from export.lowering.value import Builder, UnsupportedError, Value
+from qship.arrays import Array
+
+_LONGEST_DIRECT = 64  # Longer transforms are made of two shorter ones, which keeps their tables small.
+
+
+def _fourier(z: Value, sign: int) -> Value:
+    """From (rows, n, 1 or 2), real or complex, to (rows, n, 2)."""
+    g, (rows, n, parts) = z.builder, z.shape
+    first = max(factor for factor in range(1, math.isqrt(n) + 1) if n % factor == 0)
+    if n <= _LONGEST_DIRECT or first == 1:
+        cos, sin = _turns(n, n, n, sign)
+        table = np.stack([np.stack([cos, sin], -1), np.stack([-sin, cos], -1)][:parts], 1)
+        # Not a layer with weights, so no precision rounds the table: a spectrum needs all its range.
+        operands = [z.reshape([rows, n * parts]).plain(), constant(table.reshape(n * parts, 2 * n))]
+        return g.value(g.emit("BATCH_MATMUL", operands, (rows, 2 * n), adjX=False)).reshape([rows, n, 2])
+    second = n // first
+
+    def along_first(x: Value) -> Value:
+        _, length, others, width = x.shape
+        done = _fourier(x.transpose([0, 2, 1, 3]).reshape([rows * others, length, width]), sign)
+        return done.reshape([rows, others, length, 2])
+
+    z = along_first(z.reshape([rows, first, second, parts]))
+    cos, sin = _turns(second, first, n, sign)
+    swapped = take_ranges(z, {3: range(1, -1, -1)})
+    z = add(mul(z, cos[..., None]), mul(swapped, np.stack([-sin, sin], -1)))
+    return along_first(z).transpose([0, 2, 1, 3]).reshape([rows, n, 2])
+
+
+def _turns(height: int, width: int, n: int, sign: int) -> tuple[Array, Array]:
+    angles = np.outer(np.arange(height), np.arange(width)) % n * (sign * 2 * np.pi / n)
+    return np.cos(angles).round(12), np.sin(angles).round(12)  # So that a zero is one.
+
+
+def _resized(z: Value, length: int) -> Value:
+    return (
+        pad(z, [(0, 0), (0, length - z.shape[1]), (0, 0)])
+        if length > z.shape[1]
+        else take_ranges(z, {1: range(length)})
+    )
+
+
+@lowers("DFT")
+def dft(
+    g: Builder,
+    x: Value,
+    dft_length: Array | None = None,
+    given_axis: Array | None = None,
+    *,
+    axis: int | None = None,
+    inverse: int = 0,
+    onesided: int = 0,
+) -> Value:
+    if axis is None:  # It became an input in opset 20, with another default.
+        axis = fixed(given_axis, "axis").item() if given_axis is not None else -2 if g.opset >= 20 else 1
+    axes = [*(other for other in range(x.ndim - 1) if other != x.axis(axis)), x.axis(axis), x.ndim - 1]
+    x = x.transpose(axes)
+    *outer, length, parts = x.shape
+    usual = 2 * (length - 1) if inverse and onesided else length
+    n = usual if dft_length is None else fixed(dft_length, "length").item()
+    z = x.reshape([math.prod(outer), length, parts])
+    if inverse and onesided:  # Each bin stands for its mirror image too, and the result is real.
+        counts = np.where(2 * np.arange(n // 2 + 1) % n, 2.0, 1.0)[:, None]
+        z = take_ranges(_fourier(_resized(mul(_resized(z, len(counts)), counts / n), n), 1), {2: range(1)})
+    elif inverse:
+        z = mul(_fourier(_resized(z, n), 1), 1 / n)
+    else:
+        z = _resized(_fourier(_resized(z, n), -1), n // 2 + 1 if onesided else n)
+    return z.reshape([*outer, *z.shape[1:]]).transpose(np.argsort(axes).tolist())
+
+
+@lowers("STFT")
+def stft(
+    g: Builder,
+    x: Value,
+    frame_step: Array,
+    window: Value | Array | None = None,
+    frame_length: Array | None = None,
+    *,
+    onesided: int = 1,
+) -> Value:
+    x = x.reshape([*x.shape, 1]) if x.ndim == 2 else x  # As PyTorch writes it.
+    step = fixed(frame_step, "step").item()
+    n = (
+        fixed(frame_length, "length").item()
+        if frame_length is not None
+        else x.shape[1]
+        if window is None
+        else window.size
+    )
+    if n > x.shape[1]:
+        raise UnsupportedError("a frame longer than the signal", "Check the input shape.")
+    framed = frames(x, 1, n, step, (x.shape[1] - n) // step + 1)
+    framed = framed if window is None else mul(framed, window.reshape([n, 1]))
+    return dft(g, framed, axis=2, onesided=onesided)
