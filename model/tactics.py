@@ -33,6 +33,11 @@ def mirrored(positions: Positions) -> Positions:
     return Positions(flip(positions.mover), flip(positions.filled))
 
 
+def mirror_keys(positions: Positions) -> Array:
+    """As `position_keys`, but equal for a position and its mirror image."""
+    return np.minimum(position_keys(positions), position_keys(mirrored(positions)))
+
+
 def after_every_move(positions: Positions) -> Positions:
     """(N, 7) positions, from the next mover's side. A full column adds no disc."""
     filled = positions.filled[:, None] | positions.landing_cells()

@@ -8,6 +8,7 @@ from qship import BadInputError
 
 DEFAULT_MINUTES = 5.0
 SHARE = (0, 1)
+GAMES_IN_FILE = 4000
 
 
 def _setting(
@@ -21,16 +22,23 @@ def _setting(
 
 @dataclass(frozen=True)
 class Config:
-    """A step plays `games` x `moves` moves, then learns from `updates` batches."""
+    """A step plays `games` x `moves` moves (none with `solved_games`), then learns from `updates` batches."""
 
     minutes: float = _setting(0.0, "stop after this long; 5 if there is no --steps either", (0, 1e7))
     steps: int = _setting(0, "stop after this many steps; such a run repeats exactly", (0, 1e12))
     seed: int = _setting(0, "of all random choices", (0, 2**32 - 1))
-    arch: str = _setting("conv", "the network", choices=("conv", "dense", "ConvNetNoMem", "ConvNetNoGroup7"))
+    arch: str = _setting(
+        "conv", "the network", choices=("lines", "conv", "dense", "ConvNetNoMem", "ConvNetNoGroup7")
+    )
     arch_args: dict[str, int] = _setting({}, """its sizes, such as '{"channels": 32}'""")  # noqa: RUF009
     device: str = _setting("cpu", "cpu, cuda or cuda:N")
     threads: int = _setting(1, "CPU threads in each process", (1, 1024))
 
+    solved_games: int = _setting(
+        0,
+        f"learn from this many of the solver's games, in lots of {GAMES_IN_FILE:,}; 0 is self-play",
+        (0, 8e6),
+    )
     games: int = _setting(64, "games played at once", (1, 16384))
     moves: int = _setting(24, "moves in each game in one step", (1, 64))
     opening_moves: int = _setting(6, "a game opens with up to this many random moves", (0, 42))
@@ -57,7 +65,9 @@ class Config:
     batch_size: int = _setting(128, "positions in a batch, in each process", (1, 16384))
     updates: int = _setting(32, "batches in one step", (1, 1e6))
     learning_rate: float = _setting(0.008, "at the start; it falls linearly", (0, math.inf))
+    decay_share: float = _setting(1.0, "the rate falls over this last share of the run", (0.01, 1))
     ranking_weight: float = _setting(0.05, "of the loss on the order of a position's moves", (0, math.inf))
+    choice_weight: float = _setting(0.0, "of the loss on choosing a best move and a sound one", (0, math.inf))
 
     eval_every: int = _setting(25, "steps between evaluations", (1, 1e12))
     eval_games: int = _setting(300, "games in each match and mirror score of an evaluation", (2, 686))

@@ -1,4 +1,4 @@
-"""Deep Q-learning: play, work out targets, learn from replayed positions, replace the target network."""
+"""Learning Q-values: from the solver's games, or from self-play with a replay buffer and a target network."""
 
 import copy
 import inspect
@@ -15,10 +15,12 @@ from model.scored_positions import read_scored_positions
 from qship import BadInputError
 from qship.arrays import Array
 from train._config import Config
+from train._library import Library
 from train._muon import Muon
 from train._ranks import Ranks
 from train._replay import Replay
 from train._self_play import SelfPlay
+from train._solved_games import SolvedGames
 from train._targets import WithRules, rollout_targets
 from train.games import mirror_score
 from train.solver import Solver
@@ -67,6 +69,19 @@ def q_loss(q: Tensor, targets: Tensor, ranking_weight: float) -> Tensor:
     return squared + ranking_weight * (divergence * known.all(dim=1)).mean()
 
 
+def choice_loss(q: Tensor, targets: Tensor) -> Tensor:
+    """How unlikely the network is to choose a best move, and a sound one. Any of several will do."""
+    known = ~targets.isnan().any(dim=1)
+    targets = targets.nan_to_num(0)
+    top = targets.amax(dim=1, keepdim=True)
+    given = (q / NETWORK_TEMPERATURE).log_softmax(dim=1)
+    best, sound = (
+        given.masked_fill(~wanted, -torch.inf).logsumexp(dim=1)
+        for wanted in (targets == top, (targets.sign() == top.sign()) & (targets > ILLEGAL_REWARD))
+    )
+    return -((best + sound) / 2 * known).mean()
+
+
 class Learner:
     """All that one process needs to take the next step."""
 
@@ -84,30 +99,42 @@ class Learner:
         ]
         self.rng = np.random.default_rng([config.seed, ranks.rank])
         self.self_play = SelfPlay(config, self.rng)
-        self.replay = Replay(config.replay_size, held_out=read_scored_positions().positions)
+        held_out = read_scored_positions().positions
+        self.replay = Replay(config.replay_size, held_out)
+        self.library = None
+        if config.solved_games:
+            self.library = Library(*SolvedGames().read(config.solved_games, ranks), held_out, config.discount)
         self.step = self.games = self.replacements = 0
 
     def take_step(self, progress: float) -> float:
         """Returns the mean loss, which is NaN once the network has diverged."""
-        policy, target = (
-            WithRules(as_player(net), self.config.discount) for net in (self.policy, self.target)
-        )
-        rollout = self.self_play.play(policy, progress)
-        self.replay.add(*rollout_targets(rollout, target, self.config, self.solver))
+        if not self.library:
+            self._play(progress)
+        share = min(1, max(FINAL_RATE, (1 - progress) / self.config.decay_share))
         for optimiser in self.optimisers:
-            optimiser.param_groups[0]["lr"] = self.config.learning_rate * max(FINAL_RATE, 1 - progress)
+            optimiser.param_groups[0]["lr"] = self.config.learning_rate * share
         loss = torch.stack([self._update() for _ in range(self.config.updates)]).mean().item()
         self.step += 1
-        self.games += int(rollout.ended.sum())
         if self.step % self.config.target_every == 0 and self._policy_deserves_to_be_target():
             self.target.load_state_dict(self.policy.state_dict())
             self.replacements += 1
         return loss
 
+    def _play(self, progress: float) -> None:
+        policy, target = (
+            WithRules(as_player(net), self.config.discount) for net in (self.policy, self.target)
+        )
+        rollout = self.self_play.play(policy, progress)
+        self.replay.add(*rollout_targets(rollout, target, self.config, self.solver))
+        self.games += int(rollout.ended.sum())
+
     def _update(self) -> Tensor:
-        batch = self.replay.sample(self.config.batch_size, self.rng)
+        batch = (self.library or self.replay).sample(self.config.batch_size, self.rng)
         boards, targets = (torch.from_numpy(array).to(self.ranks.device) for array in batch)
-        loss = q_loss(self.shared_policy(boards), targets, self.config.ranking_weight)
+        q = self.shared_policy(boards)
+        loss = q_loss(q, targets, self.config.ranking_weight)
+        if self.config.choice_weight:
+            loss = loss + self.config.choice_weight * choice_loss(q, targets)
         self.policy.zero_grad()
         loss.backward()
         for optimiser in self.optimisers:

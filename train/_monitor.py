@@ -42,7 +42,7 @@ class Monitor:
         row = {
             "step": learner.step,
             **measured,
-            "epsilon": exploration(self.config, progress)[0],
+            "epsilon": 0.0 if learner.library else exploration(self.config, progress)[0],
             "target_replacements": learner.replacements,
             "against_greedy": play_match(player, GreedyPlayer(), 0, games).score,
             "against_best": as_it_stands.score,

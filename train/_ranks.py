@@ -73,7 +73,10 @@ def joined_ranks(device_name: str) -> Iterator[Ranks]:
     if count == 1:
         yield Ranks(device)
         return
-    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    # Gloo takes CUDA tensors too, and is all that PyTorch has on Windows.
+    distributed.init_process_group(
+        "nccl" if device.type == "cuda" and distributed.is_nccl_available() else "gloo"
+    )
     try:
         yield Ranks(device, distributed.get_rank(), count)
     finally:

@@ -6,8 +6,15 @@ import numpy as np
 import torch
 
 from model.board import COLUMNS, Positions
-from model.tactics import mirrored, position_keys
+from model.tactics import mirror_keys
 from qship.arrays import Array
+
+
+def half_mirrored(boards: Array, targets: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Each board is mirrored left to right, with its targets, with even chance."""
+    flip = rng.random(len(boards)) < 0.5
+    boards[flip], targets[flip] = boards[flip, :, ::-1], targets[flip, ::-1]
+    return np.ascontiguousarray(boards), targets
 
 
 class Replay:
@@ -16,13 +23,13 @@ class Replay:
         self.positions = Positions.empty(size)
         self.targets = np.zeros((size, COLUMNS), np.float32)
         self.added = 0
-        self._held_out = np.union1d(position_keys(held_out), position_keys(mirrored(held_out)))
+        self._held_out = mirror_keys(held_out)
 
     def __len__(self) -> int:
         return min(self.added, len(self.targets))
 
     def add(self, positions: Positions, targets: Array) -> None:
-        kept = np.flatnonzero(~np.isin(position_keys(positions), self._held_out))[: len(self.targets)]
+        kept = np.flatnonzero(~np.isin(mirror_keys(positions), self._held_out))[: len(self.targets)]
         slots = (self.added + np.arange(len(kept))) % len(self.targets)
         self.positions.mover[slots] = positions.mover[kept]
         self.positions.filled[slots] = positions.filled[kept]
@@ -30,12 +37,8 @@ class Replay:
         self.added += len(kept)
 
     def sample(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Boards and targets, each mirrored left to right with even chance."""
         rows = rng.integers(len(self), size=count)
-        boards, targets = self.positions[rows].boards(), self.targets[rows]
-        flip = rng.random(count) < 0.5
-        boards[flip], targets[flip] = boards[flip, :, ::-1], targets[flip, ::-1]
-        return np.ascontiguousarray(boards), targets
+        return half_mirrored(self.positions[rows].boards(), self.targets[rows], rng)
 
     def _arrays(self) -> dict[str, Array]:
         mover, filled = self.positions.mover.view(np.int64), self.positions.filled.view(np.int64)

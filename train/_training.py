@@ -162,9 +162,9 @@ def _opening_line(run: Run) -> str:
 def _print_summary(run: Run) -> None:
     last = run.monitor.history[-1]
     best = next(row for row in run.monitor.history if row["step"] == run.monitor.best_step)
-    print(
-        f"Trained for {last['step']:,} steps: {last['games']:,} games in {last['seconds'] / 60:.1f} minutes."
-    )
+    library = run.learner.library
+    source = f"{len(library.positions):,} solved positions" if library else f"{last['games']:,} games"
+    print(f"Trained for {last['step']:,} steps: {source} in {last['seconds'] / 60:.1f} minutes.")
     print(
         f"{run.folder / BEST} is from step {best['step']:,}. It scores {best['against_greedy']:.2f} against "
         f"greedy, with {best['best_moves']:.1%} best and {best['sound_moves']:.1%} sound moves."

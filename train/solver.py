@@ -1,6 +1,7 @@
 """Exact move scores from BitBully, an optional extra because it is AGPL."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from qship.arrays import Array
 from qship.errors import missing_extra
 
 BOOK_DISCS = 12  # Every move of a position with fewer discs ends inside the opening book.
-REMEMBERED_DISCS = 7  # There are 22,100 positions with fewer, and they keep coming back.
+REMEMBERED_DISCS = 9  # About 260,000 positions have fewer, and they keep coming back.
 SOLVER_STRIDE = 9
 FULL_COLUMN = -1000
 
@@ -22,23 +23,28 @@ class Solver:
         except ImportError:
             raise missing_extra("The BitBully solver", "solver") from None
         self._solver = bitbully_core.BitBullyCore(Path(BitBullyDatabases.get_database_path("12-ply-dist")))
-        self._board = bitbully_core.BoardCore()
-        self._remembered: dict[tuple[int, int], list[int]] = {}
+        self.empty_board = bitbully_core.BoardCore
+        self._remembered: dict[int, list[int]] = {}
 
     def scores(self, positions: Positions) -> Array:
         """(N, 7) as in `positions.csv`: above zero wins, and higher is sooner. NaN is a full column."""
-        pairs = zip(_widen(positions.filled).tolist(), _widen(positions.mover).tolist(), strict=True)
-        scores = np.array([self._solve(*pair) for pair in pairs], np.float32).reshape(-1, COLUMNS)
+        fills, movers = (
+            _restrided(discs, STRIDE, SOLVER_STRIDE) for discs in (positions.filled, positions.mover)
+        )
+        board, rows = self.empty_board(), []
+        for filled, mover in zip(fills.tolist(), movers.tolist(), strict=True):
+            board.setRawState(filled, mover, CELLS - filled.bit_count())
+            rows.append(self.score_board(board))
+        scores = np.array(rows, np.float32).reshape(-1, COLUMNS)
         return np.where(scores == FULL_COLUMN, np.nan, scores)
 
-    def _solve(self, filled: int, mover: int) -> list[int]:
-        if (filled, mover) in self._remembered:
-            return self._remembered[filled, mover]
-        self._board.setRawState(filled, mover, CELLS - filled.bit_count())
-        scores = self._solver.scoreMoves(self._board)
-        if filled.bit_count() < REMEMBERED_DISCS:
-            self._remembered[filled, mover] = scores
-        return scores
+    def score_board(self, board: Any) -> list[int]:
+        """For the solver's own kind of board. A full column scores `FULL_COLUMN`."""
+        if board.countTokens() >= REMEMBERED_DISCS:
+            return self._solver.scoreMoves(board)
+        if (key := board.uid()) not in self._remembered:
+            self._remembered[key] = self._solver.scoreMoves(board)
+        return self._remembered[key]
 
 
 def scores_to_q(scores: Array, discs: Array, discount: float) -> Array:
@@ -48,9 +54,13 @@ def scores_to_q(scores: Array, discs: Array, discount: float) -> Array:
     return np.sign(scores) * discount**plies
 
 
-def _widen(discs: Array) -> Array:
-    """Our bitboards in the solver's layout, which has more spare bits in each column."""
-    wide = np.zeros_like(discs)
+def from_solver_bits(discs: Array) -> Array:
+    return _restrided(discs.astype(np.uint64), SOLVER_STRIDE, STRIDE)
+
+
+def _restrided(discs: Array, old: int, new: int) -> Array:
+    """The solver's bitboards have more spare bits in each column than ours."""
+    moved = np.zeros_like(discs)
     for column in range(COLUMNS):
-        wide |= ((discs >> STRIDE * column) & (2**ROWS - 1)) << SOLVER_STRIDE * column
-    return wide
+        moved |= ((discs >> old * column) & (2**ROWS - 1)) << new * column
+    return moved
