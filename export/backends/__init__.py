@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from qship.settings.compiling import CSettings
+from qship.settings.compiling import CSettings, WasmSettings
 from qship.settings.exporting import ExportSettings, TfliteSettings
 
 if TYPE_CHECKING:
@@ -39,9 +39,19 @@ def _onnx(settings: ExportSettings) -> "Backend":
 
 
 def _c(settings: CSettings) -> "Backend":
+    if settings.standalone:
+        from export.backends.c.backend import StandaloneC
+
+        return StandaloneC(settings)
     from export.backends.micro.backend import Micro
 
     return Micro(settings)
+
+
+def _wasm(settings: WasmSettings) -> "Backend":
+    from export.backends.wasm.backend import Wasm
+
+    return Wasm(settings)
 
 
 TARGETS = {
@@ -49,6 +59,7 @@ TARGETS = {
     for target in (
         Target("tflite", "write a checked TFLite file", ".tflite", TfliteSettings, _tflite),
         Target("onnx", "write a checked, self-contained ONNX file", ".onnx", ExportSettings, _onnx),
-        Target("c", "write C sources for TensorFlow Lite Micro", "_c", CSettings, _c),
+        Target("c", "write C sources: for TensorFlow Lite Micro, or standalone", "_c", CSettings, _c),
+        Target("wasm", "write a WebAssembly module with its loader", "_wasm", WasmSettings, _wasm),
     )
 }

@@ -40,7 +40,7 @@ def _define(
     codes: str, operands: str, traits: Trait = Trait.NONE, channel_axis: int = 0, **attributes: Any
 ) -> None:
     for code in codes.split():
-        splits = code in ("SPLIT", "SPLIT_V", "UNPACK")
+        splits = code in ("SPLIT", "SPLIT_V", "UNPACK", "TOPK_V2")
         OPS[code] = OpDef(tuple(operands.split()), traits, attributes, channel_axis, splits)
 
 
@@ -125,3 +125,9 @@ _define("GATHER_ND", "x indices", Trait.MOVES)
 _define("EMBEDDING_LOOKUP", "indices x", Trait.MOVES)
 _define("DEPTH_TO_SPACE SPACE_TO_DEPTH", "x", Trait.MOVES, blockSize=1)
 _define("SPACE_TO_BATCH_ND BATCH_TO_SPACE_ND", "x blocks pads", Trait.MOVES)
+_define("FILL", "shape x", Trait.MOVES)
+
+# Other ops of other converters.
+_define("REDUCE_PROD REDUCE_ANY REDUCE_ALL", "x axes", Trait.REDUCES, keepDims=False)
+_define("ONE_HOT", "indices depth on off", axis=0)
+_define("TOPK_V2", "x k")

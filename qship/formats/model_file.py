@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal, Self
 
 from qship import BadInputError
 from qship.errors import first_line
+from qship.formats.compiled import Compiled
 from qship.formats.contract import Contract, Port
 from qship.formats.kinds import file_kind
 from qship.signature import Signature, TensorSpec
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 
     from qship.formats.tflite_file import FileTensor, TfliteGraph
 
-Kind = Literal["onnx", "tflite"]
+Kind = Literal["onnx", "tflite", "c", "wasm"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +30,8 @@ class ModelFile:
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        if main := Compiled.find(path):
+            return cls._read_compiled(main)
         kind = file_kind(path)
         if kind == "checkpoint":
             raise BadInputError(f"{path} is neither an ONNX nor a TFLite file.", "Give an exported file.")
@@ -42,7 +45,20 @@ class ModelFile:
             ) from error
 
     @classmethod
+    def _read_compiled(cls, main: Path) -> Self:
+        try:
+            model = Compiled.read(main)
+            return cls.parse(model.zip(), model.kind, main)
+        except Exception as error:
+            raise BadInputError(
+                f"{main} is not a whole compiled model ({first_line(error, 160)}).",
+                "Write it with `qship export c --standalone` or `qship export wasm`, and keep its files together.",
+            ) from error
+
+    @classmethod
     def parse(cls, content: bytes, kind: Kind, path: Path) -> Self:
+        if kind in ("c", "wasm"):
+            return cls(path, kind, content, Compiled.unzip(content).contract)
         if kind == "onnx":
             from qship.formats.onnx_file import read_onnx
 
@@ -73,7 +89,7 @@ class ModelFile:
 
     @property
     def is_ours(self) -> bool:
-        maker = self.tflite.description if self.tflite else self.onnx.producer_name if self.onnx else ""
+        maker = self.tflite.description if self.tflite else self.onnx.producer_name if self.onnx else "qship"
         return maker.startswith("qship")
 
 

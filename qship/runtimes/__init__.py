@@ -50,6 +50,10 @@ RUNTIMES = {
         Runtime("litert-js", "tflite", "pages:LiteRtJs", resizes=False, in_browser=True),
         Runtime("tfjs-tflite", "tflite", "pages:TfjsTflite", resizes=False, in_browser=True),
         Runtime("onnxruntime-web", "onnx", "pages:OnnxRuntimeWeb", in_browser=True),
+        Runtime("c", "c", "c:HostC", by_default=True, resizes=False),
+        Runtime("cortex-m4", "c", "cortex_m4:CortexM4", resizes=False),
+        Runtime("wasm", "wasm", "wasm:Wasm", by_default=True, resizes=False),
+        Runtime("wasm-simd", "wasm", "wasm:PlainWasm", by_default=True, resizes=False),
     )
 }
 # For each kind of file: the runtime that runs it as it is written, and the one that shows its layers.

@@ -1,0 +1,1 @@
+"""Standalone C, which needs no runtime."""

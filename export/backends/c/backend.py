@@ -1,0 +1,41 @@
+"""`export c --standalone`."""
+
+from export.backends.c.self_test import self_test
+from export.backends.c.sources import c_sources
+from export.backends.compiled.backend import CompilingBackend, as_file
+from export.backends.interface import Handover, Job
+from export.backends.micro.sources import identifier
+from export.ir.graph import Graph
+from qship.formats.compiled import Compiled
+from qship.formats.contract import Contract
+from qship.formats.model_file import ModelFile
+from qship.runtimes.c import entry_of
+from qship.runtimes.toolchain import host_compiler
+from qship.settings.compiling import CSettings
+
+
+class StandaloneC(CompilingBackend):
+    kind = "c"
+    runtimes = ("c",)
+
+    def __init__(self, settings: CSettings) -> None:
+        super().__init__(settings)
+        host_compiler()
+
+    def write(self, graph: Graph, contract: Contract, job: Job) -> ModelFile:
+        return as_file(c_sources(graph, contract, identifier(job.name)))
+
+    def check(self, file: ModelFile, job: Job) -> None:
+        smaller = "Try --precision int8-full, or smaller inputs." if file.precision != "int8-full" else ""
+        self.settings.check_ram(entry_of(Compiled.unzip(file.content))[1], smaller or "Try smaller inputs.")
+
+    def size(self, file: ModelFile) -> int:
+        """The constants. The size of the code depends on the processor."""
+        return Compiled.unzip(file.content).manifest["constants"]
+
+    def hand_over(self, file: ModelFile, job: Job) -> Handover:
+        model = Compiled.unzip(file.content)
+        name = model.manifest["name"]
+        test = self_test(name, file.contract, self.stored_samples(file, job))
+        files: dict[str, bytes | str] = {**model.files, f"self_test/{name}_self_test.c": test}
+        return Handover(files, [("arena", f"{entry_of(model)[1]:,} bytes"), ("files", ", ".join(files))])

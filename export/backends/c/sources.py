@@ -1,0 +1,128 @@
+"""NAME.h and NAME.c."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from export.backends.compiled import compile_graph
+from export.backends.compiled.backend import with_fixed_shapes
+from export.backends.compiled.memory import MemoryPlan
+from export.backends.compiled.render import Renderer
+from export.backends.compiled.syntax import C_TYPES, literal
+from export.ir.graph import Graph
+from qship.formats.compiled import Compiled, manifest_comment
+from qship.formats.contract import Contract, Port
+
+NOTICE = "/* Written by qship. Changes are lost at the next export. */"
+_LONGEST_WORD = 40
+
+
+@dataclass(frozen=True)
+class End:
+    """An input or an output, as C names it."""
+
+    port: Port
+    role: str
+    word: str
+
+    @property
+    def type(self) -> str:
+        return C_TYPES[self.port.stored.dtype]
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.port.stored.unit_shape)
+
+    @property
+    def parameter(self) -> str:
+        return f"{'const ' * (self.role == 'input')}{self.type} *{self.word}"
+
+
+def ends_of(contract: Contract) -> list[End]:
+    """The prefixes keep users' names clear of keywords and of each other."""
+    ends = []
+    for role, ports in (("input", contract.inputs), ("output", contract.outputs)):
+        words = ["_".join(re.findall("[a-z0-9]+", port.stored.name.lower())) for port in ports]
+        if len(set(words)) < len(words) or not all(0 < len(word) <= _LONGEST_WORD for word in words):
+            words = list(map(str, range(len(ports))))
+        ends += [
+            End(port, role, f"{role.removesuffix('put')}_{word}")
+            for port, word in zip(ports, words, strict=True)
+        ]
+    return ends
+
+
+def c_sources(graph: Graph, contract: Contract, name: str) -> Compiled:
+    contract = with_fixed_shapes(contract)
+    program, ends = compile_graph(graph, has_setup=False, name=name), ends_of(contract)
+    plan = MemoryPlan(program)
+    renderer = Renderer(
+        plan, {x: end.word for x, end in zip([*program.inputs, *program.outputs], ends, strict=True)}
+    )
+    steps = renderer.statements(program.steps)
+    signature = f"void {name}_run(void *arena, {', '.join(end.parameter for end in ends)})"
+    read = {buffer for step in program.steps for buffer in step.reads}
+    unused = "".join(
+        f"  (void){end.word};\n" for x, end in zip(program.inputs, ends, strict=False) if x not in read
+    )
+    source = f"""{NOTICE}
+#include "{name}.h"
+
+{renderer.definitions()}
+{signature} {{
+  uint8_t *const memory = (uint8_t *)arena;
+  (void)memory;
+{unused}{steps}}}
+"""
+    manifest = manifest_comment(
+        contract, name=name, constants=renderer.constant_bytes, floats=program.has_floats
+    )
+    header = _header(name, ends, plan.size, signature, manifest)
+    return Compiled("c", {f"{name}.c": source.encode(), f"{name}.h": header.encode()})
+
+
+def _header(name: str, ends: Sequence[End], arena: int, signature: str, manifest: str) -> str:
+    macro = name.upper()
+    return f"""{NOTICE}
+#ifndef QSHIP_{macro}_H
+#define QSHIP_{macro}_H
+
+#include <stdint.h>
+
+/* In bytes. The arena must be aligned to 16, and may hold anything. It is free again once a call returns. */
+#define {macro}_ARENA_SIZE {arena}
+
+{"".join(_macros(macro, end) for end in ends)}#ifdef __cplusplus
+extern "C" {{
+#endif
+
+/* Arrays are row-major, and must not overlap. Calls with different arenas may run at once. */
+{signature};
+
+#ifdef __cplusplus
+}}
+#endif
+
+#endif
+
+/* For `qship verify`: */
+{manifest}
+"""
+
+
+def _macros(macro: str, end: End) -> str:
+    port, prefix = end.port, f"#define {macro}_{end.word.upper()}"
+    shape = port.stored.unit_shape or (1,)
+    lines = [
+        f"/* {end.word}: {port.stored.dtype} */",
+        f"{prefix}_COUNT {end.count}",
+        f"{prefix}_SHAPE {literal(shape)}",
+    ]
+    if port.scale is not None:
+        lines[0] = f"/* {end.word}: {port.stored.dtype}. real = (stored - ZERO_POINT) * SCALE */"
+        lines += [
+            f"{prefix}_SCALE {literal(port.scale)}",
+            f"{prefix}_ZERO_POINT ({literal(port.zero_point)})",
+        ]
+    return "\n".join([*lines, "", ""])

@@ -1,0 +1,98 @@
+"""The compiler behind standalone C and WebAssembly: from a graph to a program of loops and kernels."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from export.backends.compiled import ops as _rules  # noqa: F401  Importing them fills the tables.
+from export.backends.compiled.builder import QUANTISED_RULES, RULES, Builder
+from export.backends.compiled.fusion import fuse, same_grid
+from export.backends.compiled.ops.quantised import dequantised, quantised
+from export.backends.compiled.program import Program
+from export.backends.compiled.syntax import C_TYPES
+from export.backends.compiled.values import (
+    Buffer,
+    CannotCompileError,
+    Expression,
+    Value,
+    View,
+    allocate,
+    require,
+)
+from export.ir.graph import Graph, Op, Tensor
+from export.ir.ops import Trait
+from qship import BadInputError
+
+# What NumPy and Python raise when a file's operands make no sense for its op.
+_NONSENSE = (ValueError, IndexError, TypeError, ArithmeticError)
+_IGNORE_GRIDS = ("QUANTIZE", "DEQUANTIZE", "CAST", "ARG_MAX", "ARG_MIN", "SHAPE")
+
+
+def compile_graph(graph: Graph, has_setup: bool, name: str) -> Program:
+    """Whatever cannot be compiled is listed in one error."""
+    builder, gaps = Builder(graph, has_setup), Counter[str]()
+    inputs = [_fresh(builder, tensor) for tensor in graph.inputs.values()]
+    for buffer in inputs:
+        buffer.role = "input"
+    for op in fuse(graph):
+        try:
+            for tensor, value in zip(op.outputs, _compile(builder, op), strict=True):
+                builder.define(tensor, value)
+        except (CannotCompileError, *_NONSENSE) as error:
+            why = error if isinstance(error, CannotCompileError) else f"operands that do not fit ({error})"
+            gaps[f"{op.code} with {why}"] += 1
+            for tensor in op.outputs:
+                _fresh(builder, tensor)
+    if gaps:
+        lines = "".join(f"\n  {gap}" + f" (x{count})" * (count > 1) for gap, count in gaps.items())
+        raise BadInputError(
+            f"{name} has ops that do not compile:{lines}",
+            "Export it again without them, or run it on LiteRT.",
+        )
+    outputs = [_output(builder, tensor) for tensor in graph.outputs.values()]
+    program = Program(inputs, outputs, builder.steps)
+    program.drop_unused_steps()
+    if has_setup:
+        program.hoist_constant_steps()
+    return program
+
+
+def _fresh(builder: Builder, tensor: Tensor) -> Buffer:
+    view = allocate(tensor.dtype, *tensor.shape)
+    builder.define(tensor, view)
+    return view.buffer
+
+
+def _output(builder: Builder, tensor: Tensor) -> Buffer:
+    """Where possible, the last step writes straight into the caller's array."""
+    value = builder.read(tensor)
+    if not (isinstance(value, View) and value.is_whole and value.buffer.role == "arena"):
+        builder.store(target := allocate(tensor.dtype, *tensor.shape), value)
+        value = target
+    value.buffer.role = "output"
+    return value.buffer
+
+
+def _compile(builder: Builder, op: Op) -> Sequence[Value]:
+    for tensor in (*op.inputs, *op.outputs):
+        require(tensor.dtype in C_TYPES, f"{tensor.dtype} values")
+    ends = [*op.carried, *op.outputs]
+    on_one_grid = op.has(Trait.MOVES | Trait.SELECTS) and all(same_grid(x, op.output) for x in ends)
+    if on_one_grid or op.code in _IGNORE_GRIDS or not any(x.quantisation for x in ends):
+        result = RULES[op.code](builder, op)
+    elif (result := op.code in QUANTISED_RULES and QUANTISED_RULES[op.code](builder, op)) in (None, False):
+        return _in_float(builder, op)
+    assert result
+    return [result] if isinstance(result, View | Expression) else result
+
+
+def _in_float(builder: Builder, op: Op) -> list[Value]:
+    def as_float(tensor: Tensor) -> Tensor:
+        return Tensor(tensor.shape, "float32") if tensor.quantisation else tensor
+
+    real = replace(op, inputs=list(map(as_float, op.inputs)), outputs=list(map(as_float, op.outputs)))
+    for tensor, twin in zip(op.inputs, real.inputs, strict=True):
+        if twin is not tensor:
+            builder.define(twin, dequantised(builder.read(tensor), tensor))
+    pairs = zip(_compile(builder, real), op.outputs, strict=True)
+    return [quantised(value, tensor) if tensor.quantisation else value for value, tensor in pairs]

@@ -1,0 +1,82 @@
+"""What the back ends for C and WebAssembly share."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from export.backends.interface import Backend, Job
+from export.passes import OPTIMISATIONS, Pass
+from qship import BadInputError
+from qship.arrays import Array
+from qship.formats.compiled import Compiled
+from qship.formats.contract import Contract, Port
+from qship.formats.model_file import ModelFile
+from qship.runtimes import RUNTIMES
+from qship.settings.compiling import CSettings, WasmSettings
+
+_MOST_SAMPLES, _SAMPLE_BYTES = 4, 16384
+_TIMEOUT = 600
+
+
+@dataclass(frozen=True)
+class StoredSamples:
+    """Inputs, and what the checked code gave for them on this machine. Each is stacked by call."""
+
+    inputs: list[Array]
+    outputs: list[Array]
+    tolerances: list[float]  # For each output, in its stored units.
+
+
+class CompilingBackend(Backend):
+    takes = ("checkpoint", "onnx", "tflite")
+    settings: CSettings | WasmSettings
+
+    def __init__(self, settings: CSettings | WasmSettings) -> None:
+        super().__init__(settings)
+        if settings.batch == "dynamic":
+            raise BadInputError("Compiled code has fixed shapes.", "Give --batch a number, or leave it out.")
+
+    def passes(self) -> Sequence[Pass]:
+        return OPTIMISATIONS
+
+    def stored_samples(self, file: ModelFile, job: Job) -> StoredSamples:
+        ports = file.contract.inputs
+        each = sum(math.prod(port.stored.unit_shape) * np.dtype(port.stored.dtype).itemsize for port in ports)
+        count, batch = min(max(_SAMPLE_BYTES // each, 1), _MOST_SAMPLES), int(self.settings.batch or 1)
+        examples, _ = job.examples(count * batch)
+        inputs = [
+            np.resize(port.to_stored(x), (count, *port.stored.unit_shape))
+            for port, x in zip(ports, examples, strict=True)
+        ]
+        runner = RUNTIMES[self.runtimes[0]].open(job.workers, file.content, file.signature)
+        runner.created.result(_TIMEOUT)
+        outputs, _ = runner.start("run", inputs).result(_TIMEOUT)
+        runner.start("close").result(_TIMEOUT)
+        pairs = zip(file.contract.outputs, outputs, strict=True)
+        return StoredSamples(inputs, outputs, [_tolerance(port, x, file) for port, x in pairs])
+
+
+def as_file(model: Compiled) -> ModelFile:
+    return ModelFile.parse(model.zip(), model.kind, Path(model.kind))
+
+
+def with_fixed_shapes(contract: Contract) -> Contract:
+    def fixed(ports: Sequence[Port]) -> tuple[Port, ...]:
+        return tuple(replace(x, stored=replace(x.stored, shape=x.stored.unit_shape)) for x in ports)
+
+    return replace(contract, inputs=fixed(contract.inputs), outputs=fixed(contract.outputs))
+
+
+def _tolerance(port: Port, values: Array, file: ModelFile) -> float:
+    """Processors round floats differently, and such a difference may tip a value onto the next integer."""
+    manifest = Compiled.unzip(file.content).manifest
+    if not manifest["floats"] or (port.scale is None and values.dtype.kind != "f"):
+        return 0.0
+    sizes = np.abs(values.astype(np.float64) - port.zero_point)
+    usual = float(
+        sizes[sizes < 1e6 * (np.median(sizes[np.isfinite(sizes)]) + 1)].max(initial=0)
+    )  # Not masks.
+    return usual * (1e-4 if file.precision in ("fp32", "fp16", "int8-weights") else 0.05)

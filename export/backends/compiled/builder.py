@@ -1,0 +1,117 @@
+"""The state of one compilation, and the table of what compiles each op."""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
+
+from export.backends.compiled.moves import can_reshape, reshaped
+from export.backends.compiled.program import Loop, Reduction, Step
+from export.backends.compiled.values import (
+    Expression,
+    Value,
+    View,
+    allocate,
+    broadcast,
+    require,
+    stored,
+    views,
+)
+from export.ir.graph import Graph, Op, Tensor
+
+_LARGEST_EXPRESSION = 24  # Operands of one fused loop.
+
+Rule = Callable[["Builder", Op], Value | Sequence[Value] | None]
+R = TypeVar("R", bound=Rule)
+RULES: dict[str, Rule] = {}
+# For ops on quantised tensors. One that has no rule here, or whose rule gives None, is computed in float.
+QUANTISED_RULES: dict[str, Rule] = {}
+
+
+def compiles(codes: str, *tables: dict[str, Rule]) -> Callable[[R], R]:
+    def register(rule: R) -> R:
+        for table in tables or (RULES,):
+            table.update(dict.fromkeys(codes.split(), rule))
+        return rule
+
+    return register
+
+
+class Builder:
+    def __init__(self, graph: Graph, has_setup: bool) -> None:
+        """With a setup, memory is ample and weights are unpacked on loading. Without, they stay `const`."""
+        self.has_setup = has_setup
+        self.steps: list[Step] = []
+        self.producers, self._readers = graph.producers(), graph.readers()
+        self._values: dict[Tensor, Value] = {}
+        self._made: dict[Hashable, View] = {}
+
+    def read(self, tensor: Tensor) -> Value:
+        if tensor not in self._values:
+            self._values[tensor] = stored(tensor.values)
+        return self._values[tensor]
+
+    def define(self, tensor: Tensor, value: Value) -> None:
+        require(value.shape == tensor.shape, "an output of the wrong shape")
+        require(value.dtype == tensor.dtype, f"an output in {tensor.dtype}")
+        if isinstance(value, Expression):
+            parts = views(value)
+            is_shared = len(self._readers[tensor]) > 1 and any(x.buffer.data is None for x in parts)
+            if is_shared or len(parts) > _LARGEST_EXPRESSION or _depth(value) > _LARGEST_EXPRESSION:
+                value = self.contiguous(value)
+        self._values[tensor] = value
+
+    def view(self, tensor: Tensor) -> View:
+        """The tensor in memory, with any strides."""
+        value = self.read(tensor)
+        return value if isinstance(value, View) else self.memory(tensor)
+
+    def memory(self, tensor: Tensor) -> View:
+        """The tensor in memory, contiguous."""
+        view = self._values[tensor] = self.contiguous(self.read(tensor))
+        return view
+
+    def operands(self, op: Op) -> list[Value]:
+        """Of an elementwise op. One that is broadcast is computed first, and so only once."""
+        return [self.read(x) if x.size == op.output.size else self.view(x) for x in op.inputs]
+
+    def numbers(self, tensor: Tensor) -> Any:
+        """Axes, sizes and the like, as a Python number or nested lists."""
+        require(tensor.data is not None, "a shape or an axis that is computed at run time")
+        require(tensor.dtype in ("int32", "int64") and tensor.size <= 4096, "absurd axes or sizes")
+        return tensor.values.tolist()
+
+    def contiguous(self, value: Value) -> View:
+        if isinstance(value, View) and value.is_contiguous and value.buffer.role != "index":
+            return value
+        target = allocate(value.dtype, *value.shape)
+        self.store(target, value)
+        return target
+
+    def reshape(self, value: Value, shape: Sequence[int]) -> Value:
+        return reshaped(value if can_reshape(value, shape) else self.contiguous(value), shape)
+
+    def store(self, target: View, value: Value) -> None:
+        require(target.dtype == value.dtype, "operands of different types")
+        if math.prod(target.shape):
+            self.steps.append(Loop(target, broadcast(value, target.shape)))
+
+    def reduce(self, value: Value, axes: Sequence[int], reduction: Reduction) -> View:
+        """The reduced axes stay, with size 1."""
+        target = allocate(value.dtype, *(1 if axis in axes else n for axis, n in enumerate(value.shape)))
+        self.steps.append(Loop(broadcast(target, value.shape), value, reduction))
+        return target
+
+    def once(self, key: Hashable, make: Callable[[], View]) -> View:
+        """Layers that share weights share their packed form."""
+        if key not in self._made:
+            self._made[key] = make()
+        return self._made[key]
+
+
+def axis_of(axis: int, rank: int) -> int:
+    require(-rank <= axis < rank, "an axis that does not exist")
+    return axis % rank
+
+
+def _depth(value: object) -> int:
+    return 1 + max(map(_depth, value.operands)) if isinstance(value, Expression) else 0

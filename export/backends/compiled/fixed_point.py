@@ -1,0 +1,150 @@
+"""Multipliers and tables, rounded exactly as TFLite Micro's reference kernels round them.
+
+Numbers named like `q26` are integers with that many bits of fraction.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from export.backends.compiled.values import require
+from export.ir.graph import Tensor
+from qship.arrays import Array
+
+_ONE = 2**31 - 1
+ACTIVATION_RANGES = {
+    "NONE": (-math.inf, math.inf),
+    "RELU": (0.0, math.inf),
+    "RELU6": (0.0, 6.0),
+    "RELU_N1_TO_1": (-1.0, 1.0),
+    "RELU_0_TO_1": (0.0, 1.0),
+}
+
+
+class Grid(NamedTuple):
+    scale: np.float32  # Arithmetic on it stays in float32, as it mostly does in Micro.
+    zero: int
+    low: int
+    high: int
+
+    @classmethod
+    def of(cls, tensor: Tensor, activation: str = "NONE") -> "Grid":
+        grid = tensor.quantisation
+        require(grid and grid.scale.size == 1, f"{tensor.dtype} values without one scale")
+        assert grid
+        scale, limits = np.float32(grid.scale.item()), np.iinfo(tensor.dtype)
+        with np.errstate(over="ignore"):
+            ends = round_away(np.float32(activation_range(activation)) / scale) + grid.zero_point
+        low, high = np.clip(ends, limits.min, limits.max)
+        return cls(scale, int(grid.zero_point), int(low), int(high))
+
+
+def activation_range(name: str) -> tuple[float, float]:
+    require(name in ACTIVATION_RANGES, f"the fused activation {name}")
+    return ACTIVATION_RANGES[name]
+
+
+def round_away(x: Any) -> Array:
+    return np.trunc(np.asarray(x, np.float64) + np.copysign(0.5, x))
+
+
+def multiplier_of(real: Any) -> tuple[int, int]:
+    """real = multiplier * 2 ** (shift - 31)"""
+    require(math.isfinite(real), "scales too far apart")
+    fraction, shift = math.frexp(real)
+    multiplier = int(math.copysign(math.floor(abs(fraction) * 2**31 + 0.5), fraction))
+    if multiplier == 2**31:
+        multiplier, shift = 2**30, shift + 1
+    return (0, 0) if shift < -31 else (multiplier, min(shift, 30))
+
+
+def multiply_high(a: int, b: int, bits: int = 31) -> int:
+    return (a * b + (1 << bits - 1)) >> bits
+
+
+def shift_right(x: int, shift: int) -> int:
+    return (x + (1 << shift - 1) - (x < 0)) >> shift if shift else x
+
+
+def shift_left(x: int, shift: int, bits: int = 31) -> int:
+    return max(-(1 << bits), min(x << shift, (1 << bits) - 1))
+
+
+def rescale(x: int, multiplier: int, shift: int) -> int:
+    return shift_right(multiply_high(x << max(shift, 0), multiplier), max(-shift, 0))
+
+
+def exp_of_negative(x: int, whole_bits: int) -> int:
+    """As q31: a series within one quarter, times a factor for each higher bit."""
+    quarter = 1 << 29 - whole_bits
+    within = (x & quarter - 1) - quarter
+    u = shift_left(within, whole_bits) + (1 << 28)
+    u2 = multiply_high(u, u)
+    u3_and_u4 = shift_right(multiply_high(u2, u2), 2) + multiply_high(u2, u)
+    series = u + shift_right(multiply_high(u3_and_u4, _q31(1 / 3)) + u2, 1)
+    result = _q31(math.exp(-1 / 8)) + multiply_high(_q31(math.exp(-1 / 8)), series)
+    for bit in range(7):
+        if (within - x) & quarter << bit:
+            result = multiply_high(result, _q31(math.exp(-(2.0 ** (bit - 2)))))
+    return _ONE if x == 0 else result
+
+
+def two_over_one_plus(x_q31: int) -> int:
+    """As q29."""
+    half = (x_q31 + _ONE + 1) // 2
+    guess = _q31(48 / 17 / 4) + multiply_high(half, _q31(-32 / 17 / 4))
+    for _ in range(3):
+        guess += shift_left(multiply_high(guess, (1 << 29) - multiply_high(half, guess)), 2)
+    return guess
+
+
+def logistic(x_q27: int) -> int:
+    upper = shift_left(two_over_one_plus(exp_of_negative(-abs(x_q27), 4)), 1)
+    return 1 << 30 if x_q27 == 0 else upper if x_q27 > 0 else _ONE - upper
+
+
+def tanh(x_q27: int) -> int:
+    size = shift_left(two_over_one_plus(exp_of_negative(-abs(x_q27), 5)) - (1 << 29), 2)
+    return size * ((x_q27 > 0) - (x_q27 < 0))
+
+
+def inverse_root(x: int) -> tuple[int, int]:
+    """1 / sqrt(x) as a multiplier and a shift."""
+    if x <= 1:
+        return _ONE, 0
+    pairs = (31 - x.bit_length()) // 2 - 1
+    half, guess = shift_right(x << 2 * pairs >> 1, 1), 1 << 28
+    for _ in range(5):
+        cube = shift_left(multiply_high(multiply_high(guess, guess), guess), 6)
+        guess = shift_left(multiply_high(3 << 27, guess) - multiply_high(half, cube), 3)
+    return multiply_high(guess, _q31(math.sqrt(0.5))) << max(pairs - 11, 0), min(pairs - 11, 0)
+
+
+def interpolation_table(function: Callable[[Array], Array], x: Grid, y: Grid) -> Array:
+    """For qs_interpolate. Each entry is moved so as to halve the error midway to the next."""
+    (first, last), (bottom, top) = (
+        [grid.scale * np.float32(end - grid.zero) for end in (-32768, 32767)] for grid in (x, y)
+    )
+    step, gain = (last - first) / np.float32(512), np.float32(65536) / (top - bottom)
+    points = first + np.arange(513, dtype=np.float32) * step
+
+    def scaled(at: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return np.nan_to_num(function(at.astype(np.float64)).astype(np.float32) * gain).clip(-1e9, 1e9)
+
+    entries = round_away(scaled(points[:-1]))
+    midway = round_away((scaled(points[1:]) + entries.astype(np.float32)) / 2)
+    entries -= round_away((midway - round_away(scaled(points[:-1] + step / 2))) / 2)
+    return np.append(entries, round_away(scaled(np.array([last])))).clip(-32768, 32767).astype(np.int16)
+
+
+def logistic_table() -> Array:
+    """For qs_logistic_of_size, with entries moved likewise."""
+    here, midway, following = (65536 / (1 + np.exp(-(np.arange(255) + d) / 24)) for d in (0, 0.5, 1))
+    return np.append(np.rint(here + (midway - (here + following) / 2) / 2), 65535).astype(np.uint16)
+
+
+def _q31(real: float) -> int:
+    return round(real * 2**31)

@@ -1,0 +1,67 @@
+"""Layers take over the PAD before them and the ADD after them, so neither needs a pass over memory."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from export.ir.graph import Graph, Op, Tensor
+
+_CONVS = ("CONV_2D", "DEPTHWISE_CONV_2D")
+
+
+@dataclass(eq=False)
+class Fused(Op):
+    """Its first input is not yet padded, and its output is that of the ADD."""
+
+    padding: tuple[tuple[int, int], ...] = ((0, 0), (0, 0))
+    add: Op | None = None
+    unadded: Tensor | None = None  # What the layer alone gives.
+
+    @property
+    def residual(self) -> Tensor | None:
+        return next(x for x in self.add.inputs if x is not self.unadded) if self.add else None
+
+
+def fuse(graph: Graph) -> list[Op]:
+    """An op that is fused away stays in the list, but nothing reads it."""
+    producers, readers = graph.producers(), graph.readers()
+    layers: dict[Tensor, Fused] = {}
+    ops: dict[Op, None] = {}
+    for op in graph.ops:
+        if op.code in (*_CONVS, "FULLY_CONNECTED"):
+            op = layers[op.output] = Fused(
+                op.code, list(op.inputs), op.outputs, op.options, unadded=op.output
+            )
+            if op.code in _CONVS and (pad := producers.get(op.data)) and _pads_image(pad, op):
+                op.inputs[0], op.padding = pad.data, tuple(map(tuple, pad.inputs[1].values[1:3].tolist()))
+        elif op.code == "ADD":
+            ready = [x for x in layers.values() if x.output in op.inputs and len(readers[x.output]) == 1]
+            if ready and _can_add(ready[-1], op):
+                layer = layers.pop(ready[-1].output)
+                layer.add, layer.outputs, op = op, op.outputs, layer
+                del ops[layer]
+        ops[op] = None
+    return list(ops)
+
+
+def _pads_image(pad: Op, layer: Op) -> bool:
+    if pad.code != "PAD" or layer.option("padding") != "VALID" or (pads := pad.inputs[1].data) is None:
+        return False
+    fits = pads.shape == (4, 2) and pads.dtype.kind == "i" and pads.min() >= 0 and not pads[[0, 3]].any()
+    return fits and same_grid(pad.data, pad.output)
+
+
+def _can_add(layer: Op, add: Op) -> bool:
+    if layer.code == "DEPTHWISE_CONV_2D" or any(x.shape != add.output.shape for x in add.inputs):
+        return False
+    if add.output.dtype == "float32":
+        return layer.option("fusedActivationFunction") == "NONE"
+    is_grouped = layer.code == "CONV_2D" and layer.data.shape[-1:] != layer.inputs[1].shape[-1:]
+    return add.output.dtype == "int8" and not is_grouped
+
+
+def same_grid(a: Tensor, b: Tensor) -> bool:
+    one, other = a.quantisation, b.quantisation
+    if one is None or other is None:
+        return one is other
+    return one.zero_point == other.zero_point and np.array_equal(one.scale, other.scale)

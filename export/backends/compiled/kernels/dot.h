@@ -1,0 +1,165 @@
+/* Dot products of one row of int8 weights with the patches of one or four pixels.
+ *
+ * Patches are widened to int16, less their zero point, and interleaved QS_RUN values at a time. They are padded
+ * with zeros to a multiple of 8, so weights are read up to 7 bytes past a row's end. */
+#pragma once
+#include "base.h"
+
+#ifdef QS_DSP
+#define QS_RUN 4
+/* SXTB16 widens bytes 0 and 2, or 1 and 3, so that is the order of a run. */
+QS_INLINE int32_t qs_slot(int32_t k, int32_t pixels) { return (k & ~3) * pixels + (k & 1) * 2 + (k >> 1 & 1); }
+#else
+#define QS_RUN 8
+QS_INLINE int32_t qs_slot(int32_t k, int32_t pixels) { return (k & ~7) * pixels + (k & 7); }
+#endif
+
+#if defined(QS_SIMD) && (defined(__wasm_simd128__) || defined(__SSE2__))
+#define QS_PAIRED_PRODUCTS
+typedef int16_t qs_i16x8 __attribute__((vector_size(16)));
+typedef int32_t qs_sums __attribute__((vector_size(16)));
+
+QS_INLINE qs_i16x8 qs_widen_run(const int8_t *from) {
+#ifdef __clang__
+  int8_t bytes __attribute__((vector_size(8)));
+  memcpy(&bytes, from, sizeof bytes);
+  return __builtin_convertvector(bytes, qs_i16x8);
+#else
+  typedef char qs_bytes __attribute__((vector_size(16)));
+  typedef int64_t qs_words __attribute__((vector_size(16)));
+  int64_t word;
+  memcpy(&word, from, sizeof word);
+  const qs_bytes bytes = (qs_bytes)(qs_words){word, 0};
+  return (qs_i16x8)__builtin_ia32_punpcklbw128(bytes, bytes) >> 8;
+#endif
+}
+
+QS_INLINE qs_sums qs_paired_products(const int16_t *run, qs_i16x8 weights) {
+  qs_i16x8 x;
+  memcpy(&x, run, sizeof x);
+#ifdef __SSE2__
+  return __builtin_ia32_pmaddwd128(x, weights);
+#else
+  return __builtin_wasm_dot_s_i32x4_i16x8(x, weights);
+#endif
+}
+
+/* {a0 + a2, b0 + b2, a1 + a3, b1 + b3} */
+QS_INLINE qs_sums qs_fold(qs_sums a, qs_sums b) { return (qs_sums){a[0], b[0], a[1], b[1]} + (qs_sums){a[2], b[2], a[3], b[3]}; }
+#endif
+
+/* `patch` points at this pixel's first run, of `pixels` that are interleaved. */
+QS_INLINE void qs_widen(const int8_t *row, int32_t depth, int32_t zero, int16_t *patch, int32_t pixels) {
+  int32_t k = 0;
+#if defined(QS_DSP)
+  const uint32_t offset = (uint32_t)(-zero & 0xFFFF) * 0x10001u;
+  for (int16_t *to = patch; k + 4 <= depth; k += 4, to += 4 * pixels) {
+    uint32_t word, even, odd;
+    memcpy(&word, row + k, sizeof word);
+    __asm__("sxtab16 %0, %1, %2" : "=r"(even) : "r"(offset), "r"(word));
+    __asm__("sxtab16 %0, %1, %2, ror #8" : "=r"(odd) : "r"(offset), "r"(word));
+    __asm__("strd %1, %2, %0" : "=m"(*(int16_t(*)[4])to) : "r"(even), "r"(odd));
+  }
+#elif defined(QS_PAIRED_PRODUCTS)
+  for (; k + 8 <= depth; k += 8) {
+    const qs_i16x8 run = qs_widen_run(row + k) - (int16_t)zero;
+    memcpy(patch + k * pixels, &run, sizeof run);
+  }
+#endif
+  for (; k < depth; k++) patch[qs_slot(k, pixels)] = (int16_t)(row[k] - zero);
+  for (; k & 7; k++) patch[qs_slot(k, pixels)] = 0;
+}
+
+typedef struct {
+  int32_t a, b, c, d;
+} qs_four_sums;
+
+#ifdef QS_DSP
+#define QS_FOUR_RUNS                                                                                                   \
+  "ldr %[odd], [%[w]], #4\n"                                                                                           \
+  "ldm %[x]!, {r8, r10, r11, r12}\n"                                                                                   \
+  "sxtb16 %[even], %[odd]\n"                                                                                           \
+  "sxtb16 %[odd], %[odd], ror #8\n"                                                                                    \
+  "smlad %[a], r8, %[even], %[a]\n"                                                                                    \
+  "smlad %[a], r10, %[odd], %[a]\n"                                                                                    \
+  "smlad %[b], r11, %[even], %[b]\n"                                                                                   \
+  "smlad %[b], r12, %[odd], %[b]\n"                                                                                    \
+  "ldm %[x]!, {r8, r10, r11, r12}\n"                                                                                   \
+  "smlad %[c], r8, %[even], %[c]\n"                                                                                    \
+  "smlad %[c], r10, %[odd], %[c]\n"                                                                                    \
+  "smlad %[d], r11, %[even], %[d]\n"                                                                                   \
+  "smlad %[d], r12, %[odd], %[d]\n"
+#endif
+
+/* Each sum begins at `start`, and takes `eights` times 8 products: at least 8. */
+QS_INLINE qs_four_sums qs_dot_four(const int16_t *patches, const int8_t *weights, int32_t eights, int32_t start) {
+#if defined(QS_DSP)
+  qs_four_sums sums = {start, start, start, start};
+  int32_t even, odd;
+  /* Sixteen values a turn. An odd count enters halfway. */
+  __asm__("lsrs %[n], %[n], #1\n"
+          "bcs 2f\n"
+          "subs %[n], #1\n"
+          "1:\n" QS_FOUR_RUNS QS_FOUR_RUNS "2:\n" QS_FOUR_RUNS QS_FOUR_RUNS "subs %[n], #1\n"
+          "bpl 1b"
+          : [a] "+r"(sums.a), [b] "+r"(sums.b), [c] "+r"(sums.c), [d] "+r"(sums.d), [x] "+r"(patches),
+            [w] "+r"(weights), [n] "+r"(eights), [even] "=&r"(even), [odd] "=&r"(odd)
+          :
+          : "r8", "r10", "r11", "r12", "cc", "memory");
+  return sums;
+#elif defined(QS_PAIRED_PRODUCTS)
+  typedef uint32_t qs_wrapping __attribute__((vector_size(16)));
+  qs_sums a = {0}, b = {0}, c = {0}, d = {0};
+  do {
+    const qs_i16x8 w = qs_widen_run(weights);
+    a += qs_paired_products(patches, w);
+    b += qs_paired_products(patches + 8, w);
+    c += qs_paired_products(patches + 16, w);
+    d += qs_paired_products(patches + 24, w);
+    patches += 32, weights += 8;
+  } while (--eights);
+  a = (qs_sums)((qs_wrapping)qs_fold(qs_fold(a, c), qs_fold(b, d)) + (uint32_t)start);
+  return (qs_four_sums){a[0], a[1], a[2], a[3]};
+#else
+  uint32_t a = (uint32_t)start, b = a, c = a, d = a;
+  for (; eights > 0; eights--, patches += 32, weights += 8)
+    for (int k = 0; k < 8; k++) {
+      a += (uint32_t)((int32_t)patches[k] * weights[k]);
+      b += (uint32_t)((int32_t)patches[8 + k] * weights[k]);
+      c += (uint32_t)((int32_t)patches[16 + k] * weights[k]);
+      d += (uint32_t)((int32_t)patches[24 + k] * weights[k]);
+    }
+  return (qs_four_sums){(int32_t)a, (int32_t)b, (int32_t)c, (int32_t)d};
+#endif
+}
+
+QS_INLINE int32_t qs_dot_one(const int16_t *patch, const int8_t *weights, int32_t eights, int32_t start) {
+  uint32_t sum = (uint32_t)start;
+#if defined(QS_DSP)
+  uint32_t even, odd;
+  __asm__("1:\n"
+          "ldm %[x]!, {r8, r10, r11, r12}\n"
+          "ldr %[odd], [%[w]], #4\n"
+          "sxtb16 %[even], %[odd]\n"
+          "sxtb16 %[odd], %[odd], ror #8\n"
+          "smlad %[sum], r8, %[even], %[sum]\n"
+          "smlad %[sum], r10, %[odd], %[sum]\n"
+          "ldr %[odd], [%[w]], #4\n"
+          "sxtb16 %[even], %[odd]\n"
+          "sxtb16 %[odd], %[odd], ror #8\n"
+          "smlad %[sum], r11, %[even], %[sum]\n"
+          "smlad %[sum], r12, %[odd], %[sum]\n"
+          "subs %[n], #1\n"
+          "bne 1b"
+          : [sum] "+r"(sum), [x] "+r"(patch), [w] "+r"(weights), [n] "+r"(eights), [even] "=&r"(even), [odd] "=&r"(odd)
+          :
+          : "r8", "r10", "r11", "r12", "cc", "memory");
+#elif defined(QS_PAIRED_PRODUCTS)
+  qs_sums sums = {0};
+  for (; eights > 0; eights--, patch += 8, weights += 8) sums += qs_paired_products(patch, qs_widen_run(weights));
+  sum += (uint32_t)(sums[0] + sums[1] + sums[2] + sums[3]);
+#else
+  for (int32_t k = 0; k < 8 * eights; k++) sum += (uint32_t)((int32_t)patch[k] * weights[k]);
+#endif
+  return (int32_t)sum;
+}

@@ -1,0 +1,133 @@
+"""One loop as a C function. Loops that differ only in where their buffers lie give the same text."""
+
+from collections.abc import Callable
+
+from export.backends.compiled.moves import runs
+from export.backends.compiled.program import Loop, Reduction
+from export.backends.compiled.syntax import C_TYPES, literal
+from export.backends.compiled.values import Address, Buffer, Expression, Value, View, views
+from qship.arrays import Shape
+
+_LANES = (16, 8, 4)  # A reduction keeps this many results at once, so that it vectorises.
+
+Axis = tuple[int, Shape]  # Its size, and its stride in the target and then in each view.
+
+
+class LoopWriter:
+    def __init__(self, loop: Loop, home: Callable[[Buffer], Buffer]) -> None:
+        """`home` gives one buffer for all that share their memory."""
+        self._loop, self._home = loop, home
+        self._views = list(dict.fromkeys([loop.target, *views(loop.value)]))
+        self._counters: list[tuple[str, Shape]] = []
+        self._lines: list[str] = []
+        self._depth, self._variables = 1, 0
+        self.pointers = [loop.target]  # What the function is called with.
+        axes = runs(loop.target.shape, [view.strides for view in self._views])
+        if loop.reduction is None:
+            self._open(axes)
+            self._add(f"{self._element(loop.target)} = {self._compute(loop.value)};")
+        elif loop.reduction.running:
+            self._scan(loop.reduction)
+        else:
+            self._reduce(axes, loop.reduction)
+        self._close(self._depth - 1)
+
+    @property
+    def text(self) -> str:
+        """From the parameters on."""
+        parameters = (
+            f"{'const ' * bool(place)}{C_TYPES[view.dtype]} *restrict p{place}"
+            for place, view in enumerate(self.pointers)
+        )
+        return f"({', '.join(parameters)}) {{\n" + "\n".join(self._lines) + "\n}"
+
+    def _scan(self, reduction: Reduction) -> None:
+        *outer, size = self._loop.target.shape
+        self._open(runs(outer, [view.strides[:-1] for view in self._views]))
+        self._add(f"{C_TYPES[self._loop.target.dtype]} r = {literal(reduction.start)};")
+        self._open([(size, tuple(view.strides[-1] for view in self._views))])
+        self._combine(reduction, "r", self._compute(self._loop.value))
+        self._add(f"{self._element(self._loop.target)} = r;")
+
+    def _reduce(self, axes: list[Axis], reduction: Reduction) -> None:
+        size, steps = axes.pop() if axes else (1, (0,) * len(self._views))
+        lanes = next((count for count in _LANES if size % count == 0), size if size < _LANES[0] else 1)
+        axes += [(size // lanes, tuple(step * lanes for step in steps))] * (size > lanes)
+        reduced = [axis for axis in axes if not axis[1][0]]
+        self._open([axis for axis in axes if axis[1][0]])
+        self._add(f"{C_TYPES[self._loop.target.dtype]} r[{lanes}];")
+        self._add(f"for (int lane = 0; lane < {lanes}; lane++) r[lane] = {literal(reduction.start)};")
+        lane = self._open([*reduced, (lanes, steps)])
+        self._combine(reduction, f"r[{lane}]", self._compute(self._loop.value))
+        self._close(len(reduced) + 1)
+        if steps[0]:
+            lane = self._open([(lanes, steps)])
+            self._add(f"{self._element(self._loop.target)} = r[{lane}];")
+            return
+        if lanes > 1:
+            lane = self._open([(lanes - 1, steps)])
+            self._combine(reduction, "r[0]", f"r[{lane} + 1]")
+            self._close(1)
+        self._add(f"{self._element(self._loop.target)} = r[0];")
+
+    def _combine(self, reduction: Reduction, result: str, value: str) -> None:
+        kind = C_TYPES[self._loop.target.dtype]
+        self._add(f"{result} = ({kind})({reduction.template.format(result, value)});")
+
+    def _open(self, axes: list[Axis]) -> str:
+        """Returns the innermost counter."""
+        name = ""
+        for size, steps in axes:
+            name = f"i{len(self._counters)}"
+            self._add(f"for (int32_t {name} = 0; {name} < {size}; {name}++) {{")
+            self._counters.append((name, steps))
+            self._depth += 1
+        return name
+
+    def _close(self, count: int) -> None:
+        for _ in range(count):
+            self._counters.pop()
+            self._depth -= 1
+            self._add("}")
+
+    def _add(self, line: str) -> None:
+        self._lines.append("  " * self._depth + line)
+
+    def _compute(self, value: Value | Address) -> str:
+        """Adds the lines that compute it, and returns its name."""
+        if isinstance(value, Address):
+            return "({} + {})".format(*self._place(value.view))
+        kind = C_TYPES[value.dtype]
+        if isinstance(value, Expression):
+            text = value.template.format(*map(self._compute, value.operands))
+            text = text if kind == "float" else f"({kind})({text})"
+        elif value.buffer.role == "index":
+            text = self._index(value, value.offset)
+        elif value.buffer.data is not None and value.buffer.count == 1 and value.dtype != "float16":
+            text = literal(value.buffer.data[0])
+        else:
+            text = self._element(value)
+        self._variables += 1
+        self._add(f"{kind} v{self._variables} = {text};")
+        return f"v{self._variables}"
+
+    def _element(self, view: View) -> str:
+        return "{}[{}]".format(*self._place(view))
+
+    def _place(self, view: View) -> tuple[str, str]:
+        """What is written is reached through one pointer alone, as `restrict` promises."""
+        key = self._home(view.buffer)
+        for place, pointer in enumerate(self.pointers):
+            if self._home(pointer.buffer) is key:
+                return f"p{place}", self._index(view, view.offset - pointer.offset)
+        self.pointers.append(view)
+        return self._place(view)
+
+    def _index(self, view: View, offset: int) -> str:
+        place = self._views.index(view)
+        terms = [
+            name if steps[place] == 1 else f"{name} * {steps[place]}"
+            for name, steps in self._counters
+            if steps[place]
+        ]
+        return " + ".join([*terms, str(offset)] if offset or not terms else terms)

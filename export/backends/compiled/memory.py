@@ -1,0 +1,131 @@
+"""Where in the arena each buffer lies. Buffers share memory when their lives do not overlap, when a step
+works in place, and when a layer's output trails its input closely enough not to catch up with it."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from export.backends.compiled.program import Call, Loop, Program, Step
+from export.backends.compiled.values import Address, Buffer, leaves
+
+ALIGNMENT = 16
+_MOST_RETRIES = 40
+
+
+def aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+@dataclass(eq=False)
+class _Life:
+    size: int
+    first: int
+    last: float
+    # For each other life at the same time: this one may not begin strictly between these distances from it.
+    clashes: dict["_Life", tuple[int, int]] = field(default_factory=dict)
+
+
+class MemoryPlan:
+    def __init__(self, program: Program) -> None:
+        steps = [*program.setup, *program.steps]
+        self._lives = _lives(steps, len(program.setup))
+        self._homes: dict[Buffer, Buffer] = {}
+        self._work_in_place(steps)
+        self._note_clashes(steps)
+        self._offsets = _arrange(list(self._lives.values()))
+        self.size = max(_height(self._offsets), ALIGNMENT)
+
+    def home(self, buffer: Buffer) -> Buffer:
+        return self._homes.get(buffer, buffer)
+
+    def offset(self, buffer: Buffer) -> int:
+        return self._offsets[self._lives[self.home(buffer)]]
+
+    def _work_in_place(self, steps: list[Step]) -> None:
+        writers = Counter(step.target.buffer for step in steps)
+        for time, step in enumerate(steps):
+            target = step.target.buffer
+            if target not in self._lives or writers[target] > 1:
+                continue
+            for source in map(self.home, _replaceable(step)):
+                life = self._lives.get(source)
+                if (
+                    life
+                    and life.last == time
+                    and (source.dtype, source.count) == (target.dtype, target.count)
+                ):
+                    self._homes[target] = source
+                    life.last = self._lives.pop(target).last
+                    break
+
+    def _note_clashes(self, steps: list[Step]) -> None:
+        alive: list[_Life] = []
+        for life in sorted(self._lives.values(), key=lambda each: each.first):
+            alive = [other for other in alive if other.last >= life.first]
+            for other in alive:
+                life.clashes[other], other.clashes[life] = (-life.size, other.size), (-other.size, life.size)
+            alive.append(life)
+        for time, step in enumerate(steps):
+            if isinstance(step, Call) and step.trails:
+                view, lead = step.trails
+                source, target = (self._lives.get(self.home(x.buffer)) for x in (view, step.target))
+                if source and target and source.last == time == target.first:
+                    lead = min(aligned(lead - view.offset * view.buffer.itemsize), target.size)
+                    source.clashes[target], target.clashes[source] = (
+                        (-source.size, lead),
+                        (-lead, source.size),
+                    )
+
+
+def _lives(steps: list[Step], setup: int) -> dict[Buffer, _Life]:
+    lives: dict[Buffer, _Life] = {}
+    for time, step in enumerate(steps):
+        for buffer in (*step.reads, *step.writes):
+            if buffer.role == "arena":
+                life = lives.setdefault(buffer, _Life(aligned(buffer.nbytes), time, time))
+                life.last = math.inf if life.first < setup <= time else time
+    return lives
+
+
+def _replaceable(step: Step) -> Iterator[Buffer]:
+    """The buffers of which each element is read only just before the same element of the target is written."""
+    if not isinstance(step, Loop):
+        if step.replaces and step.replaces.is_whole and step.reads.count(step.replaces.buffer) == 1:
+            yield step.replaces.buffer
+    elif step.reduction is None and step.target.is_whole:
+        in_step: dict[Buffer, bool] = {}
+        for leaf in leaves(step.value):
+            buffer = (leaf.view if isinstance(leaf, Address) else leaf).buffer
+            in_step[buffer] = in_step.get(buffer, True) and not isinstance(leaf, Address) and leaf.is_whole
+        yield from (buffer for buffer, fits in in_step.items() if fits)
+
+
+def _arrange(lives: list[_Life]) -> dict[_Life, int]:
+    """Greedy, from two orders. Whatever ends up on top then goes first, for as long as that may help."""
+    plans = []
+    for order in (sorted(lives, key=lambda x: -x.size), sorted(lives, key=lambda x: -x.first)):
+        for _ in range(max(1, min(_MOST_RETRIES, 4000 // (len(lives) + 1)))):
+            offsets = _place(order)
+            plans.append(offsets)
+            height = _height(offsets)
+            order = sorted(order, key=lambda x: offsets[x] + x.size < height)
+    return min(plans, key=_height)
+
+
+def _place(order: list[_Life]) -> dict[_Life, int]:
+    offsets: dict[_Life, int] = {}
+    for life in order:
+        barred = [
+            (offsets[x] + low, offsets[x] + high) for x, (low, high) in life.clashes.items() if x in offsets
+        ]
+        offset = 0
+        for low, high in sorted(barred):
+            if low < offset < high:
+                offset = high
+        offsets[life] = offset
+    return offsets
+
+
+def _height(offsets: dict[_Life, int]) -> int:
+    return max((offset + life.size for life, offset in offsets.items()), default=0)

@@ -1,0 +1,152 @@
+"""Elementwise ops on floats, plain integers and booleans: one line of C for each."""
+
+import functools
+import math
+
+from export.backends.compiled.builder import Builder, compiles
+from export.backends.compiled.fixed_point import ACTIVATION_RANGES, Grid, activation_range
+from export.backends.compiled.syntax import literal
+from export.backends.compiled.values import Value, apply, broadcast, require, stored
+from export.ir.graph import Op, Tensor
+
+_ANY = {
+    "EQUAL": "{0} == {1}",
+    "NOT_EQUAL": "{0} != {1}",
+    "GREATER": "{0} > {1}",
+    "GREATER_EQUAL": "{0} >= {1}",
+    "LESS": "{0} < {1}",
+    "LESS_EQUAL": "{0} <= {1}",
+    "SIGN": "{0} > 0 ? 1 : {0} < 0 ? -1 : {0}",
+    "SELECT_V2": "{0} ? {1} : {2}",
+}
+_FLOATS = {
+    **_ANY,
+    "ADD": "{0} + {1}",
+    "SUB": "{0} - {1}",
+    "MUL": "{0} * {1}",
+    "DIV": "{0} / {1}",
+    "FLOOR_DIV": "floorf({0} / {1})",
+    "FLOOR_MOD": "qs_floor_modf({0}, {1})",
+    "MAXIMUM": "({0} > {1}) | ({0} != {0}) ? {0} : {1}",  # NaN wins, as in PyTorch.
+    "MINIMUM": "({0} < {1}) | ({0} != {0}) ? {0} : {1}",
+    "POW": "powf({0}, {1})",
+    "PRELU": "{0} * ({0} < 0.0f ? {1} : 1.0f)",
+    "SQUARED_DIFFERENCE": "({0} - {1}) * ({0} - {1})",
+    "ABS": "fabsf({0})",
+    "NEG": "-{0}",
+    "SQUARE": "{0} * {0}",
+    "SQRT": "sqrtf({0})",
+    "RSQRT": "1.0f / sqrtf({0})",
+    "CEIL": "ceilf({0})",
+    "FLOOR": "floorf({0})",
+    "ROUND": "rintf({0})",
+    "SIN": "sinf({0})",
+    "COS": "cosf({0})",
+    "LOG": "logf({0})",
+    "EXP": "qs_exp({0})",
+    "LOGISTIC": "qs_logistic({0})",
+    "TANH": "qs_tanh({0})",
+    "ELU": "{0} < 0.0f ? qs_expm1({0}) : {0}",
+    "HARD_SWISH": "{0} * qs_clampf({0} + 3.0f, 0.0f, 6.0f) / 6.0f",
+}
+# U is the unsigned type of the same width, in which overflow wraps.
+_INTEGERS = {
+    **_ANY,
+    "ADD": "(U){0} + (U){1}",
+    "SUB": "(U){0} - (U){1}",
+    "MUL": "(U){0} * (U){1}",
+    "DIV": "qs_divide({0}, {1})",
+    "FLOOR_DIV": "qs_floor_divide({0}, {1})",
+    "FLOOR_MOD": "qs_floor_mod({0}, {1})",
+    "MAXIMUM": "{0} > {1} ? {0} : {1}",
+    "MINIMUM": "{0} < {1} ? {0} : {1}",
+    "POW": "qs_power({0}, {1})",
+    "SQUARED_DIFFERENCE": "((U){0} - (U){1}) * ((U){0} - (U){1})",
+    "ABS": "{0} > 0 ? (U){0} : 0 - (U){0}",
+    "NEG": "0 - (U){0}",
+    "SQUARE": "(U){0} * (U){0}",
+    "LOGICAL_AND": "{0} && {1}",
+    "LOGICAL_OR": "{0} || {1}",
+    "LOGICAL_NOT": "!{0}",
+}
+
+
+def template_of(code: str, dtype: str) -> str:
+    table = _FLOATS if dtype == "float32" else _INTEGERS
+    require(code in table and dtype != "float16", f"{dtype} values")
+    return table[code].replace("(U)", "(uint64_t)" if dtype == "int64" else "(uint32_t)")
+
+
+def activated(value: Value, activation: str, tensor: Tensor | None = None) -> Value:
+    """`tensor` has the value's grid, if it is quantised."""
+    if activation == "NONE":
+        return value
+    low, high = activation_range(activation)
+    if value.dtype == "float32":
+        return apply(f"qs_clampf({{0}}, {literal(low)}, {literal(high)})", "float32", value)
+    if tensor and tensor.quantisation:
+        grid = Grid.of(tensor, activation)
+        return apply(f"qs_clamp({{0}}, {grid.low}, {grid.high})", value.dtype, value)
+    upper = "{0}" if math.isinf(high) else f"{{0}} < {int(high)} ? {{0}} : {int(high)}"
+    return apply(f"{{0}} > {int(low)} ? ({upper}) : {int(low)}", value.dtype, value)
+
+
+@compiles(" ".join({**_FLOATS, **_INTEGERS}))
+def by_table(b: Builder, op: Op) -> Value:
+    value = apply(template_of(op.code, op.data.dtype), op.output.dtype, *b.operands(op))
+    return activated(value, op.options.get("fusedActivationFunction", "NONE"))
+
+
+@compiles(" ".join(ACTIVATION_RANGES.keys() - {"NONE"}))
+def relu(b: Builder, op: Op) -> Value:
+    return activated(b.read(op.data), op.code)
+
+
+@compiles("LEAKY_RELU")
+def leaky_relu(b: Builder, op: Op) -> Value:
+    return apply(
+        f"{{0}} * ({{0}} < 0 ? {literal(float(op.option('alpha')))} : 1.0f)", "float32", b.read(op.data)
+    )
+
+
+@compiles("GELU")
+def gelu(b: Builder, op: Op) -> Value:
+    roughly = "{0} * qs_logistic({0} * (1.59576912f + 0.0713548163f * {0} * {0}))"
+    return apply(roughly if op.option("approximate") else "qs_gelu({0})", "float32", b.read(op.data))
+
+
+@compiles("ZEROS_LIKE")
+def zeros_like(b: Builder, op: Op) -> Value:
+    return broadcast(stored(0, op.output.dtype), op.data.shape)
+
+
+@compiles("ADD_N")
+def add_many(b: Builder, op: Op) -> Value:
+    template = template_of("ADD", op.output.dtype)
+    return functools.reduce(lambda x, y: b.contiguous(apply(template, op.output.dtype, x, y)), b.operands(op))
+
+
+@compiles("SELECT")
+def select(b: Builder, op: Op) -> Value:
+    """A condition of one axis picks whole rows."""
+    condition, x, y = b.operands(op)
+    rows = b.reshape(condition, condition.shape + (1,) * (len(x.shape) - len(condition.shape)))
+    return apply(_ANY["SELECT_V2"], op.output.dtype, rows, x, y)
+
+
+@compiles("CAST")
+def cast(b: Builder, op: Op) -> Value:
+    return converted(b.read(op.data), op.output.dtype)
+
+
+def converted(value: Value, dtype: str) -> Value:
+    if value.dtype == dtype:
+        return value
+    require(dtype != "float16", "float16 values")
+    if value.dtype == "float16":
+        return converted(apply("qs_from_half({0})", "float32", value), dtype)
+    if "bool" in (dtype, value.dtype):
+        return apply("{0} != 0 ? 1 : 0", dtype, value)
+    if value.dtype == "float32":
+        return apply("qs_to_int64({0})" if dtype == "int64" else "qs_to_int32({0})", dtype, value)
+    return apply("(float){0}" if dtype == "float32" else "{0}", dtype, value)

@@ -1,0 +1,102 @@
+"""The geometry of convolutions and pooling, as window.h takes it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from export.backends.compiled.values import require
+from export.ir.graph import Op
+from qship.arrays import Array, Shape
+
+_LARGEST_REACH = 2**29
+
+
+class Axis(NamedTuple):
+    size: int = 1
+    out_size: int = 1
+    taps: int = 1
+    stride: int = 1
+    dilation: int = 1
+    padding: int = 0  # Before. What comes after follows from the sizes.
+
+    @classmethod
+    def of(cls, op: Op, name: str, size: int, taps: int, added: tuple[int, int] = (0, 0)) -> "Axis":
+        """`name` is H or W, and `added` the padding that the op has taken over."""
+        stride, dilation = op.option(f"stride{name}"), op.options.get(f"dilation{name}Factor", 1)
+        reach = (taps - 1) * dilation + 1
+        require(
+            min(stride, dilation, taps) > 0 and max(stride, dilation, reach, *added) < 2**24,
+            "an absurd window",
+        )
+        if op.option("padding") == "VALID":
+            return cls(size, (size + sum(added) - reach) // stride + 1, taps, stride, dilation, added[0])
+        out_size = -(-size // stride)
+        return cls(
+            size, out_size, taps, stride, dilation, max((out_size - 1) * stride + reach - size, 0) // 2
+        )
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether each output reads the input at its own place, and no other."""
+        return (
+            self.taps == 1
+            and self.size == self.out_size
+            and not self.padding
+            and 1 in (self.stride, self.size)
+        )
+
+    def firsts(self) -> Array:
+        """For each output, a place before which it reads nothing."""
+        return np.maximum(np.arange(self.out_size) * self.stride - self.padding, 0)
+
+
+@dataclass(frozen=True)
+class Window:
+    batch: int
+    y: Axis
+    x: Axis
+    pixel_stride: int
+    groups: int = 1
+
+    def __post_init__(self) -> None:
+        require(min(self.y.out_size, self.x.out_size) > 0, "a window larger than its input")
+        reach = self.y.taps * self.y.dilation * max(self.x.size, self.x.taps * self.x.dilation)
+        require(reach * self.pixel_stride < _LARGEST_REACH, "an absurd window")
+
+    @property
+    def pixels(self) -> int:
+        return self.batch * self.y.out_size * self.x.out_size
+
+    @property
+    def channels(self) -> int:
+        return self.pixel_stride // self.groups
+
+    @property
+    def depth(self) -> int:
+        return self.y.taps * self.x.taps * self.channels
+
+    @property
+    def is_pointwise(self) -> bool:
+        return self.y.is_plain and self.x.is_plain
+
+    def output_shape(self, channels: int) -> Shape:
+        return self.batch, self.y.out_size, self.x.out_size, channels
+
+    def fields(self) -> dict[str, object]:
+        sizes = {"pixels": self.pixels, "channels": self.channels, "pixel_stride": self.pixel_stride}
+        return {"y": self.y, "x": self.x, **sizes}
+
+    def lead(self, outputs: int, block: int, copies_first: bool) -> int:
+        """How many values before the input the output must begin, never to overwrite what is still to be read.
+
+        The kernel takes `block` pixels at a time. It may copy all their patches before it writes.
+        """
+        rows = np.arange(self.batch)[:, None] * self.y.size + self.y.firsts()
+        reads = (rows[:, :, None] * self.x.size + self.x.firsts()).ravel() * self.pixel_stride
+        still_read = np.append(np.minimum.accumulate(reads[::-1])[::-1], 2**40)
+        pixel = np.arange(self.pixels)
+        unread = pixel // block * block
+        if copies_first:
+            unread = np.where(unread + block <= self.pixels, unread + block, pixel + 1)
+        return int(((pixel + 1) * outputs - still_read[unread]).max(initial=-self.pixels * self.pixel_stride))

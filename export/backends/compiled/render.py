@@ -1,0 +1,96 @@
+"""A program as C: the kernels that it needs, its constants, its loops, and its steps as statements."""
+
+import hashlib
+import re
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+
+from export.backends.compiled.loops import LoopWriter
+from export.backends.compiled.memory import MemoryPlan
+from export.backends.compiled.program import Argument, Call, Step, Struct
+from export.backends.compiled.syntax import C_TYPES, initialiser, literal
+from export.backends.compiled.values import Buffer, View
+
+KERNELS = Path(__file__).parent / "kernels"
+_LOCAL_INCLUDE = re.compile(r'^#include "(\w+\.h)"\n', re.MULTILINE)
+_OVERREAD = 7  # Bytes that dot.h reads past int8 weights.
+
+
+class Renderer:
+    def __init__(
+        self,
+        plan: MemoryPlan,
+        ends: Mapping[Buffer, str],
+        locate: Callable[[Buffer], str | None] = lambda _: None,
+    ) -> None:
+        """`ends` has a typed pointer for each input and output. `locate` may give a constant's bytes a place
+        outside the code. The statements expect `uint8_t *memory`, the arena."""
+        self._plan, self._pointers, self._locate = plan, dict(ends), locate
+        self._headers = dict.fromkeys(["scalar.h", "fixed_point.h"])
+        self._names: dict[object, str] = {}
+        self._definitions: list[str] = []
+        self.constant_bytes = 0
+
+    def statements(self, steps: Iterable[Step]) -> str:
+        return "".join(f"  {self._statement(step)};\n" for step in steps)
+
+    def definitions(self) -> str:
+        """All that the statements so far refer to."""
+        seen: set[str] = set()
+        return "\n".join([*(_pasted(header, seen) for header in self._headers), *self._definitions, ""])
+
+    def _statement(self, step: Step) -> str:
+        if isinstance(step, Call):
+            self._headers[step.header] = None
+            loops = (f"for (int32_t i{n} = 0; i{n} < {size}; i{n}++) " for n, size in enumerate(step.repeats))
+            arguments = (self._argument(each, len(step.repeats)) for each in step.arguments)
+            return f"{''.join(loops)}{step.function}({', '.join(arguments)})"
+        writer = LoopWriter(step, self._plan.home)
+        name = self._define("loop", writer.text, lambda name: f"QS_KERNEL void {name}{writer.text}\n")
+        return f"{name}({', '.join(self._argument(view, 0) for view in writer.pointers)})"
+
+    def _argument(self, argument: Argument, repeats: int) -> str:
+        if isinstance(argument, Struct):
+            text = f"static const {argument.type} @ = {literal(argument.fields)};"
+            return "&" + self._define("shape", text, lambda name: text.replace("@", name))
+        if not isinstance(argument, View):
+            return literal(0 if argument is None else argument)
+        terms = [f"i{axis} * {stride}" for axis, stride in enumerate(argument.strides[:repeats]) if stride]
+        return " + ".join(
+            [self._pointer(argument.buffer), *terms, *[str(argument.offset)] * bool(argument.offset)]
+        )
+
+    def _pointer(self, buffer: Buffer) -> str:
+        if buffer not in self._pointers:
+            kind = C_TYPES[buffer.dtype]
+            if buffer.data is None:
+                self._pointers[buffer] = f"({kind} *)(void *)(memory + {self._plan.offset(buffer)})"
+            elif place := self._locate(buffer):
+                self._pointers[buffer] = f"(const {kind} *)(const void *)({place})"
+            else:
+                self._pointers[buffer] = self._constant(buffer)
+        return self._pointers[buffer]
+
+    def _constant(self, buffer: Buffer) -> str:
+        data, count = buffer.data, buffer.count + _OVERREAD * (buffer.dtype == "int8")
+        assert data is not None
+
+        def write(name: str) -> str:
+            self.constant_bytes += buffer.nbytes
+            return f"static const {C_TYPES[buffer.dtype]} {name}[{count}] = {initialiser(data)};"
+
+        return self._define("constant", (buffer.dtype, hashlib.sha256(data.view("uint8")).digest()), write)
+
+    def _define(self, kind: str, key: object, write: Callable[[str], str]) -> str:
+        if key not in self._names:
+            self._names[key] = f"qs_{kind}_{len(self._names)}"
+            self._definitions.append(write(self._names[key]))
+        return self._names[key]
+
+
+def _pasted(header: str, seen: set[str]) -> str:
+    if header in seen:
+        return ""
+    seen.add(header)
+    text = (KERNELS / header).read_text(encoding="ascii").replace("#pragma once\n", "")
+    return _LOCAL_INCLUDE.sub(lambda found: _pasted(found[1], seen), text)

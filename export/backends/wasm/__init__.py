@@ -1,0 +1,10 @@
+"""WebAssembly, which needs no runtime."""
+
+from pathlib import Path
+
+from export.backends.wasm.module import compile_engine
+
+__all__ = ["LOADER", "LOADER_TYPES", "compile_engine"]
+
+LOADER = Path(__file__).with_name("loader.js")
+LOADER_TYPES = LOADER.with_name("loader.d.ts")

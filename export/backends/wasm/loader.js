@@ -1,0 +1,89 @@
+// Loads a network that qship compiled to WebAssembly. It works in a page, a worker and Node.js.
+
+/** @type {Record<string, any>} */
+export const ARRAYS = {
+  float32: Float32Array,
+  int8: Int8Array,
+  uint8: Uint8Array,
+  bool: Uint8Array,
+  int16: Int16Array,
+  int32: Int32Array,
+  int64: BigInt64Array,
+};
+const MATH = {
+  logf: Math.log,
+  sinf: Math.sin,
+  cosf: Math.cos,
+  powf: (/** @type {number} */ x, /** @type {number} */ y) => (x === 1 ? 1 : x ** y),
+  fmodf: (/** @type {number} */ x, /** @type {number} */ y) => x % y,
+};
+
+/** @param {URL | string | BufferSource} source @returns {Promise<Uint8Array<ArrayBuffer>>} */
+async function bytesOf(source) {
+  if (ArrayBuffer.isView(source)) return new Uint8Array(source.buffer, source.byteOffset, source.byteLength);
+  if (typeof source !== "string" && !(source instanceof URL)) return new Uint8Array(source);
+  const files = /** @type {any} */ (globalThis).process?.getBuiltinModule?.("fs");
+  if (files && !/^(https?|data|blob):/.test(`${source}`)) return files.promises.readFile(source);
+  const response = await fetch(source);
+  if (!response.ok) throw new Error(`${source} could not be fetched: status ${response.status}.`);
+  return new Uint8Array(await response.arrayBuffer());
+}
+
+/** @param {Uint8Array} bytes */
+function crc32(bytes) {
+  const table = Int32Array.from({ length: 256 }, (_, entry) => {
+    for (let bit = 0; bit < 8; bit++) entry = (entry >>> 1) ^ (entry & 1 ? 0xedb88320 : 0);
+    return entry;
+  });
+  let crc = -1;
+  for (let at = 0; at < bytes.length; at++) crc = (crc >>> 8) ^ table[(crc ^ bytes[at]) & 255];
+  return ~crc >>> 0;
+}
+
+/** @param {any} port */
+function describe({ stored, scale, zero_point }) {
+  return scale === null ? stored : { ...stored, scale, zeroPoint: zero_point };
+}
+
+/** @type {typeof import("./loader.js").load} */
+export async function load({ wasm, weights, relaxed = true } = {}) {
+  const plain = await WebAssembly.compile(await bytesOf(wasm ?? new URL("model.wasm", import.meta.url)));
+  const section = (/** @type {string} */ name) => WebAssembly.Module.customSections(plain, name)[0];
+  const manifest = JSON.parse(new TextDecoder().decode(section("qship")));
+  const stored = await bytesOf(section("weights") ?? weights ?? new ArrayBuffer(0));
+  if (manifest.weights && `${manifest.weights}` !== `${stored.length},${crc32(stored)}`) {
+    throw new Error("These weights are not from the file that the module was compiled for.");
+  }
+  const quicker = relaxed && section("relaxed");
+  const module = quicker ? await WebAssembly.compile(quicker).catch(() => plain) : plain;
+  const code = /** @type {any} */ ((await WebAssembly.instantiate(module, { env: MATH })).exports);
+  const places = manifest.offsets.map((/** @type {number} */ offset) => code.base() + offset);
+  new Uint8Array(code.memory.buffer).set(stored, places.pop());
+  code.setup();
+
+  /** @type {import("./loader.js").Port[][]} */
+  const [inputs, outputs] = [manifest.contract.inputs.map(describe), manifest.contract.outputs.map(describe)];
+  const [given, results] = [inputs, outputs].map((ports) =>
+    ports.map(({ name, shape, dtype }) => {
+      const length = shape.reduce((a, b) => a * b, 1);
+      return { name, shape, view: new ARRAYS[dtype](code.memory.buffer, places.shift(), length) };
+    }),
+  );
+  return {
+    inputs,
+    outputs,
+    relaxed: module !== plain,
+    run(arrays) {
+      for (const { name, shape, view } of given) {
+        const values = arrays?.[name];
+        if (values?.length !== view.length) {
+          const found = values?.length === undefined ? "is missing or no array" : `has ${values.length}`;
+          throw new RangeError(`The input "${name}" takes ${view.length} values (${shape.join("x")}), but ${found}.`);
+        }
+        view.set(view instanceof BigInt64Array ? Array.from(/** @type {any} */ (values), BigInt) : values);
+      }
+      code.run();
+      return Object.fromEntries(results.map(({ name, view }) => [name, view.slice()]));
+    },
+  };
+}

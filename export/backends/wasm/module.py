@@ -1,0 +1,119 @@
+"""The .wasm file: a SIMD build, whose custom sections hold a relaxed-SIMD build, a manifest and the weights.
+
+The code holds no weights. Its `setup` reads them from the end of its memory, where the loader has put either
+that section or a whole .tflite file, and packs them for the kernels.
+"""
+
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from export.backends.compiled import compile_graph
+from export.backends.compiled.backend import with_fixed_shapes
+from export.backends.compiled.memory import MemoryPlan, aligned
+from export.backends.compiled.program import Program
+from export.backends.compiled.render import Renderer
+from export.backends.compiled.syntax import C_TYPES
+from export.backends.compiled.values import Buffer
+from export.ir.graph import Graph
+from export.lowering.from_tflite import read_graph
+from qship import BadInputError
+from qship.formats.compiled import custom_section, manifest_text
+from qship.formats.contract import Contract
+from qship.formats.model_file import ModelFile
+from qship.runtimes.toolchain import OUTPUT, build, zig, zig_clang
+
+_LARGEST_MEMORY = 2**31 - 2**20
+_FLAGS = [
+    *("-std=c99", "-O2", "-mcpu=mvp", "-msimd128", "-mbulk-memory", "-msign-ext", "-mnontrapping-fptoint"),
+    *("-fno-math-errno", "-fno-unroll-loops"),
+    *("-mllvm", "-disable-loop-idiom-all"),  # memory.copy is slow on short runs.
+    *(
+        f"-fno-builtin-{name}" for name in ("powf", "sinf", "cosf")
+    ),  # The loader supplies these, and no relatives.
+]
+
+
+def compile_engine(tflite: bytes) -> bytes:
+    """A module of code alone, which takes its weights from these very bytes when it is loaded."""
+    zig()
+    file = ModelFile.parse(tflite, "tflite", Path("The model"))
+    return wasm_module(read_graph(file), file.contract, "The model", tflite)
+
+
+def wasm_module(graph: Graph, contract: Contract, name: str, weights_file: bytes | None = None) -> bytes:
+    program = compile_graph(graph, has_setup=True, name=name)
+    weights = _Weights(weights_file)
+    source, offsets = _source(program, weights)
+    if offsets[-1] + len(weights.content) > _LARGEST_MEMORY:
+        raise BadInputError(f"{name} needs more than 2 GB of memory.", "Use smaller inputs.")
+    with ThreadPoolExecutor() as pool:
+        plain, relaxed = pool.map(lambda flags: _build(source, flags), ([], ["-mrelaxed-simd"]))
+    manifest = manifest_text(
+        with_fixed_shapes(contract),
+        offsets=offsets,
+        memory=offsets[-1] + len(weights.content),
+        floats=program.has_floats,
+        **({"weights": [len(weights_file), zlib.crc32(weights_file)]} if weights_file else {}),
+    )
+    parts = {"relaxed": relaxed} if relaxed != plain else {}
+    parts["qship"] = manifest.encode()
+    if weights_file is None:
+        parts["weights"] = bytes(weights.content)
+    return plain + b"".join(custom_section(*part) for part in parts.items())
+
+
+class _Weights:
+    def __init__(self, file: bytes | None) -> None:
+        self.content = bytearray() if file is None else file
+
+    def locate(self, buffer: Buffer) -> str | None:
+        """A small constant that the compiler made itself is not in the file, and stays in the code."""
+        assert buffer.data is not None
+        if isinstance(self.content, bytearray):
+            offset = aligned(len(self.content))
+            self.content += bytes(offset - len(self.content)) + buffer.data.tobytes()
+        else:
+            offset = buffer.data.ctypes.data - np.frombuffer(self.content, np.uint8).ctypes.data
+        return f"weights + {offset}" if 0 <= offset <= len(self.content) - buffer.nbytes else None
+
+
+def _source(program: Program, weights: _Weights) -> tuple[bytes, list[int]]:
+    """Memory holds the arena, the inputs, the outputs and the weights. Returns where all but the first begin."""
+    plan, ends = MemoryPlan(program), [*program.inputs, *program.outputs]
+    offsets = [plan.size]
+    for buffer in ends:
+        offsets.append(offsets[-1] + aligned(buffer.nbytes))
+    pointers = {
+        x: f"({C_TYPES[x.dtype]} *)(void *)(memory + {at})" for x, at in zip(ends, offsets, strict=False)
+    }
+    renderer = Renderer(plan, pointers, weights.locate)
+    setup, steps = renderer.statements(program.setup), renderer.statements(program.steps)
+    text = f"""{renderer.definitions()}
+static _Alignas(64) uint8_t memory[{offsets[-1] + len(weights.content) + 16}];
+#define weights (memory + {offsets[-1]})
+
+__attribute__((export_name("base"))) void *base(void) {{ return memory; }}
+
+__attribute__((export_name("setup"))) void setup(void) {{
+{setup}}}
+
+__attribute__((export_name("run"))) void run(void) {{
+{steps}}}
+"""
+    return text.encode(), offsets
+
+
+def _build(source: bytes, flags: list[str]) -> bytes:
+    compiling = [*zig_clang("wasm32", "wasm-wasi-musl"), *_FLAGS, *flags, "-c", "model.c", "-o", "model.o"]
+    linking = [
+        "--no-entry",
+        "--allow-undefined",
+        "--strip-all",
+        "--compress-relocations",
+        "-z",
+        "stack-size=16384",
+    ]
+    return build({"model.c": source}, compiling, [str(zig()), "wasm-ld", *linking, "model.o", "-o", OUTPUT])

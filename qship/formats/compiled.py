@@ -1,0 +1,131 @@
+"""A compiled model: NAME.c with NAME.h, or NAME.wasm with NAME.js.
+
+Its content, as runtimes take it, is a zip archive of those two files. Its manifest is JSON: in a comment at
+the end of the header, or in the module's custom section `qship`.
+"""
+
+import io
+import json
+import re
+import zipfile
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from qship.errors import BadInputError
+from qship.formats.contract import Contract, Port
+from qship.signature import TensorSpec
+
+VERSION = 1
+SUFFIXES = {"c": (".c", ".h"), "wasm": (".wasm", ".js")}
+_COMMENT = re.compile(rb"^/\* qship: (\{.*\}) \*/\r?$", re.MULTILINE)
+_WASM_START = b"\0asm\1\0\0\0"
+
+
+@dataclass(frozen=True)
+class Compiled:
+    kind: Literal["c", "wasm"]
+    files: Mapping[str, bytes]  # The .c or .wasm file comes first.
+
+    @classmethod
+    def find(cls, path: Path) -> Path | None:
+        """The .c or .wasm file that a path stands for, if it is of a compiled model's kind."""
+        if not path.is_dir():
+            return next(
+                (path.with_suffix(both[0]) for both in SUFFIXES.values() if path.suffix in both), None
+            )
+        headers = [each for each in path.glob("*.h") if each.is_file() and _COMMENT.search(each.read_bytes())]
+        found = sorted([*(header.with_suffix(".c") for header in headers), *path.glob("*.wasm")])
+        if len(found) != 1:
+            raise BadInputError(
+                f"{path} holds {len(found) or 'no'} models from `export c --standalone` or `export wasm`.",
+                "Name one .c, .wasm, .tflite or .onnx file.",
+            )
+        return found[0]
+
+    @classmethod
+    def read(cls, main: Path) -> Self:
+        kind: Literal["c", "wasm"] = "c" if main.suffix == ".c" else "wasm"
+        return cls(kind, {path.name: path.read_bytes() for path in map(main.with_suffix, SUFFIXES[kind])})
+
+    @classmethod
+    def unzip(cls, content: bytes) -> Self:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            files = {name: archive.read(name) for name in archive.namelist()}
+        return cls("c" if next(iter(files)).endswith(".c") else "wasm", files)
+
+    def zip(self) -> bytes:
+        content = io.BytesIO()
+        with zipfile.ZipFile(content, "w") as archive:
+            for name, data in self.files.items():
+                archive.writestr(zipfile.ZipInfo(name), data)
+        return content.getvalue()
+
+    @property
+    def manifest(self) -> dict[str, Any]:
+        main, second = self.files.values()
+        texts = (
+            _COMMENT.findall(second)
+            if self.kind == "c"
+            else [x for name, x in sections(main) if name == "qship"]
+        )
+        if not texts:
+            raise ValueError("it lacks the manifest that qship writes")
+        manifest = json.loads(texts[-1])
+        if manifest["version"] > VERSION:
+            raise ValueError("a newer qship wrote it")
+        return manifest
+
+    @property
+    def contract(self) -> Contract:
+        fields = _tuples(self.manifest["contract"])
+        for side in ("inputs", "outputs"):
+            fields[side] = tuple(Port(**{**x, "stored": TensorSpec(**x["stored"])}) for x in fields[side])
+        return Contract(**fields)
+
+
+def manifest_text(contract: Contract, **more: object) -> str:
+    """ASCII, in which nothing can end a C comment or form a trigraph."""
+    text = json.dumps({"version": VERSION, **more, "contract": asdict(contract)}, separators=(",", ":"))
+    return re.sub(r"[/*?]", lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def manifest_comment(contract: Contract, **more: object) -> str:
+    return f"/* qship: {manifest_text(contract, **more)} */"
+
+
+def custom_section(name: str, content: bytes) -> bytes:
+    """It may be appended to any WebAssembly module."""
+    head = _number(len(name)) + name.encode()
+    return b"\0" + _number(len(head) + len(content)) + head + content
+
+
+def sections(module: bytes) -> Iterator[tuple[str, bytes]]:
+    """The custom ones."""
+    if not module.startswith(_WASM_START):
+        raise ValueError("it is no WebAssembly module")
+    at = len(_WASM_START)
+    while at < len(module):
+        size, start = _read_number(module, at + 1)
+        if start + size > len(module):
+            raise ValueError("it ends too early")
+        if module[at] == 0:
+            length, name = _read_number(module, start)
+            yield module[name : name + length].decode(), module[name + length : start + size]
+        at = start + size
+
+
+def _number(value: int) -> bytes:
+    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _number(value >> 7)
+
+
+def _read_number(data: bytes, at: int) -> tuple[int, int]:
+    higher, end = _read_number(data, at + 1) if data[at] > 127 else (0, at + 1)
+    return higher << 7 | data[at] & 127, end
+
+
+def _tuples(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _tuples(each) for key, each in value.items()}
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value

@@ -1,0 +1,62 @@
+"""Standalone C, built by this machine's compiler and called in an arena of exactly the stated size."""
+
+import ctypes
+import os
+import re
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from qship.arrays import Array
+from qship.formats.compiled import Compiled
+from qship.runtimes.calls import invoke_each
+from qship.runtimes.toolchain import OUTPUT, build, host_compiler, version_of
+from qship.signature import Signature
+
+GUARD = 64  # Bytes on either side of the arena, which must stay as they are.
+
+
+def entry_of(model: Compiled) -> tuple[str, int]:
+    """The function's name, and the arena's size as the header gives it to users."""
+    name, (_, header) = model.manifest["name"], model.files.values()
+    size = re.search(rb"#define %b_ARENA_SIZE (\d+)" % re.escape(name.upper().encode()), header)
+    if not size:
+        raise ValueError("its header has no arena size")
+    return f"{name}_run", int(size[1])
+
+
+class HostC:
+    def __init__(self, content: bytes, signature: Signature) -> None:
+        model, compiler = Compiled.unzip(content), host_compiler()
+        self.version, self._outputs = version_of(compiler), signature.outputs
+        source = f"./{next(iter(model.files))}"
+        library = build(
+            model.files, [*compiler, "-std=c99", "-O2", "-fPIC", "-shared", source, "-lm", "-o", OUTPUT]
+        )
+        self._folder = tempfile.TemporaryDirectory(prefix="qship-", ignore_cleanup_errors=True)
+        (path := Path(self._folder.name, "model.dll")).write_bytes(library)
+        entry, size = entry_of(model)
+        self._run = ctypes.CDLL(str(path))[entry]
+        if os.name != "nt":
+            self._folder.cleanup()
+        # Every byte of a float NaN, so that reading what was never written shows.
+        memory = np.full(size + 3 * GUARD, 0xFF, np.uint8)
+        start = GUARD + -memory.ctypes.data % 16
+        self._arena, self._guards = memory[start : start + size], (memory[:start], memory[start + size :])
+        self.measurements = {"ram": size}
+
+    def run(self, inputs: list[Array]) -> tuple[list[Array], float]:
+        result = invoke_each(self._invoke, inputs)
+        if any((guard != 0xFF).any() for guard in self._guards):
+            raise RuntimeError("it writes outside its arena")
+        return result
+
+    def close(self) -> None:
+        self._folder.cleanup()
+
+    def _invoke(self, arrays: list[Array]) -> list[Array]:
+        outputs = [np.zeros(spec.unit_shape, spec.dtype) for spec in self._outputs]
+        arguments = [self._arena, *map(np.ascontiguousarray, arrays), *outputs]
+        self._run(*(ctypes.c_void_p(array.ctypes.data) for array in arguments))
+        return outputs

@@ -1,0 +1,82 @@
+"""A compiled WebAssembly module, run by its own loader in Node.js."""
+
+import json
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qship.arrays import Array
+from qship.errors import NotInstalledError
+from qship.formats.compiled import Compiled
+from qship.signature import Signature
+
+_HOST = Path(__file__).with_name("wasm_host.js")
+
+
+class Wasm:
+    """The build that `load()` chooses: with relaxed SIMD."""
+
+    relaxed = True
+
+    def __init__(self, content: bytes, signature: Signature) -> None:
+        if not (node := shutil.which("node")):
+            raise NotInstalledError(
+                "Node.js, which runs WebAssembly here, is not installed.", "Install Node.js 20 or later."
+            )
+        model, self._outputs = Compiled.unzip(content), signature.outputs
+        self._scratch = tempfile.TemporaryDirectory(prefix="qship-")
+        self._folder = Path(self._scratch.name)
+        for name, data in {
+            **model.files,
+            "package.json": b'{"type": "module"}',
+            ".host.js": _HOST.read_bytes(),
+        }.items():
+            (self._folder / name).write_bytes(data)
+        command = [
+            node,
+            self._folder / ".host.js",
+            self._folder / list(model.files)[1],
+            json.dumps(self.relaxed),
+        ]
+        self._node = subprocess.Popen(
+            command, cwd=self._folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        )
+        try:
+            self.version = self._answer()["version"]
+        except RuntimeError:
+            self.close()
+            raise
+        self.measurements = {"ram": model.manifest["memory"]}
+
+    def run(self, inputs: list[Array]) -> tuple[list[Array], float]:
+        assert self._node.stdin
+        for index, array in enumerate(inputs):
+            array.tofile(self._folder / f".input{index}")
+        self._node.stdin.write(b"%d\n" % len(inputs[0]))
+        self._node.stdin.flush()
+        seconds = self._answer()["seconds"]
+        return [
+            np.fromfile(self._folder / f".output{index}", spec.dtype).reshape(-1, *spec.unit_shape)
+            for index, spec in enumerate(self._outputs)
+        ], seconds
+
+    def close(self) -> None:
+        self._node.communicate()
+        self._scratch.cleanup()
+
+    def _answer(self) -> dict[str, Any]:
+        assert self._node.stdout
+        answer = json.loads(self._node.stdout.readline() or b'{"error": "Node.js stopped"}')
+        if "error" in answer:
+            raise RuntimeError(answer["error"])
+        return answer
+
+
+class PlainWasm(Wasm):
+    """The build for browsers without relaxed SIMD."""
+
+    relaxed = False

@@ -1,0 +1,41 @@
+// Runs a compiled model for wasm.py. Each line of input is a number of calls, whose arrays lie in files.
+
+const node = /** @type {any} */ (globalThis).process;
+const [fs, readline, url, v8] = await Promise.all(
+  ["fs", "readline", "url", "v8"].map((name) => import(`node:${name}`)),
+);
+
+/** @param {import("../../export/backends/wasm/loader.js").Network} net @param {any} ARRAYS @param {number} count */
+function run(net, ARRAYS, count) {
+  const inputs = net.inputs.map(({ name, dtype }, index) => {
+    const all = new ARRAYS[dtype](new Uint8Array(fs.readFileSync(`.input${index}`)).buffer);
+    return { name, all, size: all.length / count };
+  });
+  const calls = Array.from({ length: count }, (_, call) =>
+    Object.fromEntries(inputs.map(({ name, all, size }) => [name, all.subarray(call * size, (call + 1) * size)])),
+  );
+  const began = performance.now();
+  const results = calls.map((call) => net.run(call));
+  const seconds = (performance.now() - began) / 1000;
+  net.outputs.forEach(({ name }, index) => {
+    const file = fs.openSync(`.output${index}`, "w");
+    for (const result of results) fs.writeFileSync(file, result[name]);
+    fs.closeSync(file);
+  });
+  return { seconds };
+}
+
+try {
+  if (Number.parseInt(node.versions.node, 10) < 21) v8.setFlagsFromString("--experimental-wasm-relaxed-simd");
+  const { load, ARRAYS } = await import(url.pathToFileURL(node.argv[2]));
+  const net = await load({ relaxed: JSON.parse(node.argv[3]) });
+  const version = `Node.js ${node.versions.node}, ${net.relaxed ? "relaxed SIMD" : "SIMD"}`;
+  console.log(JSON.stringify({ version }));
+  for await (const line of readline.createInterface({ input: node.stdin })) {
+    console.log(JSON.stringify(run(net, ARRAYS, Number(line))));
+  }
+} catch (error) {
+  console.log(JSON.stringify({ error: String(error) }));
+}
+
+export {};
