@@ -9,13 +9,13 @@ import json
 import re
 import zipfile
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from qship.errors import BadInputError
 from qship.formats.contract import Contract, Port
-from qship.signature import TensorSpec
+from qship.signature import Signature, TensorSpec
 
 VERSION = 1
 SUFFIXES = {"c": (".c", ".h"), "wasm": (".wasm", ".js")}
@@ -79,15 +79,21 @@ class Compiled:
 
     @property
     def contract(self) -> Contract:
-        fields = _tuples(self.manifest["contract"])
-        for side in ("inputs", "outputs"):
-            fields[side] = tuple(Port(**{**x, "stored": TensorSpec(**x["stored"])}) for x in fields[side])
-        return Contract(**fields)
+        manifest = self.manifest
+        sides = manifest["inputs"], manifest["outputs"]
+        specs = (tuple(TensorSpec(x["name"], tuple(x["shape"]), x["dtype"]) for x in side) for side in sides)
+        contract = Contract.from_record(json.dumps(manifest["contract"]), Signature(*specs))
+        pairs = zip(contract.outputs, manifest["outputs"], strict=True)
+        return replace(
+            contract, outputs=tuple(replace(x, labels=tuple(y.get("labels", ()))) for x, y in pairs)
+        )
 
 
 def manifest_text(contract: Contract, **more: object) -> str:
-    """ASCII, in which nothing can end a C comment or form a trigraph."""
-    text = json.dumps({"version": VERSION, **more, "contract": asdict(contract)}, separators=(",", ":"))
+    """ASCII, in which nothing can end a C comment or form a trigraph. An open batch becomes 1."""
+    ends = {"inputs": list(map(_entry, contract.inputs)), "outputs": list(map(_entry, contract.outputs))}
+    manifest = {"version": VERSION, **more, **ends, "contract": json.loads(contract.record())}
+    text = json.dumps(manifest, separators=(",", ":"))
     return re.sub(r"[/*?]", lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
@@ -125,7 +131,9 @@ def _read_number(data: bytes, at: int) -> tuple[int, int]:
     return higher << 7 | data[at] & 127, end
 
 
-def _tuples(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _tuples(each) for key, each in value.items()}
-    return tuple(map(_tuples, value)) if isinstance(value, list) else value
+def _entry(port: Port) -> dict[str, object]:
+    """As the JavaScript loader shows it to its callers."""
+    spec = port.stored
+    grid = {} if port.scale is None else {"scale": port.scale, "zeroPoint": port.zero_point}
+    labels = {"labels": port.labels} if port.labels else {}
+    return {"name": spec.name, "shape": spec.unit_shape, "dtype": spec.dtype, **grid, **labels}

@@ -9,12 +9,12 @@ from qship.errors import first_line
 from qship.formats.compiled import Compiled
 from qship.formats.contract import Contract, Port
 from qship.formats.kinds import file_kind
-from qship.signature import Signature, TensorSpec
+from qship.signature import Signature
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-    from qship.formats.tflite_file import FileTensor, TfliteGraph
+    from qship.formats.tflite_file import TfliteGraph
 
 Kind = Literal["onnx", "tflite", "c", "wasm"]
 
@@ -52,7 +52,7 @@ class ModelFile:
         except Exception as error:
             raise BadInputError(
                 f"{main} is not a whole compiled model ({first_line(error, 160)}).",
-                "Write it with `qship export c --standalone` or `qship export wasm`, and keep its files together.",
+                "Export it again, with `c --standalone` or `wasm`, and keep its files together.",
             ) from error
 
     @classmethod
@@ -66,8 +66,7 @@ class ModelFile:
         from qship.formats.tflite_file import read_tflite
 
         graph = read_tflite(content)
-        contract = Contract(_ports(graph.inputs), _ports(graph.outputs), graph.precision)
-        return cls(path, kind, content, contract, tflite=graph)
+        return cls(path, kind, content, graph.contract, tflite=graph)
 
     @classmethod
     def of_onnx(cls, model: "ModelProto", path: Path) -> Self:
@@ -91,10 +90,3 @@ class ModelFile:
     def is_ours(self) -> bool:
         maker = self.tflite.description if self.tflite else self.onnx.producer_name if self.onnx else "qship"
         return maker.startswith("qship")
-
-
-def _ports(tensors: "list[tuple[str, FileTensor]]") -> tuple[Port, ...]:
-    return tuple(
-        Port(TensorSpec(name, x.dims, x.dtype), x.scale[0] if len(x.scale) == 1 else None, x.zero_point)
-        for name, x in tensors
-    )

@@ -12,7 +12,9 @@ function run(net, ARRAYS, count) {
     return { name, all, size: all.length / count };
   });
   const calls = Array.from({ length: count }, (_, call) =>
-    Object.fromEntries(inputs.map(({ name, all, size }) => [name, all.subarray(call * size, (call + 1) * size)])),
+    Object.fromEntries(
+      inputs.map(({ name, all, size }) => [name, all.subarray(call * size, (call + 1) * size)]),
+    ),
   );
   const began = performance.now();
   const results = calls.map((call) => net.run(call));

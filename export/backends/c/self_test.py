@@ -20,7 +20,7 @@ def self_test(name: str, contract: Contract, samples: StoredSamples) -> str:
     ]
     checks = "".join(map(_check, outputs, samples.tolerances))
     return f"""{NOTICE}
-/* Runs {count} stored sample{"s" * (count > 1)}, and compares with what the checked code gave where it was exported.
+/* Runs stored samples, and compares with what the checked code gave where it was exported.
  *   On a computer: cc -O2 {name}_self_test.c ../{name}.c -lm -o self_test && ./self_test
  *   On a board: define QSHIP_NO_MAIN, and call {name}_self_test. */
 #include <math.h>

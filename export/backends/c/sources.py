@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from export.backends.compiled import compile_graph
-from export.backends.compiled.backend import with_fixed_shapes
 from export.backends.compiled.memory import MemoryPlan
 from export.backends.compiled.render import Renderer
 from export.backends.compiled.syntax import C_TYPES, literal
@@ -54,7 +53,6 @@ def ends_of(contract: Contract) -> list[End]:
 
 
 def c_sources(graph: Graph, contract: Contract, name: str) -> Compiled:
-    contract = with_fixed_shapes(contract)
     program, ends = compile_graph(graph, has_setup=False, name=name), ends_of(contract)
     plan = MemoryPlan(program)
     renderer = Renderer(
@@ -115,12 +113,12 @@ def _macros(macro: str, end: End) -> str:
     port, prefix = end.port, f"#define {macro}_{end.word.upper()}"
     shape = port.stored.unit_shape or (1,)
     lines = [
-        f"/* {end.word}: {port.stored.dtype} */",
+        f"/* {end.word}: {'; '.join(filter(None, [port.stored.dtype, port.terms]))} */",
         f"{prefix}_COUNT {end.count}",
         f"{prefix}_SHAPE {literal(shape)}",
     ]
     if port.scale is not None:
-        lines[0] = f"/* {end.word}: {port.stored.dtype}. real = (stored - ZERO_POINT) * SCALE */"
+        lines.append("/* real = (stored - ZERO_POINT) * SCALE */")
         lines += [
             f"{prefix}_SCALE {literal(port.scale)}",
             f"{prefix}_ZERO_POINT ({literal(port.zero_point)})",

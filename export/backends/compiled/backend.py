@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,7 @@ from export.passes import OPTIMISATIONS, Pass
 from qship import BadInputError
 from qship.arrays import Array
 from qship.formats.compiled import Compiled
-from qship.formats.contract import Contract, Port
+from qship.formats.contract import Port
 from qship.formats.model_file import ModelFile
 from qship.runtimes import RUNTIMES
 from qship.settings.compiling import CSettings, WasmSettings
@@ -61,13 +61,6 @@ class CompilingBackend(Backend):
 
 def as_file(model: Compiled) -> ModelFile:
     return ModelFile.parse(model.zip(), model.kind, Path(model.kind))
-
-
-def with_fixed_shapes(contract: Contract) -> Contract:
-    def fixed(ports: Sequence[Port]) -> tuple[Port, ...]:
-        return tuple(replace(x, stored=replace(x.stored, shape=x.stored.unit_shape)) for x in ports)
-
-    return replace(contract, inputs=fixed(contract.inputs), outputs=fixed(contract.outputs))
 
 
 def _tolerance(port: Port, values: Array, file: ModelFile) -> float:

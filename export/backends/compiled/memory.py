@@ -89,7 +89,7 @@ def _lives(steps: list[Step], setup: int) -> dict[Buffer, _Life]:
 
 
 def _replaceable(step: Step) -> Iterator[Buffer]:
-    """The buffers of which each element is read only just before the same element of the target is written."""
+    """Buffers whose every element is read only just before the same element of the target is written."""
     if not isinstance(step, Loop):
         if step.replaces and step.replaces.is_whole and step.reads.count(step.replaces.buffer) == 1:
             yield step.replaces.buffer

@@ -13,7 +13,7 @@ import numpy as np
 
 from qship.arrays import Array, Shape
 
-CHANNEL = np.dtype([("bias", "i8"), ("multiplier", "i4"), ("shift", "i4")])  # qs_channel
+CHANNEL = np.dtype([("bias", "i8"), ("doubled", "u4"), ("places", "i4")])  # qs_channel
 LARGEST_BUFFER = 2**30  # Bytes. Kernels count in 32 bits.
 
 

@@ -12,6 +12,7 @@ export interface Port {
   /** Where there is one, real = (stored - zeroPoint) * scale. */
   scale?: number;
   zeroPoint?: number;
+  labels?: string[];
 }
 
 export interface Network {

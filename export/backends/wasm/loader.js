@@ -40,11 +40,6 @@ function crc32(bytes) {
   return ~crc >>> 0;
 }
 
-/** @param {any} port */
-function describe({ stored, scale, zero_point }) {
-  return scale === null ? stored : { ...stored, scale, zeroPoint: zero_point };
-}
-
 /** @type {typeof import("./loader.js").load} */
 export async function load({ wasm, weights, relaxed = true } = {}) {
   const plain = await WebAssembly.compile(await bytesOf(wasm ?? new URL("model.wasm", import.meta.url)));
@@ -61,8 +56,7 @@ export async function load({ wasm, weights, relaxed = true } = {}) {
   new Uint8Array(code.memory.buffer).set(stored, places.pop());
   code.setup();
 
-  /** @type {import("./loader.js").Port[][]} */
-  const [inputs, outputs] = [manifest.contract.inputs.map(describe), manifest.contract.outputs.map(describe)];
+  const { inputs, outputs } = /** @type {import("./loader.js").Network} */ (manifest);
   const [given, results] = [inputs, outputs].map((ports) =>
     ports.map(({ name, shape, dtype }) => {
       const length = shape.reduce((a, b) => a * b, 1);
@@ -78,7 +72,9 @@ export async function load({ wasm, weights, relaxed = true } = {}) {
         const values = arrays?.[name];
         if (values?.length !== view.length) {
           const found = values?.length === undefined ? "is missing or no array" : `has ${values.length}`;
-          throw new RangeError(`The input "${name}" takes ${view.length} values (${shape.join("x")}), but ${found}.`);
+          throw new RangeError(
+            `The input "${name}" takes ${view.length} values (${shape.join("x")}), but ${found}.`,
+          );
         }
         view.set(view instanceof BigInt64Array ? Array.from(/** @type {any} */ (values), BigInt) : values);
       }

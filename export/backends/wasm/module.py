@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 
 from export.backends.compiled import compile_graph
-from export.backends.compiled.backend import with_fixed_shapes
 from export.backends.compiled.memory import MemoryPlan, aligned
 from export.backends.compiled.program import Program
 from export.backends.compiled.render import Renderer
@@ -52,7 +51,7 @@ def wasm_module(graph: Graph, contract: Contract, name: str, weights_file: bytes
     with ThreadPoolExecutor() as pool:
         plain, relaxed = pool.map(lambda flags: _build(source, flags), ([], ["-mrelaxed-simd"]))
     manifest = manifest_text(
-        with_fixed_shapes(contract),
+        contract,
         offsets=offsets,
         memory=offsets[-1] + len(weights.content),
         floats=program.has_floats,
@@ -81,7 +80,7 @@ class _Weights:
 
 
 def _source(program: Program, weights: _Weights) -> tuple[bytes, list[int]]:
-    """Memory holds the arena, the inputs, the outputs and the weights. Returns where all but the first begin."""
+    """Also returns where each input, each output and the weights begin, after the arena."""
     plan, ends = MemoryPlan(program), [*program.inputs, *program.outputs]
     offsets = [plan.size]
     for buffer in ends:

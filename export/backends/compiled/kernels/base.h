@@ -12,6 +12,9 @@
 #define QS_SIMD
 #elif defined(__thumb2__) && defined(__ARM_FEATURE_DSP) && defined(__ARM_FEATURE_UNALIGNED) && !defined(__ARM_BIG_ENDIAN)
 #define QS_DSP
+/* The hottest loops need every register, which no compiler grants to inline assembly at every level. */
+#define QS_ASSEMBLY static __attribute__((naked, noinline, unused))
+#define QS_IN_REGISTER __attribute__((unused))
 #endif
 #else
 #define QS_INLINE static inline

@@ -27,29 +27,74 @@ QS_KERNEL void qs_add_int8(const qs_add_shape *given, const int8_t *own, const i
   }
 }
 
+#ifdef QS_DSP
+typedef struct {
+  int32_t zero, step;
+  int8_t *y;
+  const qs_channel *end;
+  const int16_t *patches;
+  int32_t last_eight;
+  int32_t overshoot; /* Of the weights, past the end of their row. */
+} qs_pixels_job;
+
+/* The job is copied to the stack, from where one instruction brings most of it back after each channel. */
+QS_ASSEMBLY void qs_four_pixels_dsp(QS_IN_REGISTER const qs_pixels_job *job, QS_IN_REGISTER const int8_t *weights,
+                                    QS_IN_REGISTER const qs_channel *channels) {
+  __asm__("push {r4-r11, lr}\n"
+          "mov r11, r1\n"
+          "ldm r0, {r4, r5, r8, r9, r10, r12, lr}\n"
+          "push {r4, r5, r8, r9, r10, r12, lr}\n"
+          "mov lr, r2\n"
+          "0:\n"
+          "ldr r0, [lr]\n"
+          QS_FOUR_SUMS
+          "ldm lr!, {r4-r7}\n"
+          "ldm sp, {r4, r5, r8, r9, r10, r12}\n"
+          QS_END("r0", "r6", "r7", "r4")
+          QS_END("r1", "r6", "r7", "r4")
+          QS_END("r2", "r6", "r7", "r4")
+          QS_END("r3", "r6", "r7", "r4")
+          "add r6, r8, r5\n"
+          "strb r3, [r6, r5, lsl #1]\n"
+          "strb r2, [r6, r5]\n"
+          "strb r1, [r6]\n"
+          "strb r0, [r8], #1\n"
+          "str r8, [sp, #8]\n"
+          "ldr r0, [sp, #24]\n"
+          "sub r11, r11, r0\n"
+          "cmp lr, r9\n"
+          "bne 0b\n"
+          "add sp, sp, #28\n"
+          "pop {r4-r11, pc}");
+}
+#endif
+
 QS_KERNEL void qs_four_pixels(const qs_integer_shape *given, const int16_t *patches, const int8_t *weights,
                               const qs_channel *channel, int8_t *y) {
   const qs_integer_shape shape = *given;
   const int32_t eights = (shape.depth + 7) / 8, step = shape.output_stride;
   for (const qs_channel *end = channel + shape.outputs; channel < end; channel++, weights += shape.depth, y++) {
     const qs_four_sums sums = qs_dot_four(patches, weights, eights, (int32_t)channel->bias);
-#ifdef QS_DSP
-    if (shape.high - shape.low == 255 && qs_is_quick(channel->shift)) {
-      const int32_t multiplier = channel->multiplier, places = -channel->shift;
-      const int32_t nudge = qs_nudge(shape.output_zero, places);
-      y[0] = qs_end_quickly(sums.a, multiplier, nudge, places);
-      y[step] = qs_end_quickly(sums.b, multiplier, nudge, places);
-      y[2 * step] = qs_end_quickly(sums.c, multiplier, nudge, places);
-      y[3 * step] = qs_end_quickly(sums.d, multiplier, nudge, places);
-      continue;
-    }
-#endif
     const qs_channel own = *channel;
     y[0] = qs_end_int8(&shape, &own, sums.a);
     y[step] = qs_end_int8(&shape, &own, sums.b);
     y[2 * step] = qs_end_int8(&shape, &own, sums.c);
     y[3 * step] = qs_end_int8(&shape, &own, sums.d);
   }
+}
+
+QS_INLINE void qs_four_pixels_quickly(const qs_integer_shape *shape, const int16_t *patches, const int8_t *weights,
+                                      const qs_channel *channels, int8_t *y) {
+#ifdef QS_DSP
+  if (shape->shifts_right) {
+    const qs_pixels_job job = {shape->output_zero, shape->output_stride,   y, channels + shape->outputs,
+                               patches,            (shape->depth - 1) / 8, -shape->depth & 7};
+    qs_four_pixels_dsp(&job, weights, channels);
+    for (int32_t i = 0; shape->high - shape->low < 255 && i < 4; i++) qs_narrow_range(shape, y + i * job.step, shape->outputs);
+    return;
+  }
+#endif
+  qs_four_pixels(shape, patches, weights, channels, y);
 }
 
 QS_KERNEL void qs_one_pixel(const qs_integer_shape *shape, const int16_t *patch, const int8_t *weights,
@@ -74,7 +119,7 @@ QS_KERNEL void qs_conv_int8(const qs_integer_shape *shape, const int8_t *image, 
                patches + i * QS_RUN, pixels);
     }
     if (pixels == 4)
-      qs_four_pixels(shape, patches, weights, channels, add ? held : y + at);
+      qs_four_pixels_quickly(shape, patches, weights, channels, add ? held : y + at);
     else
       qs_one_pixel(shape, patches, weights, channels, add ? held : y + at);
     if (add) qs_add_int8(add, held, residual + at, pixels * shape->outputs, y + at);

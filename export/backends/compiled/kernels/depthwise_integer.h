@@ -38,44 +38,68 @@ QS_INLINE void qs_depthwise_block(const qs_integer_shape *shape, const qs_taps *
 }
 
 #ifdef QS_DSP
-QS_INLINE int8_t qs_end_channel(const qs_integer_shape *shape, const qs_channel *channel, int32_t sum) {
-  if (!qs_is_quick(channel->shift)) return qs_end_int8(shape, channel, sum);
-  return qs_end_quickly(sum, channel->multiplier, qs_nudge(shape->output_zero, -channel->shift), -channel->shift);
-}
+typedef struct {
+  int32_t last_tap, down, line; /* In bytes. */
+  int32_t zero;
+  const qs_channel *channel;
+  int8_t *y;
+  const int8_t *end;
+  const int8_t *x, *weights;
+  int32_t channels;
+  uint32_t offset; /* Minus the input's zero point, in both halves. */
+  int32_t lines;
+} qs_depthwise_job;
 
-/* Four channels at a time, where neighbouring taps are equally far apart in the image and in the weights. */
-QS_KERNEL void qs_depthwise_fours(const qs_integer_shape *shape, const qs_taps *t, const int8_t *x, const int8_t *w,
-                                  const qs_channel *channel, int8_t *y) {
-  const uint32_t offset = (uint32_t)(-shape->input_zero & 0xFFFF) * 0x10001u;
-  const int32_t last_tap = (t->taps - 1) * t->channels;
-  for (const int8_t *end = x + (t->channels & ~3); x < end; x += 4, w += 4, channel += 4, y += 4) {
-    int32_t a = (int32_t)channel[0].bias, b = (int32_t)channel[1].bias;
-    int32_t c = (int32_t)channel[2].bias, d = (int32_t)channel[3].bias;
-    for (int32_t row = 0; row < t->lines; row++) {
-      int32_t at = last_tap, xs, ws, even_x, even_w;
-      __asm__("1:\n"
-              "ldr %[xs], [%[x], %[at]]\n"
-              "ldr %[ws], [%[w], %[at]]\n"
-              "sxtab16 %[ex], %[offset], %[xs]\n"
-              "sxtb16 %[ew], %[ws]\n"
-              "sxtab16 %[xs], %[offset], %[xs], ror #8\n"
-              "sxtb16 %[ws], %[ws], ror #8\n"
-              "smlabb %[a], %[ex], %[ew], %[a]\n"
-              "smlabb %[b], %[xs], %[ws], %[b]\n"
-              "smlatt %[c], %[ex], %[ew], %[c]\n"
-              "smlatt %[d], %[xs], %[ws], %[d]\n"
-              "subs %[at], %[at], %[step]\n"
-              "bpl 1b"
-              : [a] "+r"(a), [b] "+r"(b), [c] "+r"(c), [d] "+r"(d), [at] "+&r"(at), [xs] "=&r"(xs), [ws] "=&r"(ws),
-                [ex] "=&r"(even_x), [ew] "=&r"(even_w)
-              : [x] "r"(x + row * t->down), [w] "r"(w + row * t->line), [offset] "r"(offset), [step] "r"(t->channels)
-              : "cc", "memory");
-    }
-    y[0] = qs_end_channel(shape, channel, a);
-    y[1] = qs_end_channel(shape, channel + 1, b);
-    y[2] = qs_end_channel(shape, channel + 2, c);
-    y[3] = qs_end_channel(shape, channel + 3, d);
-  }
+#define QS_END_CHANNEL(sum) \
+  "ldm r9!, {r4-r7}\n" \
+  "add " sum ", " sum ", r4\n" QS_END(sum, "r6", "r7", "r8") "strb " sum ", [r10], #1\n"
+
+/* One pixel, four channels at a time. Neighbouring taps are as far apart in the image as in the weights.
+ * The job is copied to the stack. r8 is the image, r9 the weights, r10 the tap, and lr counts the lines. */
+QS_ASSEMBLY void qs_depthwise_dsp(QS_IN_REGISTER const qs_depthwise_job *job) {
+  __asm__("push {r4-r11, lr}\n"
+          "ldm r0, {r1-r9, r11, r12, lr}\n"
+          "push {r1-r9, r11, r12, lr}\n"
+          "0:\n"
+          "movs r0, #0\n"
+          "movs r1, #0\n"
+          "movs r2, #0\n"
+          "movs r3, #0\n"
+          "ldr r10, [sp]\n"
+          "1:\n"
+          "ldr r5, [r8, r10]\n"
+          "ldr r7, [r9, r10]\n"
+          "sxtab16 r4, r12, r5\n"
+          "sxtab16 r5, r12, r5, ror #8\n"
+          "sxtb16 r6, r7\n"
+          "sxtb16 r7, r7, ror #8\n"
+          "smlabb r0, r4, r6, r0\n"
+          "smlabb r1, r5, r7, r1\n"
+          "smlatt r2, r4, r6, r2\n"
+          "smlatt r3, r5, r7, r3\n"
+          "subs r10, r10, r11\n"
+          "bpl 1b\n"
+          "ldr r10, [sp]\n"
+          "ldrd r4, r5, [sp, #4]\n"
+          "add r8, r8, r4\n"
+          "add r9, r9, r5\n"
+          "subs lr, lr, #1\n"
+          "bne 1b\n"
+          "add lr, sp, #12\n"
+          "ldm lr!, {r8, r9, r10}\n"
+          QS_END_CHANNEL("r0")
+          QS_END_CHANNEL("r1")
+          QS_END_CHANNEL("r2")
+          QS_END_CHANNEL("r3")
+          "strd r9, r10, [sp, #16]\n"
+          "ldm lr, {r7, r8, r9, r11, r12, lr}\n"
+          "add r8, r8, #4\n"
+          "add r9, r9, #4\n"
+          "strd r8, r9, [sp, #28]\n"
+          "cmp r8, r7\n"
+          "bne 0b\n"
+          "add sp, sp, #48\n"
+          "pop {r4-r11, pc}");
 }
 #endif
 
@@ -87,9 +111,13 @@ QS_KERNEL void qs_depthwise_int8(const qs_integer_shape *given, const int8_t *im
     const int8_t *x = image + t.image_offset, *w = weights + t.weights_offset;
     int32_t c = 0;
 #ifdef QS_DSP
-    if (t.across == t.channels && shape.high - shape.low == 255) {
-      qs_depthwise_fours(&shape, &t, x, w, channels, y);
+    if (shape.shifts_right && t.across == t.channels && t.channels >= 4 && t.lines) {
+      const qs_depthwise_job job = {(t.taps - 1) * t.channels, t.down, t.line, shape.output_zero, channels, y,
+                                    x + (t.channels & ~3), x, w, t.channels,
+                                    (uint32_t)(-shape.input_zero & 0xFFFF) * 0x10001u, t.lines};
+      qs_depthwise_dsp(&job);
       c = t.channels & ~3;
+      qs_narrow_range(&shape, y, c);
     }
 #else
     for (; c + QS_DEPTHWISE_BLOCK <= t.channels; c += QS_DEPTHWISE_BLOCK)

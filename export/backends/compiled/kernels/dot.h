@@ -75,37 +75,49 @@ typedef struct {
 } qs_four_sums;
 
 #ifdef QS_DSP
-#define QS_FOUR_RUNS                                                                                                   \
-  "ldr %[odd], [%[w]], #4\n"                                                                                           \
-  "ldm %[x]!, {r8, r10, r11, r12}\n"                                                                                   \
-  "sxtb16 %[even], %[odd]\n"                                                                                           \
-  "sxtb16 %[odd], %[odd], ror #8\n"                                                                                    \
-  "smlad %[a], r8, %[even], %[a]\n"                                                                                    \
-  "smlad %[a], r10, %[odd], %[a]\n"                                                                                    \
-  "smlad %[b], r11, %[even], %[b]\n"                                                                                   \
-  "smlad %[b], r12, %[odd], %[b]\n"                                                                                    \
-  "ldm %[x]!, {r8, r10, r11, r12}\n"                                                                                   \
-  "smlad %[c], r8, %[even], %[c]\n"                                                                                    \
-  "smlad %[c], r10, %[odd], %[c]\n"                                                                                    \
-  "smlad %[d], r11, %[even], %[d]\n"                                                                                   \
-  "smlad %[d], r12, %[odd], %[d]\n"
+/* Adds to r0 to r3 the products of the patches at r10 with the weights at r11, and moves both on. */
+#define QS_FOUR_RUNS \
+  "ldr r9, [r11], #4\n" \
+  "ldm r10!, {r4-r7}\n" \
+  "sxtb16 r8, r9\n" \
+  "sxtb16 r9, r9, ror #8\n" \
+  "smlad r0, r4, r8, r0\n" \
+  "smlad r0, r5, r9, r0\n" \
+  "smlad r1, r6, r8, r1\n" \
+  "smlad r1, r7, r9, r1\n" \
+  "ldm r10!, {r4-r7}\n" \
+  "smlad r2, r4, r8, r2\n" \
+  "smlad r2, r5, r9, r2\n" \
+  "smlad r3, r6, r8, r3\n" \
+  "smlad r3, r7, r9, r3\n"
+
+/* Likewise r12 + 1 times 8 values, from four sums that equal r0. An odd count enters the loop halfway. */
+#define QS_FOUR_SUMS \
+  "mov r1, r0\n" \
+  "mov r2, r0\n" \
+  "mov r3, r0\n" \
+  "lsrs r12, r12, #1\n" \
+  "bcc 2f\n" \
+  "1:\n" QS_FOUR_RUNS QS_FOUR_RUNS "2:\n" QS_FOUR_RUNS QS_FOUR_RUNS "subs r12, r12, #1\n" \
+  "bpl 1b\n"
+
+QS_ASSEMBLY void qs_dot_four_dsp(QS_IN_REGISTER qs_four_sums *sums, QS_IN_REGISTER const int16_t *patches,
+                                 QS_IN_REGISTER const int8_t *weights, QS_IN_REGISTER int32_t eights) {
+  __asm__("push {r4-r11, lr}\n"
+          "mov lr, r0\n"
+          "mov r10, r1\n"
+          "mov r11, r2\n"
+          "sub r12, r3, #1\n"
+          "ldr r0, [lr]\n" QS_FOUR_SUMS "stm lr, {r0-r3}\n"
+          "pop {r4-r11, pc}");
+}
 #endif
 
 /* Each sum begins at `start`, and takes `eights` times 8 products: at least 8. */
 QS_INLINE qs_four_sums qs_dot_four(const int16_t *patches, const int8_t *weights, int32_t eights, int32_t start) {
 #if defined(QS_DSP)
   qs_four_sums sums = {start, start, start, start};
-  int32_t even, odd;
-  /* Sixteen values a turn. An odd count enters halfway. */
-  __asm__("lsrs %[n], %[n], #1\n"
-          "bcs 2f\n"
-          "subs %[n], #1\n"
-          "1:\n" QS_FOUR_RUNS QS_FOUR_RUNS "2:\n" QS_FOUR_RUNS QS_FOUR_RUNS "subs %[n], #1\n"
-          "bpl 1b"
-          : [a] "+r"(sums.a), [b] "+r"(sums.b), [c] "+r"(sums.c), [d] "+r"(sums.d), [x] "+r"(patches),
-            [w] "+r"(weights), [n] "+r"(eights), [even] "=&r"(even), [odd] "=&r"(odd)
-          :
-          : "r8", "r10", "r11", "r12", "cc", "memory");
+  qs_dot_four_dsp(&sums, patches, weights, eights);
   return sums;
 #elif defined(QS_PAIRED_PRODUCTS)
   typedef uint32_t qs_wrapping __attribute__((vector_size(16)));

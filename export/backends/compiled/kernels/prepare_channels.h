@@ -12,7 +12,7 @@ QS_KERNEL void qs_prepare_channels(const int32_t *bias, const int64_t *wide_bias
     const uint64_t rounded = ((bits & 0xFFFFFFFFFFFFFu) + 0x10000000000000u + 0x200000u) >> 22;
     const int32_t carry = (int32_t)(rounded >> 31), shift = (int32_t)(bits >> 52) - 1022 + carry;
     channels[i].bias = wide_bias ? wide_bias[i] : bias ? bias[i] : 0;
-    channels[i].multiplier = shift < -31 ? 0 : (int32_t)(rounded >> carry);
-    channels[i].shift = shift < -31 ? 0 : qs_min(shift, 30);
+    channels[i].doubled = shift < -31 ? 0 : (uint32_t)(rounded >> carry << 1);
+    channels[i].places = qs_clamp(-shift, -30, 32);
   }
 }

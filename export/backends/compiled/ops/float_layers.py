@@ -173,7 +173,16 @@ def _packed(b: Builder, weights: View) -> View:
             rows = np.pad(array.reshape(-1, outputs, depth), [(0, 0), (0, padded - outputs), (0, 0)])
             return stored(rows.reshape(-1, _PANEL, depth).swapaxes(1, 2).reshape(*batch, padded * depth))
         panels = allocate("float32", *batch, padded * depth)
-        names = "outputs height width channels output_stride y_stride x_stride channel_stride".split()
+        names = (
+            "outputs",
+            "height",
+            "width",
+            "channels",
+            "output_stride",
+            "y_stride",
+            "x_stride",
+            "channel_stride",
+        )
         shape = Struct(
             "qs_pack_shape", dict(zip(names, (*weights.shape[-4:], *weights.strides[-4:]), strict=True))
         )

@@ -26,18 +26,20 @@ def integer_layer(b: Builder, layer: Layer) -> View:
     narrow = (
         layer.bias.dtype == "int32" if layer.bias else layer.op.options.get("quantizedBiasType") == "INT32"
     )
+    channels = _channels(b, layer, x, result)
     fields = {
         "window": window.fields(),
         **{"depth": window.depth, "outputs": outputs, "output_stride": layer.outputs},
         **{"input_zero": x.zero, "output_zero": result.zero, "low": result.low, "high": result.high},
         "wide_sums": not narrow or layer.op.code in ("DEPTHWISE_CONV_2D", "TRANSPOSE_CONV"),
+        "shifts_right": channels.array is not None and channels.array["places"].min() > 0,
     }
     y = allocate(dtype, *window.output_shape(layer.outputs))
     arguments: list[Argument] = [
         Struct("qs_integer_shape", fields),
         layer.by_group(layer.x, window.channels),
         layer.by_group(_weights(b, layer), outputs * window.depth),
-        layer.by_group(_channels(b, layer, x, result), outputs),
+        layer.by_group(channels, outputs),
         layer.by_group(y, outputs),
     ]
     if layer.depthwise:
@@ -92,7 +94,7 @@ def _channels(b: Builder, layer: Layer, x: Grid, result: Grid) -> View:
             pairs = [
                 multiplier_of(float(input_scale) * scale / float(result.scale)) for scale in scales.tolist()
             ]
-            table["multiplier"], table["shift"] = np.transpose(pairs)
+            table["doubled"], table["places"] = np.transpose([(2 * m, -shift if m else 32) for m, shift in pairs])
             table["bias"] = bias.values.ravel() if bias else 0
             return stored(table)
         channels = allocate("channel", layer.outputs)

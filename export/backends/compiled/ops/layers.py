@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from export.backends.compiled.builder import QUANTISED_RULES, RULES, Builder, compiles
-from export.backends.compiled.fixed_point import Grid
+from export.backends.compiled.fixed_point import Grid, multiplier_of
 from export.backends.compiled.fusion import Fused
 from export.backends.compiled.moves import reshaped, sliced, transposed
 from export.backends.compiled.ops.float_layers import float_layer, float_products
@@ -16,7 +16,6 @@ from export.backends.compiled.ops.layer import Layer
 from export.backends.compiled.ops.quantised import centred, placed
 from export.backends.compiled.ops.reductions import reduced
 from export.backends.compiled.ops.windows import Axis, Window
-from export.backends.compiled.fixed_point import multiplier_of
 from export.backends.compiled.values import Value, View, allocate, apply, broadcast, require, stored
 from export.ir.graph import Op
 

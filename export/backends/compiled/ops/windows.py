@@ -88,7 +88,7 @@ class Window:
         return {"y": self.y, "x": self.x, **sizes}
 
     def lead(self, outputs: int, block: int, copies_first: bool) -> int:
-        """How many values before the input the output must begin, never to overwrite what is still to be read.
+        """By how many values the output must begin before the input, to spare what is still to be read.
 
         The kernel takes `block` pixels at a time. It may copy all their patches before it writes.
         """
