@@ -53,13 +53,22 @@ QS_INLINE void qs_widen(const int8_t *row, int32_t depth, int32_t zero, int16_t 
   int32_t k = 0;
 #if defined(QS_DSP)
   const uint32_t offset = (uint32_t)(-zero & 0xFFFF) * 0x10001u;
-  for (int16_t *to = patch; k + 4 <= depth; k += 4, to += 4 * pixels) {
-    uint32_t word, even, odd;
-    memcpy(&word, row + k, sizeof word);
-    __asm__("sxtab16 %0, %1, %2" : "=r"(even) : "r"(offset), "r"(word));
-    __asm__("sxtab16 %0, %1, %2, ror #8" : "=r"(odd) : "r"(offset), "r"(word));
-    __asm__("strd %1, %2, %0" : "=m"(*(int16_t(*)[4])to) : "r"(even), "r"(odd));
-  }
+  const int8_t *from = row;
+  int16_t *to = patch;
+  uint32_t even, odd;
+  k = depth & ~3;
+  if (k)
+    __asm__ volatile("1:\n"
+                     "ldr %[odd], [%[from]], #4\n"
+                     "sxtab16 %[even], %[offset], %[odd]\n"
+                     "sxtab16 %[odd], %[offset], %[odd], ror #8\n"
+                     "strd %[even], %[odd], [%[to]]\n"
+                     "add %[to], %[to], %[step]\n"
+                     "cmp %[from], %[end]\n"
+                     "bne 1b"
+                     : [from] "+&r"(from), [to] "+&r"(to), [even] "=&r"(even), [odd] "=&r"(odd)
+                     : [offset] "r"(offset), [step] "r"(8 * pixels), [end] "r"(row + k)
+                     : "cc", "memory");
 #elif defined(QS_PAIRED_PRODUCTS)
   for (; k + 8 <= depth; k += 8) {
     const qs_i16x8 run = qs_widen_run(row + k) - (int16_t)zero;
