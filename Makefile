@@ -6,10 +6,10 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 .PHONY: export demo test lint bench docs browser
 
 export: .venv/installed
-	$(BIN)/python -m export tflite "$(MODEL)"
+	$(BIN)/qship export tflite "$(MODEL)"
 
-demo: .venv/installed
-	$(BIN)/python -m web_demo serve "$(MODEL)"
+demo: .venv/installed-compile
+	$(BIN)/qship web serve "$(MODEL)"
 
 test: lint browser
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
@@ -37,9 +37,13 @@ $(BIN)/python:
 	$(INSTALL) .
 	touch $@
 
+.venv/installed-compile: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) ".[compile]"
+	touch $@ .venv/installed
+
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) ".[dev]"
-	touch $@ .venv/installed
+	touch $@ .venv/installed .venv/installed-compile
 
 node_modules/.package-lock.json: package-lock.json
 	@command -v npm >/dev/null || { echo "npm is missing: install Node.js 20 or later."; exit 3; }

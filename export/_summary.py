@@ -8,6 +8,7 @@ from export.backends.interface import Row
 from export.pipeline import Converted
 from qship.results import Exported
 from qship.runtimes.portability import refusals
+from verify.reports.text import checked_range, left_out, measured
 
 
 def summarise(converted: Converted, path: Path, size: int, engine: str, more: Sequence[Row]) -> Exported:
@@ -27,18 +28,23 @@ def summarise(converted: Converted, path: Path, size: int, engine: str, more: Se
     for result in results:
         choices = f"; {result.decisions}" if result.decisions else ""
         rows.append(("", f"{result.runtime}: largest error {result.max_error:.1e}{choices}"))
-    rows += [("warning", reason) for reason in {result.reason for result in results}]
-    rows += [("warning", doubt) for doubt in converted.doubts]
+        rows.append(("", measured(result)))
+    if verdict:
+        rows += [("checked on", checked_range(verdict.coverage)), ("left out", left_out(verdict.coverage))]
     rows.append(("costs most", converted.costly_layers))
     rows += [("not for", f"{runtime}, which lacks {gap}") for runtime, gap in refusals(file).items()]
-    lines = [f"  {label:<11}{text}" for label, text in (*rows, *more) if text]
-    decisions = [result.decisions.agreement for result in results if result.decisions]
+    rows += [*more, *(("warning", warning) for warning in converted.warnings)]
+    lines = [f"  {label:<11}{text}" for label, text in rows if text]
+    decisions = [
+        result.decisions.agreement for result in results if result.decisions and result.decisions.count
+    ]
     return Exported(
         path,
         size,
         max((result.max_error for result in results), default=None),
         min(decisions, default=None),
         "\n".join([f"Wrote {path}", *lines]),
+        converted.warnings,
     )
 
 

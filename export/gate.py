@@ -1,58 +1,73 @@
-"""The parity gate: the check that a file passes before it gets its name."""
+"""The gate: the check that a file passes before it gets its name."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 from export.capture.attempts import CaptureMismatchError
 from qship import CheckFailedError, NotInstalledError
 from qship.formats.model_file import ModelFile
-from qship.results import Result
+from qship.results import Coverage, Result
 from qship.runtimes import RUNTIMES
 from qship.settings.judging import Judging
 from verify.diagnose import diagnose
-from verify.evidence import Evidence
+from verify.evidence import NARROW_THE_RANGE, Evidence
 from verify.reference import Reference
 from verify.reports.text import explanation
-from verify.samples import Samples
-from verify.session import Trial, run_trials
+from verify.session import run_trials
+from verify.trial import Trial
 
 
 @dataclass(frozen=True)
 class Verdict:
     results: list[Result]
     samples: str
+    coverage: Coverage
+    warnings: list[str]
 
 
 def pass_gate(
-    reference: Reference, runs: Sequence[tuple[ModelFile, str]], evidence: Evidence, settings: Judging
+    reference: Reference,
+    file: ModelFile,
+    runtimes: Sequence[str],
+    captured: ModelFile | None,
+    evidence: Evidence,
+    settings: Judging,
 ) -> Verdict:
-    """Run each file on its runtime beside the reference, and raise at the first that fails."""
-    samples = evidence.judged
-    trials = [Trial(reference, file, RUNTIMES[runtime]) for file, runtime in runs]
-    run_trials(reference, trials, samples, settings)
-    try:
+    """Run the file on each runtime beside the reference, and raise if it fails on one.
+
+    `captured` is the ONNX form that it was made from, which tells a fault of the capture from one of ours.
+    """
+    with ExitStack() as closing:
+        trials = [Trial(reference, file, RUNTIMES[name]) for name in runtimes]
+        if captured:
+            trials.insert(0, Trial(reference, captured, RUNTIMES["onnxruntime"]))
+            # A rounded file's tolerance would hide that fault, so there the ONNX form must pass too.
+            trials[0].is_advisory = file.precision == "fp32"
+        for trial in trials:
+            closing.callback(trial.close)
+        outcome = run_trials(reference, trials, evidence, settings)
         for trial in trials:
             if trial.result.status == "unavailable":
                 raise NotInstalledError(trial.result.reason)
-            if trial.result.status == "fail":
-                raise _failure(trial, samples)
-    finally:
-        for trial in trials:
-            trial.close()
-    return Verdict([trial.result for trial in trials], samples.description)
+        failed = [trial for trial in trials if trial.result.status == "fail"]
+        if not all(trial.is_advisory for trial in failed):
+            raise _failure(failed[0], evidence)
+    results = [trial.result for trial in trials if trial not in failed]
+    return Verdict(results, evidence.description, outcome.coverage, outcome.warnings)
 
 
-def _failure(trial: Trial, samples: Samples) -> CheckFailedError:
-    trial.result.diagnosis = diagnose(trial, next(samples.chunks()))
+def _failure(trial: Trial, evidence: Evidence) -> CheckFailedError:
+    trial.result.diagnosis = diagnose(trial, evidence)
     lines = "\n  ".join(explanation(trial.result))
     cause = f"{trial.reference.name} fails parity on {trial.runtime.name}, so nothing was written:\n  {lines}"
+    remedy = NARROW_THE_RANGE if trial.blamed and not evidence.is_given and not evidence.domain else ""
     if trial.file.precision != "fp32":
-        return CheckFailedError(
-            cause,
-            "Choose a higher --precision, calibrate on real --inputs, or set --atol and --min-agreement.",
+        rounding = (
+            "Choose a higher --precision, calibrate on real --inputs, or set --atol and --min-agreement."
         )
-    return (
-        CaptureMismatchError(cause)
-        if trial.file.kind == "onnx" and not trial.result.reason.startswith("the inputs never")
-        else CheckFailedError(cause)
+        return CheckFailedError(cause, f"{rounding} {remedy}".strip())
+    could_be_capture = trial.file.kind == "onnx" and (
+        trial.blamed or not trial.comparisons or not trial.running
     )
+    return (CaptureMismatchError if could_be_capture else CheckFailedError)(cause, remedy)

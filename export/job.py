@@ -13,7 +13,7 @@ from qship.folders import check_replaceable, replace_folder
 from qship.formats.kinds import file_kind, path_beside
 from qship.results import Exported
 from qship.runtimes import RUNTIMES
-from qship.settings.exporting import ExportSettings
+from qship.settings.exporting import ExportSettings, GraphSettings
 from qship.workers import Workers
 from verify.builtin import home_of
 from verify.source import Model, start_torch
@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     from export.backends.interface import Backend
     from export.pipeline import Conversion
     from verify.reference import Reference
+
+EXACT_SAMPLES = 256
+ROUNDED_SAMPLES = 1024  # A share of changed decisions needs more samples than a largest error does.
 
 
 def destination(target: Target, model: Model, output: Path | None, into_folder: bool = False) -> Path:
@@ -69,9 +72,15 @@ def open_conversion(
         RUNTIMES[name].worker(workers)
 
     from export.pipeline import Conversion
-    from verify.evidence import open_evidence
+    from verify.evidence import Demand, open_evidence
 
-    reference, evidence = open_evidence(model, settings, workers, getattr(settings, "precision", "fp32"))
+    precision, pixels = (
+        (settings.precision, settings.pixels) if isinstance(settings, GraphSettings) else ("fp32", False)
+    )
+    demand = Demand(
+        precision, EXACT_SAMPLES if precision == "fp32" else ROUNDED_SAMPLES, calibrates=True, pixels=pixels
+    )
+    reference, evidence = open_evidence(model, settings, workers, demand)
     name = path_beside(model, "").name if isinstance(model, Path) else reference.name
     try:
         yield reference, Conversion(reference, evidence, backend, name)

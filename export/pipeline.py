@@ -23,7 +23,7 @@ from verify.reference import Reference
 class Converted:
     file: ModelFile
     rewritten: Counter[str] = field(default_factory=Counter)
-    doubts: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     costly_layers: str = ""
     verdict: Verdict | None = None  # None if the gate was off.
 
@@ -55,14 +55,23 @@ class Conversion:
     def _finish(self, captured: Captured) -> Converted:
         source, backend = captured.file, self._backend
         converted = Converted(source) if source.kind == backend.kind else self._convert(source)
-        converted.doubts[:0] = captured.doubts
+        converted.warnings[:0] = captured.doubts
         backend.check(converted.file, self.job)
         self._check_size(converted.file, "A TFLite file with a lower --precision is smaller.")
         if self._settings.verify:
-            runs = [(converted.file, runtime) for runtime in backend.runtimes]
-            if source is not converted.file and source is not self._reference.file:
-                runs.insert(0, (source, "onnxruntime"))  # It tells a fault of the capture from one of ours.
-            converted.verdict = pass_gate(self._reference, runs, self._evidence, self._settings)
+            is_between = source is not converted.file and source is not self._reference.file
+            converted.verdict = pass_gate(
+                self._reference,
+                converted.file,
+                backend.runtimes,
+                source if is_between else None,
+                self._evidence,
+                self._settings,
+            )
+            converted.warnings += converted.verdict.warnings
+        if self._settings.strict and converted.warnings:
+            cause = "\n  ".join(["--strict allows no warning, so nothing was written:", *converted.warnings])
+            raise CheckFailedError(cause)
         return converted
 
     def _convert(self, source: ModelFile) -> Converted:
@@ -75,14 +84,16 @@ class Conversion:
         if settings.max_size and backend.size(file) > settings.max_size:
             self._check_size(file, smaller_precision(graph, settings, calibration, run))
         costly = quantised.costly_layers() if settings.verify else ""
-        return Converted(file, quantised.notes + rewritten, quantised.doubts, costly)
+        guessed = self._evidence.guess_warning(settings.precision, "calibrated and checked")
+        return Converted(file, quantised.notes + rewritten, guessed + graph.doubts + quantised.doubts, costly)
 
     def _lower(self, source: ModelFile) -> tuple[Graph, Counter[str]]:
         assert source.onnx
         shapes = [spec.unit_shape for spec in self._reference.signature.inputs]
         if isinstance(self._batch, int):
             shapes = [(self._batch, *shape[1:]) for shape in shapes]
-        return lower(source.onnx, shapes, open_batch=self._batch == "dynamic", passes=self._backend.passes())
+        passes, ranges = self._backend.passes(), self._evidence.ranges
+        return lower(source.onnx, shapes, open_batch=self._batch == "dynamic", passes=passes, ranges=ranges)
 
     def _choose_batch(self) -> Batch | None:
         """None keeps the shapes that the model was given."""

@@ -25,7 +25,7 @@ def run_command(parser: argparse.ArgumentParser, argv: Sequence[str], *, intermi
             stream.reconfigure(errors="backslashreplace")
     # argparse can take flags between positional arguments only where there are no subcommands.
     parse = parser.parse_intermixed_args if intermixed else parser.parse_args
-    args = parse([word for word in argv if word != "--debug"])
+    args = parse(_with_signs_attached([word for word in argv if word != "--debug"]))
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up as after Ctrl-C.
     try:
@@ -42,6 +42,17 @@ def run_command(parser: argparse.ArgumentParser, argv: Sequence[str], *, intermi
         if debug:
             raise
         return report_error(error)
+
+
+def _with_signs_attached(argv: Sequence[str]) -> list[str]:
+    """argparse would take the value in `--input-range -1,1` for a flag."""
+    words: list[str] = []
+    for word in argv:
+        if words and re.fullmatch(r"--[\w-]+", words[-1]) and re.match(r"-(\.?\d|inf).*,", word):
+            words[-1] += f"={word}"
+        else:
+            words.append(word)
+    return words
 
 
 def report_error(error: Exception) -> int:

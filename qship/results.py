@@ -34,11 +34,17 @@ class Decisions:
 
     @property
     def agreement(self) -> float:
-        return self.same / (self.same + self.changed) if self.changed else 1.0
+        """Near-ties apart. No decision at all is no agreement."""
+        return self.same / (self.same + self.changed) if self.changed else float(self.count > 0)
+
+    @property
+    def count(self) -> int:
+        return self.same + self.near_ties + self.changed
 
     def __str__(self) -> str:
-        total = self.same + self.near_ties + self.changed
-        text = f"same {self.what} on {self.same:,} of {total:,}"
+        if not self.count:
+            return f"no {self.what} to compare"
+        text = f"same {self.what} on {self.same:,} of {self.count:,}"
         if self.near_ties:
             text += f", {self.near_ties:,} near-ties"
         if self.changed:
@@ -72,6 +78,7 @@ class Result:
     decisions: Decisions | None = None
     latency_ms: float | None = None  # Of one call.
     diagnosis: Diagnosis | None = None
+    measurements: dict[str, int] = field(default_factory=dict)  # What the runtime counts, such as its RAM.
 
     @property
     def max_error(self) -> float:
@@ -86,6 +93,16 @@ class FileInfo:
 
 
 @dataclass
+class Coverage:
+    """How many samples were judged and left out, and what they spanned."""
+
+    judged: int = 0
+    reference_failed: int = 0  # It raised an error, or gave NaN.
+    ill_conditioned: int = 0  # Its own answer moves, under rounding, by as much as the file differs.
+    ranges: dict[str, list[float]] = field(default_factory=dict)  # Each input's lowest and highest value.
+
+
+@dataclass
 class Report:
     model: FileInfo
     reference: str
@@ -93,10 +110,16 @@ class Report:
     files: list[FileInfo]
     results: list[Result]
     status: int  # As the command's exit status.
+    coverage: Coverage = field(default_factory=Coverage)
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def passed(self) -> bool:
         return self.status == 0
+
+    @property
+    def fails_on_warnings(self) -> bool:
+        return self.status == 1 and all(result.status != "fail" for result in self.results)
 
 
 @dataclass(frozen=True)
@@ -108,3 +131,4 @@ class Exported:
     max_error: float | None
     agreement: float | None
     summary: str
+    warnings: list[str] = field(default_factory=list)

@@ -74,3 +74,34 @@ def exported(checkpoint):
     import export
 
     return {"onnx": export.to_onnx(checkpoint).path, "tflite": export.to_tflite(checkpoint).path}
+
+
+@pytest.fixture
+def ship(workers, tmp_path):
+    """`to_tflite` and its like, on the workers that the tests share."""
+    from export.backends import TARGETS
+    from export.job import run_export
+    from qship.names import UserPackages
+    from verify.source import as_model
+
+    def export_model(model, output=None, target="tflite", **keywords):
+        target = TARGETS[target]
+        output = output or tmp_path / f"shipped{target.suffix}"
+        return run_export(
+            target, as_model(model, UserPackages()), output, target.settings(**keywords), workers
+        )
+
+    return export_model
+
+
+@pytest.fixture
+def check(workers):
+    """`check`, on the workers that the tests share."""
+    from qship.names import UserPackages
+    from qship.settings.judging import CheckSettings
+    from verify.checking import check_files
+    from verify.source import as_model
+
+    return lambda model, *files, **keywords: check_files(
+        as_model(model, UserPackages()), files, CheckSettings(**keywords), workers
+    )

@@ -1,13 +1,13 @@
 """The PyTorch reference, on the worker's side."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from qship.arrays import Array
@@ -16,6 +16,8 @@ from qship.loading.network import Network
 from qship.loading.outputs import named_outputs
 from qship.runtimes.calls import invoke_each
 from qship.signature import Signature
+from verify._torch_probes import Jitter, TraitFinder, op_name, tensors_in
+from verify._traits import Traits, jittered
 
 
 class TorchHost:
@@ -29,10 +31,34 @@ class TorchHost:
     def apply(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return function(self.network, *arguments)
 
-    def describe(self) -> tuple[Signature, int | None]:
-        """The signature, and how many rows its smallest table has."""
-        tables = [m.num_embeddings for m in self.network.module.modules() if isinstance(m, nn.Embedding)]
-        return self.network.signature, min(tables, default=None)
+    def describe(self) -> tuple[Signature, tuple[tuple[float, float] | None, ...], bool]:
+        return self.network.signature, self.network.input_ranges, self.network.takes_domain
+
+    def traits(self) -> Traits:
+        tensors = [
+            torch.tensor(array)
+            for array in getattr(
+                self.network,
+                "example",
+                [np.zeros(s.unit_shape, s.dtype) for s in self.network.signature.inputs],
+            )
+        ]
+        finder = TraitFinder(tensors)
+        with self.network.code.running("tracing the network"), torch.no_grad(), finder:
+            self.network.module(*tensors)
+        return finder.traits()
+
+    def run_jittered(self, inputs: list[Array], amount: float, seed: int) -> tuple[list[Array], float]:
+        if self._is_opaque:
+            rng = np.random.default_rng(seed)
+            return self.run([jittered(array, amount, rng) for array in inputs])
+        with Jitter(amount, seed):
+            return self.run(inputs)
+
+    @property
+    def _is_opaque(self) -> bool:
+        """TorchScript shows nothing of its insides."""
+        return any(isinstance(layer, torch.jit.ScriptModule) for layer in self.network.module.modules())
 
     def takes_batches(self) -> bool:
         return self.network.takes_batches
@@ -42,8 +68,8 @@ class TorchHost:
 
     def layers(self, inputs: list[Array]) -> list[Layer]:
         module = self.network.module
-        if any(isinstance(layer, torch.jit.ScriptModule) for layer in module.modules()):
-            return []  # TorchScript shows nothing of its insides.
+        if self._is_opaque:
+            return []
         tensors = [torch.tensor(array) for array in inputs]
         recorder = _Recorder(tensors)
         with ExitStack() as hooks, self.network.code.running("tracing the network"), torch.no_grad():
@@ -78,11 +104,11 @@ class _Recorder(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        operands = _tensors([args, list((kwargs or {}).values())])
+        operands = tensors_in([args, list((kwargs or {}).values())])
         read = [self._places[id(tensor)] for tensor in operands if id(tensor) in self._places]
-        op = getattr(func, "__name__", "op").split(".")[0].strip("_")
+        op = op_name(func)
         written = [args[0], args[0]._base] if op == "setitem" else result
-        for tensor in _tensors(written) if read else ():
+        for tensor in tensors_in(written) if read else ():
             self._alive.append(tensor)
             self._places[id(tensor)] = len(self._layers)
             sources = tuple(place for place in read if place is not None)
@@ -94,11 +120,3 @@ class _Recorder(TorchFunctionMode):
             if (place := self._places.get(id(tensor))) is not None:
                 self._layers[place] = replace(self._layers[place], output=index)
         return self._layers
-
-
-def _tensors(value: object) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from _tensors(item)

@@ -18,6 +18,14 @@ class Wiring:
     batch: int | None  # How many samples one call takes. None for any number.
     problem: str = ""
 
+    def nearest(self, samples: list[Array]) -> list[Array]:
+        """What the file can be given: one that takes pixels knows nothing between two of them."""
+        if self.problem:
+            return samples
+        return [
+            self.file.contract.inputs[place].nearest(x) for place, x in zip(self.inputs, samples, strict=True)
+        ]
+
     def feed(self, samples: list[Array], batch: int) -> list[Array]:
         calls = [into_batches(samples[self.inputs.index(place)], batch) for place in range(len(self.inputs))]
         return [port.to_stored(x) for port, x in zip(self.file.contract.inputs, calls, strict=True)]

@@ -18,9 +18,13 @@ if TYPE_CHECKING:
     from qship.loading.network import Network
     from verify.reference import Reference
 
-__all__ = ["DOMAINS", "adopt_network", "built_in_domain", "home_of", "load_network", "model_path"]
+__all__ = ["home_of", "model_path"]
 
 DOMAINS = ("auto", "connect4")
+IF_NOT_THE_DOMAIN = (
+    "It was taken for a Connect 4 network by its shapes. If it is one, say --domain connect4; if not, give "
+    "--domain none or --inputs."
+)
 
 
 def load_network(path: Path, options: ModelOptions, given: tuple[TensorSpec, ...] = ()) -> "Network":
@@ -37,8 +41,13 @@ def adopt_network(
     return loading.adopt_network(module, options, packages, given)
 
 
-def built_in_domain(name: str, signature: Signature, given: "Sequence[Array] | None") -> "Domain | None":
-    """`auto` goes by the shapes, unless the given samples say otherwise."""
+def built_in_domain(
+    name: str,
+    signature: Signature,
+    given: "Sequence[Array] | None",
+    is_other: bool,
+) -> "Domain | None":
+    """`auto` goes by the shapes, unless the given samples or something else speak against it."""
     from model.domain import Connect4, are_boards
 
     game = Connect4(signature)
@@ -47,12 +56,18 @@ def built_in_domain(name: str, signature: Signature, given: "Sequence[Array] | N
             f"--domain connect4 needs a board (N,6,7) as input, and the model maps {signature}.",
             "For a Connect 4 network with another encoding, give --planes or --wrapper.",
         )
-    samples = [x for spec, x in zip(signature.inputs, given or (), strict=False) if spec in game.boards]
-    return game if name == "connect4" or (game.boards and all(map(are_boards, samples))) else None
+    places = [signature.inputs.index(spec) for spec in game.boards]
+    fits = not is_other and all(are_boards(given[place]) for place in places if given)
+    return game if name == "connect4" or (places and fits) else None
 
 
-def warn_of_wrong_encoding(reference: "Reference") -> None:
-    from model.game_shape import is_board_to_q, warn_if_blind_to_wins
+def plays_the_game(reference: "Reference", warn: bool) -> bool:
+    """For an exported file: whether it plainly is a network of the built-in domain."""
+    from model.game_shape import is_board_to_q, takes_wins, warn_of_blindness
 
-    if is_board_to_q(reference.signature) and reference.signature.inputs[0].shape[0] == 1:
-        warn_if_blind_to_wins(lambda boards: reference.run([boards[:, None]])[0][:, 0], reference.name)
+    if not is_board_to_q(reference.signature) or reference.signature.inputs[0].shape[0] != 1:
+        return False
+    plays = takes_wins(lambda boards: reference.run([boards[:, None]])[0][:, 0])
+    if warn and not plays:
+        warn_of_blindness(reference.name)
+    return plays

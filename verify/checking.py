@@ -14,34 +14,33 @@ from typing import Any
 import numpy as np
 
 from qship import BadInputError
-from qship.console import progress_bar, warn
+from qship.console import warn
 from qship.files import write_atomically
 from qship.formats.kinds import path_beside
 from qship.formats.model_file import ModelFile
 from qship.results import FileInfo, Report
 from qship.runtimes import choose_runtimes
-from qship.settings.declaring import as_flags, comma_list, taken_from
+from qship.settings.declaring import as_flags, comma_list
 from qship.settings.judging import CheckSettings
-from qship.settings.reading import ModelOptions
 from qship.workers import Worker, WorkerError, Workers
 from verify.builtin import home_of
 from verify.diagnose import diagnose
-from verify.reference import Reference, open_reference
-from verify.samples import GivenInputs, Samples, generated_samples, given_samples, usual_count
-from verify.session import Trial, run_trials
+from verify.evidence import NARROW_THE_RANGE, Demand, Evidence, open_evidence
+from verify.session import run_trials
 from verify.source import LiveModule, Model, start_torch
+from verify.tolerance import TOLERANCES
+from verify.trial import Trial
 
-USUAL_BOARDS = 512
+USUAL_SAMPLES = 512
 
 
 def check_files(
     model: Model, paths: Sequence[Path], plan: CheckSettings, workers: Workers, save_worst: bool = False
 ) -> Report:
     named = comma_list(plan.runtimes) if isinstance(plan.runtimes, str) else plan.runtimes
-    runtimes, options = choose_runtimes(named), taken_from(plan, ModelOptions)
+    runtimes = choose_runtimes(named)
     with ExitStack() as closing:
         start_torch(model, workers)
-        given = None if plan.inputs is None else GivenInputs.read(plan.inputs)
         files = [ModelFile.read(path) for path in dict.fromkeys(paths or _files_beside(model))]
         pairs = [(file, runtime) for file in files for runtime in runtimes if runtime.kind == file.kind]
         if not paths:
@@ -59,22 +58,31 @@ def check_files(
         started = {runtime: runtime.worker(workers) for _, runtime in pairs}
         if browser := next((worker for runtime, worker in started.items() if runtime.in_browser), None):
             closing.callback(_close_browser, browser)
-        reference = open_reference(model, options, workers, given.specs if given else ())
-        samples = _choose_samples(reference, given, plan)
+        precision = max((file.precision for file in files), key=lambda name: TOLERANCES[name].atol)
+        ports = max(
+            (file.contract.inputs for file in files),
+            key=lambda ends: any(x.checked or x.normalisation for x in ends),
+        )
+        demand = Demand(precision, USUAL_SAMPLES, plan.boards, ports=ports)
+        reference, evidence = open_evidence(model, plan, workers, demand)
+        closing.callback(reference.close)
         trials = [Trial(reference, file, runtime, plan.timeout, plan.browser) for file, runtime in pairs]
-        with progress_bar() as progress:
-            task = progress.add_task("Comparing", total=samples.count)
-            run_trials(reference, trials, samples, plan, lambda count: progress.advance(task, count))
+        for trial in trials:
+            closing.callback(trial.close)
+        outcome = run_trials(reference, trials, evidence, plan)
         for file in files:
             failed = [trial for trial in trials if trial.file is file and trial.result.status == "fail"]
-            _explain(failed, samples, model, plan, save_worst)
+            _explain(failed, evidence, model, plan, save_worst)
+        warnings = evidence.guess_warning(precision, "checked") + outcome.warnings
         return Report(
             _file_info(model) if isinstance(model, Path) else FileInfo(reference.name, None, None),
             f"{reference.engine} {reference.ask('version')}",
-            samples.description,
+            evidence.description,
             [_file_info(file.path) for file in files],
             [trial.result for trial in trials],
-            _exit_status(trials, named),
+            _exit_status(trials, named) or int(plan.strict and bool(warnings)),
+            outcome.coverage,
+            warnings,
         )
 
 
@@ -99,32 +107,26 @@ def _files_beside(model: Path | LiveModule) -> list[Path]:
     )
 
 
-def _choose_samples(reference: Reference, given: GivenInputs | None, plan: CheckSettings) -> Samples:
-    if given:
-        stacks = [stack[: plan.boards] for stack in given.stacked_for(reference.signature.inputs)]
-        return given_samples(reference, stacks, given.name)
-    return generated_samples(reference, plan.boards or usual_count(reference, USUAL_BOARDS), plan.seed)
-
-
 def _explain(
-    failed: list[Trial], samples: Samples, model: Path | LiveModule, plan: CheckSettings, save_worst: bool
+    failed: list[Trial], evidence: Evidence, model: Path | LiveModule, plan: CheckSettings, save_worst: bool
 ) -> None:
     """One diagnosis per file: its runtimes nearly always fail for one reason."""
     for trial in failed:
-        if diagnosis := diagnose(trial, next(samples.chunks())):
+        if diagnosis := diagnose(trial, evidence):
             trial.result.diagnosis = diagnosis
-            if save_worst and isinstance(model, Path) and trial.comparison and trial.comparison.worst:
+            if trial.blamed and trial.blamed.role == "search":
+                diagnosis.findings.append(NARROW_THE_RANGE)
+            if save_worst and isinstance(model, Path) and trial.worst and trial.worst.worst:
                 diagnosis.replay = _save_worst(trial, model, plan)
             return
 
 
 def _save_worst(trial: Trial, model: Path, plan: CheckSettings) -> str | None:
-    assert trial.comparison
+    assert trial.worst
     path, content = trial.file.path.with_name(f"{trial.file.path.name}.worst.npz"), io.BytesIO()
     specs = trial.reference.signature.inputs
     arrays: dict[str, Any] = {
-        s.name: np.concatenate(x) if s.shape else x
-        for s, x in zip(specs, trial.comparison.worst, strict=True)
+        s.name: np.concatenate(x) if s.shape else x for s, x in zip(specs, trial.worst.worst, strict=True)
     }
     np.savez(content, **arrays)
     try:
@@ -133,7 +135,7 @@ def _save_worst(trial: Trial, model: Path, plan: CheckSettings) -> str | None:
         warn(f"The worst input was not saved. {error.cause}")
         return None
     words = ["qship", "verify", str(model), str(trial.file.path), "--runtimes", trial.runtime.name]
-    words += as_flags(replace(plan, inputs=path, runtimes=(), boards=None))
+    words += as_flags(replace(plan, inputs=path, input_ranges=(), states=(), runtimes=(), boards=None))
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 

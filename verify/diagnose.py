@@ -6,31 +6,32 @@ from itertools import permutations
 
 import numpy as np
 
-from model.board import draw_board
-from model.game_shape import is_board
 from qship import QshipError
 from qship.arrays import Array
 from qship.batches import into_batches
+from qship.domain import Domain
 from qship.results import Diagnosis
 from qship.runtimes import TRACERS
 from qship.settings.judging import Limits
 from qship.workers import WorkerError
-from verify._compare import Comparison
+from verify._compare import Comparison, scales_of
 from verify._locate import Divergence, first_divergence
+from verify.domains import by_name
+from verify.evidence import Evidence
 from verify.reference import fits_shape
-from verify.session import Trial
-from verify.tolerance import typical_size
+from verify.samples import show_range, widened
+from verify.trial import Trial
 
 
-def diagnose(trial: Trial, samples: list[Array]) -> Diagnosis | None:
-    """`samples` serve where the trial never got as far as a worst one."""
-    if not trial.running or not trial.wiring.inputs or not (trial.comparison or trial.wiring.problem):
+def diagnose(trial: Trial, evidence: Evidence) -> Diagnosis | None:
+    is_drift = trial.blamed and trial.blamed.steps > 1  # No single step shows that.
+    if not trial.running or not trial.wiring.inputs or not (trial.blamed or trial.wiring.problem) or is_drift:
         return None
-    diagnosis, comparison = Diagnosis(), trial.comparison
-    samples = comparison.worst if comparison and comparison.worst else [array[:16] for array in samples]
+    diagnosis, comparison, domain = Diagnosis(), trial.worst, evidence.domain
+    samples = comparison.worst if comparison and comparison.worst else evidence.families[0].first(16)
     reason = trial.result.reason
     with contextlib.suppress(WorkerError, QshipError):
-        if mistake := _wiring_mistake(trial, samples):
+        if mistake := _wiring_mistake(trial, samples, domain):
             diagnosis.findings.append(mistake)
         if comparison and (divergence := _find_layer(trial, samples, comparison.worst_output)):
             if divergence.layer or divergence.module or not mistake:
@@ -38,21 +39,22 @@ def diagnose(trial: Trial, samples: list[Array]) -> Diagnosis | None:
             diagnosis.layer, diagnosis.module = divergence.layer, divergence.module
     trial.fail(reason)  # A failed experiment is not the cause.
     if comparison and comparison.worst_values:
-        diagnosis.worst_input = _draw_worst(trial, samples, comparison)
+        diagnosis.worst_input = _draw_worst(trial, samples, comparison, domain)
     return diagnosis
 
 
-def _wiring_mistake(trial: Trial, samples: list[Array]) -> str | None:
+def _wiring_mistake(trial: Trial, samples: list[Array], domain: Domain | None) -> str | None:
     """Try each usual mistake. One that makes the file pass is the cause."""
     signature, expected = trial.reference.signature, trial.reference.run(samples)
-    sizes = [typical_size(array) for array in expected]
+    scales = scales_of(expected)
 
     def passes(actual: list[Array]) -> bool:
-        comparison = Comparison(signature, sizes, trial.file.precision, Limits(min_agreement=0))
-        comparison.add(samples, expected, actual)
+        comparison = Comparison(signature, scales, trial.file.precision, Limits(min_agreement=0))
+        if comparison.fits(samples, expected, actual):
+            comparison.add(samples, expected, actual)
         return not comparison.problem()
 
-    for input_mistake, inputs in _input_variants(trial, samples):
+    for input_mistake, inputs in _input_variants(trial, samples, domain):
         declared = [trial.file.contract.real.inputs[place] for place in trial.wiring.inputs]
         batch = trial.wiring.batch or 1
         if not all(
@@ -74,7 +76,9 @@ def _layouts(rank: int) -> list[tuple[int, ...]]:
     return [(0, 1, *order) for order in permutations(range(2, rank))][1:] if 3 < rank < 7 else []
 
 
-def _input_variants(trial: Trial, samples: list[Array]) -> Iterator[tuple[str, list[Array]]]:
+def _input_variants(
+    trial: Trial, samples: list[Array], domain: Domain | None
+) -> Iterator[tuple[str, list[Array]]]:
     yield "", samples
     if len(samples) > 1:
         yield (
@@ -86,10 +90,11 @@ def _input_variants(trial: Trial, samples: list[Array]) -> Iterator[tuple[str, l
             f"transposed, in the axis order {tuple(axis - 1 for axis in order[1:])}": array.transpose(order)
             for order in _layouts(array.ndim)
         }
-        if is_board(spec):
-            variants |= {"upside down": array[..., ::-1, :], "mirrored": array[..., ::-1], "negated": -array}
         for how, variant in variants.items():
             yield f"the file takes {spec.name} {how}", [*samples[:index], variant, *samples[index + 1 :]]
+    specs = trial.reference.signature.inputs
+    for mistake, named in domain.misreadings(by_name(specs, samples)).items() if domain else ():
+        yield mistake, [np.reshape(named[spec.name], x.shape) for spec, x in zip(specs, samples, strict=True)]
     for order in list(permutations(range(len(samples))))[1:] if len(samples) <= 4 else ():
         yield "the inputs are swapped", [samples[index] for index in order]
 
@@ -125,7 +130,7 @@ def _find_layer(trial: Trial, samples: list[Array], output: int) -> Divergence |
     return first_divergence(expected, layers, output, file.precision, file.is_ours or bool(shared_names))
 
 
-def _draw_worst(trial: Trial, samples: list[Array], comparison: Comparison) -> str:
+def _draw_worst(trial: Trial, samples: list[Array], comparison: Comparison, domain: Domain | None) -> str:
     assert comparison.worst_values
     signature = trial.reference.signature
     expected, actual = (values.ravel() for values in comparison.worst_values)
@@ -137,6 +142,15 @@ def _draw_worst(trial: Trial, samples: list[Array], comparison: Comparison) -> s
         f"{label:>16}: " + " ".join(f"{value:10.5g}" for value in values[start : start + 8])
         for label, values in ((trial.reference.engine, expected), (trial.runtime.name, actual))
     ]
-    if is_board(signature.inputs[0]) and signature.inputs[0].shape[0] == 1:
-        return "\n".join(["Worst board (X moves):", draw_board(samples[0][0, 0]), f"Its {name}:", *lines])
-    return "\n".join([f"{name} on the worst input:", *lines])
+    first = {name: x[0] for name, x in by_name(signature.inputs, samples).items()}
+    shown = domain.show(first) if domain else ""
+    shown = shown or "\n".join(["Worst input:", *(_show_values(*entry) for entry in first.items())])
+    return "\n".join([shown, f"Its {name}:", *lines])
+
+
+def _show_values(name: str, array: Array) -> str:
+    values = " ".join(
+        f"{value:.10g}" if array.dtype.kind != "f" else f"{value:.5g}" for value in array.ravel()[:8].tolist()
+    )
+    span = widened(None, np.asarray(array))
+    return f"{name:>16}: {values}" + (f" ... ({show_range(span)})" if span and array.size > 8 else "")

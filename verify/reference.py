@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,7 +18,20 @@ from qship.settings.reading import ModelOptions
 from qship.signature import Signature, TensorSpec, show_shape
 from qship.workers import Local, Remote, Reply, WorkerError, Workers
 from verify import builtin
+from verify._traits import Traits, jittered, onnx_jittered, onnx_traits
+from verify.samples import Range
 from verify.source import LiveModule, Model, load_torch_host, torch_worker
+
+
+@dataclass(frozen=True)
+class Expected:
+    outputs: list[Array]
+    usable: Array  # For each sample: whether the reference has an answer.
+    error: BadInputError | None = None  # The first that it raised.
+
+    @classmethod
+    def of(cls, outputs: list[Array]) -> Self:
+        return cls(outputs, ~np.any([(x != x).reshape(len(x), -1).any(axis=1) for x in outputs], axis=0))
 
 
 @dataclass
@@ -28,13 +41,27 @@ class Reference:
     host: Remote | Local
     workers: Workers
     signature: Signature  # Of one sample.
-    index_limit: int | None = None  # Integer inputs must stay below it.
+    input_ranges: tuple[Range | None, ...] = ()  # What the model itself says of its inputs.
+    _takes_domain: bool | None = None
     file: ModelFile | None = None  # MODEL, if it is an exported file.
 
     @cached_property
     def takes_batches(self) -> bool:
         """Whether any number of samples can share a call. Finding out takes several runs."""
         return _file_takes_batches(self) if self.file else self.ask("takes_batches")
+
+    @property
+    def takes_domain(self) -> bool:
+        """Whether it is certain that the inputs are those of the built-in domain."""
+        if self._takes_domain is None:
+            self._takes_domain = builtin.plays_the_game(self, warn=bool(self.file and not self.file.is_ours))
+        return self._takes_domain
+
+    @cached_property
+    def traits(self) -> Traits:
+        if self.file:
+            return onnx_traits(self.file.onnx) if self.file.onnx else Traits()
+        return self.ask("traits")
 
     def ask(self, attribute: str, *arguments: Any) -> Any:
         return self.wait(self.host.start(attribute, *arguments))
@@ -71,6 +98,66 @@ class Reference:
 
     def run(self, samples: list[Array]) -> list[Array]:
         return self.start(samples)()
+
+    def accepts(self, sample: list[Array]) -> bool:
+        try:
+            self.start_calls(sample)()
+        except BadInputError:
+            return False
+        return True
+
+    def start_tolerant(self, samples: list[Array]) -> Callable[[], Expected]:
+        """As `start`, where a sample that the model fails on costs only that sample."""
+        try:
+            waiting = self.start(samples)
+        except BadInputError:  # A live module has run already.
+            return lambda: self._one_by_one(samples)
+
+        def finish() -> Expected:
+            try:
+                return Expected.of(self._with_fixed_shapes(waiting()))
+            except BadInputError:
+                return self._one_by_one(samples)
+
+        return finish
+
+    def start_jittered(self, amount: float, seed: int, samples: list[Array]) -> Callable[[], list[Array]]:
+        """As `start_calls`, with values moved by about that share, as rounding might."""
+        if not self.file:
+            reply = self.host.start("run_jittered", samples, amount, seed)
+            return lambda: self.wait(reply)[0]
+        rng = np.random.default_rng(seed)
+        moved = [jittered(array, amount, rng) for array in samples]
+        if not self.file.onnx:
+            return self.start_calls(moved)
+        content = onnx_jittered(self.file.onnx, amount, rng)
+        twin = replace(self, host=PLAIN["onnx"].open(self.workers, content, self.file.signature))
+        waiting = twin.start_calls(moved)
+        twin.close()
+        return waiting
+
+    def _one_by_one(self, samples: list[Array]) -> Expected:
+        count, error = len(samples[0]), None
+        outputs = [np.zeros((count, *spec.unit_shape), spec.dtype) for spec in self.signature.outputs]
+        ran = np.ones(count, bool)
+        for row in range(count):
+            try:
+                results = self.start_calls([array[row : row + 1] for array in samples])()
+            except BadInputError as raised:
+                if isinstance(self.host, Remote) and not self.host.worker.alive:
+                    raise
+                error, ran[row] = error or raised, False
+                continue
+            for output, result in zip(outputs, self._with_fixed_shapes(results), strict=True):
+                output[row] = result[0]
+        return Expected(outputs, ran & Expected.of(outputs).usable, error)
+
+    def _with_fixed_shapes(self, outputs: list[Array]) -> list[Array]:
+        if [array.shape[1:] for array in outputs] != [spec.shape for spec in self.signature.outputs]:
+            raise BadInputError(
+                f"The output shapes of {self.name} depend on its input values.", "Make them fixed."
+            )
+        return outputs
 
 
 def open_reference(
@@ -119,8 +206,6 @@ def _open_file(
         TensorSpec(s.name, x.shape[1:], x.dtype.name) for s, x in zip(declared.outputs, results, strict=True)
     )
     reference.signature = Signature(inputs, outputs)
-    if not file.is_ours:
-        builtin.warn_of_wrong_encoding(reference)
     return reference
 
 

@@ -1,188 +1,169 @@
-"""Running files beside their reference. All runtimes work at once, each in its worker."""
+"""Running files beside their reference, family by family. All runtimes work at once, each in its worker."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
-from qship import BadInputError, NotInstalledError, QshipError
+from qship import BadInputError
 from qship.arrays import Array
-from qship.batches import fitting_batch
-from qship.formats.model_file import ModelFile
-from qship.results import Result
-from qship.runtimes import Runtime
-from qship.runtimes.portability import missing_precision, refusals
+from qship.console import progress_bar
+from qship.results import Coverage, Decisions
 from qship.settings.judging import Limits
-from qship.workers import Remote, Reply, WorkerError
-from verify._compare import Comparison, Movement
-from verify._wiring import wire
-from verify.reference import Reference
-from verify.samples import Samples
-from verify.tolerance import typical_size
+from verify._compare import Comparison
+from verify._conditioning import Examiner
+from verify._decisions import count_decisions, legal_scores
+from verify._scale import Scale
+from verify._verdicts import Movement, conclude
+from verify.domains import by_name
+from verify.evidence import Evidence
+from verify.reference import Expected, Reference
+from verify.samples import Range, Samples, widened
+from verify.trial import Trial
 
-TIMEOUT = 120.0  # Seconds for loading a file, or for one chunk of samples.
-SINGLE_CALLS = 64  # A dynamic batch is tried at size 1 on this many samples, and larger on the rest.
-
-
-class Trial:
-    """One file on one runtime."""
-
-    def __init__(
-        self,
-        reference: Reference,
-        file: ModelFile,
-        runtime: Runtime,
-        timeout: float = TIMEOUT,
-        browser: str = "chromium",
-    ) -> None:
-        self.reference, self.file, self.runtime, self.timeout = reference, file, runtime, timeout
-        self._options = {"browser": browser} if runtime.in_browser else {}
-        self.wiring = wire(reference.signature, file)
-        self.result = Result(str(file.path), runtime.name, file.precision)
-        self.comparison: Comparison | None = None
-        self.running = True  # Until the runtime refuses, crashes or hangs.
-        self._runner = self._open()
-        self._seconds, self._calls = 0.0, 0
-
-    def confirm_loaded(self) -> None:
-        if lack := missing_precision(self.file, self.runtime.name):
-            self.running, self.result.status, self.result.reason = False, "unavailable", lack
-            return
-        with self._reporting("refuses the file"):
-            self._answer(self._runner.created, "version")
-            self.result.runtime_version = self._answer(self._runner.start("version"), "version")
-        if self.running and self.wiring.problem:
-            self.fail(self.wiring.problem)
-
-    def start(self, samples: list[Array]) -> Callable[[], list[Array] | None]:
-        """Begin to run the samples. The function returned waits for the outputs, or gives None."""
-        count, batch = len(samples[0]), self.wiring.batch or 1
-        pieces = [(samples, batch)]
-        if self.wiring.batch is None and self.runtime.resizes and self.reference.takes_batches:
-            singles = 0 if self._calls else min(SINGLE_CALLS, -(-count // 2))
-            first, rest = [array[:singles] for array in samples], [array[singles:] for array in samples]
-            pieces = [(first, 1)] if singles else []
-            if singles < count:
-                pieces.append((rest, max(2, fitting_batch(rest, 32))))
-        feeds = [self.wiring.feed(*piece) for piece in pieces]
-        replies = [self._runner.start("run", feed) for feed in feeds]
-
-        def finish() -> list[Array] | None:
-            parts = []
-            with self._reporting("fails while running it"):
-                for (piece, size), feed, reply in zip(pieces, feeds, replies, strict=True):
-                    outputs, seconds = self._answer(reply, "run", feed)
-                    parts.append(self.wiring.collect(outputs, size, len(piece[0])))
-                    if size == batch:
-                        self._seconds, self._calls = self._seconds + seconds, self._calls + len(outputs[0])
-                return _join(parts)
-            return None
-
-        return finish
-
-    def fail(self, reason: str) -> None:
-        self.result.status, self.result.reason = "fail", reason
-
-    def conclude(self) -> None:
-        if self._calls:
-            self.result.latency_ms = 1000 * self._seconds / self._calls
-        if self.comparison and self.running:
-            self.result.outputs, self.result.decisions = self.comparison.outputs, self.comparison.decisions
-            if problem := self.comparison.problem():
-                self.fail(problem)
-
-    def close(self) -> None:
-        self._runner.start("close")
-
-    def _open(self) -> Remote:
-        return self.runtime.open(
-            self.reference.workers, self.file.content, self.file.signature, **self._options
-        )
-
-    def _answer(self, reply: Reply, *request: Any) -> Any:
-        """Runtimes share workers. One that lost its worker to another's crash starts afresh."""
-        try:
-            return reply.result(self.timeout)
-        except WorkerError:
-            if not reply.abandoned:
-                raise
-        if not self._runner.worker.alive:
-            self._runner = self._open()
-            self._runner.created.result(self.timeout)
-        return self._runner.start(*request).result(self.timeout)
-
-    @contextmanager
-    def _reporting(self, verb: str) -> Iterator[None]:
-        try:
-            yield
-        except NotInstalledError as error:
-            self.running = False
-            self.result.status, self.result.reason = "unavailable", f"{error.cause} {error.remedy}".strip()
-        except (WorkerError, QshipError) as error:
-            self.running = False
-            known = refusals(self.file).get(self.runtime.name)
-            self.fail(f"{self.runtime.name} {verb}: {error}" + (f" (it lacks {known})" if known else ""))
+# On other samples than the main ones an output may all but vanish. This share of its usual size still counts.
+FLOOR = 0.01
 
 
-def _join(parts: list[list[Array]]) -> list[Array]:
-    """Pieces that disagree on a shape cannot be joined. The odd one then shows the fault."""
-    joined = []
-    for arrays in zip(*parts, strict=True):
-        alike = len({array.shape[1:] for array in arrays}) == 1
-        joined.append(np.concatenate(arrays) if alike else arrays[-1])
-    return joined
+@dataclass
+class Outcome:
+    coverage: Coverage
+    warnings: list[str] = field(default_factory=list)
 
 
-def run_trials(
-    reference: Reference,
-    trials: Sequence[Trial],
-    samples: Samples,
-    limits: Limits,
-    advance: Callable[[int], None] = lambda count: None,
-) -> None:
+def run_trials(reference: Reference, trials: Sequence[Trial], evidence: Evidence, limits: Limits) -> Outcome:
     """Fill in each trial's result."""
-    chunks = samples.chunks()
-    chunk = next(chunks, None)
-    movement = None
-    while chunk:
-        expecting = reference.start(chunk)
-        if movement is None:
-            for trial in trials:
-                trial.confirm_loaded()
-        waiting = [(trial, trial.start(chunk)) for trial in trials if trial.result.status == "pass"]
-        following = next(chunks, None) if waiting else None
-        expected = expecting()
-        if [array.shape[1:] for array in expected] != [spec.shape for spec in reference.signature.outputs]:
-            raise BadInputError(
-                f"The output shapes of {reference.name} depend on its input values.", "Make them fixed."
-            )
-        if movement is None:
-            sizes = [typical_size(array) for array in expected]
-            movement = Movement(expected, sizes)
-            for trial, _ in waiting:
-                trial.comparison = Comparison(reference.signature, sizes, trial.file.precision, limits)
-        movement.add(expected)
+    session = _Session(reference, trials, evidence, limits)
+    with progress_bar() as bar:
+        task = bar.add_task("Comparing", total=sum(family.count for family in evidence.families))
+        for family, chunk, expected in session.ahead():
+            session.judge(family, chunk, expected)
+            bar.advance(task, len(chunk[0]))
+    return session.outcome()
+
+
+class _Session:
+    def __init__(
+        self, reference: Reference, trials: Sequence[Trial], evidence: Evidence, limits: Limits
+    ) -> None:
+        self._reference, self._trials, self._evidence, self._limits = reference, trials, evidence, limits
+        self._scales: dict[Samples, list[Scale]] = {}
+        self._movement = Movement()
+        self._coverage = Coverage()
+        self._ranges: dict[Trial, list[Range | None]] = {}
+        self._failure: BadInputError | None = None
+
+    def ahead(self) -> Iterator[tuple[Samples, list[Array], Expected]]:
+        """The reference stays a chunk ahead, as a sample that it refuses could crash a runtime."""
+        waiting = None
+        for family in self._evidence.families:
+            for chunk in family.chunks() if waiting is None or self._takers(family) else ():
+                for trial in self._trials:
+                    chunk = trial.wiring.nearest(chunk)
+                started = family, chunk, self._start_reference(family, chunk)
+                if waiting is None:
+                    for trial in self._trials:
+                        trial.confirm_loaded()
+                else:
+                    yield waiting[0], waiting[1], waiting[2]()
+                waiting = started
+        if waiting:
+            yield waiting[0], waiting[1], waiting[2]()
+
+    def judge(self, family: Samples, chunk: list[Array], expected: Expected) -> None:
+        if not (trials := self._takers(family)):
+            return
+        usable = expected.usable.reshape(-1, family.steps).all(axis=1).repeat(family.steps)
+        self._failure = self._failure or expected.error
+        self._coverage.reference_failed += int((~usable).sum())
+        if not usable.any():
+            return
+        chunk, outputs = ([array[usable] for array in arrays] for arrays in (chunk, expected.outputs))
+        waiting = [(trial, self._start(family, trial.start, chunk)) for trial in trials]
+        scales = self._scales_with(family, outputs)
+        self._movement.add(outputs)
+        examiner = Examiner(self._reference, chunk, outputs, partial(self._start, family), family.steps)
         for trial, finish in waiting:
-            if (actual := finish()) is not None and trial.comparison:
-                trial.comparison.add(chunk, expected, actual)
-        advance(len(chunk[0]))
-        chunk = following
-    for trial in trials:
-        trial.conclude()
-    passed = [trial for trial in trials if trial.result.status == "pass"]
-    if passed and movement and not movement.moved:
-        _judge_stillness(reference, passed, next(samples.chunks()))
+            if family not in trial.comparisons:
+                usual = None if family.role == "main" else next(iter(self._scales.values()))
+                trial.comparisons[family] = Comparison(
+                    self._reference.signature, scales, trial.file.precision, self._limits, usual
+                )
+            if (actual := finish()) is not None and trial.comparisons[family].fits(chunk, outputs, actual):
+                self._compare(trial, family, examiner, actual)
+        self._coverage.ill_conditioned += int(examiner.left_out.sum())
+        self._coverage.judged += int((~examiner.left_out).sum())
 
+    def outcome(self) -> Outcome:
+        if self._failure and not self._scales:
+            raise self._failure
+        for trial in self._trials[-1:]:
+            names = (spec.name for spec in self._reference.signature.inputs)
+            spans = zip(names, self._ranges.get(trial, ()), strict=False)
+            self._coverage.ranges = {name: list(span) for name, span in spans if span}
+        warnings = conclude(
+            self._reference, self._trials, self._evidence, self._limits, self._coverage, self._movement
+        )
+        return Outcome(self._coverage, warnings)
 
-def _judge_stillness(reference: Reference, trials: list[Trial], samples: list[Array]) -> None:
-    """An untrained deep network still moves a little. One by one, equal inputs give equal bits."""
-    outputs = reference.start_calls([array[:SINGLE_CALLS] for array in samples])()
-    moves = any((array != array[0]).any() for array in outputs)
-    advice = "give varied samples with --inputs, and check that the weights are trained"
-    for trial in trials:
-        if moves:
-            trial.result.reason = f"WEAK CHECK: the output moves by less than the tolerance; {advice}"
-        else:
-            trial.comparison = None
-            trial.fail(f"the inputs never move the reference's output, so they prove nothing: {advice}")
+    def _takers(self, family: Samples) -> list[Trial]:
+        return [trial for trial in self._trials if trial.takes(family)]
+
+    def _start_reference(self, family: Samples, chunk: list[Array]) -> Callable[[], Expected]:
+        if family.steps == 1:
+            return self._reference.start_tolerant(chunk)
+        outputs = self._start(family, lambda x: lambda: self._reference.start_tolerant(x)().outputs, chunk)()
+        assert outputs
+        return lambda: Expected.of(outputs)
+
+    def _start(
+        self,
+        family: Samples,
+        start: Callable[[list[Array]], Callable[[], list[Array] | None]],
+        chunk: list[Array],
+    ) -> Callable[[], list[Array] | None]:
+        if family.steps == 1:
+            return start(chunk)
+        assert self._evidence.loop
+        rolled = self._evidence.loop.run(lambda step: start(step)(), chunk, family.steps)
+        return lambda: rolled[1] if rolled else None
+
+    def _scales_with(self, family: Samples, outputs: list[Array]) -> list[Scale]:
+        if family not in self._scales:
+            usual = next(iter(self._scales.values()), None)
+            floors = [FLOOR * min(1, scale.whole) for scale in usual] if usual else [0.0] * len(outputs)
+            self._scales[family] = list(map(Scale, floors))
+        for scale, array in zip(self._scales[family], outputs, strict=True):
+            scale.add(array)
+        return self._scales[family]
+
+    def _compare(self, trial: Trial, family: Samples, examiner: Examiner, actual: list[Array]) -> None:
+        # The user's own tolerance is taken at its word on the main samples.
+        is_strict = family.role == "main" and (
+            self._limits.atol is not None or trial.file.precision != "fp32"
+        )
+        fair = examiner.fair_rows(trial, trial.comparisons[family], actual, is_strict)
+        inputs, want, got = fair
+        if not len(inputs[0]):
+            return
+        comparison = trial.comparisons[family]
+        comparison.add(inputs, want, got)
+        if family.role != "far":
+            known = self._ranges.get(trial) or [None] * len(inputs)
+            self._ranges[trial] = list(map(widened, known, inputs))
+        if family.role == "main" and not comparison.is_broken:
+            self._decide(trial, inputs, want, got)
+
+    def _decide(self, trial: Trial, inputs: list[Array], want: list[Array], got: list[Array]) -> None:
+        signature, domain = self._reference.signature, self._evidence.domain
+        named = by_name(signature.inputs, inputs)
+        for judge in filter(None, (domain, self._evidence.top_score)):
+            wanted, found = (legal_scores(judge, named, by_name(signature.outputs, x)) for x in (want, got))
+            if wanted is not None and found is not None:
+                if trial.result.decisions is None:
+                    required = self._evidence.required_agreement(judge, trial.file.precision, self._limits)
+                    trial.result.decisions = Decisions(judge.choice_name, required)
+                with np.errstate(invalid="ignore"):
+                    count_decisions(trial.result.decisions, wanted, found)
+                return

@@ -25,12 +25,19 @@ TOLERANCES = {
 }
 
 
+def without_masks(expected: Array) -> Array:
+    """Which values count towards an output's size. Masks such as -1e9 would excuse any error."""
+    counted = np.isfinite(expected)
+    sizes = np.where(counted, np.abs(expected), 0)
+    if (largest := sizes.max(initial=0)) >= 1e3:
+        rest = counted & (sizes < 0.99 * largest)
+        if rest.any() and sizes[rest].max() < largest / 20:
+            return rest
+    return counted
+
+
 def typical_size(expected: Array) -> float:
-    """The root mean square, leaving out masks such as -1e9, which would excuse any error."""
-    sizes = np.abs(expected[np.isfinite(expected)].astype(np.float64))
-    largest = sizes.max(initial=0)
-    if largest >= 1e3:
-        near_largest = sizes >= 0.99 * largest
-        if not near_largest.all() and sizes[~near_largest].max() < largest / 20:
-            sizes = sizes[~near_largest]
-    return float(np.sqrt(np.mean(sizes**2))) if sizes.size else 0.0
+    """The root mean square."""
+    values = expected.astype(np.float64)
+    values = values[without_masks(values)]
+    return float(np.sqrt(np.mean(values**2))) if values.size else 0.0

@@ -24,9 +24,9 @@ from qship.settings.precision import Precision
 from qship.settings.reading import ModelOptions
 from qship.signature import Signature
 from qship.workers import WorkerError, Workers
-from verify.session import TIMEOUT
 from verify.source import start_torch
 from verify.tolerance import TOLERANCES, typical_size
+from verify.trial import TIMEOUT
 
 # From the empty board to the end game. None but the first is its own mirror image.
 GAMES = (

@@ -1,24 +1,38 @@
 """How a file is judged, in the gate of `export` and in `verify`."""
 
+import argparse
+import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from qship.command import natural_int, non_negative_float, positive_int, share
+from qship.errors import BadInputError
 from qship.runtimes import RUNTIMES
 from qship.settings.declaring import Settings, comma_list, setting, with_commas
+from qship.settings.precision import ImageSettings
 from qship.settings.reading import ModelOptions
 
 if TYPE_CHECKING:
     from qship.domain import Domain
 
-Inputs: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
+Inputs: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Iterable[Any] | Callable[[], Any]
 Browser = Literal["chromium", "firefox", "webkit"]
 
 _parity = partial(setting, group="the parity check")
+
+
+def _range(text: str) -> tuple[float, float]:
+    try:
+        low, high = (-math.inf, math.inf) if text == "any" else map(float, text.strip("()[] ").split(","))
+        if low <= high:
+            return low, high
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a range such as 0,255 or -1,1")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,14 +51,41 @@ class Limits(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Judging(Limits):
+class Judging(Limits, ImageSettings):
     inputs: Inputs | None = _parity(
-        None, "your own samples, one array per input", metavar="FILE.npz", parse=Path, names_file=True
+        None,
+        "real samples: one array per input, a function that yields them, or a folder of images",
+        metavar="FILE.npz|FILE.py:FUNCTION|DIR",
+        parse=Path,
+        names_file=True,
+    )
+    input_ranges: Sequence[Sequence[float]] = _parity(
+        (),
+        "what an input's values lie within, once per input; `any` leaves one open",
+        flag="--input-range",
+        metavar="LOW,HIGH",
+        parse=_range,
+        show=with_commas,
+        repeated=True,
+    )
+    states: Sequence[str] = _parity(
+        (),
+        "an input that gets an output at the next step (default: by names and shapes)",
+        flag="--state",
+        metavar="IN=OUT|none",
+        repeated=True,
     )
     domain: "str | Domain" = _parity(
         "auto", "what the model is for", metavar="auto|connect4|none|FILE.py:NAME", names_file=True
     )
     seed: int = _parity(0, "of the generated samples", metavar="N", parse=natural_int)
+    strict: bool = _parity(False, "exit with status 1 on a warning")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for span in self.input_ranges:
+            if not (hasattr(span, "__len__") and len(span) == 2 and span[0] <= span[1]):
+                raise BadInputError(f"{span!r} is not a range.", "Give one pair per input, as in [(0, 255)].")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -125,12 +125,12 @@ def test_several_models_in_one_call(run, tmp_path, checkpoint):
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["a.onnx", "c.onnx"]
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 def hear_ctrl_c():
     """A background job inherits an ignored SIGINT, and would pass that on to the command."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 @pytest.mark.parametrize("how", ["SIGINT", "SIGKILL"])
 def test_an_interrupted_export_leaves_no_file_or_process(tmp_path, checkpoint, how):
     (tmp_path / "slow.py").write_text("import os, time\nprint(os.getpid())\ntime.sleep(500)")

@@ -10,12 +10,12 @@ from export.capture.exporters import to_onnx
 from export.capture.tidy import tidy
 from export.lowering import lower
 from export.passes import OPTIMISATIONS
-from qship.formats.model_file import ModelFile
 from model.loading import adopt_network
+from qship.formats.model_file import ModelFile
 from qship.loading.outputs import named_outputs
-from qship.settings.reading import ModelOptions
 from qship.names import UserPackages
 from qship.runtimes import RUNTIMES
+from qship.settings.reading import ModelOptions
 
 TFLITE_PASSES = (*legalising(native_groups=False), *OPTIMISATIONS)
 

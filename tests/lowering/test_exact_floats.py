@@ -95,8 +95,12 @@ def test_a_huge_bound_still_clips(low, runtimes):
 
 MASKS = {
     "m = Where(x1, low, zero) y = Add(x, m)": lambda x, m: x + torch.where(m, -torch.inf, 0),
-    "m = Where(x1, low, x) h = Mul(m, half) y = Sub(half, h)": lambda x, m: 0.5 - x.masked_fill(m, -torch.inf) / 2,
-    "f = Cast<to=1>(x1) m = Log(f) s = Add(x, m) y = LogSoftmax(s)": lambda x, m: (x + m.log()).log_softmax(1),
+    "m = Where(x1, low, x) h = Mul(m, half) y = Sub(half, h)": lambda x, m: (
+        0.5 - x.masked_fill(m, -torch.inf) / 2
+    ),
+    "f = Cast<to=1>(x1) m = Log(f) s = Add(x, m) y = LogSoftmax(s)": lambda x, m: (x + m.log()).log_softmax(
+        1
+    ),
     "m = Where(x1, low, x) y = ReduceMax(m, last)": lambda x, m: x.masked_fill(m, -torch.inf).amax(1, True),
     "m = Where(x1, low, x) y = ReduceLogSumExp(m, last)": (
         lambda x, m: x.masked_fill(m, -torch.inf).logsumexp(1, True)

@@ -124,9 +124,15 @@ STEPS = [
 @pytest.mark.parametrize("seed", range(40))
 def test_random_int32_programs(seed, runtimes):
     """Whatever mixture of floats and int32 the range analysis picks for them."""
-    rng, lines, x = random.Random(seed), ["v0 = Identity(x)"], WIDE.ravel()[:16].reshape(4, 4).astype(np.int32)
+    rng, lines, x = (
+        random.Random(seed),
+        ["v0 = Identity(x)"],
+        WIDE.ravel()[:16].reshape(4, 4).astype(np.int32),
+    )
     for number in range(1, 7):
-        step = rng.choice(STEPS).replace("(x", f"(v{number - 1}").replace("earlier", f"v{rng.randrange(number)}")
+        step = (
+            rng.choice(STEPS).replace("(x", f"(v{number - 1}").replace("earlier", f"v{rng.randrange(number)}")
+        )
         lines.append(step.replace("y_", f"t{number}").replace("y =", f"v{number} ="))
     numbers = {name: np.int32(value) if np.ndim(value) == 0 else value for name, value in NUMBERS.items()}
     model = onnx_model(" ".join([*lines, "y = Identity(v6)"]), x, result="int32", **numbers)

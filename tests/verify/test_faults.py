@@ -8,16 +8,11 @@ from torch import nn
 import export
 import verify
 from model.networks import ConvNetNoMem
-from qship.formats.model_file import ModelFile
-from qship.runtimes import RUNTIMES
-from qship.settings.judging import Limits
-from qship.settings.reading import ModelOptions
+from qship.settings.judging import CheckSettings
 from tests.export.networks import CASES, Net
 from tests.tiny_tflite import linear_player
 from tests.verify.faults import TFLITE_FAULTS, Editable, onnx_with_wrong_padding, planted, swap_groups
-from verify.reference import open_reference
-from verify.samples import generated_samples
-from verify.session import Trial, run_trials
+from verify.checking import check_files
 from verify.tolerance import typical_size
 
 
@@ -101,13 +96,15 @@ def test_foreign_files_pass_or_are_said_to_be_unmatched(tmp_path):
     )
 
 
-def test_nan_on_both_sides_fails(tmp_path):
-    network, inputs = Net(torch.sqrt), {"x": np.array([[1.0, 4], [-1, 9]])}
+def test_samples_on_which_the_model_gives_nan_are_counted_and_left_out(tmp_path):
+    network, inputs = Net(torch.sqrt), {"x": np.array([[1.0, 4], [-1, 9], [2, 3], [5, 6], [7, 8]])}
     export.to_tflite(network, tmp_path / "a.tflite", inputs=inputs, verify=False)
+    report = verify.check(network, tmp_path / "a.tflite", runtimes="litert-reference", inputs=inputs)
+    assert (report.passed, report.coverage.judged, report.coverage.reference_failed) == (True, 4, 1)
     [result] = verify.check(
-        network, tmp_path / "a.tflite", runtimes="litert-reference", inputs=inputs
+        network, tmp_path / "a.tflite", runtimes="litert", inputs={"x": -abs(inputs["x"])}
     ).results
-    assert result.status == "fail"
+    assert (result.status, "no finite" in result.reason) == ("fail", True)
 
 
 def test_a_mask_does_not_widen_the_tolerance():
@@ -116,14 +113,7 @@ def test_a_mask_does_not_widen_the_tolerance():
 
 
 def test_no_false_alarm_over_20_seeds(checkpoint, exported, workers):
-    reference = open_reference(checkpoint, ModelOptions(), workers)
-    files = [
-        (ModelFile.read(exported["onnx"]), "onnxruntime"),
-        (ModelFile.read(exported["tflite"]), "litert"),
-    ]
     for seed in range(20):
-        trials = [Trial(reference, file, RUNTIMES[name]) for file, name in files]
-        run_trials(reference, trials, generated_samples(reference, 128, seed), Limits())
-        assert [(trial.result.status, trial.result.decisions.changed) for trial in trials] == [
-            ("pass", 0)
-        ] * 2
+        settings = CheckSettings(runtimes=["onnxruntime", "litert"], boards=128, seed=seed)
+        report = check_files(checkpoint, list(exported.values()), settings, workers)
+        assert [(result.status, result.decisions.changed) for result in report.results] == [("pass", 0)] * 2

@@ -35,6 +35,8 @@ def as_junit(report: Report) -> str:
     unavailable = "error" if report.status == 3 else "skipped"
     counts = {"tests": len(statuses), "failures": statuses.count("fail"), "errors": 0, "skipped": 0}
     counts["errors" if unavailable == "error" else "skipped"] = statuses.count("unavailable")
+    counts["tests"] += report.fails_on_warnings
+    counts["failures"] += report.fails_on_warnings
     root = ElementTree.Element("testsuites")
     totals = {key: str(count) for key, count in counts.items()}
     suite = ElementTree.SubElement(root, "testsuite", totals, name=f"qship verify {report.model.path}")
@@ -47,6 +49,11 @@ def as_junit(report: Report) -> str:
             outcome.text = "\n".join(explanation(result))
         cells = zip(HEADER, table_row(result), strict=True)
         ElementTree.SubElement(case, "system-out").text = "\n".join(f"{name}: {cell}" for name, cell in cells)
+    if report.fails_on_warnings:
+        case = ElementTree.SubElement(suite, "testcase", classname=report.model.path, name="no warnings")
+        ElementTree.SubElement(case, "failure", message=" ".join(report.warnings))
+    if report.warnings:
+        ElementTree.SubElement(suite, "system-err").text = "\n".join(f"warning: {x}" for x in report.warnings)
     ElementTree.indent(root)
     text = ElementTree.tostring(root, encoding="unicode")
     allowed = re.sub("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]", "\ufffd", text)

@@ -4,7 +4,7 @@ import math
 from html import escape
 
 from qship.results import ERROR_EDGES, OutputErrors, Report, Result
-from verify.reports.text import HEADER, explanation, headline, table_row, tally
+from verify.reports.text import HEADER, explanation, headline, remarks, table_row, tally
 
 _STYLE = """
 :root { color-scheme: light dark; --line: #8884; --bar: light-dark(#2f6fdb, #78a9ff);
@@ -35,12 +35,16 @@ def as_html(report: Report) -> str:
     plots = "".join(_plot(result, errors) for result in report.results for errors in result.outputs)
     facts = [f"{file.path}: SHA-256 {file.sha256}" for file in (report.model, *report.files) if file.sha256]
     facts += dict.fromkeys(f"{r.runtime} {r.runtime_version}" for r in report.results if r.runtime_version)
+    warnings = "".join(
+        f'<p class="unavailable"><strong>Warning:</strong> {escape(x)}</p>' for x in report.warnings
+    )
     verdict = "pass" if report.passed else "fail"
     return f"""<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
 <title>Parity of {escape(report.model.path)}</title><style>{_STYLE}</style>
 <main><h1>Parity: <span class="{verdict}">{tally(report)}</span></h1>
-<p>Reference: {escape(headline(report))}</p>
+<p>Reference: {"<br>".join(map(escape, [headline(report), *remarks(report)]))}</p>
+{warnings}
 <div class="scroll"><table><tr>{"".join(f"<th>{name}</th>" for name in HEADER)}</tr>{rows}</table></div>
 {notes}
 <h2>Errors</h2><p>How many values have an absolute error in each decade. Heights are logarithmic.</p>

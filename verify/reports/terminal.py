@@ -2,11 +2,11 @@
 
 from qship.console import print_table
 from qship.results import Report
-from verify.reports.text import HEADER, explanation, headline, table_row, tally
+from verify.reports.text import HEADER, explanation, headline, remarks, table_row, tally
 
 
 def print_report(report: Report) -> None:
-    print(f"Reference: {headline(report)}")
+    print(f"Reference: {headline(report)}", *remarks(report), sep="\n")
     for file in report.files:
         results = [result for result in report.results if result.file == file.path]
         rtols = sorted({f"{output.rtol:g}" for result in results for output in result.outputs})
@@ -15,4 +15,7 @@ def print_report(report: Report) -> None:
         for result in results:
             if lines := explanation(result):
                 print(f"{result.runtime}: " + "\n  ".join(lines))
-    print(f"\n{tally(report)}")
+    print()
+    for warning in report.warnings:
+        print(f"warning: {warning}")
+    print(tally(report) + ", and --strict fails on a warning" * report.fails_on_warnings)

@@ -1,7 +1,8 @@
 """The wording that all forms of a report share."""
 
-from qship.results import Report, Result
+from qship.results import Coverage, Report, Result
 from verify._compare import round_up
+from verify.samples import show_range
 
 HEADER = (
     "file",
@@ -37,6 +38,8 @@ def explanation(result: Result) -> list[str]:
     lines = [result.reason] if result.reason else []
     if result.decisions and result.decisions.changed:
         lines.append(str(result.decisions))
+    if result.measurements:
+        lines.append(measured(result))
     if diagnosis := result.diagnosis:
         lines += [*diagnosis.findings, *diagnosis.worst_input.splitlines()]
         if diagnosis.replay:
@@ -46,6 +49,28 @@ def explanation(result: Result) -> list[str]:
 
 def headline(report: Report) -> str:
     return f"{report.model.path} on {report.reference}; {report.inputs}"
+
+
+def measured(result: Result) -> str:
+    return ", ".join(f"{name} {count:,}" for name, count in result.measurements.items())
+
+
+def checked_range(coverage: Coverage) -> str:
+    return "; ".join(
+        f"{name} from {show_range((low, high))}" for name, (low, high) in coverage.ranges.items()
+    )
+
+
+def left_out(coverage: Coverage) -> str:
+    counts = {"fails": coverage.reference_failed, "is ill-conditioned": coverage.ill_conditioned}
+    return "; ".join(
+        f"{count:,} samples on which the model itself {why}" for why, count in counts.items() if count
+    )
+
+
+def remarks(report: Report) -> list[str]:
+    rows = ("Checked on", checked_range(report.coverage)), ("Left out", left_out(report.coverage))
+    return [f"{label}: {text}" for label, text in rows if text]
 
 
 def tally(report: Report) -> str:

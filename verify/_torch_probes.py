@@ -1,0 +1,120 @@
+"""Watching a PyTorch network as it runs: for its edges, and for how much rounding moves its answer."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from verify._traits import FEW_CONSTANTS, Traits, traits_of
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_COMPARING = _words(
+    "gt ge lt le eq ne greater greater_equal less less_equal not_equal isclose isin bucketize clamp clip "
+    "clamp_min clamp_max maximum minimum max min hardtanh threshold hardshrink softshrink"
+)
+_RECURRENT = _words("lstm gru rnn_tanh rnn_relu lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell")
+# These round nothing, so every runtime must agree on them, even at an edge.
+_EXACT = _COMPARING | _words(
+    "clone to float type type_as contiguous reshape flatten cat stack pad flip roll repeat getitem gather "
+    "index_select embedding where masked_fill abs neg sign relu amax amin floor ceil round trunc remainder "
+    "fmod mod floordiv floor_divide max_pool1d max_pool2d max_pool3d tensor as_tensor full full_like arange"
+)
+# These divide by a count, which rounds whole numbers too.
+_AVERAGING = ("mean", "norm", "std", "var", "avg_pool")
+# Runtimes compute these near 0 as a difference of values near 1.
+_CANCELLING = _words("log log2 log10 log_softmax elu selu celu")
+_SORTING = ("topk", "sort", "argsort")
+
+
+def op_name(func: Any) -> str:
+    return getattr(func, "__name__", "op").split(".")[0].strip("_")
+
+
+def tensors_in(value: object) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from tensors_in(item)
+
+
+class TraitFinder(TorchFunctionMode):
+    def __init__(self, inputs: list[Tensor]) -> None:
+        super().__init__()
+        self._varying = {id(tensor): tensor for tensor in inputs}  # Kept alive, so that no id is used twice.
+        self._edges: list[float] = []
+        self._tables: list[int] = []
+        self._is_recurrent = False
+
+    def traits(self) -> Traits:
+        return traits_of(self._edges, self._tables, self._is_recurrent)
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result, name = func(*args, **(kwargs or {})), op_name(func)
+        operands = [*args, *(kwargs or {}).values()]
+        if not any(id(tensor) in self._varying for tensor in tensors_in(operands)):
+            return result
+        self._varying.update({id(tensor): tensor for tensor in tensors_in(result)})
+        self._is_recurrent |= name in _RECURRENT
+        if name in _COMPARING:
+            for x in operands:
+                if isinstance(x, Tensor) and id(x) not in self._varying and x.numel() <= FEW_CONSTANTS:
+                    self._edges += x.double().flatten().tolist()
+                elif type(x) in (int, float) and name not in ("max", "min"):  # There it is an axis.
+                    self._edges.append(float(x))
+        elif name == "embedding":
+            self._tables.append(len(args[1]))
+        elif name == "one_hot":
+            self._tables.append(result.shape[-1])
+        elif name == "getitem" and id(args[0]) not in self._varying:
+            self._tables.append(len(args[0]))
+        return result
+
+
+class Jitter(TorchFunctionMode):
+    """Moves what each op reads and gives by a few units of rounding, as another runtime's sums would."""
+
+    def __init__(self, amount: float, seed: int) -> None:
+        super().__init__()
+        self._amount, self._generator = amount, torch.Generator().manual_seed(seed)
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = op_name(func), kwargs or {}
+        if name in _SORTING and args:
+            return self._with_ties_broken(func, args, kwargs)
+        result = func(*args, **kwargs)
+        made = [x for x in tensors_in(result) if x.dtype == torch.float32 or x.is_complex()]
+        read = {x.untyped_storage().data_ptr() for x in tensors_in(args)}
+        if name in _EXACT or not made or any(x.untyped_storage().data_ptr() in read for x in made):
+            return result  # Views and writes in place keep their aliases.
+        every = any(word in name for word in _AVERAGING)
+        result = func(*self._moved(args, every), **{key: self._moved(x, every) for key, x in kwargs.items()})
+        if name in _CANCELLING:
+            result = result + self._amount / 2 * self._noise(result) * (result != 0)
+        return self._moved(result, every)
+
+    def _moved(self, value: Any, every: bool) -> Any:
+        if type(value) in (list, tuple):
+            return type(value)(self._moved(item, every) for item in value)
+        if not isinstance(value, Tensor) or value.dtype != torch.float32:
+            return value
+        moved = value * (1 + self._amount * self._noise(value))
+        return moved if every else torch.where(value.contiguous().view(torch.int32) & 0xFF == 0, value, moved)
+
+    def _with_ties_broken(self, func: Any, args: Any, kwargs: Any) -> Any:
+        """PyTorch leaves the order of equal values open, unless the sort is stable."""
+        plain = func(*args, **kwargs)
+        if kwargs.get("stable"):
+            return plain
+        x = args[0].double()
+        shaken = func(x + 1e-9 * (x.abs() + 1e-30) * self._noise(x), *args[1:], **kwargs)
+        return shaken if isinstance(plain, Tensor) else type(plain)((plain[0], shaken[1]))
+
+    def _noise(self, like: Tensor) -> Tensor:
+        return torch.randn(like.shape, generator=self._generator)

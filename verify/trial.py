@@ -1,0 +1,149 @@
+"""One file on one runtime, which may refuse it, crash or hang."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+
+from qship import NotInstalledError, QshipError
+from qship.arrays import Array
+from qship.batches import fitting_batch
+from qship.formats.model_file import ModelFile
+from qship.results import Result
+from qship.runtimes import Runtime
+from qship.runtimes.portability import missing_precision, refusals
+from qship.workers import Remote, Reply, WorkerError
+from verify._compare import Comparison
+from verify._wiring import wire
+from verify.reference import Reference
+from verify.samples import Samples
+
+TIMEOUT = 120.0  # Seconds for loading a file, or for one chunk of samples.
+SINGLE_CALLS = 64  # A dynamic batch is tried at size 1 on this many samples, and larger on the rest.
+
+
+class Trial:
+    def __init__(
+        self,
+        reference: Reference,
+        file: ModelFile,
+        runtime: Runtime,
+        timeout: float = TIMEOUT,
+        browser: str = "chromium",
+    ) -> None:
+        self.reference, self.file, self.runtime, self.timeout = reference, file, runtime, timeout
+        self._options = {"browser": browser} if runtime.in_browser else {}
+        self.wiring = wire(reference.signature, file)
+        self.result = Result(str(file.path), runtime.name, file.precision)
+        self.comparisons: dict[Samples, Comparison] = {}
+        self.blamed: Samples | None = None  # The family on which it failed.
+        self.is_advisory = False  # It runs only to help explain another trial's failure.
+        self.running = True  # Until the runtime refuses, crashes or hangs.
+        self._runner = self._open()
+        self._seconds, self._calls = 0.0, 0
+
+    def confirm_loaded(self) -> None:
+        if lack := missing_precision(self.file, self.runtime.name):
+            self.running, self.result.status, self.result.reason = False, "unavailable", lack
+            return
+        with self._reporting("refuses the file"):
+            self._answer(self._runner.created, "version")
+            self.result.runtime_version = self._answer(self._runner.start("version"), "version")
+        if self.running and self.wiring.problem:
+            self.fail(self.wiring.problem)
+
+    @property
+    def worst(self) -> Comparison | None:
+        """The comparison that failed."""
+        return self.comparisons[self.blamed] if self.blamed else None
+
+    def takes(self, family: Samples) -> bool:
+        is_fitted_to_one_range = self.file.precision.startswith("int")
+        return self.result.status == "pass" and (family.role == "main" or not is_fitted_to_one_range)
+
+    def alone(self, samples: list[Array]) -> list[Array] | None:
+        """The outputs with no other sample in the same call."""
+        batch = self.wiring.batch or 1
+        feed = self.wiring.feed([array.repeat(batch, axis=0) for array in samples], batch)
+        with self._reporting("fails while running it"):
+            outputs, _ = self._answer(self._runner.start("run", feed), "run", feed)
+            return [array[::batch] for array in self.wiring.collect(outputs, batch, batch * len(samples[0]))]
+        return None
+
+    def start(self, samples: list[Array]) -> Callable[[], list[Array] | None]:
+        """Begin to run the samples. The function returned waits for the outputs, or gives None."""
+        count, batch = len(samples[0]), self.wiring.batch or 1
+        pieces = [(samples, batch)]
+        if self.wiring.batch is None and self.runtime.resizes and self.reference.takes_batches:
+            singles = 0 if self._calls else min(SINGLE_CALLS, -(-count // 2))
+            first, rest = [array[:singles] for array in samples], [array[singles:] for array in samples]
+            pieces = [(first, 1)] if singles else []
+            if singles < count:
+                pieces.append((rest, max(2, fitting_batch(rest, 32))))
+        feeds = [self.wiring.feed(*piece) for piece in pieces]
+        replies = [self._runner.start("run", feed) for feed in feeds]
+
+        def finish() -> list[Array] | None:
+            parts = []
+            with self._reporting("fails while running it"):
+                for (piece, size), feed, reply in zip(pieces, feeds, replies, strict=True):
+                    outputs, seconds = self._answer(reply, "run", feed)
+                    parts.append(self.wiring.collect(outputs, size, len(piece[0])))
+                    if size == batch:
+                        self._seconds, self._calls = self._seconds + seconds, self._calls + len(outputs[0])
+                return _join(parts)
+            return None
+
+        return finish
+
+    def fail(self, reason: str) -> None:
+        self.result.status, self.result.reason = "fail", reason
+
+    def conclude(self) -> None:
+        if self._calls:
+            self.result.latency_ms = 1000 * self._seconds / self._calls
+        if self.running:
+            with suppress(WorkerError):  # Most runtimes count nothing.
+                self.result.measurements = self._runner.start("measurements").result(self.timeout)
+
+    def close(self) -> None:
+        self._runner.start("close")
+
+    def _open(self) -> Remote:
+        return self.runtime.open(
+            self.reference.workers, self.file.content, self.file.signature, **self._options
+        )
+
+    def _answer(self, reply: Reply, *request: Any) -> Any:
+        """Runtimes share workers. One that lost its worker to another's crash starts afresh."""
+        try:
+            return reply.result(self.timeout)
+        except WorkerError:
+            if not reply.abandoned:
+                raise
+        if not self._runner.worker.alive:
+            self._runner = self._open()
+            self._runner.created.result(self.timeout)
+        return self._runner.start(*request).result(self.timeout)
+
+    @contextmanager
+    def _reporting(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except NotInstalledError as error:
+            self.running = False
+            self.result.status, self.result.reason = "unavailable", f"{error.cause} {error.remedy}".strip()
+        except (WorkerError, QshipError) as error:
+            self.running = False
+            known = refusals(self.file).get(self.runtime.name)
+            self.fail(f"{self.runtime.name} {verb}: {error}" + (f" (it lacks {known})" if known else ""))
+
+
+def _join(parts: list[list[Array]]) -> list[Array]:
+    """Pieces that disagree on a shape cannot be joined. The odd one then shows the fault."""
+    joined = []
+    for arrays in zip(*parts, strict=True):
+        alike = len({array.shape[1:] for array in arrays}) == 1
+        joined.append(np.concatenate(arrays) if alike else arrays[-1])
+    return joined
