@@ -54,7 +54,7 @@ def integer_bounds(
 def _type_range(spec: TensorSpec, stated: Range) -> tuple[int, int]:
     low, high = (0, 1) if spec.dtype == "bool" else (np.iinfo(spec.dtype).min, np.iinfo(spec.dtype).max)
     if np.isinf(stated).any():  # A file's integers end at 32 bits. Only a stated range goes beyond.
-        low, high = max(low, INT32[0]), min(high, INT32[1])
+        low, high = max(low, int(INT32[0])), min(high, int(INT32[1]))
     return int(np.ceil(max(low, stated[0]))), int(np.floor(min(high, stated[1])))
 
 

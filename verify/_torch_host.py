@@ -16,8 +16,8 @@ from qship.loading.network import Network
 from qship.loading.outputs import named_outputs
 from qship.runtimes.calls import invoke_each
 from qship.signature import Signature
-from verify._torch_probes import Jitter, TraitFinder, op_name, tensors_in
-from verify._traits import Traits, jittered
+from verify._torch_probes import Jitter, TraitFinder, jitter_in_scripts, op_name, tensors_in
+from verify._traits import Traits
 
 
 class TorchHost:
@@ -49,10 +49,7 @@ class TorchHost:
         return finder.traits()
 
     def run_jittered(self, inputs: list[Array], amount: float, seed: int) -> tuple[list[Array], float]:
-        if self._is_opaque:
-            rng = np.random.default_rng(seed)
-            return self.run([jittered(array, amount, rng) for array in inputs])
-        with Jitter(amount, seed):
+        with jitter_in_scripts(Jitter(amount, seed)) if self._is_opaque else Jitter(amount, seed):
             return self.run(inputs)
 
     @property

@@ -5,8 +5,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from qship.arrays import Array
-
 if TYPE_CHECKING:
     from onnx import ModelProto
 
@@ -46,28 +44,3 @@ def onnx_traits(model: "ModelProto") -> Traits:
     gathered = (stored.get(node.input[0]) for node in nodes if node.op_type == "Gather")
     tables += [table.dims[0] for table in gathered if table and table.dims]
     return traits_of(edges, tables, any(node.op_type in ("LSTM", "GRU", "RNN") for node in nodes))
-
-
-def is_round(values: Array) -> Array:
-    """Whole numbers, halves and their like. Every runtime computes those alike."""
-    return (np.asarray(values, np.float32).view(np.uint32) & 0xFF) == 0
-
-
-def jittered(values: Array, amount: float, rng: np.random.Generator) -> Array:
-    if values.dtype.kind != "f":
-        return values
-    noise = amount * rng.standard_normal(values.shape, np.float32)
-    return np.where(is_round(values), values, values * (1 + noise)).astype(values.dtype)
-
-
-def onnx_jittered(model: "ModelProto", amount: float, rng: np.random.Generator) -> bytes:
-    """With each weight moved as rounding might."""
-    from onnx import ModelProto, numpy_helper
-
-    copy = ModelProto()
-    copy.CopyFrom(model)
-    for tensor in copy.graph.initializer:
-        if np.prod(tensor.dims) > 4:  # Smaller ones are scales and thresholds.
-            moved = jittered(numpy_helper.to_array(tensor), amount, rng)
-            tensor.CopyFrom(numpy_helper.from_array(moved, tensor.name))
-    return copy.SerializeToString()

@@ -172,7 +172,10 @@ class _Planner:
                 f"({', '.join(spec.name for spec in self._specs)}).",
                 "Give it once per input, in that order. `--input-range any` leaves one open.",
             )
-        known = [span and (float(span[0]), float(span[1])) for span in stated or self._reference.input_ranges]
+        known = [
+            (float(span[0]), float(span[1])) if span else None
+            for span in stated or self._reference.input_ranges
+        ]
         if not known and (self._demand.pixels or any(port.pixels for port in self._demand.ports)):
             span = _normalisation(self._settings, self._demand).range
             known = [

@@ -18,7 +18,8 @@ from qship.settings.reading import ModelOptions
 from qship.signature import Signature, TensorSpec, show_shape
 from qship.workers import Local, Remote, Reply, WorkerError, Workers
 from verify import builtin
-from verify._traits import Traits, jittered, onnx_jittered, onnx_traits
+from verify._file_jitter import jittered, onnx_jittered
+from verify._traits import Traits, onnx_traits
 from verify.samples import Range
 from verify.source import LiveModule, Model, load_torch_host, torch_worker
 

@@ -1,0 +1,55 @@
+"""Moving the values of an exported reference by a few units of rounding, to see how stable its answer is."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from qship.arrays import Array
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+# Runtimes add these up in different orders, fuse them, or approximate them.
+_ROUNDING = ("Conv", "Gemm", "MatMul", "Einsum", "Add", "Sum", "Mean", "Norm", "Softmax", "Average", "Resize")
+_ROUNDING_WHOLE = ("LSTM", "GRU", "RNN", "Exp", "Log", "Sin", "Cos", "Tanh", "Sigmoid", "Erf", "STFT", "DFT")
+
+
+def jittered(values: Array, amount: float, rng: np.random.Generator) -> Array:
+    """Whole numbers, halves and their like stay, since every runtime computes those alike."""
+    if values.dtype != np.float32:
+        return values
+    moved = values * (1 + amount * rng.standard_normal(values.shape, np.float32))
+    return np.where(values.view(np.uint32) & 0xFF == 0, values, moved)
+
+
+def onnx_jittered(model: "ModelProto", amount: float, rng: np.random.Generator) -> bytes:
+    from onnx import TensorProto, helper, numpy_helper, shape_inference
+
+    model = shape_inference.infer_shapes(model)
+    graph, nodes = model.graph, []
+    for tensor in graph.initializer:
+        if np.prod(tensor.dims) > 4:  # Smaller ones are scales and thresholds.
+            moved = jittered(numpy_helper.to_array(tensor), amount, rng)
+            tensor.CopyFrom(numpy_helper.from_array(moved, tensor.name))
+    floats = {
+        x.name
+        for x in (*graph.value_info, *graph.output)
+        if x.type.tensor_type.elem_type == TensorProto.FLOAT
+    }
+    for node in graph.node:
+        nodes.append(node)
+        name, rounds = (
+            node.output[0],
+            node.op_type in _ROUNDING_WHOLE or any(x in node.op_type for x in _ROUNDING),
+        )
+        if rounds and name in floats:
+            node.output[0], factors = f"{name}.plain", f"{name}.factors"
+            seed = float(rng.integers(2**20))
+            nodes.append(
+                helper.make_node(
+                    "RandomNormalLike", node.output[:1], [factors], mean=1.0, scale=amount, seed=seed
+                )
+            )
+            nodes.append(helper.make_node("Mul", [node.output[0], factors], [name]))
+    graph.CopyFrom(helper.make_graph(nodes, graph.name, graph.input, graph.output, graph.initializer))
+    return model.SerializeToString()
