@@ -106,7 +106,9 @@ MASKS = {
         lambda x, m: x.masked_fill(m, -torch.inf).logsumexp(1, True)
     ),
     "m = Where(x1, low, x) y = Expand(m, shape)": lambda x, m: x.masked_fill(m, -torch.inf).expand(2, 2, 3),
-    "f = Cast<to=1>(x1) r = Reciprocal(f) i = IsInf(r) y = Where(i, zero, x)": lambda x, m: x * m,
+    "f = Cast<to=1>(x1) r = Reciprocal(f) h = Mul(r, half) i = IsInf(h) y = Where(i, zero, x)": (
+        lambda x, m: x * m
+    ),
 }
 
 

@@ -18,7 +18,8 @@ from export.lowering.arithmetic import (
 )
 from export.lowering.functions import polynomial
 from export.lowering.movement import as_value, split, take_by_row
-from export.lowering.registry import lowers
+from export.lowering.ops.linear import matmul
+from export.lowering.registry import fixed_ints, lowers
 from export.lowering.value import Builder, UnsupportedError, Value
 from qship.arrays import Array
 
@@ -63,6 +64,16 @@ def grid_sample(
         found = reduce("SUM", mul(found, weights.reshape([*cells.shape, 1])), [1])
     result = found.reshape([batch, *grid.shape[1:-1], channels])
     return result.transpose([0, x.ndim - 1, *range(1, x.ndim - 1)]).typed(x.dtype)
+
+
+@lowers("AffineGrid")
+def affine_grid(g: Builder, theta: Value, size: Array, *, align_corners: int = 0) -> Value:
+    sizes = fixed_ints(size, "size")[2:]
+    centres = [np.linspace(-1, 1, n) * (n > 1 if align_corners else (n - 1) / n) for n in sizes]
+    points = np.stack([*np.meshgrid(*centres, indexing="ij")[::-1], np.ones(sizes)]).reshape(
+        len(sizes) + 1, -1
+    )
+    return matmul(g, theta, points[None]).transpose([0, 2, 1]).reshape([theta.shape[0], *sizes, len(sizes)])
 
 
 def _crossed(a: Value, b: Value) -> tuple[Value, Value]:

@@ -28,10 +28,8 @@ def restore_infinities(graph: Graph) -> Counter[str]:
             if any(x.data is not None and math.isinf(ranges.magnitude(x)) for x in op.inputs):
                 sought.update(op.inputs)
         elif op.code not in _SATURATING and not op.has(Trait.WEIGHTED):
-            if op.output not in sought or op.has(Trait.MOVES) or op.code in ("ABS", "NEG"):
-                sought.update(() if sought.isdisjoint(op.outputs) else op.carried)
-            if op.output in sought or not shown.isdisjoint(op.outputs):
-                shown.update(op.carried)
+            for tensors in (shown, sought):
+                tensors.update(() if tensors.isdisjoint(op.outputs) else op.carried)
     g = Builder(graph)
 
     def replacement(op: Op) -> list[Tensor] | None:
