@@ -11,6 +11,7 @@ import export.lowering.ops  # noqa: F401
 from export.ir.builder import add_output
 from export.ir.graph import Tensor
 from export.ir.ranges import Bounds
+from export.lowering.curves import Curves
 from export.lowering.folding import attributes_of, fold, is_random
 from export.lowering.masks import masks_as_where
 from export.lowering.movement import as_value
@@ -115,6 +116,7 @@ def _walk(
 ) -> None:
     values.update({tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer})
     nodes, read = _needed(masks_as_where(graph), graph)
+    curves = Curves()
     for node in nodes:
         module, inputs = module_of(node), [values.get(name, _FAILED) for name in node.input]
         g.source, g.output_count = f"{module}/{node.op_type}".lstrip("/"), len(node.output)
@@ -126,7 +128,7 @@ def _walk(
                 _walk(g, branch, values, problems)
                 results = [values.get(output.name, _FAILED) for output in branch.output]
             else:
-                results = _lower_node(g, node, inputs)
+                results = _lower_node(g, node, inputs, curves)
             if results and read.intersection(filter(None, node.output[len(results) :])):
                 raise UnsupportedError("more than its first output")
             values.update((name, result) for name, result in zip(node.output, results, strict=False) if name)
@@ -153,7 +155,7 @@ def _needed(nodes: list[onnx.NodeProto], graph: onnx.GraphProto) -> tuple[list[o
     return kept[::-1], read
 
 
-def _lower_node(g: Builder, node: onnx.NodeProto, inputs: list[Any]) -> list[Any]:
+def _lower_node(g: Builder, node: onnx.NodeProto, inputs: list[Any], curves: Curves) -> list[Any]:
     if is_random(node):
         raise UnsupportedError("", "It is random, so no two runs agree. Leave it out in eval mode.")
     if node.domain not in ("", "ai.onnx"):
@@ -173,6 +175,7 @@ def _lower_node(g: Builder, node: onnx.NodeProto, inputs: list[Any]) -> list[Any
     try:
         with np.errstate(all="ignore"):
             result = lowering.function(g, *_operands(g, lowering, inputs), **attributes)
+            result = curves.follow(node.op_type, inputs, result)
     except (ValueError, IndexError) as error:
         raise UnsupportedError(
             f"operands that do not fit ({error})", "Check the input shape and --batch."

@@ -8,6 +8,7 @@ import torch
 from ai_edge_litert import schema_py_generated as schema
 from torch import nn
 
+from export.backends.tflite.legalise import legalising
 from export.ir.graph import constant
 from export.ir.ops import OPS
 from export.ir.printer import format_graph
@@ -141,6 +142,23 @@ def test_channels_last_ends_need_no_transpose():
     assert "TRANSPOSE" not in codes(graph)
     (y,) = run_on("litert", graph, [x.permute(0, 2, 3, 1)])
     np.testing.assert_allclose(y.transpose(0, 3, 1, 2), torch_outputs(network, [x])[0], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("function", "whole"),
+    [
+        (nn.GELU(), True),
+        (nn.GELU("tanh"), True),
+        (lambda x: 0.5 * x * (1 + torch.tanh(0.7978845608 * (x + 0.044715 * x**3))), True),
+        (lambda x: 0.5 * x * (1 + torch.erf(x / 1.414)), False),
+        (lambda x: 0.5 * x.flip(1) * (1 + torch.erf(x / 2**0.5)), False),
+    ],
+)
+def test_gelu_is_found_in_its_arithmetic(function, whole, runtimes):
+    network, x = Net(function), torch.randn(1, 50) * 3
+    model = captured(network, [x])
+    check(model, [x], torch_outputs(network, [x]), runtimes, 1e-6, 1e-6)
+    assert (codes(for_tflite(model, [x], legalising(False, integer=True))) == ["GELU"]) == whole
 
 
 def test_a_refusal_tells_which_ops_have_no_lowering():

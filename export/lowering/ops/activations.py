@@ -1,6 +1,7 @@
 """Activations"""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -109,7 +110,7 @@ def _softmax(g: Builder, x: Value, axis: int | None, log: bool) -> Value:
         x = x.reshape([*shape[:axis], math.prod(shape[axis:])])
     order = x.order_ending_in(axis)
     stored = x.stored(order)
-    options = {} if log else {"beta": 1.0}
+    options: dict[str, Any] = {} if log else {"beta": 1.0}
     result = g.emit("LOG_SOFTMAX" if log else "SOFTMAX", [stored], stored.shape, **options)
     return x.holding(result, order).reshape(shape)
 

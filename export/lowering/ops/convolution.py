@@ -1,6 +1,7 @@
 """Convolutions"""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -71,7 +72,7 @@ def _conv_2d(g: Builder, x: Value, w: Array, bias: Array, groups: int, slides: l
             f"{x.shape[1]} channels for weights that take {w.shape[1] * groups}", "Check the input shape."
         )
     padding = builtin_padding(slides)
-    options = {
+    options: dict[str, Any] = {
         "padding": padding or "VALID",
         "strideH": rows.stride,
         "strideW": columns.stride,

@@ -98,7 +98,7 @@ def _taps(coordinate: Value, size: int, mode: str, padding: str, corners: bool) 
     whole = cells.holding(cells.stored(dtype="int32")).typed("int32")
     inside = clip(whole, 0, size - 1)
     if padding == "zeros":
-        weights = select(compare("EQUAL", inside, whole), weights or np.float32(1), 0.0)
+        weights = select(compare("EQUAL", inside, whole), weights or np.ones((), np.float32), 0.0)
     return inside, weights
 
 

@@ -22,7 +22,8 @@ def in_int32(g: Builder, op: Op, bounds: list[Bounds]) -> Sequence[Tensor] | Non
         case "ABS":
             result = maximum(x, sub(0, x))
         case "FLOOR_MOD":
-            result = _floor_mod(*(g.value(t) if t.data is None else t.data for t in op.inputs), *bounds)
+            a, b = (g.value(each) if each.data is None else each.data for each in op.inputs)
+            result = _floor_mod(a, b, bounds[0], bounds[1])
         case "REDUCE_MAX" | "REDUCE_MIN":
             result = _extreme(op, x)
         case "ARG_MAX" | "ARG_MIN":

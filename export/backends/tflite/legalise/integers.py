@@ -4,7 +4,7 @@ That is done only where it is provably exact. Other integers stay in int32.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from export.backends.tflite.legalise.int32 import in_int32
 from export.ir.builder import rebuild
@@ -12,9 +12,13 @@ from export.ir.graph import Graph, Op, Tensor
 from export.ir.ops import Trait
 from export.ir.ranges import LARGEST_EXACT, Ranges
 from export.lowering.arithmetic import maximum, mul, sub
-from export.lowering.value import Builder
+from export.lowering.value import Builder, Value
 
-_LOGIC = {"LOGICAL_AND": mul, "LOGICAL_OR": maximum, "LOGICAL_NOT": lambda x: sub(1.0, x)}
+_LOGIC: dict[str, Callable[..., Value]] = {
+    "LOGICAL_AND": mul,
+    "LOGICAL_OR": maximum,
+    "LOGICAL_NOT": lambda x: sub(1.0, x),
+}
 
 
 def carry_integers_as_floats(graph: Graph) -> Counter[str]:
