@@ -5,10 +5,11 @@ import torch
 from model.board import ILLEGAL_REWARD, Positions
 from model.networks import ARCHITECTURES
 from model.networks.planes import Planes, line_matrix
+from model.networks.threats import Threats
 from model.players import CERTAIN, GreedyPlayer, NetworkPlayer, RandomPlayer, SearchPlayer, choose_moves
 from model.random_positions import random_positions
 from model.scored_positions import read_scored_positions
-from model.tactics import can_win_at_once, disc_counts, mirrored, open_threes, position_keys
+from model.tactics import can_win_at_once, disc_counts, mirrored, open_threes, position_keys, winning_cells
 from qship import BadInputError
 
 POSITIONS = random_positions(600, np.random.default_rng(1))
@@ -86,7 +87,22 @@ def test_the_planes_mean_what_they_say():
     assert np.array_equal(good_rows[:, 2, 0] > 0, disc_counts(POSITIONS) % 2 == 0)
 
 
-@pytest.mark.parametrize("arch", ["conv", "dense"])
+def test_the_threat_features_mean_what_they_say():
+    boards = torch.from_numpy(POSITIONS.boards())
+    cells, lines, playable = Threats()(boards)
+    features = cells.transpose(1, 2).unflatten(2, (6, 7)).numpy()
+    assert np.array_equal(playable.reshape(-1, 6, 7).sum(dim=1), POSITIONS.legal())
+    assert np.array_equal(features[:, [0, 1, 2, 3, 5, *range(8, 16)]], Planes()(boards))
+    for side, discs in enumerate((POSITIONS.mover, POSITIONS.opponent)):
+        cells_that_win = winning_cells(discs, POSITIONS.filled)
+        threats = Positions(cells_that_win, cells_that_win).boards()
+        assert np.array_equal(lines[:, :, 4 * side + 3].sum(dim=1), open_threes(discs, POSITIONS.filled))
+        assert np.array_equal(features[:, 16 + side], threats * features[:, 5])
+        assert np.array_equal(features[:, 18 + side], threats.cumsum(axis=1) > threats)
+        assert np.array_equal(features[:, 20 + side, :-1], threats[:, 1:])
+
+
+@pytest.mark.parametrize("arch", ["lines", "conv", "dense"])
 def test_our_networks_score_a_full_column_as_illegal(arch):
     q = ARCHITECTURES[arch]()(torch.from_numpy(POSITIONS.boards())).detach().numpy()
     assert np.array_equal(q == ILLEGAL_REWARD, ~POSITIONS.legal())

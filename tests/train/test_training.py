@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest.mock import Mock
 from xml.etree import ElementTree
 
 import pytest
@@ -14,6 +15,7 @@ import torch
 
 from model.loading import load_network
 from qship.settings.reading import ModelOptions
+from train._ranks import joined_ranks
 from train._run_folder import claimed
 
 SAMPLES = Path(__file__).parent.parent / "samples"
@@ -58,7 +60,7 @@ def test_a_run_repeats_exactly_from_its_record(train):
     assert not torch.equal(weights("a/best.pth"), weights("c/best.pth"))
 
 
-@pytest.mark.parametrize("arch", ["dense", "ConvNetNoMem", "ConvNetNoGroup7"])
+@pytest.mark.parametrize("arch", ["lines", "conv", "dense", "ConvNetNoMem", "ConvNetNoGroup7"])
 def test_each_network_trains_and_loads_with_no_flags(train, arch):
     assert (
         train(*QUICK, "--steps", 1, "--updates", 1, "--backup", "played", "--arch", arch, "-o", "a").status
@@ -71,7 +73,20 @@ def test_each_network_trains_and_loads_with_no_flags(train, arch):
 @pytest.mark.parametrize(("stop", "status"), [("SIGINT", 130), ("SIGKILL", -9)])
 def test_a_stopped_run_resumes_as_if_it_had_never_stopped(train, stop, status):
     settings = [*TINY, "--steps", "12", "--save-seconds", "0"]
-    with subprocess.Popen([sys.executable, "-m", "train", *settings, "-o", "a"]) as process:
+    # A shell starts background jobs with SIGINT ignored, and their children inherit that.
+    command = [
+        "sh",
+        "-c",
+        'trap "" INT; exec "$@"',
+        "sh",
+        sys.executable,
+        "-m",
+        "train",
+        *settings,
+        "-o",
+        "a",
+    ]
+    with subprocess.Popen(command) as process:
         while not Path("a/best.pth").exists() and process.poll() is None:
             time.sleep(0.01)
         process.send_signal(getattr(signal, stop))
@@ -133,7 +148,7 @@ def test_a_loss_of_nan_stops_the_run_and_spares_its_files(train):
         (["--minutes", "-1"], "", "minutes cannot be -1"),
         (["--minutes", "nan"], "", "minutes cannot be nan"),
         (["--steps", "0"], "", "learn nothing"),
-        (["--arch", "big"], "", "one of conv, dense"),
+        (["--arch", "big"], "", "one of lines, conv, dense"),
         (["--arch-args", '{"depth": 2}'], "", "It takes: channels"),
         (["--device", "tpu"], "", "no device 'tpu'"),
         (["--resume"], "", "no run in runs"),
@@ -154,6 +169,7 @@ def test_bad_settings_are_explained_and_leave_nothing(train, words, toml, messag
 def test_what_is_not_installed_exits_with_3(train, monkeypatch):
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     monkeypatch.setitem(sys.modules, "bitbully", None)
+    monkeypatch.setenv("QSHIP_CACHE", "empty")
     for words, remedy in ((["--device", "cuda"], "--device cpu"), (["--config", "pretrained"], "[solver]")):
         result = train(*words)
         assert result.status == 3 and remedy in result.err
@@ -181,6 +197,20 @@ def test_two_ranks_play_their_own_games_and_share_one_network(train, run):
     assert all(torch.equal(value, second["policy"][key]) for key, value in first["policy"].items())
     assert first["self_play"] != second["self_play"]
     assert "--nproc-per-node 2" in train("-o", "a", "--resume").err
+
+
+@pytest.mark.parametrize(
+    ("device", "has_nccl", "backend"),
+    [("cuda", True, "nccl"), ("cuda", False, "gloo"), ("cpu", True, "gloo")],
+)
+def test_ranks_join_through_a_backend_that_the_platform_has(monkeypatch, device, has_nccl, backend):
+    distributed = Mock(**{"is_nccl_available.return_value": has_nccl})
+    monkeypatch.setattr("train._ranks.distributed", distributed)
+    monkeypatch.setattr("train._ranks._device", lambda name, _: torch.device(name))
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with joined_ranks(device):
+        distributed.init_process_group.assert_called_once_with(backend)
 
 
 def test_help_imports_nothing_heavy_beside_a_users_model_py(run, tmp_path):
