@@ -59,7 +59,7 @@ NEWEST_IR, NEWEST_OPSET = 10, 21  # Of onnxruntime 1.20.
 
 def refusals(file: ModelFile) -> dict[str, str]:
     """For each runtime that will not run the file, what it lacks."""
-    found = list(_tflite_gaps(file.tflite)) if file.tflite else list(_onnx_gaps(file))
+    found = list(_tflite_gaps(file.tflite)) if file.tflite else list(_onnx_gaps(file)) if file.onnx else []
     gaps: dict[str, dict[str, None]] = {}
     for runtime, gap in found:
         gaps.setdefault(runtime, {})[gap] = None
