@@ -5,16 +5,22 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from export.capture._calls import to_onnx, to_tflite_with_tinynn
+from export.capture import remote
+from export.capture.findings import Findings, Guess
+from export.capture.prospects import dynamo_may_accept
 from export.capture.tidy import tidy
 from qship import BadInputError, CheckFailedError, QshipError
+from qship.arrays import Array
 from qship.console import note
 from qship.formats.model_file import ModelFile
 from qship.signature import Signature
 
 T = TypeVar("T")
 OnNetwork = Callable[..., Any]  # Calls function(network, *arguments) in the process that holds the network.
+Allowed = Callable[[int], list[Array]]  # So many samples of the only inputs that matter, stacked.
 EXPORTERS = ("torchscript", "dynamo")
+
+_SAMPLES, _SAMPLE_BYTES = 256, 20_000_000
 
 
 @dataclass(frozen=True)
@@ -33,31 +39,69 @@ def with_each_exporter(
     exporter: str,
     batch: int | None,
     finish: Callable[[Captured], T],
+    allowed: Allowed | None = None,
 ) -> T:
     """The TorchScript exporter is several times quicker, and the dynamo exporter accepts more."""
+    findings = _survey(on_network, allowed)
     failure: QshipError | None = None
-    for name in EXPORTERS if exporter == "auto" else [exporter]:
-        if failure:
+    for name in _order(exporter, findings):
+        if name == "dynamo" and exporter == "auto":
             note("Trying PyTorch's dynamo exporter, which is slower and accepts more.")
         try:
-            content, frozen_at = on_network(to_onnx, name, batch)
+            file, guesses = _export(on_network, signature, name, batch, findings)
         except BadInputError as error:
             failure = (
                 error if failure is None else type(failure)(f"{failure.cause}\n{error.cause}", failure.remedy)
             )
             continue
         try:
-            return finish(Captured(ModelFile.of_onnx(tidy(content, signature, batch), Path("onnx"))))
+            return finish(Captured(file, list(map(str, guesses))))
         except CaptureMismatchError as error:
-            hint = f"Tracing froze a value at {'; '.join(frozen_at[:3])}. Use torch.where instead."
-            failure = CheckFailedError(error.cause, hint if frozen_at else error.remedy)
+            failure = CheckFailedError(error.cause, "\n".join(x.as_cause() for x in guesses) or error.remedy)
+            if findings.unproven and not findings.dynamo_may_help:
+                break
         except BadInputError as error:
             failure = error
+            if name == "torchscript" and not dynamo_may_accept(file, error, findings.calls):
+                break
+    if findings.wrong:
+        raise _refusal(findings.wrong) from failure
     assert failure
     raise failure
 
 
-def with_tinynn(on_network: OnNetwork, native_groups: bool) -> Captured:
-    return Captured(
-        ModelFile.parse(on_network(to_tflite_with_tinynn, native_groups), "tflite", Path("tflite"))
+def with_tinynn(on_network: OnNetwork, native_groups: bool, allowed: Allowed | None = None) -> Captured:
+    findings = _survey(on_network, allowed)
+    if findings.wrong:
+        raise _refusal(findings.wrong)
+    file = ModelFile.parse(
+        on_network(remote.to_tflite_with_tinynn, native_groups, findings), "tflite", Path("tflite")
     )
+    return Captured(file, list(map(str, findings.guesses_of("torchscript"))))
+
+
+def _export(
+    on_network: OnNetwork, signature: Signature, exporter: str, batch: int | None, findings: Findings
+) -> tuple[ModelFile, list[Guess]]:
+    content, guesses = on_network(remote.to_onnx, exporter, batch, findings)
+    return ModelFile.of_onnx(tidy(content, signature, batch), Path("onnx")), guesses
+
+
+def _survey(on_network: OnNetwork, allowed: Allowed | None) -> Findings:
+    findings: Findings = on_network(remote.survey, [] if allowed else None)
+    if not (allowed and findings.needs_samples):
+        return findings
+    count = min(_SAMPLES, max(8, _SAMPLE_BYTES // sum(x.nbytes for x in findings.example)))
+    return on_network(remote.survey, [list(sample) for sample in zip(*allowed(count), strict=True)])
+
+
+def _order(exporter: str, findings: Findings) -> list[str]:
+    if findings.wrong:
+        return ["dynamo"] if findings.dynamo_may_help and exporter != "torchscript" else []
+    if exporter != "auto":
+        return [exporter]
+    return list(EXPORTERS[::-1] if findings.lost_write else EXPORTERS)
+
+
+def _refusal(guess: Guess) -> CheckFailedError:
+    return CheckFailedError(f"{guess.cause}\n{guess.harm}, so nothing was written.", f"{guess.remedy}.")

@@ -11,7 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from export.capture.findings import Findings, Guess
+from export.capture.forms.quantised import batch_norms_folded
 from export.capture.plain_forms import PlainForms
+from export.capture.survey import survey
 from qship.console import silenced_output
 from qship.loading.network import Network
 from qship.loading.outputs import named_outputs
@@ -20,13 +23,14 @@ OPSETS = {"torchscript": 17, "dynamo": 18}
 
 
 class _FlatOutputs(nn.Module):
-    def __init__(self, network: nn.Module, forms: PlainForms) -> None:
+    def __init__(self, network: nn.Module, forms: PlainForms, copies_inputs: bool) -> None:
         super().__init__()
-        self.qship_inner, self.forms, self.training = network, forms, False
+        self.qship_inner, self.forms, self.copies_inputs, self.training = network, forms, copies_inputs, False
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        own = [x.clone() for x in inputs] if self.copies_inputs else inputs
         with self.forms:
-            outputs = named_outputs(self.qship_inner(*inputs)).values()
+            outputs = named_outputs(self.qship_inner(*own)).values()
         # One tensor cannot carry both an input's name and an output's.
         return tuple(x.clone() if any(x is given for given in inputs) else x for x in outputs)
 
@@ -34,30 +38,34 @@ class _FlatOutputs(nn.Module):
         return self  # The network is in eval mode already, and exported programs refuse the call.
 
 
-def to_onnx(network: Network, exporter: str, batch: int | None) -> tuple[bytes, list[str]]:
-    """The model, and the lines at which tracing took one branch. None leaves the batch open."""
-    signature, module = network.signature, network.module
+def to_onnx(
+    network: Network, exporter: str, batch: int | None, findings: Findings | None = None
+) -> tuple[bytes, list[Guess]]:
+    """The model, and what it takes for granted. A batch of None is left open."""
+    findings = findings or survey(network, None)
+    signature, module, traces = network.signature, network.module, exporter == "torchscript"
     names = {
         "input_names": [s.name for s in signature.inputs],
         "output_names": [s.name for s in signature.outputs],
     }
     # Exporters take a size of 1 for a constant.
-    examples = tuple(torch.cat([x] * (batch or 2)) if batch != 1 else x for x in examples_for(network))
-    forms = PlainForms()
-    flat = module if isinstance(module, torch.jit.ScriptModule) else _FlatOutputs(module, forms)
-    capture = _trace if exporter == "torchscript" else _compile
+    examples = tuple(
+        torch.cat([x] * (batch or 2)) if batch != 1 else x for x in map(torch.tensor, findings.example)
+    )
+    forms = PlainForms({} if traces else findings.pinned, carry_writes=traces or not findings.lost_write)
+    is_script = isinstance(module, torch.jit.ScriptModule)
+    flat = module if is_script else _FlatOutputs(module, forms, copies_inputs=bool(findings.lost_write))
     remedy = "Replace that op, or keep that step outside the network."
     with (
         network.code.running(f"capturing {network.arch} with PyTorch's {exporter} exporter", remedy),
         warnings.catch_warnings(action="ignore"),
         torch.no_grad(),
+        batch_norms_folded(module),
     ):
-        content = capture(flat, examples, batch is None, opset_version=OPSETS[exporter], **names)
-    return content, list(dict.fromkeys(forms.frozen_at))
-
-
-def examples_for(network: Network) -> tuple[Tensor, ...]:
-    return tuple(torch.ones(s.unit_shape, dtype=getattr(torch, s.dtype)) for s in network.signature.inputs)
+        content = (_trace if traces else _compile)(
+            flat, examples, batch is None, opset_version=OPSETS[exporter], **names
+        )
+    return content, findings.guesses_of(exporter)
 
 
 def _trace(module: nn.Module, examples: tuple[Tensor, ...], open_batch: bool, **options: Any) -> bytes:
@@ -88,6 +96,11 @@ def _compile(module: nn.Module, examples: tuple[Tensor, ...], open_batch: bool, 
     except torch.onnx.OnnxExporterError as error:
         raise error.__cause__ or error from None  # Its own text is only advice on filing a report.
     assert program
+    graph = program.model.graph
+    # onnxscript's optimiser names the bounds of a Clip after its input, and keeps only the last of each name.
+    for value in [value for node in graph for value in node.inputs if value and not value.producer()]:
+        if value.const_value is not None and value.name not in graph.initializers:
+            graph.register_initializer(value)
     return program.model_proto.SerializeToString()
 
 
@@ -104,7 +117,7 @@ def _quietly() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _without_importing_onnx() -> Iterator[None]:
-    """The tracer imports onnx only to add custom functions, which takes longer than the tracing."""
+    """The tracer imports onnx only to add custom functions, which takes half as long as importing torch."""
     try:
         from torch.onnx._internal.torchscript_exporter import onnx_proto_utils as utils
 

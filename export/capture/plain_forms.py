@@ -1,55 +1,58 @@
-"""Plainer forms of the calls that PyTorch's exporters refuse or get wrong, used while capturing."""
+"""The mode under which a network is captured. It puts plain forms in place of the calls that need them."""
 
 import sys
-from pathlib import Path
+from collections import deque
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-_ADAPTIVE_POOLS = {
-    f"adaptive_{kind}_pool{rank}d": (reduce, rank)
-    for kind, reduce in (("avg", torch.mean), ("max", torch.amax))
-    for rank in (1, 2, 3)
-}
-_READS = ("__bool__", "__float__", "item", "tolist", "numpy")
-_WRITES = ("__setitem__", "masked_fill_", "fill_", "zero_", "copy_")
+from export.capture.aliases import CARRIED_WRITES, is_basic
+from export.capture.calls import READS, Place, is_in_place, name_of, tensors_in
+from export.capture.findings import Pinned
+from export.capture.forms import FORMS
+
+_SIZES = ("size", "shape", "numel")
+# They have the name of a form, and other arguments.
+_NAMESAKES = (torch.nn.functional.unfold, torch.ops.aten.stft.default)
 
 
 class PlainForms(TorchFunctionMode):
-    def __init__(self) -> None:
+    def __init__(self, pinned: Pinned, carry_writes: bool) -> None:
+        """The tracer reads values by itself. Only dynamo needs them `pinned`."""
         super().__init__()
-        self.frozen_at: list[
-            str
-        ] = []  # Lines that take a tensor's value into Python, which tracing cannot follow.
+        self._pinned = {place: deque(values) for place, values in pinned.items()}
+        self._carry_writes = carry_writes
         self._views: dict[int, tuple[Tensor, Tensor, Any]] = {}  # Each with its parent and its index there.
+        self._sizes: dict[int, Tensor] = {}  # The tracer makes tensors of them, and needs no help with those.
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
-        if name in _READS and "torch" not in Path((caller := sys._getframe(1)).f_code.co_filename).parts:
-            self.frozen_at.append(f"{caller.f_code.co_filename}, line {caller.f_lineno}")
-        if name in _ADAPTIVE_POOLS and len(args) == 2 and not kwargs.get("return_indices"):
-            return _adaptive_pool(func, args[0], args[1], *_ADAPTIVE_POOLS[name])
-        if name in ("conv1d", "conv2d") and len(args) == 7 and args[4] == "same":
-            return _same_conv(func, *args)
-        if name == "avg_pool2d" and (divisor := args[6] if len(args) > 6 else kwargs.get("divisor_override")):
-            return _divided_pool(divisor, *args[:5], **kwargs)
-        if name in ("threshold", "_threshold") and len(args) == 3 and not kwargs.get("inplace"):
-            return torch.where(args[0] > args[1], args[0], args[2])
+        name, kwargs = name_of(func), kwargs or {}
+        if name in READS and self._pinned:
+            place = Place.of(sys._getframe())
+            if values := self._pinned.get((place.site, place.line)):
+                values.rotate(-1)  # An exporter may run the network again.
+                return values[-1]
+        operands = list(tensors_in((args, kwargs)))
+        if name in _SIZES or (operands and all(id(x) in self._sizes for x in operands)):
+            result = func(*args, **kwargs)
+            self._sizes.update({id(x): x for x in tensors_in(result) if x.ndim == 0})
+            return result
+        if (result := _in_plain_form(name, func, args, kwargs)) is not None:
+            return result
         if name == "__setitem__" and _ends_in_mask(args[1]):
             view = self.__torch_function__(Tensor.__getitem__, types, (args[0], args[1][:-1]))
             return self._write(func, (view, args[1][-1], args[2]), {})
-        if name in _WRITES:
+        if name in CARRIED_WRITES:
             return self._write(func, args, kwargs)
         result = func(*args, **kwargs)
-        if name == "__getitem__" and _is_basic(args[1]):
+        if name == "__getitem__" and is_basic(args[1]) and self._carry_writes:
             self._views[id(result)] = result, *args
         return result
 
     def _write(self, func: Any, args: Any, kwargs: Any) -> Any:
-        """The tracer loses a write to a view, as in `planes[:, 0][mask] = 1`. So write to its parent too."""
+        """The tracer loses a write to a view, as in `planes[:, 0][mask] = 1`. So write to its parent."""
         target = args[0]
         if id(target) not in self._views:
             return func(*args, **kwargs)
@@ -60,10 +63,15 @@ class PlainForms(TorchFunctionMode):
         return changed
 
 
-def _is_basic(index: Any) -> bool:
-    """Such an index gives a view. Tensors and lists give a copy."""
-    parts = index if isinstance(index, tuple) else (index,)
-    return all(part is None or part is ... or isinstance(part, int | slice) for part in parts)
+def _in_plain_form(name: str, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    target, kwargs = kwargs.get("out"), {key: value for key, value in kwargs.items() if key != "out"}
+    if is_in_place(name) and args:
+        name, target = name.replace("__i", "__") if name.endswith("__") else name[:-1], args[0]
+    if name not in FORMS or func in _NAMESAKES or (result := FORMS[name](*args, **kwargs)) is None:
+        return None
+    return (
+        result if target is None else (target if target.numel() else target.resize_as_(result)).copy_(result)
+    )
 
 
 def _ends_in_mask(index: Any) -> bool:
@@ -75,54 +83,3 @@ def _ends_in_mask(index: Any) -> bool:
     ):
         return False
     return isinstance(index[-1], Tensor) and index[-1].dtype == torch.bool
-
-
-def _adaptive_pool(original: Any, x: Tensor, wanted: Any, reduce: Any, rank: int) -> Tensor:
-    """The tracer takes only sizes that divide. Any window is a box, so it can go one axis at a time."""
-    old = [int(size) for size in x.shape[-rank:]]
-    new = [
-        int(size or whole)
-        for size, whole in zip(
-            wanted if isinstance(wanted, tuple | list) else [wanted] * rank, old, strict=True
-        )
-    ]
-    if new == [1] * rank:
-        return reduce(x, tuple(range(-rank, 0)), keepdim=True)
-    if not any(whole % size for size, whole in zip(new, old, strict=True)):
-        pool = getattr(functional, original.__name__.removeprefix("adaptive_"))
-        return pool(x, [whole // size for size, whole in zip(new, old, strict=True)])
-    for axis, size, whole in zip(range(x.ndim - rank, x.ndim), new, old, strict=True):
-        if size != whole:
-            spans = [slice(cell * whole // size, -(-(cell + 1) * whole // size)) for cell in range(size)]
-            x = torch.cat(
-                [reduce(x[(slice(None),) * axis + (span,)], axis, keepdim=True) for span in spans], axis
-            )
-    return x
-
-
-def _divided_pool(
-    divisor: int,
-    x: Tensor,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
-    ceil_mode: bool = False,
-    **_: Any,
-) -> Tensor:
-    """Both exporters ignore divisor_override. A window's mean times its number of cells is its sum."""
-    sides = [kernel_size] if isinstance(kernel_size, int) else kernel_size
-    if ceil_mode:
-        raise ValueError("divisor_override cannot be exported together with ceil_mode")
-    return functional.avg_pool2d(x, kernel_size, stride, padding) * (sides[0] * sides[-1] / divisor)
-
-
-def _same_conv(
-    conv: Any, x: Tensor, weight: Tensor, bias: Any, stride: Any, _: str, dilation: Any, groups: int
-) -> Tensor:
-    """onnxruntime refuses `same` padding with dilation."""
-    gaps = dilation if isinstance(dilation, tuple | list) else [dilation] * (weight.ndim - 2)
-    if max(gaps) == 1:
-        return conv(x, weight, bias, stride, "same", dilation, groups)
-    totals = [gap * (int(size) - 1) for gap, size in zip(gaps, weight.shape[2:], strict=True)]
-    pads = [side for total in reversed(totals) for side in (total // 2, total - total // 2)]
-    return conv(functional.pad(x, pads), weight, bias, stride, 0, dilation, groups)

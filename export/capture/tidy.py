@@ -21,6 +21,7 @@ def tidy(content: bytes, signature: Signature, batch: int | None) -> onnx.ModelP
     model.ir_version, model.producer_name, model.producer_version = IR_VERSION, "qship", __version__
     graph, uses = model.graph, Counter[str]()
     _rename_inputs(graph, signature)
+    _keep_small_sigmoids(graph)
     for node in graph.node:
         name = "/".join(["", *filter(None, [module_of(node)]), node.op_type])
         node.name = f"{name}_{uses[name]}" if uses[name] else name
@@ -53,6 +54,24 @@ def _rename_inputs(graph: onnx.GraphProto, signature: Signature) -> None:
     for node in graph.node if renamed else ():
         for ends in (node.input, node.output):
             ends[:] = [renamed.get(name, name) for name in ends]
+
+
+def _keep_small_sigmoids(graph: onnx.GraphProto) -> None:
+    """onnxruntime's Sigmoid is off by up to 1e-7, which a logarithm magnifies. exp(-softplus(-x)) is not."""
+    logged: set[str] = set()
+    for index, node in reversed(list(enumerate(graph.node))):
+        is_logged = not logged.isdisjoint(node.output)
+        if node.op_type == "Log" or (
+            is_logged and node.op_type in ("Add", "Mul", "Clip", "Reshape", "Gather")
+        ):
+            logged.update(node.input)
+        elif is_logged and node.op_type == "Sigmoid":
+            ends = [node.input[0], *(f"{node.output[0]}.{step}" for step in range(3)), node.output[0]]
+            for step, op_type in enumerate(("Neg", "Softplus", "Neg")):
+                graph.node.insert(index + step, node)
+                added = graph.node[index + step]
+                added.op_type, added.input[0], added.output[0] = op_type, ends[step], ends[step + 1]
+            node.op_type, node.input[0] = "Exp", ends[3]
 
 
 def require_valid(model: onnx.ModelProto, name: str) -> None:

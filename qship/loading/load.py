@@ -87,6 +87,8 @@ def _prepare(module: nn.Module, name: str) -> None:
     module.cpu().float()
     for layer in module.modules():  # Exported programs refuse eval(), and a user's train() may not recurse.
         layer.training = False
+        if hasattr(layer, "fake_quant_enabled"):  # Its observer would go on learning, in eval mode too.
+            layer.get_buffer("observer_enabled").zero_()
     for parameter in module.parameters():
         parameter.requires_grad_(False)
     # An infinite buffer is a usual way to write a mask.

@@ -1,5 +1,6 @@
 """A loaded network, run on NumPy arrays."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -12,6 +13,7 @@ from qship import BadInputError
 from qship.arrays import Array, same_values
 from qship.loading.input_specs import spec_of
 from qship.loading.outputs import named_outputs
+from qship.loading.simple_inputs import simple_inputs
 from qship.loading.user_code import UserCode
 from qship.signature import Signature, TensorSpec, show_shape
 
@@ -32,8 +34,10 @@ class Network:
         self.module, self.arch, self.code = module, arch, code
         self.input_ranges = input_ranges  # For each input, what the checkpoint itself says. Empty if nothing.
         self.takes_domain = False  # Whether it is certain that the inputs are those of the built-in domain.
-        examples = [np.zeros(spec.unit_shape, spec.dtype) for spec in inputs]
-        outputs = tuple(spec_of(name, value) for name, value in self._forward(examples).items())
+        self.example, results = self._first_that_runs(
+            inputs
+        )  # One call's inputs, on which it is known to run.
+        outputs = tuple(spec_of(name, value) for name, value in results.items())
         taken = {spec.name for spec in inputs}
         outputs = tuple(replace(s, name=f"{s.name}_out") if s.name in taken else s for s in outputs)
         self.signature = Signature(inputs, outputs)
@@ -57,17 +61,35 @@ class Network:
             return False
         rng = np.random.default_rng(0)
         shapes = [(3, *spec.unit_shape[1:]) for spec in specs]
-        batch = [
+        mixed = [
             rng.integers(-1 if spec.dtype == "float32" else 0, 2, shape).astype(spec.dtype)
             for spec, shape in zip(specs, shapes, strict=True)
         ]
+        # A network may refuse some values.
+        answers = map(self._keeps_samples_apart, itertools.chain([mixed], simple_inputs(specs, batch=3)))
+        return next((answer for answer in answers if answer is not None), False)
+
+    def _keeps_samples_apart(self, batch: list[Array]) -> bool | None:
+        """None if it fails on these values even one by one."""
+        try:
+            apart = [self.call([array[index : index + 1] for array in batch]) for index in range(3)]
+        except BadInputError:
+            return None
         try:
             together = self.call(batch)
-            apart = [self.call([array[index : index + 1] for array in batch]) for index in range(3)]
             joined = [np.concatenate(parts) for parts in zip(*apart, strict=True)]
         except (BadInputError, ValueError):
             return False
         return len(together) == len(joined) and all(map(same_values, together, joined))
+
+    def _first_that_runs(self, specs: tuple[TensorSpec, ...]) -> tuple[list[Array], dict[str, Tensor]]:
+        errors = []
+        for inputs in simple_inputs(specs):
+            try:
+                return inputs, self._forward(inputs)
+            except BadInputError as error:
+                errors.append(error)
+        raise errors[0]
 
     def _forward(self, inputs: Sequence[Array]) -> dict[str, Tensor]:
         shapes = ", ".join(show_shape(array.shape) for array in inputs)

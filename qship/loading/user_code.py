@@ -29,6 +29,10 @@ _LIBRARIES = (
 )
 
 
+def is_library(file: str) -> bool:
+    return file.startswith(_LIBRARIES)
+
+
 def is_code_reference(text: str) -> bool:
     return ":" in text or "." in text
 
@@ -183,7 +187,7 @@ def _describe(error: BaseException, doing: str) -> str:
         where = [(error.filename, error.lineno, error.text)]
     else:
         frames = traceback.extract_tb(error.__traceback__)
-        where = [(f.filename, f.lineno, f.line) for f in frames if not f.filename.startswith(_LIBRARIES)]
+        where = [(f.filename, f.lineno, f.line) for f in frames if not is_library(f.filename)]
     if not where:
         return f"{doing[0].upper()}{doing[1:]} failed: {what}"
     file, line, text = where[-1]

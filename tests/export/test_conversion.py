@@ -58,23 +58,23 @@ def test_generated_inputs_suit_types_tables_and_logarithms(tmp_path):
     assert export.to_tflite(Net(torch.log), tmp_path / "b.tflite", input_shapes=[(1, 3)]).max_error < 1e-5
 
 
-class Sorts(nn.Module):
+class Inverts(nn.Module):
     def forward(self, x):
-        return x.sort(1).values
+        return x.reshape(-1, 2, 2).det()
 
 
-class Angles(nn.Module):
+class Gammas(nn.Module):
     def forward(self, x):
-        return x.acos().digamma()
+        return x.lgamma().digamma()
 
 
-def test_unsupported_ops_are_listed_at_once_with_their_modules(convert):
-    network = nn.Sequential(nn.Sequential(nn.Tanh(), Angles()), nn.ReLU(), Sorts())
+def test_unsupported_ops_are_listed_at_once_with_their_modules(convert, capsys):
+    network = nn.Sequential(nn.Sequential(nn.Tanh(), Gammas()), nn.ReLU(), Inverts())
     with pytest.raises(
-        BadInputError,
-        match=r"(?s)Acos, in module 0\.1\n.*digamma.*module 0\.1\n.*TopK, in module 2\n.*outside",
+        BadInputError, match=r"(?s)lgamma.*module 0\.1\n.*digamma.*module 0\.1\n.*Det, in module 2\n.*outside"
     ):
-        convert(network, torch.randn(4, 5))
+        convert(network, torch.randn(4, 4))
+    assert "dynamo" not in capsys.readouterr().err
 
 
 def test_a_branch_on_the_data_is_stopped(convert):
@@ -110,7 +110,7 @@ def test_inputs_that_say_nothing_fail_the_gate(tmp_path, checkpoint):
 
 
 def test_an_output_that_barely_moves_is_marked(tmp_path):
-    faint = Net(lambda x: 1 + 1e-6 * x)
+    faint = Net(lambda x: 1 + 1e-6 * x.tanh())
     assert "WEAK CHECK" in export.to_tflite(faint, tmp_path / "a.tflite", input_shapes=[(1, 3)]).summary
 
 

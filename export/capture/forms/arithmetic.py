@@ -1,0 +1,151 @@
+"""Elementwise functions whose usual ONNX forms round the wrong way, cancel or overflow."""
+
+import math
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from export.capture.forms.table import FORMS, as_onnx_op, replaces
+
+_SOFTPLUS_IS_LINEAR = 17  # From here on, softplus(x) is x in float32.
+
+
+def _alike(a: Any, b: Any) -> tuple[Tensor, Tensor]:
+    kind = torch.result_type(a, b)
+    first, second = (
+        torch.tensor(x, dtype=kind) if not isinstance(x, Tensor) else x if x.dtype == kind else x.to(kind)
+        for x in (a, b)
+    )
+    return first, second
+
+
+def _real(x: Tensor) -> Tensor:
+    return x if x.is_floating_point() else x.float()
+
+
+@replaces("remainder", "__mod__")
+def remainder(input: Any, other: Any) -> Tensor:
+    """The exporters take a - floor(a / b) * b, which loses the digits of a large quotient."""
+    a, b = _alike(input, other)
+    if not a.is_floating_point():
+        return torch.remainder(a, b)
+    rest = torch.fmod(a, b)
+    if isinstance(other, Tensor):
+        return torch.where(rest * b.sign() < 0, rest + b, rest)
+    return torch.where(rest < 0 if other > 0 else rest > 0, rest + b, rest)
+
+
+@replaces("floor_divide", "__floordiv__")
+def floor_divide(input: Any, other: Any) -> Tensor:
+    """The tracer rounds towards zero."""
+    a, b = _alike(input, other)
+    if a.is_floating_point():
+        return ((a - remainder(a, other)) / b).round()
+    towards_zero = _integer_quotient(a, b)
+    if a.dtype == torch.uint8:
+        return towards_zero
+    return towards_zero - (a - towards_zero * b != torch.remainder(a, b)).to(a.dtype)
+
+
+def _integer_quotient(a: Tensor, b: Tensor) -> Tensor:
+    """Left alone, the exporters divide integers as floats."""
+    if torch.jit.is_tracing():
+        return as_onnx_op("Div", partial(torch.div, rounding_mode="trunc"), a, b)
+    return torch.onnx.ops.symbolic(
+        "Div", (a, b), dtype=a.dtype, shape=torch.broadcast_shapes(a.shape, b.shape), version=18
+    )
+
+
+@replaces("div", "divide")
+def divide(input: Any, other: Any, *, rounding_mode: str | None = None) -> Tensor | None:
+    if rounding_mode == "trunc" and not torch.result_type(input, other).is_floating_point:
+        return _integer_quotient(*_alike(input, other))
+    return floor_divide(input, other) if rounding_mode == "floor" else None
+
+
+@replaces("__rshift__", "bitwise_right_shift")
+def right_shift(input: Tensor, other: Any) -> Tensor | None:
+    return floor_divide(input, 2**other) if isinstance(other, int) else None
+
+
+FORMS["__rmod__"] = lambda b, a: remainder(a, b)
+FORMS["__rfloordiv__"] = lambda b, a: floor_divide(a, b)
+
+
+@replaces("log1p", "special_log1p")
+def log1p(input: Tensor) -> Tensor:
+    """One Newton step on tanh(y / 2) = x / (x + 2) restores what 1 + x rounded away."""
+    x = _real(input)
+    rough = torch.log(x + 1)
+    return (rough - 2 * torch.tanh(rough * 0.5)) + x / (x * 0.5 + 1)
+
+
+@replaces("expm1", "special_expm1")
+def expm1(input: Tensor) -> Tensor:
+    x = _real(input)
+    return torch.tanh(x * 0.5) * (torch.exp(x) + 1)
+
+
+@replaces("log_sigmoid")
+def log_sigmoid(input: Tensor) -> Tensor:
+    return -functional.softplus(-input)
+
+
+@replaces("softplus")
+def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor | None:
+    """The tracer ignores the threshold."""
+    if threshold >= _SOFTPLUS_IS_LINEAR:
+        return None
+    return torch.where(input * beta > threshold, input, functional.softplus(input, beta))
+
+
+@replaces("binary_cross_entropy_with_logits")
+def cross_entropy(input: Tensor, target: Tensor, **options: Any) -> Tensor | None:
+    reduce = {"none": None, "mean": torch.mean, "sum": torch.sum}[options.pop("reduction", "mean")]
+    if any(value is not None for value in options.values()):
+        return None
+    losses = (1 - target) * input - log_sigmoid(input)
+    return reduce(losses) if reduce else losses
+
+
+@replaces("logaddexp")
+def logaddexp(input: Tensor, other: Tensor) -> Tensor:
+    # Two equal infinities have no difference.
+    gap = torch.where(input == other, 0.0, input - other).abs()
+    return torch.maximum(input, other) + functional.softplus(-gap)
+
+
+@replaces("logaddexp2")
+def logaddexp2(input: Tensor, other: Tensor) -> Tensor:
+    return logaddexp(input * math.log(2), other * math.log(2)) / math.log(2)
+
+
+@replaces("atan2", "arctan2")
+def atan2(input: Tensor, other: Tensor) -> Tensor:
+    """The exporters are wrong on the axes. A zero counts as positive."""
+    y, x = _real(input), _real(other)
+    slope = torch.atan(y / torch.where(x == 0, 1.0, x))
+    half_turn = torch.where(y < 0, -math.pi, math.pi)
+    return torch.where(x == 0, y.sign() * (math.pi / 2), torch.where(x < 0, slope + half_turn, slope))
+
+
+@replaces("hypot")
+def hypot(input: Tensor, other: Tensor) -> Tensor:
+    scale = torch.maximum(input.abs(), other.abs()).clamp(min=1e-37)
+    return scale * ((input / scale).square() + (other / scale).square()).sqrt()
+
+
+@replaces("threshold", "_threshold")
+def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor | None:
+    return None if inplace else torch.where(input > threshold, input, value)
+
+
+def _unknown_to_the_tracer(name: str, input: Tensor) -> Tensor | None:
+    return as_onnx_op(name.title(), getattr(torch, name), _real(input)) if torch.jit.is_tracing() else None
+
+
+for _name in ("sinh", "cosh", "asinh", "acosh", "atanh"):
+    FORMS[_name] = FORMS[_name.replace("a", "arc")] = partial(_unknown_to_the_tracer, _name)

@@ -1,0 +1,89 @@
+"""The rounding of a `prepare_qat` network, as QuantizeLinear and DequantizeLinear."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from export.capture.forms.table import replaces, sizes_of
+
+
+@replaces("fused_moving_avg_obs_fake_quant")
+def observed_rounding(
+    x: Tensor,
+    _observes: Tensor,
+    rounds: Tensor,
+    _least: Tensor,
+    _most: Tensor,
+    scale: Tensor,
+    zero_point: Tensor,
+    _averaging: float,
+    low: int,
+    high: int,
+    axis: int,
+    per_channel: bool = False,
+    _symmetric: bool = False,
+) -> Tensor:
+    if not int(rounds):
+        return x
+    if per_channel:
+        return per_channel_rounding(x, scale, zero_point, axis, low, high)
+    return rounding(x, scale, zero_point, low, high)
+
+
+@replaces("fake_quantize_per_tensor_affine")
+def rounding(input: Tensor, scale: Any, zero_point: Any, quant_min: int, quant_max: int) -> Tensor:
+    scale, zero_point, widest = float(scale), int(zero_point), _whole_range(quant_min, quant_max)
+    if (quant_min, quant_max) != widest:
+        input = input.clamp((quant_min - zero_point) * scale, (quant_max - zero_point) * scale)
+    return torch.fake_quantize_per_tensor_affine(input, scale, zero_point, *widest)
+
+
+@replaces("fake_quantize_per_channel_affine")
+def per_channel_rounding(
+    input: Tensor, scale: Tensor, zero_point: Tensor, axis: int, quant_min: int, quant_max: int
+) -> Tensor:
+    widest = _whole_range(quant_min, quant_max)
+    if (quant_min, quant_max) != widest:
+        shape = [size if index == axis else 1 for index, size in enumerate(sizes_of(input))]
+        low, high = (((end - zero_point) * scale).reshape(shape) for end in (quant_min, quant_max))
+        input = torch.minimum(torch.maximum(input, low), high)
+    return torch.fake_quantize_per_channel_affine(input, scale, zero_point, axis, *widest)
+
+
+def _whole_range(low: int, high: int) -> tuple[int, int]:
+    """ONNX rounds to all of a byte, so a narrower range is clamped first."""
+    if low < -128 or high > (127 if low < 0 else 255):
+        raise ValueError(f"fake quantisation from {low} to {high} does not fit 8 bits")
+    return (-128, 127) if low < 0 else (0, 255)
+
+
+@contextmanager
+def batch_norms_folded(network: nn.Module) -> Iterator[None]:
+    """A fused conv scales its weights by its batch norm, rounds, and undoes that. In eval it is one conv."""
+    fused = [
+        x
+        for x in network.modules()
+        if type(x).__name__.startswith("ConvBn") and hasattr(x, "weight_fake_quant")
+    ]
+    for conv in fused:
+        vars(conv)["_forward"] = partial(_folded, conv, *_folded_weights(conv))
+    try:
+        yield
+    finally:
+        for conv in fused:
+            del vars(conv)["_forward"]
+
+
+def _folded_weights(conv: Any) -> tuple[Tensor, Tensor]:
+    norm = conv.bn
+    factor = norm.weight / torch.sqrt(norm.running_var + norm.eps)
+    bias = ((0 if conv.bias is None else conv.bias) - norm.running_mean) * factor + norm.bias
+    return conv.weight * factor.reshape(-1, *[1] * (conv.weight.ndim - 1)), bias
+
+
+def _folded(conv: Any, weight: Tensor, bias: Tensor, x: Tensor) -> Tensor:
+    return conv._conv_forward(x, conv.weight_fake_quant(weight), bias)

@@ -1,0 +1,46 @@
+"""Ways to copy a tensor that the tracer takes for a new constant."""
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from export.capture.calls import tensors_in
+from export.capture.forms.table import replaces
+
+
+@replaces("data")
+def data(x: Tensor) -> Tensor | None:
+    return None if isinstance(x, nn.Parameter) else x.detach()
+
+
+@replaces("data=")
+def assign_data(x: Tensor, value: Tensor) -> Tensor | None:
+    fits = (x.shape, x.dtype) == (value.shape, value.dtype)
+    return x.copy_(value) if fits and not isinstance(x, nn.Parameter) else None
+
+
+@replaces("__deepcopy__")
+def deep_copy(x: Tensor, memo: object) -> Tensor | None:
+    return None if isinstance(x, nn.Parameter) else x.clone()
+
+
+@replaces("tensor", "as_tensor")
+def tensor(data: Any, dtype: torch.dtype | None = None, **_: Any) -> Tensor | None:
+    if isinstance(data, Tensor) or not (kinds := [x.dtype for x in tensors_in(data)]):
+        return None
+
+    def stacked(item: Any) -> Tensor:
+        if isinstance(item, list | tuple):
+            parts = list(map(stacked, item))
+            kind = functools.reduce(torch.promote_types, [part.dtype for part in parts], kinds[0])
+            return torch.stack([part.to(dtype or kind) for part in parts])
+        return item.reshape(()) if isinstance(item, Tensor) else torch.tensor(item)
+
+    return stacked(data)
+
+
+@replaces("new_tensor")
+def new_tensor(like: Tensor, data: Any, dtype: torch.dtype | None = None, **_: Any) -> Tensor | None:
+    return tensor(data, dtype or like.dtype)

@@ -1,0 +1,38 @@
+"""Whether the dynamo exporter is worth its seconds, once the tracer's form has been refused."""
+
+import re
+
+from qship import BadInputError
+from qship.formats.model_file import ModelFile
+
+# ONNX ops that the tracer writes of its own accord, where dynamo may not.
+_TRACERS_OWN = (
+    "If",
+    "Loop",
+    "Sequence",
+    "SplitToSequence",
+    "ConcatFromSequence",
+    "Optional",
+    "NonZero",
+    "Scatter",
+)
+_SIZED_BY_VALUES = {"nonzero", "argwhere", "masked_select"}
+# ATen ops that neither exporter has a form for.
+_UNKNOWN_TO_BOTH = re.compile(
+    r"(di|l|poly|i|mvl)gammac?|erfinv|i0|special_(erfinv|ndtri|i[01]e?|zeta|\w*(bessel|gamma|polynomial)\w*)"
+    r"|(linalg_)?(p?inv(erse)?|matrix_(exp|rank)|slogdet|cholesky|qr|svd(vals)?|eig(vals)?h?|solve|lstsq|lu)(_\w+)?"
+    r"|(nan)?median|mode|kthvalue|histc|cov|corrcoef|cum(prod|max|min)|unique_consecutive|searchsorted"
+    r"|poisson|nextafter|pdist|gcd|lcm"
+)
+
+
+def dynamo_may_accept(traced: ModelFile, error: BadInputError, calls: frozenset[str]) -> bool:
+    assert traced.onnx
+    left = {node.op_type for node in traced.onnx.graph.node if node.domain.endswith(("aten", "prim"))}
+    without_lowering: set[str] = set(getattr(error, "ops", ())) - left
+    return not (
+        any(map(_UNKNOWN_TO_BOTH.fullmatch, left))
+        or any(node.op_type == "Dropout" for node in traced.onnx.graph.node)  # Only a random one stays.
+        or any(not op.startswith(_TRACERS_OWN) for op in without_lowering)
+        or ("NonZero" in without_lowering and calls & _SIZED_BY_VALUES)
+    )

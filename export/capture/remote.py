@@ -1,0 +1,31 @@
+"""What runs beside the network. A worker imports this module to call them, so it imports nothing itself."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from export.capture.findings import Findings, Guess
+    from qship.arrays import Array
+    from qship.loading.network import Network
+
+
+def survey(network: "Network", allowed: "list[list[Array]] | None") -> "Findings":
+    from export.capture import survey
+
+    return survey.survey(network, allowed)
+
+
+def to_onnx(
+    network: "Network", exporter: str, batch: int | None, findings: "Findings"
+) -> "tuple[bytes, list[Guess]]":
+    from export.capture import exporters
+
+    return exporters.to_onnx(network, exporter, batch, findings)
+
+
+def to_tflite_with_tinynn(network: "Network", native_groups: bool, findings: "Findings") -> bytes:
+    import torch
+
+    from export.capture.tinynn import convert
+
+    with network.code.running("converting with TinyNeuralNetwork", "Try --converter builtin."):
+        return convert(network.module, tuple(map(torch.tensor, findings.example)), native_groups)

@@ -1,0 +1,233 @@
+"""Running `forward` once, and noting all that tracing would miss. Any value that it reads can be forced."""
+
+import copy
+import dis
+import sys
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakIdKeyDictionary
+
+from export.capture.aliases import Aliases
+from export.capture.calls import READS, SIZE_READS, Place, name_of, sizes_by_value, tensors_in, written_by
+from qship.arrays import Array
+from qship.loading.network import Network
+from qship.loading.outputs import named_outputs
+
+_OVERWRITES = ("copy_", "zero_", "fill_", "__setitem__")
+_SHAPE_ONLY = ("zeros_like", "ones_like", "empty_like", "new_zeros", "new_ones", "new_empty", "zero_")
+_MOST_CALLS = 1_000_000
+
+
+class _Endless(BaseException):
+    """A forced value sent `forward` into a long loop. The user's `except Exception` must not catch it."""
+
+
+@dataclass(frozen=True)
+class Read:
+    """A tensor's value, taken into Python."""
+
+    name: str
+    place: Place
+    value: Any
+    varies: bool  # It follows from the inputs' values, and not from shapes or weights alone.
+
+
+@dataclass(frozen=True)
+class Origin:
+    recipe: int = 0  # A hash of all the calls that led to it.
+    varies: bool = False
+    sized_by_values: bool = False
+    remembered: Place | None = None  # Where something that an earlier call left behind went into it.
+
+
+@dataclass
+class Run:
+    outputs: list[Array] | None = None  # None if it failed.
+    failure: BaseException | None = None
+    origins: list[Origin] = field(default_factory=list)  # Of the outputs.
+    reads: list[Read] = field(default_factory=list)
+    calls: list[str] = field(default_factory=list)
+    constants: set[float] = field(default_factory=set)  # The numbers that met the inputs' values.
+    lost_write: Place | None = None
+    left: "WeakKeyDictionary[Any, Origin | None]" = field(default_factory=WeakKeyDictionary)  # By storage.
+
+    @property
+    def recipes(self) -> list[int]:
+        return [origin.recipe for origin in self.origins]
+
+    @property
+    def was_stopped(self) -> bool:
+        """Whether the network's own `raise` or `assert` ended it, rather than an op that failed."""
+        if not isinstance(self.failure, Exception):
+            return isinstance(self.failure, SystemExit)
+        steps, last = list(traceback.walk_tb(self.failure.__traceback__)), self.failure.__traceback__
+        while last and last.tb_next:
+            last = last.tb_next
+        in_op = any(frame.f_code.co_name == "__torch_function__" for frame, _ in steps)
+        return not in_op and bool(
+            last and dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+        )
+
+
+class Watcher(TorchFunctionMode):
+    def __init__(self, forced: Mapping[int, Any] | None = None, after: Run | None = None) -> None:
+        """`forced` replaces reads, by position. `after` is the call before, whose traces are looked for."""
+        super().__init__()
+        self.run, self._forced, self._after = Run(), forced or {}, after
+        self._most_calls = 20 * len(after.calls) + 1000 if after else _MOST_CALLS
+        self._origins, self._aliases = WeakIdKeyDictionary(), Aliases()
+        self._written: WeakKeyDictionary[Any, Origin] = WeakKeyDictionary()
+        self._made: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()
+        self._truths = WeakIdKeyDictionary()  # A forced one holds when it is asked again.
+        self._lent: list[tuple[Any, Any]] = []
+        self.overwritten: list[tuple[Tensor, Tensor]] = []  # What outlives the call, with its old value.
+
+    def watch(self, network: Network, inputs: Sequence[Array]) -> Run:
+        tensors, run = [torch.tensor(array) for array in inputs], self.run
+        for index, tensor in enumerate(tensors):
+            self._made[_storage(tensor)] = True
+            self._note(tensor, Origin(index, varies=True))
+        try:
+            with self:
+                outputs = list(named_outputs(network.module(*tensors)).values())
+        except (Exception, SystemExit, _Endless) as error:
+            run.failure = error
+            return run
+        run.origins, run.outputs = (
+            list(map(self._origin, outputs)),
+            [x.numpy(force=True).copy() for x in outputs],
+        )
+        if any(lent.tobytes() != kept.tobytes() for lent, kept in self._lent):
+            run.origins.append(Origin())  # A write through NumPy, which shares the tensor's memory.
+        self._aliases.read(outputs)
+        run.lost_write = self._aliases.lost
+        return run
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = name_of(func), kwargs or {}
+        operands, targets = list(tensors_in((args, kwargs))), written_by(name, args, kwargs)
+        if len(self.run.calls) + len(self.run.reads) > self._most_calls:
+            raise _Endless
+        self.overwritten += [(x, x.clone()) for x in targets if _storage(x) not in self._made]
+        result = func(*args, **kwargs)
+        if name in READS or (name in SIZE_READS and self._origin(operands[0]).sized_by_values):
+            result = self._read(name, operands, result)
+        results = list(tensors_in(result))
+        if results or targets:
+            self._follow(name, args, kwargs, operands, targets, results)
+        return result
+
+    def _read(self, name: str, operands: list[Tensor], result: Any) -> Any:
+        self._aliases.read(operands)
+        value = len(result) if name == "unbind" else copy.deepcopy(result)
+        varies, position = any(self._origin(x).varies for x in operands), len(self.run.reads)
+        self.run.reads.append(Read(name, Place.of(sys._getframe(2)), value, varies))
+        if position not in self._forced:
+            return self._truths.get(operands[0], result) if name == "__bool__" else result
+        forced = copy.deepcopy(self._forced[position])
+        if name == "__bool__":
+            self._truths[operands[0]] = forced
+        if name == "unbind":  # A loop over a tensor whose length varies.
+            return (*result, *operands[0].new_zeros((forced, *operands[0].shape[1:])))[:forced]
+        if name in ("numpy", "__array__"):
+            self._lent.append((forced, self._forced[position]))
+        return forced
+
+    def _follow(
+        self,
+        name: str,
+        args: Any,
+        kwargs: Any,
+        operands: list[Tensor],
+        targets: list[Tensor],
+        results: list[Tensor],
+    ) -> None:
+        origins = list(map(self._origin, operands))
+        # What is overwritten, or only lends its shape, passes on none of its values.
+        sources = origins[1:] if name in (*_OVERWRITES, *_SHAPE_ONLY) else origins
+        sources = sources[: -len(targets)] if kwargs.get("out") is not None else sources
+        plain = tuple(_plain_values((args, kwargs)))
+        varies = any(x.varies for x in (origins if name == "__setitem__" else sources))
+        origin = Origin(
+            hash((name, plain, *(x.recipe for x in origins))),
+            varies,
+            any(x.sized_by_values for x in (origins[:1] if targets else origins))
+            or (not targets and sizes_by_value(name, args, kwargs, lambda x: self._origin(x).varies)),
+            next((x.remembered for x in sources if x.remembered), None),
+        )
+        self.run.calls.append(name)
+        if varies:
+            self.run.constants.update(x for x in plain if type(x) in (int, float))
+            self.run.constants.update(
+                float(x)
+                for x, each in zip(operands, origins, strict=True)
+                if not each.varies and x.ndim == 0 and not x.is_complex()
+            )
+        # A change to a weight is in the file whether tracing saw it or not.
+        varying = {_storage(x) for x, each in zip(operands, origins, strict=True) if each.varies}
+        followed = [x for x in targets if _storage(x) in self._made or varying - {_storage(x)}]
+        self._aliases.follow(name, args, operands, followed, results)
+        for target in targets:
+            self._written[_storage(target)] = origin
+            self._note(target, origin, outlives=_storage(target) not in self._made)
+        shared = set(map(_storage, operands))
+        for index, tensor in enumerate(results):
+            if _storage(tensor) not in shared:
+                self._made[_storage(tensor)] = True
+            if not any(tensor is target for target in targets):
+                sized = origin.sized_by_values and tensor.ndim > 0
+                self._note(tensor, Origin(hash((origin.recipe, index)), varies, sized, origin.remembered))
+
+    def _note(self, tensor: Tensor, origin: Origin, outlives: bool = False) -> None:
+        self._origins[tensor] = origin
+        if outlives or _storage(tensor) in self._made:
+            self.run.left[_storage(tensor)] = origin if outlives or origin.varies else None
+
+    def _origin(self, tensor: Tensor) -> Origin:
+        if tensor not in self._origins:
+            self._origins[tensor] = self._from_outside(tensor)
+        own, written = self._origins[tensor], self._written.get(_storage(tensor))
+        if written is None or written is own:
+            return own
+        recipe = hash((own.recipe, written.recipe))
+        return Origin(recipe, own.varies or written.varies, own.sized_by_values, written.remembered)
+
+    def _from_outside(self, tensor: Tensor) -> Origin:
+        """A weight, a constant, what an earlier call left, or the result of code that we cannot see."""
+        storage = _storage(tensor)
+        is_weight = isinstance(tensor, nn.Parameter) or tensor.is_quantized
+        recipe = id(tensor) if is_weight else hash(repr(tensor.sum().item()))
+        self.run.left.setdefault(storage, None)
+        if self._after is None:
+            return Origin(recipe)
+        if storage not in self._after.left:
+            self._made[storage] = not is_weight
+            return Origin(recipe, varies=not is_weight)
+        left = self._after.left[storage]
+        return Origin(
+            recipe, left is not None, False, Place.of(sys._getframe()) if left and left.varies else None
+        )
+
+
+def _storage(tensor: Tensor) -> Any:
+    return tensor.untyped_storage() if tensor.layout == torch.strided else torch.layout
+
+
+def _plain_values(value: object) -> Iterator[object]:
+    if isinstance(value, slice):
+        value = [value.start, value.stop, value.step]
+    if isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _plain_values(item)
+    elif value is None or isinstance(value, int | float | str | torch.dtype):
+        # NaN hashes by identity, and -1 as -2.
+        yield from (repr(value), value) if value == value else ("nan",)
+    elif hasattr(value, "tobytes"):
+        yield value.tobytes()

@@ -1,0 +1,164 @@
+"""The ONNX file itself is right where PyTorch's exporters, left alone, are wrong or refuse."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.ao import quantization
+from torch.nn import functional as F
+
+from tests.capture.direct import assert_right, capture, op_types, run_onnx, run_torch
+from tests.export.networks import Net, with_statistics
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+SIZES = torch.cat([torch.logspace(-30, 30, 121), torch.linspace(0.05, 30, 150), torch.tensor([1.0, 90])])
+REALS = torch.cat([SIZES, -SIZES, torch.zeros(1)])[None]
+WHOLE = torch.tensor([[-(2**31), -(2**24) - 1, -50, -15, -14, -8, -1, 0, 1, 7, 50, 2**24 + 1, 2**31 - 1]])
+
+
+def stable(x):
+    other = x.roll(100, 1)
+    return (
+        *(function(x) for function in (torch.log1p, torch.expm1, F.logsigmoid, torch.sinh, torch.asinh)),
+        F.softplus(x, 2, 3),
+        F.softplus(x.clamp(-80, -1)).log(),
+        x.clamp(-80, -1).sigmoid().log(),
+        torch.logaddexp(x, other),
+        torch.logaddexp(x.clamp(-80, 80), torch.full_like(x, -torch.inf)),
+        F.binary_cross_entropy_with_logits(x, x * 0, reduction="none"),
+        x % 0.3,
+        x % -2,
+        x % other,
+        x.clamp(-1e5, 1e5) // 0.1,
+        torch.hypot(x, other),
+        torch.atan2(x, other),
+        torch.atan2(x, x.abs() * 0),
+        torch.atan2(x.abs() * 0, x),
+    )
+
+
+def whole(t):
+    return (
+        *(t // 7, t // -7, t.int() // 7, 100 // t.clamp(min=3), t % 7, t % -7, t.fmod(7), t >> 2),
+        *(torch.div(t, t.flip(1).clamp(max=-2), rounding_mode=mode) for mode in ("floor", "trunc")),
+    )
+
+
+@pytest.mark.parametrize("exporter", ["torchscript", "dynamo"])
+def test_functions_keep_their_digits_from_1e_30_to_1e30(exporter):
+    module = Net(stable)
+    results = zip(
+        run_onnx(capture(module, REALS, exporter=exporter), REALS), run_torch(module, REALS), strict=True
+    )
+    for index, (got, want) in enumerate(results):
+        defined = ~np.isnan(want)
+        np.testing.assert_allclose(
+            got[defined], want[defined], rtol=2e-5, atol=1e-37, err_msg=f"output {index}"
+        )
+
+
+@pytest.mark.parametrize("exporter", ["torchscript", "dynamo"])
+def test_integers_are_exact(exporter):
+    got = run_onnx(capture(Net(whole), WHOLE, exporter=exporter), WHOLE)
+    assert got[0][0, 2:7].tolist() == [-8, -3, -2, -2, -1]
+    assert [x.tolist() for x in got] == [x.tolist() for x in whole(WHOLE)]
+
+
+def test_unfold_is_one_gather():
+    module, x = Net(lambda x: x.unfold(1, 400, 160)), torch.randn(1, 16000)
+    captured = capture(module, x, batch=None)
+    assert op_types(captured) == ["Gather"]
+    assert_right(captured, module, torch.randn(3, 16000))
+    patches, image = (
+        Net(lambda x: (x.unfold(2, 2, 2).unfold(-2, 3, 1), F.unfold(x, 2))),
+        torch.randn(1, 2, 4, 5),
+    )
+    assert_right(capture(patches, image, exporter="torchscript"), patches, image)
+
+
+def log_mel(x):
+    spectrum = torch.stft(x, 400, 160, window=torch.hann_window(400), return_complex=True)
+    return torch.linspace(0, 1, 201 * 8).reshape(8, 201).matmul(spectrum[..., :-1].abs() ** 2).log10()
+
+
+def packed_batch(x):
+    window = torch.hamming_window(200, periodic=False)
+    spectrum = torch.stft(x.reshape(-1, x.shape[-1]), 256, 100, 200, window, return_complex=True)
+    spectrum = spectrum.reshape(x.shape[:-1] + spectrum.shape[-2:])
+    spectrum /= window.pow(2).sum().sqrt()
+    return torch.abs(spectrum).pow(2), (spectrum * spectrum.conj()).real, torch.view_as_real(spectrum)
+
+
+SPECTRA = {
+    "log mel": log_mel,
+    "packed batch": packed_batch,
+    "real pairs": lambda x: x.stft(64, center=False, normalized=True, onesided=False, return_complex=False),
+    "rfft": lambda x: (torch.fft.rfft(x.unfold(1, 128, 64)).abs(), torch.fft.rfft(x, 512, norm="ortho").imag),
+    "fft2 by axes": lambda x: torch.fft.fft(torch.fft.fft(x.reshape(-1, 40, 40)), dim=1).real,
+}
+
+
+@pytest.mark.parametrize("name", SPECTRA)
+def test_spectra(name):
+    module = Net(SPECTRA[name])
+    captured = capture(module, torch.zeros(1, 1600), exporter="torchscript", batch=None)
+    assert_right(captured, module, torch.randn(3, 1600), tolerance=5e-5)
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])
+@pytest.mark.parametrize(
+    "options", [{}, {"num_layers": 2, "bidirectional": True, "batch_first": True, "bias": False}]
+)
+def test_recurrent_layers_stay_single_ops(kind, options):
+    module, x = kind(6, 12, **options), torch.randn(1, 10, 6)
+    captured = capture(module, x, exporter="torchscript")
+    assert op_types(captured).count(kind.__name__) == module.num_layers
+    assert_right(captured, module, x)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"num_layers": 2, "bidirectional": True, "batch_first": True, "bias": False}]
+)
+def test_lstm_with_a_projection(options):
+    module, x = nn.LSTM(6, 12, proj_size=5, **options), torch.randn(2, 3, 6)
+    assert_right(capture(module, x, exporter="torchscript"), module, x)
+
+
+def test_ranks_and_sampling_need_no_dynamo():
+    def forward(x):
+        warp = F.affine_grid(x[:, 0, :2, :3], x.shape, align_corners=False)
+        return (
+            *(*x.topk(3), *x.sort(1, descending=True), x.argsort(), x.topk(2, 2, largest=False).indices),
+            *(F.grid_sample(x, warp, mode, align_corners=False) for mode in ("bilinear", "nearest")),
+        )
+
+    module, x = Net(forward), torch.randn(1, 3, 4, 5)
+    assert_right(capture(module, x, exporter="torchscript"), module, x)
+
+
+def trained_for_int8(backend):
+    layers = nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Flatten(), nn.Linear(36, 3)
+    module = with_statistics(nn.Sequential(quantization.QuantStub(), *layers, quantization.DeQuantStub()))
+    module.qconfig = quantization.get_default_qat_qconfig(backend)
+    quantization.fuse_modules_qat(module, [["1", "2", "3"]], inplace=True)
+    module = quantization.prepare_qat(module)
+    module(torch.randn(64, 2, 5, 5))
+    return module
+
+
+@pytest.mark.parametrize("backend", ["x86", "qnnpack"])
+def test_learned_grids_become_quantize_linear(backend):
+    module, x = trained_for_int8(backend), torch.randn(1, 2, 5, 5) * 3
+    captured = capture(module, x, exporter="torchscript")
+    assert not captured.doubts
+    assert set(op_types(captured)) <= {
+        "QuantizeLinear",
+        "DequantizeLinear",
+        "Clip",
+        "Conv",
+        "Relu",
+        "Flatten",
+        "Gemm",
+    }
+    assert_right(captured, module.apply(quantization.disable_observer), x)
