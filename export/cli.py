@@ -7,6 +7,8 @@ from pathlib import Path
 
 from export.backends import TARGETS, Target
 from export.job import destination, run_export
+from export.project.entries import PROJECT
+from export.project.saving import Saving
 from qship import BadInputError, QshipError
 from qship.command import report_error, run_command
 from qship.settings.declaring import add_flags, taken_from
@@ -43,13 +45,19 @@ def main(argv: Sequence[str], prog: str) -> int:
 def _add_export_flags(parser: argparse.ArgumentParser, target: Target) -> None:
     parser.set_defaults(handler=_export)
     add = parser.add_argument
-    add("models", metavar="MODEL", nargs="+", help="a checkpoint, an .onnx file, or `pretrained`")
+    add(
+        "models",
+        metavar="MODEL",
+        nargs="+",
+        help=f"a checkpoint, an .onnx{' or .tflite' * target.is_folder} file, or `pretrained`",
+    )
     add(
         "-o",
         "--output",
         metavar="DIR" if target.is_folder else "FILE",
         help="default: beside MODEL; a folder for several",
     )
+    add("--save", nargs="?", const="", metavar="NAME", help=f"add this export to {PROJECT}")
     add_flags(parser, target.settings)
 
 
@@ -68,14 +76,18 @@ def _export(args: argparse.Namespace) -> int:
     for path in outputs:
         if outputs.count(path) > 1 or (several and path in models):
             raise BadInputError(f"Two models would use the name {path}.", "Export them in separate calls.")
+    if several and args.save:
+        raise BadInputError(
+            f"{len(models)} models cannot share the name {args.save}.", "Give --save no name."
+        )
     statuses = []
     with Workers() as workers:
         for model, path in zip(models, outputs, strict=True):
             try:
-                print(
-                    run_export(target, model, path, settings, workers).summary,
-                    flush=True,
-                )
+                saving = None if args.save is None else Saving(args.save, target, model, path, settings)
+                print(run_export(target, model, path, settings, workers).summary, flush=True)
+                if saving:
+                    print(saving.save())
             except QshipError as error:
                 if not several:
                     raise

@@ -62,7 +62,7 @@ def open_conversion(
     model: Model, backend: "Backend", workers: Workers
 ) -> Iterator[tuple["Reference", "Conversion"]]:
     """The source is resolved here, once."""
-    settings = _per_sample(backend.settings)
+    settings = per_sample(backend.settings)
     if isinstance(model, Path) and file_kind(model) not in backend.takes:
         raise BadInputError(
             f"{model} is exported already.", "MODEL is the checkpoint or ONNX file that it came from."
@@ -71,7 +71,7 @@ def open_conversion(
     for name in ("onnxruntime", *backend.runtimes) if settings.verify else ():
         RUNTIMES[name].worker(workers)
 
-    from export.pipeline import Conversion
+    from export.pipeline import Conversion, admit_tflite
     from verify.evidence import Demand, open_evidence
 
     precision, pixels = (
@@ -80,6 +80,9 @@ def open_conversion(
     demand = Demand(
         precision, EXACT_SAMPLES if precision == "fp32" else ROUNDED_SAMPLES, calibrates=True, pixels=pixels
     )
+    if isinstance(model, Path) and file_kind(model) == "tflite":
+        file = admit_tflite(model, backend)
+        demand = Demand(file.precision, EXACT_SAMPLES, ports=file.contract.inputs)
     reference, evidence = open_evidence(model, settings, workers, demand)
     name = path_beside(model, "").name if isinstance(model, Path) else reference.name
     try:
@@ -105,7 +108,7 @@ def _check_destination(target: Target, model: Model, output: Path, settings: Exp
     check_writable(output)
 
 
-def _per_sample(settings: ExportSettings) -> ExportSettings:
+def per_sample(settings: ExportSettings) -> ExportSettings:
     """With --batch, the first size in --input-shape is only an example."""
     if settings.batch is None or len({tuple(shape[:1]) for shape in settings.input_shapes}) != 1:
         return settings

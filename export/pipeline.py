@@ -1,20 +1,24 @@
 """source -> capture -> lower -> optimise -> quantise -> back end -> gate. Nothing here writes a file."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from export.backends.interface import Backend, Job
 from export.capture.attempts import Captured, with_each_exporter
 from export.gate import Verdict, pass_gate
 from export.ir.graph import Graph
 from export.lowering import lower
+from export.lowering.from_tflite import read_graph
 from export.quantise import at_precision, smaller_precision
 from export.quantise.calibration import litert_runner
 from qship import BadInputError, CheckFailedError
 from qship.arrays import Array
 from qship.console import note
 from qship.formats.model_file import ModelFile
+from qship.settings.declaring import as_flags, taken_from
 from qship.settings.exporting import Batch, GraphSettings
+from qship.settings.precision import PrecisionSettings
 from verify.evidence import Evidence
 from verify.reference import Reference
 
@@ -30,6 +34,20 @@ class Converted:
     @property
     def content(self) -> bytes:
         return self.file.content
+
+
+def admit_tflite(path: Path, backend: Backend) -> ModelFile:
+    """Before a runtime sees it, which a damaged file could crash."""
+    file, asked = ModelFile.read(path), taken_from(backend.settings, PrecisionSettings)
+    usual = "fp32" if asked.precision == file.precision else asked.precision
+    if flags := as_flags(replace(asked, precision=usual, pixel_mean=None, pixel_std=None)):
+        raise BadInputError(
+            f"{path} is exported already, as {file.precision}, so {flags[0]} cannot apply.",
+            "Leave it out, or give the checkpoint.",
+        )
+    if backend.kind != file.kind:
+        read_graph(file)
+    return file
 
 
 class Conversion:
@@ -77,7 +95,9 @@ class Conversion:
     def _convert(self, source: ModelFile) -> Converted:
         settings, backend = self._settings, self._backend
         assert isinstance(settings, GraphSettings)
-        graph, rewritten = self._lower(source)
+        if source.tflite:  # It is lowered and quantised already.
+            return Converted(backend.write(read_graph(source), source.contract, self.job))
+        graph, rewritten = self._lower(source, settings)
         run, calibration = litert_runner(self.job.workers), self._evidence.calibration
         quantised = at_precision(graph, settings, calibration, run)
         file = backend.write(quantised.graph, quantised.contract, self.job)
@@ -87,13 +107,19 @@ class Conversion:
         guessed = self._evidence.guess_warning(settings.precision, "calibrated and checked")
         return Converted(file, quantised.notes + rewritten, guessed + graph.doubts + quantised.doubts, costly)
 
-    def _lower(self, source: ModelFile) -> tuple[Graph, Counter[str]]:
+    def _lower(self, source: ModelFile, settings: GraphSettings) -> tuple[Graph, Counter[str]]:
         assert source.onnx
         shapes = [spec.unit_shape for spec in self._reference.signature.inputs]
         if isinstance(self._batch, int):
             shapes = [(self._batch, *shape[1:]) for shape in shapes]
-        passes, ranges = self._backend.passes(), self._evidence.ranges
-        return lower(source.onnx, shapes, open_batch=self._batch == "dynamic", passes=passes, ranges=ranges)
+        return lower(
+            source.onnx,
+            shapes,
+            open_batch=self._batch == "dynamic",
+            ranges=self._evidence.ranges,
+            channels_last=settings.channels_last,
+            passes=self._backend.passes(),
+        )
 
     def _choose_batch(self) -> Batch | None:
         """None keeps the shapes that the model was given."""

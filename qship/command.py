@@ -5,7 +5,9 @@ import io
 import math
 import os
 import re
+import shlex
 import signal
+import subprocess
 import sys
 import threading
 from collections.abc import Sequence
@@ -14,11 +16,23 @@ from qship.errors import QshipError, first_line
 
 INTERRUPTED = 130
 UNITS = {"": 1, "K": 1000, "M": 1000**2, "G": 1000**3, "KI": 1024, "MI": 1024**2, "GI": 1024**3}
+_MODULES = {"export": "export", "verify": "verify", "train": "train", "web": "web_demo"}
+_called_as = "qship"
+
+
+def command_line(command: str, *words: object) -> str:
+    """A command for a hint, in the form in which the user called us."""
+    start = ["qship", command]
+    if _called_as.startswith("python -m"):
+        is_short = command in _MODULES and not _called_as.startswith("python -m qship")
+        start = ["python", "-m", *([_MODULES[command]] if is_short else start)]
+    return (subprocess.list2cmdline if os.name == "nt" else shlex.join)([*start, *map(str, words)])
 
 
 def run_command(parser: argparse.ArgumentParser, argv: Sequence[str], *, intermixed: bool = False) -> int:
     """Parse `argv` and call the `handler` default with the result. `--debug` may stand anywhere."""
-    debug = "--debug" in argv
+    global _called_as
+    _called_as, debug = parser.prog, "--debug" in argv
     parser.add_argument("--debug", action="store_true", help="show the traceback of an error")
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

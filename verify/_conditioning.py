@@ -7,13 +7,14 @@ import numpy as np
 
 from qship import BadInputError
 from qship.arrays import Array, same_values
-from verify._compare import Comparison
+from verify._compare import LARGEST, Comparison
 from verify.reference import Reference
 from verify.trial import Trial
 
 # How far the reference is shaken, as a share of each value: a few units of the precision's rounding.
 ROUNDING = {"fp32": 3e-7, "fp16": 5e-4}
 SHAKES = 8
+HUGE = 1e31
 MARGIN = 3  # Another runtime's rounding is one more draw, which may fall beyond the few that were seen.
 
 Finish = Callable[[], list[Array] | None]
@@ -44,7 +45,7 @@ class Examiner:
         if amount and differing.any() and self._alone is not None:
             expected, actual = self._alone, trial.alone(self._chunk) or actual
             differing = comparison.differing(expected, actual)
-        excused = differing & _overflows(expected, actual)
+        excused = differing & _overflows(expected)
         if amount and not is_strict and not comparison.problem():
             doubtful = np.flatnonzero((differing & ~excused).reshape(-1, self._steps).any(axis=1))
             for sequences in (doubtful[:1], doubtful[1:]):  # One that is the file's fault settles it.
@@ -87,13 +88,11 @@ class Examiner:
                 with np.errstate(invalid="ignore"):
                     change = np.where(moved == plain, 0, np.abs(np.subtract(moved, plain, dtype=np.float64)))
                 np.maximum(spread, MARGIN * np.nan_to_num(change, nan=np.inf, posinf=np.inf), out=spread)
-        return spreads
+        # Which of many near-ties flips is chance, so one that does speaks for its whole output.
+        return [x.max(axis=tuple(range(1, x.ndim)), keepdims=True, initial=0) for x in spreads]
 
 
-def _overflows(expected: list[Array], actual: list[Array]) -> Array:
-    """Where the reference has run out of float32 and the file has not, or not alike."""
-    rows = [
-        ((want == np.inf) & (got != want)).reshape(len(want), -1).any(axis=1)
-        for want, got in zip(expected, actual, strict=True)
-    ]
-    return np.any(rows, axis=0)
+def _overflows(expected: list[Array]) -> Array:
+    """The samples on which the reference runs out of float32, or nearly. The very lowest values are masks."""
+    huge = [(x > HUGE) | ((x < -HUGE) & (x > -LARGEST)) for x in expected]
+    return np.any([x.reshape(len(x), -1).any(axis=1) for x in huge], axis=0)

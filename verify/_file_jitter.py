@@ -43,13 +43,14 @@ def onnx_jittered(model: "ModelProto", amount: float, rng: np.random.Generator) 
             node.op_type in _ROUNDING_WHOLE or any(x in node.op_type for x in _ROUNDING),
         )
         if rounds and name in floats:
-            node.output[0], factors = f"{name}.plain", f"{name}.factors"
+            plain, noise = f"{name}.plain", f"{name}.noise"
+            node.output[0] = plain
             seed = float(rng.integers(2**20))
-            nodes.append(
+            nodes += [
                 helper.make_node(
-                    "RandomNormalLike", node.output[:1], [factors], mean=1.0, scale=amount, seed=seed
-                )
-            )
-            nodes.append(helper.make_node("Mul", [node.output[0], factors], [name]))
+                    "RandomNormalLike", [plain], [noise], mean=1.0, scale=abs(amount), seed=seed
+                ),
+                helper.make_node("Mul" if amount > 0 else "Div", [plain, noise], [name]),
+            ]
     graph.CopyFrom(helper.make_graph(nodes, graph.name, graph.input, graph.output, graph.initializer))
     return model.SerializeToString()

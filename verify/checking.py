@@ -2,9 +2,6 @@
 
 import hashlib
 import io
-import os
-import shlex
-import subprocess
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -14,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from qship import BadInputError
+from qship.command import command_line
 from qship.console import warn
 from qship.files import write_atomically
 from qship.formats.kinds import path_beside
@@ -35,13 +33,20 @@ USUAL_SAMPLES = 512
 
 
 def check_files(
-    model: Model, paths: Sequence[Path], plan: CheckSettings, workers: Workers, save_worst: bool = False
+    model: Model,
+    paths: Sequence[Path | ModelFile],
+    plan: CheckSettings,
+    workers: Workers,
+    save_worst: bool = False,
 ) -> Report:
     named = comma_list(plan.runtimes) if isinstance(plan.runtimes, str) else plan.runtimes
     runtimes = choose_runtimes(named)
     with ExitStack() as closing:
         start_torch(model, workers)
-        files = [ModelFile.read(path) for path in dict.fromkeys(paths or _files_beside(model))]
+        files = [
+            ModelFile.read(x) if isinstance(x, Path) else x
+            for x in dict.fromkeys(paths or _files_beside(model))
+        ]
         pairs = [(file, runtime) for file in files for runtime in runtimes if runtime.kind == file.kind]
         if not paths:
             files = [file for file in files if any(file is paired for paired, _ in pairs)]
@@ -134,9 +139,8 @@ def _save_worst(trial: Trial, model: Path, plan: CheckSettings) -> str | None:
     except BadInputError as error:
         warn(f"The worst input was not saved. {error.cause}")
         return None
-    words = ["qship", "verify", str(model), str(trial.file.path), "--runtimes", trial.runtime.name]
-    words += as_flags(replace(plan, inputs=path, input_ranges=(), states=(), runtimes=(), boards=None))
-    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+    flags = as_flags(replace(plan, inputs=path, input_ranges=(), states=(), runtimes=(), boards=None))
+    return command_line("verify", model, trial.file.path, "--runtimes", trial.runtime.name, *flags)
 
 
 def _file_info(path: Path) -> FileInfo:

@@ -16,12 +16,12 @@ from verify.source import start_torch
 def main(argv: Sequence[str], prog: str) -> int:
     parser = argparse.ArgumentParser(
         prog,
-        description="Check .onnx and .tflite files against the model that they came from.",
+        description="Check exported files and compiled folders against the model that they came from.",
         epilog="Exit status: 0 all pass; 1 a check failed; 2 bad input; 3 a named runtime is unavailable.",
     )
     parser.set_defaults(handler=_verify)
     add = parser.add_argument
-    add("model", metavar="MODEL", help="a checkpoint, an .onnx file, or `pretrained`")
+    add("model", metavar="MODEL", help="a checkpoint, an .onnx or .tflite file, or `pretrained`")
     add("files", metavar="FILE", nargs="*", type=Path, help="default: the exported files beside MODEL")
     for name, what in (("json", "JSON"), ("junit", "JUnit XML"), ("html", "one HTML page")):
         add(f"--{name}", type=Path, metavar="FILE", help=f"write the report as {what}")

@@ -111,6 +111,14 @@ def _normalisation(settings: Judging, demand: Demand) -> Normalisation:
     return settings.normalisation() if is_stated or not recorded else recorded
 
 
+def _grid_range(port: Port) -> Range | None:
+    """An input that is stored as integers can hold nothing else."""
+    if port.scale is None:
+        return None
+    limits = np.iinfo(port.stored.dtype)
+    return (limits.min - port.zero_point) * port.scale, (limits.max - port.zero_point) * port.scale
+
+
 def _domain_readings(domain: Domain | None) -> list[tuple[TensorSpec, ...]]:
     """A domain's samples tell the input shapes, unless they leave some inputs out."""
     item = as_item(domain.samples(2, np.random.default_rng(0))) if domain else {}
@@ -223,7 +231,7 @@ class _Planner:
     def _generated(self) -> Evidence:
         demand, domain = self._demand, self._built_in(None)
         known = self._places_drawn_by(domain)
-        recorded = [port.checked for port in demand.ports]
+        recorded = [port.checked or _grid_range(port) for port in demand.ports]
         if (
             is_recorded := not known
             and not self._settings.input_ranges
@@ -243,6 +251,7 @@ class _Planner:
         states = self._loop.pairs if self._loop else {}
         uncovered = [place for place in others if place not in states]
         guessed = not is_certain or bool(search and uncovered and not search.covers(uncovered))
+        guessed &= not self._reference.is_rounded_alike
         main = replace(self._drawn(draw, count, f"{count:,} {name}", 0), ranges=ranges, guessed=guessed)
         families = [main, *(search.families(self._each, self._settings.seed) if search else ())]
         calibration = self._drawn(draw, max(count, affordable(self._specs, CALIBRATION_SAMPLES, 16)), name, 1)
@@ -257,7 +266,7 @@ class _Planner:
             TopScore(),
         )
         if not known:
-            return replace(evidence, is_bounded=any(self._stated), may_saturate=is_recorded)
+            return replace(evidence, is_bounded=any(self._stated), may_saturate=is_recorded and guessed)
         if is_certain:
             families[1:] = [replace(x, chunks=partial(self._overlaid, x, domain)) for x in families[1:]]
             return evidence

@@ -52,6 +52,11 @@ class Reference:
         return _file_takes_batches(self) if self.file else self.ask("takes_batches")
 
     @property
+    def is_rounded_alike(self) -> bool:
+        """What is made from a TFLite file keeps its weights and its grids."""
+        return bool(self.file and self.file.tflite)
+
+    @property
     def takes_domain(self) -> bool:
         """Whether it is certain that the inputs are those of the built-in domain."""
         if self._takes_domain is None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import ClassVar
 
 from export.capture.attempts import Captured, OnNetwork
@@ -64,3 +65,11 @@ class Backend:
     def hand_over(self, file: ModelFile, job: Job) -> Handover:
         """What is written, once the file has passed the gate."""
         return Handover(file.content)
+
+    def reopen(self, output: Path) -> ModelFile:
+        """The file that the gate ran, from what was written."""
+        return ModelFile.read(output)
+
+    def ram(self, file: ModelFile, output: Path) -> int | None:
+        """What --max-ram bounds, for an output that was written."""
+        return None

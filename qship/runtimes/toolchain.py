@@ -68,7 +68,8 @@ def build(files: Mapping[str, bytes], *commands: Sequence[str]) -> bytes:
             if done.returncode:
                 lines = [line[:200] for line in done.stderr.splitlines()]
                 first = next(
-                    (line for line in lines if "error" in line.lower() or "undefined" in line), "".join(lines[:1])
+                    (line for line in lines if "error" in line.lower() or "undefined" in line),
+                    "".join(lines[:1]),
                 )
                 raise CheckFailedError(f"{Path(command[0]).name} cannot build it: {first}")
         result = Path(folder, OUTPUT).read_bytes()

@@ -1,8 +1,8 @@
 """Declaring a setting, and turning settings into flags and back."""
 
 import argparse
-from collections.abc import Callable, Iterator
-from dataclasses import Field, dataclass, field, fields
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import Field, dataclass, field, fields, replace
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from qship.errors import BadInputError
@@ -90,6 +90,10 @@ def changed(settings: Settings) -> dict[str, Any]:
         for each, value in values.items()
         if not (value is each.default or (isinstance(value, str | int | tuple) and value == each.default))
     }
+
+
+def replaced_by_defaults(settings: S, names: Collection[str]) -> S:
+    return replace(settings, **{each.name: each.default for each in fields(settings) if each.name in names})
 
 
 def as_flags(settings: Settings) -> list[str]:

@@ -92,7 +92,7 @@ class Judging(Limits, ImageSettings):
 class CheckSettings(Judging, ModelOptions):
     runtimes: Sequence[str] = setting(
         (),
-        f"default: the first three of {', '.join(RUNTIMES)}",
+        f"of {', '.join(RUNTIMES)} (default: {', '.join(x.name for x in RUNTIMES.values() if x.by_default)})",
         metavar="A,B|all",
         parse=comma_list,
         show=with_commas,

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 from xml.etree import ElementTree
@@ -12,11 +13,19 @@ from qship.results import ERROR_EDGES, Report
 from verify.reports.text import HEADER, explanation, table_row
 
 FORMAT, VERSION = "qship-verify-report", 1
+_COUNTED = {"tests": "testcase", "failures": "*/failure", "errors": "*/error", "skipped": "*/skipped"}
 
 
 def as_json(report: Report) -> str:
+    return json_text(report_data(report))
+
+
+def report_data(report: Report) -> dict[str, Any]:
     head = {"format": FORMAT, "version": VERSION, "qship": __version__, "passed": report.passed}
-    content = head | asdict(report) | {"histogram_edges": ERROR_EDGES}
+    return head | asdict(report) | {"histogram_edges": ERROR_EDGES}
+
+
+def json_text(content: dict[str, Any]) -> str:
     return json.dumps(_without_infinity(content), indent=2, allow_nan=False) + "\n"
 
 
@@ -30,16 +39,13 @@ def _without_infinity(value: Any) -> Any:
 
 
 def as_junit(report: Report) -> str:
-    statuses = [result.status for result in report.results]
+    return junit_text([junit_suite(report)])
+
+
+def junit_suite(report: Report) -> ElementTree.Element:
     # A skipped runtime that fails the command must not look green.
     unavailable = "error" if report.status == 3 else "skipped"
-    counts = {"tests": len(statuses), "failures": statuses.count("fail"), "errors": 0, "skipped": 0}
-    counts["errors" if unavailable == "error" else "skipped"] = statuses.count("unavailable")
-    counts["tests"] += report.fails_on_warnings
-    counts["failures"] += report.fails_on_warnings
-    root = ElementTree.Element("testsuites")
-    totals = {key: str(count) for key, count in counts.items()}
-    suite = ElementTree.SubElement(root, "testsuite", totals, name=f"qship verify {report.model.path}")
+    suite = ElementTree.Element("testsuite", name=f"qship verify {report.model.path}")
     for result in report.results:
         case = ElementTree.SubElement(suite, "testcase", classname=result.file, name=result.runtime)
         if result.status != "pass":
@@ -54,6 +60,16 @@ def as_junit(report: Report) -> str:
         ElementTree.SubElement(case, "failure", message=" ".join(report.warnings))
     if report.warnings:
         ElementTree.SubElement(suite, "system-err").text = "\n".join(f"warning: {x}" for x in report.warnings)
+    return suite
+
+
+def junit_text(suites: Sequence[ElementTree.Element]) -> str:
+    root = ElementTree.Element("testsuites")
+    for suite in suites:
+        for key, path in _COUNTED.items():
+            suite.set(key, str(len(suite.findall(path))))
+        suite[:] = sorted(suite, key=lambda part: part.tag != "testcase")  # The schema wants the cases first.
+        root.append(suite)
     ElementTree.indent(root)
     text = ElementTree.tostring(root, encoding="unicode")
     allowed = re.sub("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]", "\ufffd", text)

@@ -26,6 +26,20 @@ _BAR, _FLOOR = 30, 110  # A bar's width and the baseline, in the plot's units.
 
 
 def as_html(report: Report) -> str:
+    verdict = "pass" if report.passed else "fail"
+    heading = f'<h1>Parity: <span class="{verdict}">{tally(report)}</span></h1>'
+    return html_page(f"Parity of {report.model.path}", heading + html_section(report, level=2))
+
+
+def html_page(title: str, body: str) -> str:
+    return f"""<!doctype html>
+<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{escape(title)}</title><style>{_STYLE}</style>
+<main>{body}</main></html>
+"""
+
+
+def html_section(report: Report, level: int) -> str:
     rows = "".join(_row(result) for result in report.results)
     notes = "".join(
         f"<h3>{escape(result.file)} on {escape(result.runtime)}</h3><pre>{escape(chr(10).join(lines))}</pre>"
@@ -38,18 +52,14 @@ def as_html(report: Report) -> str:
     warnings = "".join(
         f'<p class="unavailable"><strong>Warning:</strong> {escape(x)}</p>' for x in report.warnings
     )
-    verdict = "pass" if report.passed else "fail"
-    return f"""<!doctype html>
-<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
-<title>Parity of {escape(report.model.path)}</title><style>{_STYLE}</style>
-<main><h1>Parity: <span class="{verdict}">{tally(report)}</span></h1>
+    return f"""
 <p>Reference: {"<br>".join(map(escape, [headline(report), *remarks(report)]))}</p>
 {warnings}
 <div class="scroll"><table><tr>{"".join(f"<th>{name}</th>" for name in HEADER)}</tr>{rows}</table></div>
 {notes}
-<h2>Errors</h2><p>How many values have an absolute error in each decade. Heights are logarithmic.</p>
+<h{level}>Errors</h{level}><p>How many values have an absolute error in each decade. Heights are logarithmic.</p>
 <div class="plots">{plots}</div>
-<h2>What was run</h2><ul>{"".join(f"<li>{escape(fact)}</li>" for fact in facts)}</ul></main></html>
+<h{level}>What was run</h{level}><ul>{"".join(f"<li>{escape(fact)}</li>" for fact in facts)}</ul>
 """
 
 

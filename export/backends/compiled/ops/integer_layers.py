@@ -94,7 +94,9 @@ def _channels(b: Builder, layer: Layer, x: Grid, result: Grid) -> View:
             pairs = [
                 multiplier_of(float(input_scale) * scale / float(result.scale)) for scale in scales.tolist()
             ]
-            table["doubled"], table["places"] = np.transpose([(2 * m, -shift if m else 32) for m, shift in pairs])
+            table["doubled"], table["places"] = np.transpose(
+                [(2 * m, -shift if m else 32) for m, shift in pairs]
+            )
             table["bias"] = bias.values.ravel() if bias else 0
             return stored(table)
         channels = allocate("channel", layer.outputs)

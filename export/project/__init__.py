@@ -1,0 +1,1 @@
+"""`qship build` and `qship check`: the models that qship.toml lists."""

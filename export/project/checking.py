@@ -1,0 +1,102 @@
+"""`qship check` for one model: is its output there, fresh, within its budgets, and right?"""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from export.backends.interface import Backend
+from export.job import per_sample
+from export.project.entries import Entry
+from export.project.lock import Lock
+from qship import QshipError
+from qship.command import command_line
+from qship.formats.kinds import file_kind
+from qship.formats.model_file import ModelFile
+from qship.results import Report
+from qship.settings.declaring import taken_from
+from qship.settings.exporting import GraphSettings
+from qship.settings.judging import CheckSettings
+from qship.workers import Workers
+from verify.checking import check_files
+
+
+@dataclass
+class Checked:
+    """These fields are its JSON."""
+
+    name: str
+    output: str
+    status: int = 0  # As an exit status.
+    problems: list[str] = field(default_factory=list)  # Those that the report does not hold.
+    size: int | None = None
+    max_size: int | None = None
+    ram: int | None = None
+    max_ram: int | None = None
+    report: Report | None = None
+
+    def fail(self, problem: str, status: int = 1) -> None:
+        self.problems.append(problem)
+        self.status = worst_status([self.status, status])
+
+
+def worst_status(statuses: list[int]) -> int:
+    """A failed check matters most: whatever else is mended, that one stays."""
+    return 1 if 1 in statuses else min(filter(None, statuses), default=0)
+
+
+def check_entry(entry: Entry, lock: Lock, workers: Workers, strict: bool) -> Checked:
+    settings = entry.settings
+    checked = Checked(
+        entry.name, str(entry.output), max_size=settings.max_size, max_ram=getattr(settings, "max_ram", None)
+    )
+    rebuild = f"Run: {command_line('build', entry.name)}"
+    if not entry.output.exists():
+        checked.fail(f"{entry.output} is missing. {rebuild}")
+        return checked
+    try:
+        file_kind(entry.model)
+        backend = entry.target.backend(settings)
+        if file := _reopen(backend, entry.output, checked, rebuild):
+            if change := lock.change_since_build(entry) or _other_precision(file, entry):
+                checked.fail(f"{entry.output} is stale: {change}. {rebuild}")
+            _hold_to_budgets(backend, file, entry.output, checked)
+            plan = replace(
+                taken_from(per_sample(settings), CheckSettings),
+                runtimes=entry.runtimes or backend.runtimes,
+                strict=strict or settings.strict,
+            )
+            checked.report = check_files(entry.model, [file], plan, workers)
+            if any(result.status == "fail" for result in checked.report.results) and not change:
+                checked.fail(f"{entry.output} is stale or wrong: it differs from {entry.model}. {rebuild}")
+            checked.status = worst_status([checked.status, checked.report.status])
+    except QshipError as error:
+        checked.fail(str(error), error.status)
+    return checked
+
+
+def _reopen(backend: Backend, output: Path, checked: Checked, rebuild: str) -> ModelFile | None:
+    try:
+        file = backend.reopen(output)
+    except QshipError as error:
+        checked.fail(f"{error.cause} {rebuild}")
+        return None
+    if file.kind != backend.kind:
+        checked.fail(f"{output} is stale: it holds a {file.kind} model. {rebuild}")
+        return None
+    return file
+
+
+def _other_precision(file: ModelFile, entry: Entry) -> str:
+    """In fp32 a model keeps the precision that it came with."""
+    wanted = entry.settings.precision if isinstance(entry.settings, GraphSettings) else "fp32"
+    is_stale = file.precision != wanted and (wanted != "fp32" or file.precision in ("fp16", "int8-weights"))
+    return f"it is {file.precision}, not {wanted}" if is_stale and file_kind(entry.model) != "tflite" else ""
+
+
+def _hold_to_budgets(backend: Backend, file: ModelFile, output: Path, checked: Checked) -> None:
+    checked.size, checked.ram = backend.size(file), backend.ram(file, output)
+    for key, used, most in (
+        ("max_size", checked.size, checked.max_size),
+        ("max_ram", checked.ram, checked.max_ram),
+    ):
+        if used and most and used > most:
+            checked.fail(f"{output} takes {used:,} bytes, over its {key} of {most:,}.")
