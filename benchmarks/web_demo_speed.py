@@ -1,118 +1,85 @@
-"""The demo's download sizes, reply time and level strengths, in headless Chromium.
+"""The demo's download sizes, its wait for the first reply and the strength of Search, in headless Chromium.
 
-python -m benchmarks.web_demo_speed [MODEL] [--games N]
+python -m benchmarks.web_demo_speed [MODEL] [--positions N]
 """
 
 import argparse
-import statistics
 import tempfile
-import threading
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
+import numpy as np
+
+from benchmarks.web_demo_visit import SLOW_4G, first_visit, hosting
+from model.scored_positions import POSITIONS_PATH
 from qship.command import natural_int
 from qship.console import note, print_table
 from qship.runtimes.browser.chromium import shared_browser
 from web_demo.cli import main as web_demo
-from web_demo.server import SiteServer
 
-# Each reply is timed from the page: the message to the worker, the inference and the answer.
-TIME_REPLIES = """async (count) => {
-    const [{ Engine }, { Position }] = await Promise.all([import("./engine.js"), import("./rules.js")]);
-    const engine = new Engine();
-    await engine.load();
-    const times = [];
-    for (let position = new Position(); times.length < count; ) {
+SITES = (("compiled", "fp32"), ("compiled", "int8-weights"), ("litert", "fp32"))
+# It asks a worker of its own, as the page does, and times each answer.
+CHOOSE_MOVES = """async ([games, level]) => {
+    const worker = new Worker("worker.js", { type: "module" });
+    const ask = (action, request) => new Promise((resolve, reject) => {
+        worker.onmessage = ({ data }) => data.id && (data.error ? reject(data.error) : resolve(data.result));
+        worker.postMessage({ id: 1, action, request });
+    });
+    await ask("load", {});
+    const answers = [];
+    for (const game of games) {
         const start = performance.now();
-        await engine.move(position, "network");
-        times.push(performance.now() - start);
-        position = position.after(position.legal[(times.length * 5) % position.legal.length]);
-        if (position.over) position = new Position();
+        const column = await ask("move", { moves: [...game].map((digit) => digit - 1), level });
+        answers.push([column, performance.now() - start]);
     }
-    engine.close();
-    return times;
-}"""
-# Each two-move opening is played twice, so that both levels start equally often.
-PLAY_MATCH = """async ([level, games]) => {
-    const [{ Engine }, { Position }] = await Promise.all([import("./engine.js"), import("./rules.js")]);
-    const engine = new Engine();
-    await engine.load();
-    const results = { won: 0, drawn: 0, lost: 0 };
-    for (let game = 0; game < games; game++) {
-        const opening = ((game >> 1) * 11) % 49;
-        let position = Position.from([opening % 7, Math.floor(opening / 7)]);
-        const isLevels = () => position.moves.length % 2 === game % 2;
-        while (!position.over) {
-            position = position.after(await engine.move(position, isLevels() ? level : "network"));
-        }
-        results[!position.won ? "drawn" : isLevels() ? "lost" : "won"]++;
-    }
-    engine.close();
-    return results;
+    worker.terminate();
+    return answers;
 }"""
 
 
-class CountingServer(SiteServer):
-    """Counts every byte that it sends, headers and the service worker's requests included."""
-
-    sent = 0
-
-    def finish_request(self, request: Any, client_address: Any) -> None:
-        server = self
-
-        class Counted:
-            def __getattr__(self, name: str) -> Any:
-                return getattr(request, name)
-
-            def sendall(self, data: bytes) -> None:
-                server.sent += len(data)
-                request.sendall(data)
-
-        super().finish_request(Counted(), client_address)  # type: ignore[arg-type]
+def visits(sites: list[Path]) -> Iterator[tuple[str, ...]]:
+    for (engine, precision), site in zip(SITES, sites, strict=True):
+        sent = first_visit(
+            shared_browser(), site
+        ).sent  # It fills the server's cache of compressed files too.
+        seconds = min(first_visit(shared_browser(), site, SLOW_4G).seconds for _ in range(3))
+        yield engine, precision, f"{sent:,}", f"{seconds:.2f} s"
 
 
-def measure(server: CountingServer, games: int) -> list[tuple[str, str, str]]:
-    browser = shared_browser()
-    page = browser.new_page()
-    page.add_init_script("Worker = class { postMessage() {} }")  # The board must not need the worker.
-    page.goto(server.url)
-    page.keyboard.press("4")
-    page.wait_for_selector("#discs use")
-    before_usable, server.sent = server.sent, 0
-    page.context.close()
-
-    page = browser.new_page()
-    page.goto(server.url)
-    page.keyboard.press("4")
-    page.wait_for_selector("#discs use:nth-child(2)")
-    page.evaluate("navigator.serviceWorker.ready.then(() => {})")
-    before_reply = server.sent
-    times = sorted(page.evaluate(TIME_REPLIES, 1000))
-    rows = [
-        ("Sent before the board is usable", f"{before_usable / 1e3:.1f} kB", "60 kB"),
-        ("Sent for the first reply and the offline copy", f"{before_reply / 1e6:.2f} MB", "3.5 MB"),
-        ("Bare reply, median of 1,000", f"{statistics.median(times):.1f} ms", "10 ms"),
-        ("Bare reply, 99th percentile", f"{times[989]:.1f} ms", "10 ms"),
-    ]
-    for level in ("easy", "search") if games else ():
-        note(f"Playing {games} games at the level {level}")
-        score = "{won} won, {drawn} drawn, {lost} lost".format(**page.evaluate(PLAY_MATCH, [level, games]))
-        rows.append((f"{level.title()} against the bare network", score, ""))
-    return [*rows, ("Chromium", browser.version, "")]
+def levels(site: Path, count: int) -> Iterator[tuple[str, ...]]:
+    """On positions spread evenly over the file."""
+    lines = POSITIONS_PATH.read_text().splitlines()[1:]
+    rows = [lines[index * len(lines) // count].split(",") for index in range(count)]
+    scores = np.array([[float(cell or "nan") for cell in row[1:]] for row in rows])
+    with hosting(site) as server:
+        page = shared_browser().new_page()
+        page.goto(server.url)
+        for level in ("easy", "network", "search"):
+            note(f"Asking the level {level} about {count} positions")
+            columns, times = np.array(page.evaluate(CHOOSE_MOVES, [[row[0] for row in rows], level])).T
+            got = scores[np.arange(count), columns.astype(int)]
+            sound = np.sign(got) == np.sign(np.nanmax(scores, axis=1))
+            spent = (f"{value:.1f} ms" for value in (np.median(times), times.mean(), times.max()))
+            yield level, f"{sound.sum()} of {count} ({sound.mean():.1%})", *spent
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", nargs="?", default="pretrained")
-    parser.add_argument("--games", type=natural_int, default=20, help="per level, at about 10 s a game")
+    parser.add_argument("--positions", type=natural_int, default=500, help="at up to a second each")
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder, CountingServer("127.0.0.1", 0) as server:
-        if status := web_demo(["build", args.model, "-o", folder], "web_demo"):
-            return status
-        server.root = Path(folder).resolve()
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        print_table(["Measure", "Result", "Target"], measure(server, args.games))
-        server.shutdown()
+    with tempfile.TemporaryDirectory() as folder:
+        sites = [Path(folder, "-".join(site)) for site in SITES]
+        for (engine, precision), site in zip(SITES, sites, strict=True):
+            flags = ["--engine", engine, "--precision", precision, "-o", str(site)]
+            if status := web_demo(["build", args.model, *flags], "qship web"):
+                return status
+        print_table(["Engine", "Precision", "Bytes sent", "First reply on slow 4G"], list(visits(sites)))
+        if args.positions:
+            print_table(
+                ["Level", "Sound", "Median", "Mean", "Longest"], list(levels(sites[0], args.positions))
+            )
+    print(f"Chromium {shared_browser().version}")
     return 0
 
 

@@ -1,13 +1,13 @@
 """Writing a site into a folder that may hold an older one, and files of the user's."""
 
 import json
-import tempfile
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from qship import BadInputError
-from qship.files import CHOOSE_ANOTHER, check_writable
+from qship.files import check_writable
+from qship.folders import replace_folder
 
 MANIFEST = "qship-site.json"
 FORMAT, VERSION = "qship-site", 1
@@ -47,21 +47,9 @@ def check_destination(folder: Path, names: Iterable[str]) -> None:
 
 
 def write_site(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Everything is written aside first, so a full disk leaves the old site as it was."""
     check_destination(folder, files)
     stale = own_files(folder) - set(files)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".qship-", dir=folder) as aside:
-            # The manifest goes first: it claims the other files, should the renames be interrupted.
-            names = sorted(files, key=lambda name: name != MANIFEST)
-            for index, name in enumerate(names):
-                Path(aside, str(index)).write_bytes(files[name])
-            for index, name in enumerate(names):
-                (folder / name).parent.mkdir(exist_ok=True)
-                Path(aside, str(index)).replace(folder / name)
-    except OSError as error:
-        raise BadInputError(f"Cannot write the site to {folder}: {error.strerror}.", CHOOSE_ANOTHER) from None
+    replace_folder(folder, files)
     for name in stale:
         with suppress(OSError):
             (folder / name).unlink()

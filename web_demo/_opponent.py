@@ -88,7 +88,7 @@ def _from_tflite(path: Path, options: ModelOptions, precision: str | None) -> Op
             f"{path} is already exported, as {file.precision}, so a flag that was given cannot apply.",
             "Leave the flag out, or give the checkpoint.",
         )
-    require_board_to_q(file.signature, path)
+    require_board_to_q(file.contract.real, path)
     return Opponent(path.name, file.precision, file.content, [_on_litert(file)])
 
 
@@ -99,23 +99,30 @@ def _on_litert(file: ModelFile) -> Expectation:
             q = _run_file(file, RUNTIMES["litert"], workers)
         except WorkerError as error:
             raise BadInputError(
-                f"LiteRT cannot run {file.path}: {error}", "Export it again with `python -m export tflite`."
+                f"LiteRT cannot run {file.path}: {error}", "Export it again with `qship export tflite`."
             ) from error
         tight, widest = _expect("LiteRT", q, "fp32"), _expect("LiteRT", q, file.precision)
-        if not file.precision.startswith("int8"):
+        if not file.precision.startswith("int"):
             return tight
         # Integer kernels may round differently on the visitor's device. LiteRT's two sets show how far.
         try:
             spread = np.nanmax(np.abs(_run_file(file, RUNTIMES["litert-reference"], workers) - q))
         except (WorkerError, BadInputError):
             return widest
-    return replace(tight, atol=min(tight.atol + 2 * float(spread), widest.atol))
+    step = file.contract.outputs[0].scale or 0.0
+    return replace(tight, atol=min(tight.atol + 2 * float(spread) + step, widest.atol))
 
 
 def _run_file(file: ModelFile, runtime: Runtime, workers: Workers) -> Array:
     runner = runtime.open(workers, file.content, file.signature)
     runner.created.result(TIMEOUT)
-    return _q_values(lambda x: runner.start("run", x).result(TIMEOUT)[0], file.signature, file.path)
+    (board,), (q,) = file.contract.inputs, file.contract.outputs
+
+    def run(inputs: list[Array]) -> list[Array]:
+        outputs, _ = runner.start("run", [board.to_stored(inputs[0])]).result(TIMEOUT)
+        return [q.to_real(outputs[0])]
+
+    return _q_values(run, file.signature, file.path)
 
 
 def _q_values(run: Callable[[list[Array]], list[Array]], signature: Signature, path: Path) -> Array:
@@ -130,5 +137,5 @@ def _q_values(run: Callable[[list[Array]], list[Array]], signature: Signature, p
 
 def _expect(source: str, q: Array, precision: str) -> Expectation:
     tolerance = TOLERANCES[precision]
-    rows = [[None if np.isnan(value) else float(value) for value in row] for row in q]
+    rows = [[None if np.isnan(value) else float(str(np.float32(value))) for value in row] for row in q]
     return Expectation(source, tolerance.atol * typical_size(q), tolerance.rtol, rows)

@@ -1,4 +1,4 @@
-"""What a site holds: the page, the model, the runtime and a manifest of them."""
+"""What a site holds: the page, the model, its engines and a manifest of them."""
 
 import hashlib
 import json
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from qship.runtimes import browser
 from web_demo._bundle import bundle_page, bundle_script
+from web_demo._engine import Engines
 from web_demo._folder import FORMAT, MANIFEST, VERSION
 from web_demo._runtime import Runtime
 
@@ -16,22 +17,31 @@ if TYPE_CHECKING:
 
 PAGE = Path(__file__).parent / "_page"
 LITERT_LOADER = Path(browser.__file__).with_name("litert.js")  # Fetched only where it is needed.
-SCRIPT_FOLDERS = (PAGE,)
-MODEL, SERVICE_WORKER = "model.tflite", "service-worker.js"
+MODEL, ENGINE, SERVICE_WORKER = "model.tflite", "engine.wasm", "service-worker.js"
+
+
+def script_folders() -> tuple[Path, ...]:
+    from export.backends.wasm import LOADER  # Too slow to import for --help.
+
+    return PAGE, LOADER.parent
 
 
 def _page_files() -> dict[str, bytes]:
     texts = bundle_page(PAGE / "index.html")
-    texts |= {name: bundle_script(name, SCRIPT_FOLDERS) for name in ("main.js", "worker.js", SERVICE_WORKER)}
+    texts |= {
+        name: bundle_script(name, script_folders()) for name in ("main.js", "worker.js", SERVICE_WORKER)
+    }
     copies = {path.name: path.read_bytes() for path in (PAGE / "icon.svg", LITERT_LOADER)}
     return {name: text.encode() for name, text in texts.items()} | copies
 
 
-def file_names(runtime: Runtime) -> list[str]:
-    return [MANIFEST, MODEL, *_page_files(), *runtime.files]
+def file_names(litert: Runtime | None) -> list[str]:
+    """Those that are known before the model is."""
+    return [MANIFEST, MODEL, *_page_files(), *(litert.files if litert else ())]
 
 
-def site_files(opponent: "Opponent", runtime: Runtime) -> dict[str, bytes]:
+def site_files(opponent: "Opponent", engines: Engines) -> dict[str, bytes]:
+    compiled, litert = engines.compiled, engines.litert
     manifest = {
         "format": FORMAT,
         "version": VERSION,
@@ -41,15 +51,17 @@ def site_files(opponent: "Opponent", runtime: Runtime) -> dict[str, bytes]:
             "name": opponent.name,
             "precision": opponent.precision,
         },
-        "runtime": runtime.manifest,
-        "files": file_names(runtime),
+        "engine": {"url": ENGINE, "bytes": len(compiled)} if compiled else None,
+        "runtime": litert.manifest if litert else None,
+        "files": file_names(litert) + ([ENGINE] if compiled else []),
         "check": {"games": opponent.games, "expected": [asdict(each) for each in opponent.expected]},
     }
     files = {
-        MANIFEST: json.dumps(manifest, indent=1, allow_nan=False).encode(),
+        MANIFEST: json.dumps(manifest, allow_nan=False).encode(),
         MODEL: opponent.content,
+        **({ENGINE: compiled} if compiled else {}),
         **_page_files(),
     }
     build = hashlib.sha256(b"".join(files.values())).hexdigest()[:16]
     files[SERVICE_WORKER] = files[SERVICE_WORKER].replace(b'"unbuilt"', f'"{build}"'.encode())
-    return files | runtime.files
+    return files | (litert.files if litert else {})

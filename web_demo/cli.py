@@ -1,4 +1,4 @@
-"""`python -m web_demo build|serve`."""
+"""`qship web build|serve`."""
 
 import argparse
 import os
@@ -19,8 +19,8 @@ from qship.formats.kinds import file_kind
 from qship.settings.declaring import add_flags, taken_from
 from qship.settings.precision import Precision
 from qship.settings.reading import ModelOptions
+from web_demo._engine import Choice, EnginePlan
 from web_demo._folder import check_destination, write_site
-from web_demo._runtime import runtime_files
 from web_demo._site import file_names, site_files
 from web_demo.server import SiteServer
 
@@ -52,6 +52,11 @@ def _add_site_flags(parser: argparse.ArgumentParser, model_help: str) -> None:
     parser.add_argument(
         "--precision", choices=get_args(Precision), help="what to export MODEL as (default: fp32)"
     )
+    parser.add_argument(
+        "--engine",
+        choices=get_args(Choice),
+        help="what runs MODEL (default: auto, which is compiled where it can be, and else LiteRT.js)",
+    )
     parser.add_argument("--cdn", action="store_true", help="load LiteRT.js from jsDelivr; needs no npm")
     add_flags(parser, ModelOptions)
 
@@ -65,23 +70,24 @@ def _port(text: str) -> int:
 def _build(args: argparse.Namespace) -> None:
     summary = _build_into(args.output, args)
     print(f"Wrote {args.output}: {summary}")
-    note(f"Upload the folder to any static host, or try it with: python -m web_demo serve {args.output}")
+    note(f"Upload the folder to any static host, or try it with: qship web serve {args.output}")
 
 
 def _build_into(folder: Path, args: argparse.Namespace) -> str:
     path = model_path(args.model)
     file_kind(path)  # Everything that can fail quickly does so before the export.
-    runtime = runtime_files(cdn=args.cdn)
-    check_destination(folder, file_names(runtime))
+    plan = EnginePlan(args.engine or "auto", cdn=args.cdn)
+    check_destination(folder, file_names(plan.litert))
 
     from web_demo._opponent import load_opponent
 
     opponent = load_opponent(path, taken_from(args, ModelOptions), args.precision)
-    files = site_files(opponent, runtime)
+    engines = plan.engines_for(opponent.content)
+    files = site_files(opponent, engines)
     write_site(folder, files)
     return (
         f"{len(files)} files, {sum(map(len, files.values())) / 1e6:.1f} MB. It plays {opponent.name} "
-        f"({opponent.precision}, {len(opponent.content):,} bytes)."
+        f"({opponent.precision}, {len(opponent.content):,} bytes) on {engines.name}."
     )
 
 
@@ -105,12 +111,12 @@ def _check_built_folder(folder: Path, args: argparse.Namespace) -> None:
     if not (folder / "index.html").is_file():
         raise BadInputError(
             f"{folder} is a folder with no index.html.",
-            "Give a model, or a folder that `python -m web_demo build` wrote.",
+            "Give a model, or a folder that `qship web build` wrote.",
         )
-    if args.precision or args.cdn or taken_from(args, ModelOptions) != ModelOptions():
+    if args.precision or args.engine or args.cdn or taken_from(args, ModelOptions) != ModelOptions():
         raise BadInputError(
             f"{folder} is already built, so flags that say how to build it would do nothing.",
-            "Leave them out, or give them to `python -m web_demo build`.",
+            "Leave them out, or give them to `qship web build`.",
         )
 
 

@@ -4,6 +4,7 @@ from contextlib import ExitStack
 import pytest
 
 from qship.runtimes.browser import npm
+from qship.runtimes.toolchain import zig
 from tests.browser_support import browser_for_tests, skip_outside_ci
 from tests.web_demo.support import Modules, Visitor, build, serving, write_linear
 
@@ -20,13 +21,29 @@ def litert_js():
 
 
 @pytest.fixture(scope="session")
-def linear_site(tmp_path_factory, litert_js):
+def sites(tmp_path_factory, litert_js):
+    """The linear opponent's site for each engine."""
+    with skip_outside_ci():
+        zig()
     folder = tmp_path_factory.mktemp("linear")
-    assert build(write_linear(folder / "linear.tflite"), "-o", folder / "my games" / "site") == 0
-    return folder / "my games" / "site"
+    sites = {engine: folder / engine / "my games" / "site" for engine in ("compiled", "litert")}
+    for engine, site in sites.items():
+        assert build(write_linear(folder / "linear.tflite"), "-o", site, "--engine", engine) == 0
+    return sites
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
+def engine():
+    """Tests that hold for both are marked `on_both_engines`."""
+    return "compiled"
+
+
+@pytest.fixture
+def linear_site(sites, engine):
+    return sites[engine]
+
+
+@pytest.fixture
 def url(linear_site):
     """Under a sub-path, as on most static hosts."""
     with serving(linear_site.parent.parent) as server:

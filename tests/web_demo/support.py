@@ -5,11 +5,12 @@ from contextlib import contextmanager
 from urllib.parse import parse_qs
 
 import numpy as np
+import pytest
 
 from model.board import CELLS, Positions, has_four
 from qship.runtimes.browser.tab import BLANK_PAGE
 from tests.tiny_tflite import linear_player
-from web_demo._site import SCRIPT_FOLDERS
+from web_demo._site import script_folders
 from web_demo.cli import main
 from web_demo.server import SiteServer
 
@@ -18,6 +19,8 @@ WEIGHTS, BIAS = _RNG.normal(0, 0.1, (7, 42)), _RNG.normal(0, 0.1, 7)
 TIMEOUT_MS = 60_000
 PHONE = {"viewport": {"width": 360, "height": 640}, "has_touch": True, "is_mobile": True}
 WON_GAME = "12233434464"
+on_both_engines = pytest.mark.parametrize("engine", ["compiled", "litert"])
+on_litert = pytest.mark.parametrize("engine", ["litert"])
 # The page holds each reply back for a moment, which would add minutes to the tests.
 HURRY = """const wait = setTimeout;
     setTimeout = (action, ms, ...rest) => wait(action, ms < 500 ? 0 : ms, ...rest);"""
@@ -84,7 +87,7 @@ class Modules:
 
     def __init__(self, page, url):
         self.page = page
-        for path in (path for folder in SCRIPT_FOLDERS for path in folder.glob("*.js")):
+        for path in (path for folder in script_folders() for path in folder.glob("*.js")):
             if path.name != "worker.js":
                 page.route(f"**/{path.name}", lambda route, _, path=path: route.fulfill(path=path))
         page.route("**/blank", lambda route: route.fulfill(content_type="text/html", body=BLANK_PAGE))

@@ -7,15 +7,17 @@ import json
 import socket
 import subprocess
 import sys
-from pathlib import Path
+from unittest.mock import Mock
 from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
 
+from qship import BadInputError, folders
+from qship.errors import missing_extra
 from tests.conftest import ROOT
 from tests.tiny_tflite import linear_player, packs_booleans
-from tests.web_demo.support import WEIGHTS, build, serving, write_linear
+from tests.web_demo.support import WEIGHTS, build, on_both_engines, on_litert, serving, write_linear
 from web_demo._runtime import FOLDER, PINS
 from web_demo.cli import main
 
@@ -40,6 +42,7 @@ def model(tmp_path):
     return write_linear(tmp_path / "m.tflite")
 
 
+@on_litert
 def test_the_folder_holds_the_tested_loader_the_licence_and_two_wasm_builds(linear_site, litert_js):
     files = contents(linear_site)
     assert set(json.loads(files["qship-site.json"])["files"]) == set(files)
@@ -49,15 +52,46 @@ def test_the_folder_holds_the_tested_loader_the_licence_and_two_wasm_builds(line
     assert {name: (len(x), hashlib.sha256(x).hexdigest()) for name, x in contents(litert_js).items()} == PINS
 
 
-def test_a_rebuild_replaces_only_its_own_files(site_copy, model, tmp_path):
+@on_both_engines
+@pytest.mark.parametrize("then", ["compiled", "litert"])
+def test_a_rebuild_replaces_only_its_own_files(site_copy, model, tmp_path, then):
     manifest = json.loads(SAMPLE.read_text())
     manifest["files"] = [*contents(site_copy), "../m.tflite", str(model)]
     (site_copy / "qship-site.json").write_text(json.dumps(manifest))
     (site_copy / "CNAME").write_text("mine")
-    assert build(model, "-o", site_copy, "--cdn") == 0
-    assert build(model, "-o", tmp_path / "fresh", "--cdn") == 0
+    assert build(model, "-o", site_copy, "--cdn", "--engine", then) == 0
+    assert build(model, "-o", tmp_path / "fresh", "--cdn", "--engine", then) == 0
     assert contents(site_copy) == contents(tmp_path / "fresh") | {"CNAME": b"mine"}
     assert not (site_copy / FOLDER).exists()
+
+
+def test_a_rebuild_over_a_released_site_leaves_none_of_its_files(model, tmp_path, sites):
+    for name in json.loads(SAMPLE.read_text())["files"]:
+        (path := tmp_path / "site" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(SAMPLE.read_bytes())
+    assert build(model.rename(tmp_path / "linear.tflite"), "-o", tmp_path / "site") == 0
+    assert contents(tmp_path / "site") == contents(sites["compiled"])
+
+
+@pytest.mark.parametrize(
+    ("place", "error"),
+    [
+        ("web_demo._engine.zig", missing_extra("Zig", "compile")),
+        ("export.backends.wasm.compile_engine", BadInputError("It has an op that does not compile.")),
+    ],
+)
+def test_auto_falls_back_with_a_note_and_compiled_does_not(
+    model, tmp_path, monkeypatch, capsys, sites, place, error
+):
+    monkeypatch.setattr(place, Mock(side_effect=error))
+    assert build(model, "-o", tmp_path / "site", "--cdn", "--engine", "compiled") == error.status
+    assert "--engine litert" in capsys.readouterr().err
+    assert not (tmp_path / "site").exists()
+    assert build(model, "-o", tmp_path / "site", "--cdn") == 0
+    out, notes = capsys.readouterr()
+    assert "on LiteRT.js" in out
+    assert error.cause in notes
+    assert not (tmp_path / "site" / "engine.wasm").exists()
 
 
 @pytest.mark.parametrize(
@@ -77,14 +111,14 @@ def test_a_folder_that_is_not_ours_is_left_alone(model, tmp_path, capsys, name, 
 
 
 def test_a_full_disk_leaves_the_old_site(site_copy, model, monkeypatch, capsys):
-    before, write = contents(site_copy), Path.write_bytes
+    before, write = contents(site_copy), folders.write_flushed
 
     def write_little(path, content):
         if len(content) > 1_000_000:
             raise OSError(28, "No space left on device")
         return write(path, content)
 
-    monkeypatch.setattr(Path, "write_bytes", write_little)
+    monkeypatch.setattr(folders, "write_flushed", write_little)
     assert build(model, "-o", site_copy) == 2
     assert "No space left" in capsys.readouterr().err
     assert contents(site_copy) == before
@@ -111,10 +145,10 @@ def test_a_model_that_cannot_play_is_refused(model, tmp_path, capsys, content, f
 def test_without_npm_it_offers_the_cdn(model, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("QSHIP_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("PATH", "")
-    assert build(model, "-o", tmp_path / "site") == 3
+    assert build(model, "-o", tmp_path / "site", "--engine", "litert") == 3
     assert "npm is not installed" in (error := capsys.readouterr().err)
     assert "--cdn" in error
-    assert build(model, "-o", tmp_path / "site", "--cdn") == 0
+    assert build(model, "-o", tmp_path / "site", "--cdn", "--engine", "litert") == 0
 
 
 def test_the_server_sends_the_right_types_compressed(site_copy):

@@ -13,6 +13,8 @@ from tests.web_demo.support import (
     build,
     hang_up,
     linear_reply,
+    on_both_engines,
+    on_litert,
     position_of,
     serving,
     write_linear,
@@ -27,6 +29,8 @@ DROP = """([name, bytes]) => {
         document.body.dispatchEvent(new DragEvent(type, { dataTransfer, bubbles: true, cancelable: true }));
     }
 }"""
+WASM = f"{FOLDER}/litert_wasm_internal.wasm"
+HAS_COPIES = "async urls => (await Promise.all(urls.map((url) => caches.match(url)))).every(Boolean)"
 KEPT_COPIES = "navigator.serviceWorker.ready.then(() => caches.keys())"
 
 
@@ -37,20 +41,31 @@ def put_unpreparable_model(site):
     (site / "qship-site.json").write_text(json.dumps(manifest))
 
 
-FAULTS = {
-    "self-check failed": lambda site: write_linear(site / "model.tflite", bias=BIAS + np.eye(7)[6] * 1e-3),
-    "not supported by pack": put_unpreparable_model,
-    "model.tflite is missing": lambda site: (site / "model.tflite").unlink(),
-    "internal.wasm is not the file": lambda site: (site / FOLDER / "litert_wasm_internal.wasm").write_text(
-        "<p>"
-    ),
-    "worker.js did not load": lambda site: (site / "worker.js").unlink(),
-}
+def change_a_bias(site):
+    write_linear(site / "model.tflite", bias=BIAS + np.eye(7)[6] * 1e-3)
 
 
-@pytest.mark.parametrize("message", FAULTS)
-def test_a_fault_is_shown_and_play_stops(visit, site_copy, message):
-    FAULTS[message](site_copy)
+def change_a_stored_output(site):
+    manifest = json.loads((site / "qship-site.json").read_text())
+    manifest["check"]["expected"][0]["q"][3][2] += 1e-3
+    (site / "qship-site.json").write_text(json.dumps(manifest))
+
+
+FAULTS = [
+    ("litert", "self-check failed", change_a_bias),
+    ("litert", "not supported by pack", put_unpreparable_model),
+    ("litert", "internal.wasm is not the file", lambda site: (site / WASM).write_text("<p>")),
+    ("compiled", "self-check failed", change_a_stored_output),
+    ("compiled", "not from the file that the module was compiled for", change_a_bias),
+    ("compiled", "engine.wasm is not the file", lambda site: (site / "engine.wasm").write_text("<p>")),
+    ("compiled", "model.tflite is missing", lambda site: (site / "model.tflite").unlink()),
+    ("compiled", "worker.js did not load", lambda site: (site / "worker.js").unlink()),
+]
+
+
+@pytest.mark.parametrize(("engine", "message", "spoil"), FAULTS)
+def test_a_fault_is_shown_and_play_stops(visit, site_copy, message, spoil):
+    spoil(site_copy)
     with serving(site_copy) as server:
         visitor = visit().open(server.url)
     assert visitor.page.is_visible("#problem")
@@ -83,6 +98,7 @@ def test_the_visitors_own_file(visit, url):
     assert (visitor.text("#model-name"), visitor.text("#model-size")) == ("linear.tflite", "2 kB, fp32")
     assert "ms a board" in visitor.text("#model-latency")
     good = linear_player(*LOVES_COLUMN_7, batch=3)[0]
+    assert not [request for request in visitor.requests if "litert" in request]
     for index, (content, reason) in enumerate(
         [
             (b"<html>", "not a TFLite file"),
@@ -124,6 +140,7 @@ def test_a_visitors_model_that_overflows_in_mid_game_and_is_then_lost_by_a_reloa
     assert not visitor.loaded().page.is_visible("#notice")
 
 
+@on_both_engines
 def test_offline_after_one_visit_and_a_rebuild_replaces_the_copy(visit, site_copy, tmp_path, monkeypatch):
     visitor = visit()
     with serving(site_copy) as server:
@@ -149,6 +166,35 @@ def test_offline_after_one_visit_and_a_rebuild_replaces_the_copy(visit, site_cop
         assert reply_with_the_host_gone() == "47"
 
 
+def test_a_compiled_site_keeps_litert_offline_once_a_visitor_has_needed_it(visit, site_copy, monkeypatch):
+    visitor, mine = visit(), linear_player(*LOVES_COLUMN_7)[0]
+    with serving(site_copy) as server:
+        visitor.open(server.url).pick_file("mine.tflite", mine)
+        visitor.wait_for_text("#model-name", "mine.tflite")
+        while not visitor.page.evaluate(HAS_COPIES, ["engine.wasm", "litert.js", WASM, f"{FOLDER}/index.js"]):
+            visitor.page.wait_for_timeout(50)
+        monkeypatch.setattr(server.RequestHandlerClass, "do_GET", hang_up)
+        visitor.context.new_cdp_session(visitor.page).send("Network.clearBrowserCache")
+        visitor.open(server.url).pick_file("mine.tflite", mine)
+        visitor.wait_for_text("#model-name", "mine.tflite")
+        assert visitor.play("1") == "17"
+
+
+def test_a_site_built_without_npm_plays_and_says_what_it_lacks(visit, tmp_path, monkeypatch, capsys, sites):
+    with monkeypatch.context() as patch:
+        patch.setenv("QSHIP_CACHE", str(tmp_path / "cache"))
+        patch.setenv("PATH", "")
+        assert build(write_linear(tmp_path / "m.tflite"), "-o", tmp_path / "site") == 0
+    assert "visitors cannot play files of theirs. npm is not installed" in capsys.readouterr().err
+    with serving(tmp_path / "site") as server:
+        visitor = visit().open(server.url)
+        assert visitor.play("4") == "4" + linear_reply("4")
+        assert not visitor.page.is_visible("#pick-file")
+        visitor.page.evaluate(DROP, ["mine", list(linear_player(WEIGHTS)[0])])
+        visitor.wait_for_text("#notice", "built without LiteRT.js")
+
+
+@on_litert
 def test_browsers_without_relaxed_simd_get_the_compat_build(visit, url):
     visitor = visit(service_workers="block")
     refuse = "WebAssembly.validate = () => false;"
@@ -163,7 +209,10 @@ def test_browsers_without_relaxed_simd_get_the_compat_build(visit, url):
 
 @pytest.mark.parametrize("tampered", [False, True])
 def test_a_cdn_site_takes_only_the_pinned_files(visit, litert_js, tmp_path, tampered):
-    assert build(write_linear(tmp_path / "m.tflite"), "-o", tmp_path / "site", "--cdn") == 0
+    assert (
+        build(write_linear(tmp_path / "m.tflite"), "-o", tmp_path / "site", "--cdn", "--engine", "litert")
+        == 0
+    )
 
     def answer_from_the_cache(route):
         body = (litert_js / route.request.url.removeprefix(f"{CDN}/")).read_bytes()
@@ -178,6 +227,7 @@ def test_a_cdn_site_takes_only_the_pinned_files(visit, litert_js, tmp_path, tamp
     assert visitor.play("4") == ("" if tampered else "4" + linear_reply("4"))
 
 
+@on_litert
 def test_the_page_reads_a_version_1_manifest(visit, site_copy):
     sample = json.loads((ROOT / "tests" / "samples" / "qship-site-v1.json").read_text())
     path = site_copy / "qship-site.json"

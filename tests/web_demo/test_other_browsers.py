@@ -7,7 +7,15 @@ import pytest
 
 from qship.runtimes.browser.tab import ENGINES
 from tests.browser_support import skip_where_allowed
-from tests.web_demo.support import HURRY, TIMEOUT_MS, game_ending_in, hang_up, linear_reply, serving
+from tests.web_demo.support import (
+    HURRY,
+    TIMEOUT_MS,
+    game_ending_in,
+    hang_up,
+    linear_reply,
+    on_both_engines,
+    serving,
+)
 
 
 class Page:
@@ -48,10 +56,12 @@ def page(request):
         yield Page(window)
 
 
-def test_loading_a_whole_game_its_analysis_and_offline_use(page, linear_site, monkeypatch):
+@on_both_engines
+def test_loading_a_whole_game_its_analysis_and_offline_use(page, engine, linear_site, monkeypatch):
     game = game_ending_in("loss")
     with serving(linear_site.parent) as server:
         page.open(url := f"{server.url}site/")
+        assert engine in page.text("#model-runtime").lower()
         for ply in range(0, len(game), 2):
             assert page.play(game[ply]) == game[: ply + 2]
         assert page.text("#status") == "The network wins"

@@ -6,7 +6,7 @@ import pytest
 from qship import NotInstalledError
 from tests.browser_support import skip_outside_ci
 from tests.conftest import ROOT
-from tests.web_demo.support import PHONE, WON_GAME, game_ending_in, linear_q, linear_reply
+from tests.web_demo.support import PHONE, WON_GAME, game_ending_in, linear_q, linear_reply, on_both_engines
 
 
 @pytest.mark.parametrize(
@@ -33,6 +33,7 @@ def test_a_whole_game(visit, url, result, headline, device):
     )
 
 
+@on_both_engines
 def test_the_first_move_is_taken_while_the_runtime_loads_and_no_webgpu_is_needed(visit, url):
     visitor, held = visit(service_workers="block"), []
     visitor.context.route("**/*.wasm", lambda route: held.append(route))

@@ -1,10 +1,13 @@
 """Checkpoints, exported on the way, held against PyTorch in the browser."""
 
+import gzip
+
 import numpy as np
 import pytest
 from ai_edge_litert.schema_py_generated import Model
 from onnx import TensorProto, helper
 
+from benchmarks.web_demo_visit import first_visit
 from model.loading import load_network
 from model.pretrained import PRETRAINED_PATH
 from qship.settings.reading import ModelOptions
@@ -60,15 +63,22 @@ def test_the_bare_network_moves_as_pytorch_does_over_100_games(visit, modules, r
 
 
 @pytest.mark.parametrize("precision", ["fp16", "int8-weights", "int8"])
-def test_each_precision_passes_as_checkpoint_and_as_file_and_can_fail(visit, tmp_path, litert_js, precision):
-    assert build("pretrained", "--precision", precision, "-o", tmp_path / "a") == 0
-    assert build(tmp_path / "a" / "model.tflite", "-o", tmp_path / "b") == 0
+def test_each_precision_plays_on_both_engines_and_can_fail(visit, tmp_path, sites, precision):
+    assert build("pretrained", "--precision", precision, "-o", tmp_path / "a", "--engine", "compiled") == 0
+    assert build(tmp_path / "a" / "model.tflite", "-o", tmp_path / "b", "--engine", "litert") == 0
     visitor = visit(service_workers="block")
     with serving(tmp_path) as server:
         assert "PyTorch" in check_and_play(visitor, f"{server.url}a/", precision)
         assert "PyTorch" not in check_and_play(visitor, f"{server.url}b/", precision)
         shift_weights(tmp_path / "b" / "model.tflite")
         assert "self-check failed" in visitor.open(f"{server.url}b/").text("#problem")
+
+
+@pytest.mark.parametrize(("precision", "limit"), [("fp32", 500_000), ("int8-weights", 200_000)])
+def test_the_first_reply_and_the_offline_copy_fit_their_budget(browser, tmp_path, sites, precision, limit):
+    assert build("--precision", precision, "-o", tmp_path) == 0
+    size = len(gzip.compress((tmp_path / "model.tflite").read_bytes(), 6))
+    assert size < first_visit(browser, tmp_path).sent <= limit
 
 
 def test_the_original_checkpoint(visit, original_checkpoint, tmp_path, litert_js):

@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 
 from model.board import CELLS, Positions, has_four
-from tests.conftest import ROOT
+from model.scored_positions import POSITIONS_PATH
 from tests.web_demo.support import position_of, positions_of
 
-POSITIONS = ROOT / "model" / "data" / "positions.csv"
 DRAWN_GAME = "561742546335725124155367633227324474711661"
 
 
@@ -36,7 +35,9 @@ def page(modules, linear_site):
 
 
 def scored(is_wanted, step=10):
-    rows = [row for row in csv.reader(POSITIONS.read_text().splitlines()[1:]) if is_wanted(row[0])][::step]
+    rows = [row for row in csv.reader(POSITIONS_PATH.read_text().splitlines()[1:]) if is_wanted(row[0])][
+        ::step
+    ]
     return [row[0] for row in rows], np.array([[float(cell or "nan") for cell in row[1:]] for row in rows])
 
 

@@ -34,6 +34,7 @@ export class Models {
       this.#site = { engine, report: await engine.load() };
       byId("pick-file").hidden = !this.#site.report.takesFiles;
       this.#activate();
+      keepForOffline(this.#site.report.runtimeUrls);
     } catch (error) {
       engine.close();
       if (!this.#own) this.stop(/** @type {Error} */ (error));
@@ -48,7 +49,9 @@ export class Models {
     this.#arriving = engine;
     notify(`Loading ${file.name}…`);
     try {
-      this.#useOwn({ engine, report: await engine.load(file) });
+      const report = await engine.load(file);
+      this.#useOwn({ engine, report });
+      navigator.serviceWorker?.ready.then(({ active }) => active?.postMessage(report.runtimeUrls));
       notify(`You now play against ${file.name}. The file stays on your device.`, { brief: true });
     } catch (error) {
       engine.close();
@@ -85,7 +88,6 @@ export class Models {
     byId("problem").hidden = true;
     showReport(active.report);
     this.game.use(active.engine);
-    if (this.#site) keepForOffline([...this.#site.report.runtimeUrls, ...active.report.runtimeUrls]);
   }
 }
 
@@ -140,7 +142,7 @@ function showCheck(state, verdict, detail) {
  * @param {string[]} runtimeUrls
  */
 function keepForOffline(runtimeUrls) {
-  const url = `service-worker.js?${new URLSearchParams([...new Set(runtimeUrls)].map((each) => ["with", each]))}`;
+  const url = `service-worker.js?${new URLSearchParams(runtimeUrls.map((each) => ["with", each]))}`;
   // Plain HTTP and some private windows have no service workers. The game works without one.
   navigator.serviceWorker?.register(url).catch(() => {});
 }

@@ -1,7 +1,8 @@
-// The ways to run a .tflite file. Each names the files that it needs, and then opens the model with them.
+// The two ways to run a .tflite file. Each names the files that it needs, and then opens the model with them.
 
 import { DAMAGED } from "./ends.js";
-import { TRY_AGAIN } from "./site.js";
+import { load } from "./loader.js";
+import { TRY_AGAIN, UPLOAD } from "./site.js";
 
 /** @typedef {import("./site.js").Manifest} Manifest */
 /** @typedef {Uint8Array<ArrayBuffer>} Bytes */
@@ -13,6 +14,25 @@ import { TRY_AGAIN } from "./site.js";
  * @property {RequestCache} cache
  * @property {(files: Bytes[], model: Bytes) => Promise<import("./network.js").Run>} open
  */
+
+/**
+ * @param {import("./site.js").Download} engine
+ * @returns {Runner}
+ */
+export function compiledRunner(engine) {
+  return {
+    name: `Compiled, ${Math.ceil(engine.bytes / 1e3)} kB of wasm`,
+    files: [engine],
+    scripts: [],
+    cache: "no-cache",
+    async open([wasm], weights) {
+      const { inputs, outputs, run } = await load({ wasm, weights }).catch(({ message }) => {
+        throw new Error(`${engine.url} cannot run the model: ${message.replace(/\.?$/, ".")} ${UPLOAD}`);
+      });
+      return (values) => /** @type {any} */ (run({ [inputs[0].name]: values })[outputs[0].name]);
+    },
+  };
+}
 
 /**
  * @param {Manifest} manifest

@@ -14,8 +14,8 @@ const CACHE = PREFIX + BUILD;
 /** @param {string} url LiteRT.js is large, and its address changes whenever its content does. */
 const isVersioned = (url) => /litert(js\/core@|-)\d[\d.]*\//.test(url.replace(scope, ""));
 
-async function storeSite() {
-  const needed = [...PAGE, ...new URLSearchParams(location.search).getAll("with")];
+/** @param {string[]} needed */
+async function store(needed) {
   const cache = await caches.open(CACHE);
   await Promise.all([
     cache.addAll(
@@ -47,7 +47,12 @@ async function answer(request) {
   return Promise.race([fresh, new Promise((resolve) => setTimeout(resolve, PATIENCE_MS, kept))]);
 }
 
-worker.addEventListener("install", (event) => event.waitUntil(storeSite().then(() => worker.skipWaiting())));
+worker.addEventListener("install", (event) => {
+  const engine = new URLSearchParams(location.search).getAll("with");
+  event.waitUntil(store([...PAGE, ...engine]).then(() => worker.skipWaiting()));
+});
+// What a visitor's own file has needed. Offline this fails, and the copy stays as it was.
+worker.addEventListener("message", (event) => event.waitUntil(store(event.data).catch(() => {})));
 worker.addEventListener("activate", (event) => event.waitUntil(dropOlderCopies()));
 worker.addEventListener("fetch", (event) => {
   if (event.request.method === "GET") event.respondWith(answer(event.request));

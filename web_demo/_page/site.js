@@ -6,6 +6,7 @@
  * @typedef {object} Manifest
  * @property {number} version
  * @property {Download & { name: string, precision: string }} model
+ * @property {Download | null} [engine] Code that was compiled for the model.
  * @property {{ name: string, files: Record<string, Download> } | null} runtime LiteRT.js.
  * @property {{ games: string[], expected: Expectation[] }} check
  * @property {string[]} files
@@ -14,7 +15,7 @@
 const MANIFEST = "qship-site.json";
 const VERSION = 1;
 export const TRY_AGAIN = "Check your connection, then try again.";
-const UPLOAD = "Reload the page. If this is your site, upload every file of one build.";
+export const UPLOAD = "Reload the page. If this is your site, upload every file of one build.";
 
 /** @returns {Promise<Manifest>} */
 export async function readManifest() {

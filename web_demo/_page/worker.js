@@ -6,7 +6,7 @@ import { readEnds } from "./ends.js";
 import { asNetwork, requirePlayer } from "./network.js";
 import { chooseMove } from "./players.js";
 import { Position } from "./rules.js";
-import { liteRtRunner } from "./runners.js";
+import { compiledRunner, liteRtRunner } from "./runners.js";
 import { selfCheck } from "./self-check.js";
 import { download, readManifest } from "./site.js";
 
@@ -22,10 +22,10 @@ const ACTIONS = {
   /** @param {{ file?: File }} request The visitor's own file, or else the site's. */
   async load({ file }) {
     const manifest = await readManifest();
-    const { model, check } = manifest;
+    const { model, engine, check } = manifest;
     const own = file && new Uint8Array(await file.arrayBuffer());
     if (own) requirePlayer(readEnds(own)); // Before a runtime is downloaded for it.
-    const runner = await liteRtRunner(manifest);
+    const runner = engine && !own ? compiledRunner(engine) : await liteRtRunner(manifest);
 
     const total = runner.files.reduce((sum, { bytes }) => sum + bytes, own ? 0 : model.bytes);
     let received = 0;
