@@ -81,10 +81,9 @@ def _of_type(dtype: str) -> Bounds:
 
 
 def _of_constant(tensor: Tensor) -> Bounds:
-    values = tensor.values
-    if not values.size or (values.dtype.kind == "f" and np.isnan(values).all()):
-        return 0, 0
-    return float(np.nanmin(values)), float(np.nanmax(values))
+    """fmin and fmax pass over NaN, and give it only if there is nothing else."""
+    low, high = (float(pick.reduce(tensor.values, None)) if tensor.size else 0 for pick in (np.fmin, np.fmax))
+    return (0, 0) if math.isnan(low) else (low, high)
 
 
 def _apply(op: Op, operands: list[Bounds]) -> Bounds | None:

@@ -1,5 +1,6 @@
 """Integers are exact through the whole of int32, or the graph says where they may not be."""
 
+import os
 import random
 
 import numpy as np
@@ -121,7 +122,7 @@ STEPS = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("QSHIP_RANDOM_NETWORKS", "40"))))
 def test_random_int32_programs(seed, runtimes):
     """Whatever mixture of floats and int32 the range analysis picks for them."""
     rng, lines, x = (
