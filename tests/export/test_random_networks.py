@@ -18,7 +18,7 @@ from export.lowering import UnsupportedOpsError
 from export.passes import OPTIMISATIONS
 from tests.export.conftest import assert_same_as_torch
 from tests.export.networks import ACTIVATIONS, Net, shuffle, with_statistics
-from tests.lowering.direct import captured, for_tflite
+from tests.lowering.direct import captured, lowered
 
 
 def divisor(rng, number):
@@ -189,7 +189,7 @@ def test_random_network(seed, record_property):
     def check(exporter):
         model = captured(network, [x], exporter, batch)
         for optimisations in (OPTIMISATIONS, ()):
-            graph = for_tflite(
+            graph = lowered(
                 model, [x], (*legalising(native_groups), *optimisations), open_batch=batch is None
             )
             assert_same_as_torch(write_tflite(graph), network, [x])

@@ -4,19 +4,25 @@ import numpy as np
 import onnx
 import torch
 
+from export.backends.c.sources import c_sources
+from export.backends.compiled.backend import as_file
 from export.backends.tflite.legalise import legalising
 from export.backends.tflite.writer import write_tflite
+from export.backends.wasm.backend import wasm_files
 from export.capture.exporters import to_onnx
 from export.capture.tidy import tidy
 from export.lowering import lower
 from export.passes import OPTIMISATIONS
 from model.loading import adopt_network
+from qship.formats.contract import Contract, Port
 from qship.formats.model_file import ModelFile
 from qship.loading.outputs import named_outputs
 from qship.names import UserPackages
 from qship.runtimes import RUNTIMES
 from qship.settings.reading import ModelOptions
+from qship.signature import TensorSpec
 
+COMPILERS = {"c": c_sources, "wasm": wasm_files}
 TFLITE_PASSES = (*legalising(native_groups=False), *OPTIMISATIONS)
 
 
@@ -36,7 +42,7 @@ def captured(network, tensors, exporter="torchscript", batch=1):
     return tidy(to_onnx(adopted, exporter, batch)[0], adopted.signature, batch)
 
 
-def for_tflite(model, arrays, passes=TFLITE_PASSES, **options):
+def lowered(model, arrays, passes=TFLITE_PASSES, **options):
     return lower(model, [tuple(array.shape) for array in arrays], passes=passes, **options)[0]
 
 
@@ -49,8 +55,20 @@ def torch_outputs(network, tensors):
         return [y.numpy() for y in named_outputs(network.eval()(*(x.clone() for x in tensors))).values()]
 
 
+def compiled(runtime, graph):
+    inputs, outputs = (
+        tuple(Port(TensorSpec(name, x.shape, x.dtype)) for name, x in ends.items())
+        for ends in (graph.inputs, graph.outputs)
+    )
+    return as_file(COMPILERS[runtime](graph, Contract(inputs, outputs, "fp32"), "net"))
+
+
 def run_on(runtime, graph, arrays):
-    file = ModelFile.parse(write_tflite(graph), "tflite", None)
+    file = (
+        ModelFile.parse(write_tflite(graph), "tflite", None)
+        if runtime not in COMPILERS
+        else compiled(runtime, graph)
+    )
     runner = RUNTIMES[runtime].load(file.content, file.signature)
     calls = [np.asarray(x).astype(t.dtype)[None] for x, t in zip(arrays, graph.inputs.values(), strict=True)]
     return [stack[0] for stack in runner.run(calls)[0]]
@@ -58,9 +76,10 @@ def run_on(runtime, graph, arrays):
 
 def check(model, arrays, expected, runtimes, rtol=0, atol=0, **options):
     """Returns the TFLite graph."""
-    graph = for_tflite(model, arrays, **options)
+    graph = lowered(model, arrays, **options)
     for runtime in runtimes:
-        for got, want in zip(run_on(runtime, graph, arrays), expected, strict=True):
+        own = lowered(model, arrays, OPTIMISATIONS, **options) if runtime in COMPILERS else graph
+        for got, want in zip(run_on(runtime, own, arrays), expected, strict=True):
             assert got.shape == want.shape
             np.testing.assert_allclose(got, want, rtol, atol, err_msg=runtime)
     return graph

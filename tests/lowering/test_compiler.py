@@ -17,15 +17,13 @@ from export.ir.validation import InvalidGraphError
 from export.lowering import UnsupportedOpsError
 from export.passes import OPTIMISATIONS, run_passes
 from tests.export.networks import CASES, Net, with_statistics
-from tests.lowering.direct import captured, check, codes, for_tflite, onnx_model, run_on, torch_outputs
+from tests.lowering.direct import captured, check, codes, lowered, onnx_model, run_on, torch_outputs
 
 X = np.ones((2, 3), np.float32)
 
 
 def small_graph():
-    return for_tflite(
-        onnx_model("p = MatMul(x, w) r = Relu(p) y = Add(r, x)", X, w=np.eye(3, dtype="f")), [X]
-    )
+    return lowered(onnx_model("p = MatMul(x, w) r = Relu(p) y = Add(r, x)", X, w=np.eye(3, dtype="f")), [X])
 
 
 def test_every_op_is_one_of_tflite():
@@ -102,7 +100,7 @@ def test_without_legalising_no_limit_of_tflite_shows():
     x, w = np.ones((1, 4, 2, 2), np.float32), np.ones((4, 2, 1, 1), np.float32)
     body = f"""c = Conv<group=2>(x, w) a = Gelu(c) p = Pow(a, e) i = Cast<to=7>(p) m = Mod(i, n)
         y = Concat<axis=0>({", ".join("m" * 12)})"""
-    graph = for_tflite(onnx_model(body, x, result="int64", w=w, e=np.float32(0.3), n=3), [x], OPTIMISATIONS)
+    graph = lowered(onnx_model(body, x, result="int64", w=w, e=np.float32(0.3), n=3), [x], OPTIMISATIONS)
     assert codes(graph)[1:-1] == ["CONV_2D", "GELU", "POW", "CAST", "FLOOR_MOD", "CONCATENATION"]
     assert graph.ops[-2].output.dtype == "int32"
 
@@ -129,7 +127,7 @@ def test_seven_axes(node, function, runtimes):
 def test_a_constant_keeps_the_rank_of_what_it_meets():
     """Android's GPU delegate broadcasts no matrix against a tensor of another rank."""
     x = np.ones((1, 8, 42), np.float32)
-    (op,) = for_tflite(onnx_model("y = Mul(x, c)", x, c=np.arange(8, dtype="f")[:, None]), [x]).ops
+    (op,) = lowered(onnx_model("y = Mul(x, c)", x, c=np.arange(8, dtype="f")[:, None]), [x]).ops
     assert op.inputs[1].shape == (1, 8, 1)
 
 
@@ -138,7 +136,7 @@ def test_channels_last_ends_need_no_transpose():
         Net(lambda x, c: c(x - torch.arange(3.0)[:, None, None])[:, 1:], nn.Conv2d(3, 4, 2)),
         torch.randn(1, 3, 5, 6),
     )
-    graph = for_tflite(captured(network, [x]), [x], channels_last=True)
+    graph = lowered(captured(network, [x]), [x], channels_last=True)
     assert "TRANSPOSE" not in codes(graph)
     (y,) = run_on("litert", graph, [x.permute(0, 2, 3, 1)])
     np.testing.assert_allclose(y.transpose(0, 3, 1, 2), torch_outputs(network, [x])[0], atol=1e-5)
@@ -158,12 +156,12 @@ def test_gelu_is_found_in_its_arithmetic(function, whole, runtimes):
     network, x = Net(function), torch.randn(1, 50) * 3
     model = captured(network, [x])
     check(model, [x], torch_outputs(network, [x]), runtimes, 1e-6, 1e-6)
-    assert (codes(for_tflite(model, [x], legalising(False, integer=True))) == ["GELU"]) == whole
+    assert (codes(lowered(model, [x], legalising(False, integer=True))) == ["GELU"]) == whole
 
 
 def test_a_refusal_tells_which_ops_have_no_lowering():
     with pytest.raises(UnsupportedOpsError) as refusal:
-        for_tflite(onnx_model("d = Det(x) s = TopK(x, k) y = Add(s, d)", X, k=[9]), [X])
+        lowered(onnx_model("d = Det(x) s = TopK(x, k) y = Add(s, d)", X, k=[9]), [X])
     assert refusal.value.ops == {"Det"}
 
 
@@ -171,7 +169,7 @@ def test_a_refusal_tells_which_ops_have_no_lowering():
 @pytest.mark.parametrize("scale", [1, 100])
 def test_every_value_lies_within_its_range(name, scale):
     network, x = CASES[name](), torch.randn(1, 4, 6, 7) * scale
-    graph = for_tflite(captured(network, [x]), [x])
+    graph = lowered(captured(network, [x]), [x])
     graph.outputs = {f"y{number}": op.output for number, op in enumerate(graph.ops)}
     ranges = Ranges(graph)
     for tensor, values in zip(graph.outputs.values(), run_on("litert-reference", graph, [x]), strict=True):

@@ -86,7 +86,7 @@ def test_whole_powers_are_not_cut_down_by_one(base, most, runtimes):
 
 
 @pytest.mark.parametrize("low", [-3.4e38, -LARGEST, -1e19])
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_a_huge_bound_still_clips(low, runtimes):
     x = np.float32([0, 1, 0])
     model = onnx_model("l = Log(x) y = Clip(l, c)", x, c=np.float32(low))

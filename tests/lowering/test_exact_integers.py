@@ -8,7 +8,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 from export.backends.tflite.legalise import legalising
-from tests.lowering.direct import check, codes, for_tflite, onnx_model
+from tests.lowering.direct import check, codes, lowered, onnx_model
 
 EDGES = [2**31 - 1, 1 - 2**31, 2**24 + 1, 2**24, -(2**24) - 1, -50, -15, -8, -1, 0, 7, 2**31 - 2]
 WIDE = np.array([EDGES, np.random.default_rng(0).integers(-(2**31), 2**31, 12)]).reshape(2, 3, 4)
@@ -95,18 +95,18 @@ def test_a_product_that_ends_as_a_float_does_not_overflow(runtimes):
     ],
 )
 def test_a_doubt_is_told_unless_the_range_settles_it(body, limit):
-    (doubt,) = for_tflite(model_of(body, WIDE), [WIDE]).doubts
+    (doubt,) = lowered(model_of(body, WIDE), [WIDE]).doubts
     assert limit in doubt
-    assert for_tflite(model_of(body, WIDE), [WIDE], ranges=[(0, 8)]).doubts == []
+    assert lowered(model_of(body, WIDE), [WIDE], ranges=[(0, 8)]).doubts == []
 
 
 def test_ordinary_uses_raise_no_doubt():
     body = "a = Add(x, one) e = Equal(a, seven) c = Cast<to=7>(e) s = ReduceSum(c) y = Mul(s, thousand)"
-    assert for_tflite(model_of(body, WIDE), [WIDE]).doubts == []
+    assert lowered(model_of(body, WIDE), [WIDE]).doubts == []
 
 
 def test_what_ends_as_a_float_is_moved_as_one():
-    graph = for_tflite(model_of("t = Transpose(x) y = Cast<to=1>(t)", WIDE, "float"), [WIDE])
+    graph = lowered(model_of("t = Transpose(x) y = Cast<to=1>(t)", WIDE, "float"), [WIDE])
     assert codes(graph) == ["CAST", "TRANSPOSE"]
 
 

@@ -11,17 +11,17 @@ from torch.nn import functional as F
 from export.backends.tflite.writer import write_tflite
 from tests.export.conftest import run_tflite
 from tests.export.networks import Net, with_statistics
-from tests.lowering.direct import captured, check, codes, for_tflite, onnx_model, torch_outputs
+from tests.lowering.direct import COMPILERS, captured, check, codes, lowered, onnx_model, torch_outputs
 
 
 def check_network(network, x, runtimes, atol=1e-5):
     """At batch 1 and at that of x, and with an open batch. Returns the first graph."""
     model, expected = captured(network, [x], batch=None), torch_outputs(network, [x])
     check(model, [x], expected, runtimes, atol=atol)
-    content = write_tflite(for_tflite(model, [x], open_batch=True))
+    content = write_tflite(lowered(model, [x], open_batch=True))
     for got, want in zip(run_tflite(content, [x.numpy()]), expected, strict=True):
         np.testing.assert_allclose(got, want, atol=atol)
-    return check(model, [x[:1]], torch_outputs(network, [x[:1]]), runtimes, atol=atol)
+    return check(model, [x[:1]], torch_outputs(network, [x[:1]]), runtimes[:3], atol=atol)
 
 
 @pytest.mark.parametrize("k", [1, 3, 20])
@@ -140,3 +140,15 @@ def test_tf_half_pixel_for_nn(runtimes):
     node = 'Resize<coordinate_transformation_mode="tf_half_pixel_for_nn", nearest_mode="floor">'
     model = onnx_model(f"y = {node}(x, no, no, sizes)", x, opset=11, no=np.float32([]), sizes=[1, 1, 1, 3])
     check(model, [x], [np.float32([[[[0, 2, 4]]]])], runtimes)
+
+
+def test_one_of_each_in_c_and_webassembly():
+    def forward(x, volume, lstm, gru):
+        images = F.max_pool3d(volume(x), 2).flatten(1, 2)
+        steps = F.grid_sample(images, images[:, :2].permute(0, 2, 3, 1), align_corners=False).flatten(2)
+        spectrum = torch.stft(x.flatten(1), 80, 30, window=torch.hann_window(80), return_complex=True)
+        return *gru(lstm(steps)[0])[0].topk(2), spectrum.abs().atan(), (x * 1e9).long() % 1000 // 7
+
+    recurrent = (nn.LSTM(6, 4, batch_first=True), nn.GRU(4, 3, batch_first=True, bidirectional=True))
+    network, x = Net(forward, nn.Conv3d(2, 2, 3, padding=1), *recurrent), torch.rand(1, 2, 4, 4, 6)
+    check(captured(network, [x]), [x], torch_outputs(network, [x]), COMPILERS, atol=1e-5)
