@@ -14,6 +14,7 @@ from model.game_shape import require_board_to_q
 from model.pretrained import PRETRAINED, PRETRAINED_PATH
 from qship import BadInputError
 from qship.arrays import Array
+from qship.command import command_line
 from qship.console import note
 from qship.formats.kinds import file_kind
 from qship.formats.model_file import ModelFile
@@ -99,7 +100,8 @@ def _on_litert(file: ModelFile) -> Expectation:
             q = _run_file(file, RUNTIMES["litert"], workers)
         except WorkerError as error:
             raise BadInputError(
-                f"LiteRT cannot run {file.path}: {error}", "Export it again with `qship export tflite`."
+                f"LiteRT cannot run {file.path}: {error}",
+                f"Export it again with `{command_line('export', 'tflite')}`.",
             ) from error
         tight, widest = _expect("LiteRT", q, "fp32"), _expect("LiteRT", q, file.precision)
         if not file.precision.startswith("int"):

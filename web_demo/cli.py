@@ -13,7 +13,7 @@ from typing import get_args
 
 from model.pretrained import PRETRAINED, model_path
 from qship import BadInputError
-from qship.command import natural_int, run_command
+from qship.command import command_line, natural_int, run_command
 from qship.console import note
 from qship.formats.kinds import file_kind
 from qship.settings.declaring import add_flags, taken_from
@@ -70,7 +70,7 @@ def _port(text: str) -> int:
 def _build(args: argparse.Namespace) -> None:
     summary = _build_into(args.output, args)
     print(f"Wrote {args.output}: {summary}")
-    note(f"Upload the folder to any static host, or try it with: qship web serve {args.output}")
+    note(f"Upload the folder to any static host, or try it with: {command_line('web', 'serve', args.output)}")
 
 
 def _build_into(folder: Path, args: argparse.Namespace) -> str:
@@ -111,12 +111,12 @@ def _check_built_folder(folder: Path, args: argparse.Namespace) -> None:
     if not (folder / "index.html").is_file():
         raise BadInputError(
             f"{folder} is a folder with no index.html.",
-            "Give a model, or a folder that `qship web build` wrote.",
+            f"Give a model, or a folder that `{command_line('web', 'build')}` wrote.",
         )
     if args.precision or args.engine or args.cdn or taken_from(args, ModelOptions) != ModelOptions():
         raise BadInputError(
             f"{folder} is already built, so flags that say how to build it would do nothing.",
-            "Leave them out, or give them to `qship web build`.",
+            f"Leave them out, or give them to `{command_line('web', 'build')}`.",
         )
 
 

@@ -13,6 +13,7 @@ from model.pretrained import PRETRAINED_PATH
 from qship.settings.reading import ModelOptions
 from tests.web_demo.support import build, positions_of, serving
 
+BUDGETS = {"fp32": 500_000, "int8-weights": 200_000}  # Bytes sent for the first reply and the offline copy.
 PLAY_100_GAMES = """
     const engine = new Engine();
     await engine.load();
@@ -37,6 +38,11 @@ def shift_weights(path):
     path.write_bytes(content)
 
 
+def check_budget(browser, site, precision):
+    model = gzip.compress((site / "model.tflite").read_bytes(), 6)
+    assert len(model) < first_visit(browser, site).sent <= BUDGETS[precision]
+
+
 def check_and_play(visitor, url, precision):
     visitor.open(url)
     assert visitor.text("#check") == "Self-check passed", visitor.text("#check-detail")
@@ -45,9 +51,10 @@ def check_and_play(visitor, url, precision):
     return visitor.text("#check-detail")
 
 
-def test_the_bare_network_moves_as_pytorch_does_over_100_games(visit, modules, run, tmp_path, litert_js):
+def test_the_bare_network_moves_as_pytorch_does_over_100_games(browser, visit, modules, run, tmp_path, sites):
     done = run("web_demo", "build")
     assert done.returncode == 0, done.stderr
+    check_budget(browser, tmp_path / "site", "fp32")
     visitor = visit()
     with serving(tmp_path / "site") as server:
         assert "PyTorch" in check_and_play(visitor, server.url, "fp32")
@@ -63,22 +70,17 @@ def test_the_bare_network_moves_as_pytorch_does_over_100_games(visit, modules, r
 
 
 @pytest.mark.parametrize("precision", ["fp16", "int8-weights", "int8"])
-def test_each_precision_plays_on_both_engines_and_can_fail(visit, tmp_path, sites, precision):
+def test_each_precision_plays_on_both_engines_and_can_fail(browser, visit, tmp_path, sites, precision):
     assert build("pretrained", "--precision", precision, "-o", tmp_path / "a", "--engine", "compiled") == 0
     assert build(tmp_path / "a" / "model.tflite", "-o", tmp_path / "b", "--engine", "litert") == 0
+    if precision in BUDGETS:
+        check_budget(browser, tmp_path / "a", precision)
     visitor = visit(service_workers="block")
     with serving(tmp_path) as server:
         assert "PyTorch" in check_and_play(visitor, f"{server.url}a/", precision)
         assert "PyTorch" not in check_and_play(visitor, f"{server.url}b/", precision)
         shift_weights(tmp_path / "b" / "model.tflite")
         assert "self-check failed" in visitor.open(f"{server.url}b/").text("#problem")
-
-
-@pytest.mark.parametrize(("precision", "limit"), [("fp32", 500_000), ("int8-weights", 200_000)])
-def test_the_first_reply_and_the_offline_copy_fit_their_budget(browser, tmp_path, sites, precision, limit):
-    assert build("--precision", precision, "-o", tmp_path) == 0
-    size = len(gzip.compress((tmp_path / "model.tflite").read_bytes(), 6))
-    assert size < first_visit(browser, tmp_path).sent <= limit
 
 
 def test_the_original_checkpoint(visit, original_checkpoint, tmp_path, litert_js):

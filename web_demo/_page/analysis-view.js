@@ -25,10 +25,11 @@ function explain(game) {
   if (!game.verdict) return "Looking for the move that decided the game…";
   const { moves, won } = game.setup.position;
   const { ply, better } = game.verdict;
-  const who = game.isVisitors(ply ?? moves.length) ? "You" : "The network";
   if (ply === undefined) {
-    return won ? `${who} never had a saving move: the winner made no mistake.` : "Neither side missed a win.";
+    const perfect = "It was lost from the opening move: the winner had a forced win, and never let it go.";
+    return won ? perfect : "Neither side missed a win.";
   }
+  const who = game.isVisitors(ply) ? "You" : "The network";
   if (better === undefined) {
     const result = won ? `${who} had lost by` : "Neither side missed a win after";
     return `${result} move ${ply + 1}. Earlier moves take too long to prove.`;
