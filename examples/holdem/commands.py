@@ -10,8 +10,9 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import Progress
 
-from examples.holdem.files import read_text, replacing
+from examples.holdem.files import replacing
 from qship import BadInputError
+from qship.text import read_text
 
 
 def simulate(args: argparse.Namespace) -> None:

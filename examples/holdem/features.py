@@ -51,6 +51,20 @@ def describe(now: RoundSnapshot, turn: Turn, book: OpponentBook) -> Decision:
     return Decision(cards, np.array(_context(now, turn, book), np.float32), *in_big_blinds)
 
 
+def situation_of(contexts: Floats) -> tuple[Floats, Floats]:
+    """The costs and stakes of many decisions, worked back from their contexts.
+
+    A context does not hold the least raise, so this is off in the few hands where that sets the size.
+    """
+    pot, to_call, chips, playable = np.expm1(5 * contexts[:, len(ev.Street) :][:, :4].T.astype(float)).round(
+        3
+    )
+    raises = np.minimum([to_call + (pot + to_call) / 2, 2 * to_call + pot, chips], chips)
+    costs = np.vstack([to_call, np.where(playable > to_call, raises, to_call)]).T
+    is_new = np.diff(costs, prepend=-1) > 0.01
+    return costs.astype(np.float32), np.where(is_new, pot[:, None] + 4 + costs, 0).astype(np.float32)
+
+
 def _context(now: RoundSnapshot, turn: Turn, book: OpponentBook) -> list[float]:
     def size(chips: int) -> float:
         return math.log1p(chips / now.blinds[1]) / 5

@@ -1,6 +1,5 @@
 """Users' files: clear errors, and never half a file."""
 
-import codecs
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,19 +19,6 @@ def read_bytes(path: Path) -> bytes:
     if content.startswith(b"version https://git-lfs"):
         raise BadInputError(f"{path} is a Git LFS pointer.", "Run `git lfs pull` to get the file.")
     return content
-
-
-def read_text(path: Path) -> str:
-    """UTF-8, or what Windows programs write instead."""
-    content = read_bytes(path)
-    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = content.decode("utf-16" if is_utf16 else "utf-8")
-    except UnicodeDecodeError:
-        text = content.decode("cp1252", errors="replace")
-    if "\0" in text:
-        raise BadInputError(f"{path} is not plain text.", "Give a hand history, saved as UTF-8.")
-    return text
 
 
 @contextmanager

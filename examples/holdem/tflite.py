@@ -8,7 +8,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from examples.holdem.features import CARDS_SHAPE, CHOICES, CONTEXT_SIZE, Floats
 from qship import BadInputError
 
-REMEDY = "Export a checkpoint of Nono with `python -m export tflite`, at a batch size of 1."
+REMEDY = "Export a checkpoint of Nono with `qship export tflite`, at a batch size of 1."
 
 
 class TfliteBrain:
