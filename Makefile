@@ -19,6 +19,7 @@ lint: .venv/installed-dev node_modules/.package-lock.json
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+	$(BIN)/python -m tests.boundaries
 	$(BIN)/check-jsonschema --quiet --builtin-schema vendor.github-actions action.yml
 	npm run --silent check
 
