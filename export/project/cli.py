@@ -17,7 +17,7 @@ from verify.source import start_torch
 
 _ABOUT = {
     "build": f"Export the models that {PROJECT} lists.",
-    "check": f"Check the outputs that {PROJECT} lists against their checkpoints and budgets. Writes no model.",
+    "check": f"Check the outputs that {PROJECT} lists against their checkpoints and budgets.",
 }
 _REPORTS = {"json": "JSON", "junit": "JUnit XML", "html": "one HTML page", "markdown": "a Markdown table"}
 

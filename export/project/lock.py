@@ -50,7 +50,8 @@ class Lock:
         if built.get("model") != now["model"]:
             return f"{entry.model} has changed since it was built"
         if built.get("flags") != now["flags"]:
-            return f"it was built with {built.get('flags') or 'no settings'}, and now has {now['flags'] or 'none'}"
+            before, after = (flags or "no settings" for flags in (built.get("flags"), now["flags"]))
+            return f"it was built with {before}, and now has {after}"
         return ""
 
 

@@ -91,7 +91,8 @@ def as_html(models: Sequence[Checked]) -> str:
     header = "".join(f"<th>{name}</th>" for name in HEADER)
     verdict = "fail" if any(checked.status for checked in models) else "pass"
     body = [
-        f'<h1 class="{verdict}">{tally(models)}</h1><div class="scroll"><table><tr>{header}</tr>{rows}</table></div>'
+        f'<h1 class="{verdict}">{tally(models)}</h1>',
+        f'<div class="scroll"><table><tr>{header}</tr>{rows}</table></div>',
     ]
     for checked in models:
         body.append(f"<hr><h2>{escape(checked.name)}</h2>")
