@@ -14,6 +14,7 @@ from torch import nn
 
 import export
 from benchmarks.measuring import peak_megabytes, print_markdown, seconds
+from export.backends.tflite.backend import Tflite
 from export.backends.tflite.writer import write_tflite
 from export.lowering import lower
 from model.networks import ConvNetNoMem
@@ -22,6 +23,7 @@ from qship.console import silenced_output
 from qship.formats.model_file import ModelFile
 from qship.runtimes.litert import LiteRt
 from qship.runtimes.onnx_runtime import OnnxRuntime
+from qship.settings.exporting import TfliteSettings
 
 BOARDS = 10_000
 
@@ -75,10 +77,10 @@ def conversion_cost(layers: int, width: int, folder: Path) -> tuple[float, float
     times = []
     for _ in range(5):
         began = time.perf_counter()
-        write_tflite(lower(model, shapes)[0])
+        write_tflite(lower(model, shapes, passes=Tflite(TfliteSettings()).passes())[0])
         times.append(time.perf_counter() - began)
     tracemalloc.start()
-    write_tflite(lower(model, shapes)[0])
+    write_tflite(lower(model, shapes, passes=Tflite(TfliteSettings()).passes())[0])
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return min(times), peak / 1e6

@@ -8,7 +8,7 @@ from export.capture.attempts import CaptureMismatchError
 from qship import CheckFailedError, NotInstalledError
 from qship.formats.model_file import ModelFile
 from qship.results import Coverage, Result
-from qship.runtimes import RUNTIMES
+from qship.runtimes import PLAIN, RUNTIMES
 from qship.settings.judging import Judging
 from verify.diagnose import diagnose
 from verify.evidence import NARROW_THE_RANGE, Evidence
@@ -41,7 +41,9 @@ def pass_gate(
     with ExitStack() as closing:
         trials = [Trial(reference, file, RUNTIMES[name]) for name in runtimes]
         if captured:
-            trials.insert(0, Trial(reference, captured, RUNTIMES["onnxruntime"]))
+            # Its optimised integer kernels saturate on some processors, which says nothing of the capture.
+            runtime = RUNTIMES["onnxruntime"] if captured.precision == "fp32" else PLAIN["onnx"]
+            trials.insert(0, Trial(reference, captured, runtime))
             # A rounded file's tolerance would hide that fault, so there the ONNX form must pass too.
             trials[0].is_advisory = file.precision == "fp32"
         for trial in trials:

@@ -60,14 +60,15 @@ class Conversion:
         self.job = Job(name, reference.workers, self._examples)
 
     def run(self) -> Converted:
-        reference = self._reference
+        reference, evidence = self._reference, self._evidence
+        allowed = evidence.families[0].first if evidence.is_bounded else None
         if captured := self._backend.capture(reference.on_network):
             return self._finish(captured)
         if reference.file:
             return self._finish(Captured(reference.file))
         traced = None if self._batch == "dynamic" else self._batch or 1
         return with_each_exporter(
-            reference.on_network, reference.signature, self._settings.exporter, traced, self._finish
+            reference.on_network, reference.signature, self._settings.exporter, traced, self._finish, allowed
         )
 
     def _finish(self, captured: Captured) -> Converted:

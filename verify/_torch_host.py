@@ -35,14 +35,7 @@ class TorchHost:
         return self.network.signature, self.network.input_ranges, self.network.takes_domain
 
     def traits(self) -> Traits:
-        tensors = [
-            torch.tensor(array)
-            for array in getattr(
-                self.network,
-                "example",
-                [np.zeros(s.unit_shape, s.dtype) for s in self.network.signature.inputs],
-            )
-        ]
+        tensors = [torch.tensor(array) for array in self.network.example]
         finder = TraitFinder(tensors)
         with self.network.code.running("tracing the network"), torch.no_grad(), finder:
             self.network.module(*tensors)

@@ -57,7 +57,8 @@ def html_section(report: Report, level: int) -> str:
 {warnings}
 <div class="scroll"><table><tr>{"".join(f"<th>{name}</th>" for name in HEADER)}</tr>{rows}</table></div>
 {notes}
-<h{level}>Errors</h{level}><p>How many values have an absolute error in each decade. Heights are logarithmic.</p>
+<h{level}>Errors</h{level}>
+<p>How many values have an absolute error in each decade. Heights are logarithmic.</p>
 <div class="plots">{plots}</div>
 <h{level}>What was run</h{level}><ul>{"".join(f"<li>{escape(fact)}</li>" for fact in facts)}</ul>
 """
