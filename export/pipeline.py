@@ -105,7 +105,8 @@ class Conversion:
         if settings.max_size and backend.size(file) > settings.max_size:
             self._check_size(file, smaller_precision(graph, settings, calibration, run))
         costly = quantised.costly_layers() if settings.verify else ""
-        guessed = self._evidence.guess_warning(settings.precision, "calibrated and checked")
+        guessed = self._evidence.guess_warning(quantised.contract.precision, "calibrated and checked")
+        guessed *= quantised.calibrated
         return Converted(file, quantised.notes + rewritten, guessed + graph.doubts + quantised.doubts, costly)
 
     def _lower(self, source: ModelFile, settings: GraphSettings) -> tuple[Graph, Counter[str]]:

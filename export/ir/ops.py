@@ -91,6 +91,7 @@ _define("LOGICAL_NOT", "x", _EACH)
 _define("SELECT SELECT_V2", "condition x y", _WHOLE | Trait.SELECTS)
 _define("CAST", "x", _WHOLE)  # To the output's type. Floats round towards zero.
 _define("QUANTIZE DEQUANTIZE", "x", _EACH)
+_define("FAKE_QUANT", "x", _EACH, min=0.0, max=0.0, numBits=8)  # A learned grid, which quantising takes away.
 
 # Along axes.
 _define("MEAN", "x axes", Trait.REDUCES, keepDims=False)

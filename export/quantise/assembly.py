@@ -1,110 +1,159 @@
-"""Building the graph around rounded layers. Its ends and its other ops stay float, and so stay exact."""
+"""Building the graph in which chosen ops compute in integers. The others keep their types, and stay exact."""
 
-import functools
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from export.ir.graph import WEIGHTED, Graph, Op, Quantisation, Tensor, constant
-from export.quantise.weights import RoundedLayer
+from export.ir.graph import Graph, Op, Quantisation, Tensor, constant
+from export.quantise.builder import IntegerBuilder
+from export.quantise.forms import form_of
+from export.quantise.functions import Lookup
+from export.quantise.grids import LIMITS, Grid
+from export.quantise.plan import GridPlan
+from export.quantise.scores import mean_of_shifts, top_grid, with_top_apart
+from export.quantise.weights import Rounded
 
-# These only move values, so they keep their input's grid.
-_MOVING = ("RESHAPE", "TRANSPOSE", "PAD", "MAX_POOL_2D", "STRIDED_SLICE")
-_SHIFTS = 4
+_BIASES = {"int8": ("int32", 2**31 - 1), "int16": ("int64", 2**39)}  # An Ethos-U has 40 bits for one.
+_FINER_RESULT = 128  # Than a bias. XNNPACK takes less than 256.
 
 
-def with_integer_layers(
-    graph: Graph,
-    layers: Mapping[Op, RoundedLayer],
-    grids: Mapping[Tensor, Quantisation],
-    refined: Collection[Op],
-) -> Graph:
-    ops: list[Op] = []
-    integers: dict[Tensor, Tensor] = {}  # The int8 form of each float tensor that has one.
-    only_integer: set[Tensor] = set()
+class IntegerAssembly:
+    """A tensor of the float graph has up to two forms here: plain, in its own type, and on a grid."""
 
-    def as_integer(tensor: Tensor) -> Tensor:
-        if tensor not in integers:
-            integers[tensor] = replace(tensor, dtype="int8", quantisation=grids[tensor])
-            ops.append(Op("QUANTIZE", [tensor], [integers[tensor]]))
-        return integers[tensor]
+    def __init__(self, plan: GridPlan, layers: Mapping[Op, Rounded], integer: Collection[Op]) -> None:
+        self.plan, self.builder = plan, IntegerBuilder(plan.dtype)
+        self._layers, self._integer, self._wanted = layers, integer, plan.wanted(integer)
+        self._plain: dict[Tensor, Tensor] = {}
+        self._on_grid: dict[Tensor, Tensor] = {}
+        self._biases: dict[tuple[object, ...], Tensor] = {}
 
-    def as_float(tensor: Tensor) -> Tensor:
-        if tensor in only_integer:
-            only_integer.remove(tensor)
-            ops.append(Op("DEQUANTIZE", [integers[tensor]], [tensor]))
-        return tensor
-
-    computed_as_integer: set[Tensor] = set()
-    for op in graph.ops:
-        inputs, grid = list(op.inputs), grids.get(op.output)
-        if op in layers:
-            place = WEIGHTED[op.code][0]
-            inputs[place], inputs[1] = as_integer(inputs[place]), layers[op].weights
-            inputs[-1] = _integer_bias(layers[op], inputs[place])
-            if op in refined:
-                ops += _refined(replace(op, inputs=inputs), layers[op], grids[op.output])
+    def assemble(self, graph: Graph, ends: str = "float32", repeated: Collection[Op] = ()) -> Graph:
+        b = self.builder
+        inputs = {name: self._input(x, ends) for name, x in graph.inputs.items()}
+        for op in graph.ops:
+            b.source = op.output.source
+            if op not in self._integer:
+                self._keep(op)
                 continue
-        elif op.code in _MOVING and inputs[0] in computed_as_integer:
-            inputs[0] = integers[inputs[0]]
-            grid = inputs[0].quantisation
-        elif op.code == "ADD" and grid and computed_as_integer.issuperset(inputs):
-            inputs = [integers[tensor] for tensor in inputs]
-        else:
-            inputs = [as_float(tensor) for tensor in inputs]
-            ops.append(replace(op, inputs=inputs))
-            continue
-        integers[op.output] = replace(op.output, dtype="int8", quantisation=grid)
-        only_integer.add(op.output)
-        computed_as_integer.add(op.output)
-        ops.append(replace(op, inputs=inputs, outputs=[integers[op.output]]))
-    for tensor in graph.outputs.values():
-        as_float(tensor)
-    return replace(graph, ops=ops)
+            results = self._in_integers(op, ends, op in repeated)
+            for old, new in zip(op.outputs, results if isinstance(results, list) else [results], strict=True):
+                (self._on_grid if new.quantisation else self._plain)[old] = new
+        outputs: dict[str, Tensor] = {}
+        for name, old in graph.outputs.items():
+            b.source = old.source
+            x = self._output(old, ends) if old.dtype == "float32" != ends else self.plain(old)
+            is_taken = x in inputs.values() or x in outputs.values()
+            outputs[name] = b.reshaped(x, x.shape, x.open_axes) if is_taken else x
+        assembled = Graph(inputs, outputs, b.ops, graph.doubts)
+        assembled.drop_unused_ops()
+        return assembled
 
+    def grid_for(self, tensor: Tensor) -> Grid:
+        return self._wanted.get(tensor) or self.plan.own(tensor)
 
-def _refined(op: Op, layer: RoundedLayer, grid: Quantisation) -> list[Op]:
-    """Close scores tie in 8 bits. So a small last layer runs several times on the same weights, each time
-    shifted by a fraction of a step, and the mean of the results has that much finer steps."""
-    ops: list[Op] = []
+    def integer(self, tensor: Tensor, grid: Grid | None = None) -> Tensor:
+        """On that grid, or else on the one that it has."""
+        b = self.builder
+        if tensor.data is not None:
+            values = tensor.data.astype(np.float32)
+            return (grid or Grid.holding(b.dtype, values)).constant(values)
+        if tensor not in self._on_grid:
+            x = self._plain[tensor]
+            if x.dtype == "float32":
+                if grid:
+                    return b.moved(x, grid)
+                x = b.moved(x, self.grid_for(tensor))
+            elif x.dtype == "uint8":
+                x = b.moved(x, Grid("int8", 1, -128))
+            else:
+                x = b.emit("CAST", [x], self._whole_grid(tensor))
+            self._on_grid[tensor] = x if x.dtype == b.dtype else b.moved(x, self.grid_for(tensor))
+        return b.moved(self._on_grid[tensor], grid) if grid else self._on_grid[tensor]
 
-    def emit(code: str, *inputs: Tensor) -> Tensor:
-        options = {} if code == "DEQUANTIZE" else {"fusedActivationFunction": "NONE"}
-        ops.append(Op(code, list(inputs), [replace(op.output)], options))
-        return ops[-1].output
+    def plain(self, tensor: Tensor) -> Tensor:
+        if tensor.data is None and tensor not in self._plain:
+            b, x = self.builder, self._on_grid[tensor]
+            if tensor.dtype == "float32":
+                self._plain[tensor] = b.emit("DEQUANTIZE", [x], "float32")
+            elif tensor.dtype == "bool":
+                self._plain[tensor] = b.emit("GREATER", [x, Grid.of(x).constant(0)], "bool")
+            else:
+                self._plain[tensor] = b.emit("CAST", [b.moved(x, self._whole_grid(tensor))], tensor.dtype)
+        return self._plain.get(tensor, tensor)
 
-    parts = []
-    for shift in (np.arange(_SHIFTS) + 0.5) / _SHIFTS - 0.5:
-        bias = _integer_bias(replace(layer, bias=layer.bias + shift * grid.scale), op.data)
-        ops.append(
-            replace(
-                op,
-                inputs=[*op.inputs[:-1], bias],
-                outputs=[replace(op.output, dtype="int8", quantisation=grid)],
+    def _in_integers(self, op: Op, ends: str, is_repeated: bool) -> Tensor | list[Tensor]:
+        if form := form_of(op):
+            return form(self, op)
+        layer, grid = partial(self._layer, op), self.grid_for(op.output)
+        if not is_repeated:
+            return layer(grid, 0)
+        if ends == "float32":
+            return mean_of_shifts(self.builder, layer, grid)
+        return with_top_apart(self.builder, layer, grid, top_grid(op.output, self.plan))
+
+    def _whole_grid(self, tensor: Tensor) -> Grid:
+        """On which the stored value is the number itself."""
+        seen = self.plan.seen[tensor]
+        is_small = tensor.dtype == "int8" or max(seen.high, -seen.low) <= LIMITS["int8"][1]
+        return Grid(self.builder.dtype if is_small else "int16", 1)
+
+    def _keep(self, op: Op) -> None:
+        for step in op.spelled_out() if isinstance(op, Lookup) else [op]:
+            self.builder.ops.append(replace(step, inputs=list(map(self.plain, step.inputs))))
+            self._plain.update((x, x) for x in step.outputs)
+
+    def _input(self, tensor: Tensor, ends: str) -> Tensor:
+        self.builder.source = "input"
+        if tensor.dtype != "float32" or ends == "float32":
+            is_bytes = tensor.dtype == "uint8"
+            self._plain[tensor] = (
+                Grid("uint8", 1).tensor(tensor.shape, "", tensor.open_axes) if is_bytes else tensor
             )
+            return self._plain[tensor]
+        grid = self.grid_for(tensor)
+        x = self._end_grid(tensor, grid, ends).tensor(tensor.shape, tensor.source, tensor.open_axes)
+        self._on_grid[tensor] = self.builder.moved(x, grid)
+        return x
+
+    def _output(self, tensor: Tensor, ends: str) -> Tensor:
+        x = self.integer(tensor)
+        return self.builder.moved(x, self._end_grid(tensor, Grid.of(x), ends))
+
+    def _end_grid(self, tensor: Tensor, inside: Grid, ends: str) -> Grid:
+        if ends == "int16":
+            return inside if inside.dtype == ends else Grid(ends, inside.step / 128)
+        grid = inside if inside.dtype == "int8" else self.plan.own(tensor, "int8")
+        return Grid(ends, grid.step, grid.zero + 128 * (ends == "uint8"))
+
+    def _layer(self, op: Op, grid: Grid, shift: float) -> Tensor:
+        """`shift` is in steps of the result."""
+        b, layer, x = self.builder, self._layers[op], self.integer(op.data)
+        assert layer.weights.quantisation
+        steps = np.float32(Grid.of(x).step) * layer.weights.quantisation.scale
+        grid = grid.no_finer_than(float(steps.max()) / _FINER_RESULT)
+        key = layer, op.inputs[-1], Grid.of(x).step, shift * grid.step
+        if key not in self._biases:
+            dtype, most = _BIASES[b.dtype]
+            real = op.inputs[-1].values.astype(np.float64) + layer.shift + shift * grid.step
+            self._biases[key] = constant(np.clip(np.rint(real / steps), -most, most), dtype)
+            self._biases[key].quantisation = Quantisation(steps)
+        if op.code == "FULLY_CONNECTED" and len(steps) > 1:
+            return self._as_conv(op, x, self._biases[key], grid)
+        operands = (
+            [x, layer.weights] if op.data is op.inputs[0] else [self.plain(op.inputs[0]), layer.weights, x]
         )
-        parts.append(emit("DEQUANTIZE", ops[-1].output))
-    emit("MUL", functools.reduce(functools.partial(emit, "ADD"), parts), constant(1 / _SHIFTS))
-    ops[-1].outputs = op.outputs
-    return ops
+        inputs = [*operands, self._biases[key]]
+        return b.emit(op.code, inputs, grid, op.output, **op.options)
 
-
-def _integer_bias(layer: RoundedLayer, x: Tensor) -> Tensor:
-    assert x.quantisation
-    assert layer.weights.quantisation
-    steps = x.quantisation.scale * layer.weights.quantisation.scale
-    whole = np.clip(np.rint(layer.bias.astype(np.float64) / steps), 1 - 2**31, 2**31 - 1).astype(np.int32)
-    return Tensor(whole.shape, "int32", whole, quantisation=Quantisation(steps))
-
-
-def with_stored_weights(graph: Graph, layers: Mapping[Op, RoundedLayer]) -> Graph:
-    """Float arithmetic on small weights. Runtimes unpack them once, when they load the file."""
-    ops = []
-    for op in graph.ops:
-        if layer := layers.get(op):
-            weights = Tensor(layer.weights.shape, "float32", source="w")
-            ops.append(Op("DEQUANTIZE", [layer.weights], [weights]))
-            op = replace(op, inputs=[op.inputs[0], weights, *op.inputs[2:-1], constant(layer.bias)])
-        ops.append(op)
-    return replace(graph, ops=ops)
+    def _as_conv(self, op: Op, x: Tensor, bias: Tensor, grid: Grid) -> Tensor:
+        """Old runtimes have no grid per row for linear layers, and some ignore it in silence."""
+        b, weights = self.builder, self._layers[op].weights
+        rows, columns = weights.shape
+        kernel = replace(weights, shape=(rows, 1, 1, columns), data=weights.values[:, None, None])
+        cells = b.reshaped(x, (1, x.size // columns, 1, columns), (1,) * bool(x.open_axes))
+        window = {"padding": "VALID", "strideH": 1, "strideW": 1, "dilationHFactor": 1, "dilationWFactor": 1}
+        like, fused = replace(cells, shape=(*cells.shape[:3], rows)), op.option("fusedActivationFunction")
+        result = b.emit("CONV_2D", [cells, kernel, bias], grid, like, fusedActivationFunction=fused, **window)
+        return b.reshaped(result, op.output.shape, op.output.open_axes)

@@ -4,17 +4,20 @@ Dividing a channel by a factor and multiplying the weights that read it changes 
 int8 it saves a weak channel from being rounded away beside a strong one, as after a concatenation.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from export.ir.graph import WEIGHTED, Graph, Op, Tensor, constant
+from export.ir.graph import Graph, Op, Tensor, constant
 from export.passes.scales import scale_outputs
-from export.quantise.grids import exact_grid
+from export.quantise.calibration import Seen
 from qship.arrays import Array
+from qship.settings.precision import FULLY_INTEGER
 
+# How far to even out activations rather than weights: the less, the finer their grid.
+_SHARES = {"int8": 0.5, "int8-full": 0.5, "int16x8": 0.25, "int8-weights": 0}
 _LARGEST_FACTOR = 64
-_WORTH_AN_OP = 4  # How much less error earns a layer a MUL of its own.
+_WORTH_AN_OP = 4  # How much less error earns a MUL of its own.
 
 
 @dataclass
@@ -24,62 +27,105 @@ class _Stream:
     tensors: list[Tensor]
     writers: list[Op] = field(default_factory=list)
     readers: list[Op] = field(default_factory=list)
+    joins: list[Op] = field(default_factory=list)  # Concatenations, whose parts are streams of their own.
 
 
-def balance_channels(graph: Graph, layers: list[Op], seen: dict[Tensor, Array], may_add_ops: bool) -> None:
-    """Changes the graph, and `seen` to match."""
-    # A native grouped conv has fewer channels in its weights than in its input.
-    reading = [op for op in layers if op.inputs[1].shape[-1] % op.data.shape[-1] == 0]
-    producers, readers, extra = graph.producers(), graph.readers(), {}
-    balanced: set[Op] = set()
-    for op in reading:
-        x = op.data
-        if op in balanced or exact_grid(seen[x], headroom=2):
-            continue
-        stream = _stream_of(x, producers, readers, layers, reading)
-        ranges = np.max(
-            [_ranges(seen[each]) for each in (stream.tensors if stream else [x]) if each in seen], axis=0
-        )
-        reach = np.max([_weight_reach(each) for each in (stream.readers if stream else [op])], axis=0)
-        factors = _factors(ranges, reach)
-        if stream:
-            for writer in stream.writers:
-                scale_outputs(writer, 1 / factors)
-            for reader in stream.readers:
-                _scale_inputs(reader, factors)
-            seen.update({each: seen[each] / factors for each in stream.tensors if each in seen})
-            balanced.update(stream.readers)
-        elif may_add_ops and _error(ranges, reach) > _WORTH_AN_OP * _error(ranges / factors, reach * factors):
-            scaled = Tensor(x.shape, x.dtype, source=x.source, open_axes=x.open_axes)
-            extra[op] = Op("MUL", [x, constant(1 / factors)], [scaled], {"fusedActivationFunction": "NONE"})
-            op.inputs[WEIGHTED[op.code][0]], seen[scaled] = scaled, seen[x] / factors
-            readers[x], producers[scaled] = [extra[op], *readers[x]], extra[op]
-            _scale_inputs(op, factors)
-    graph.ops = [each for op in graph.ops for each in (extra.get(op), op) if each]
+def balance_channels(graph: Graph, layers: list[Op], seen: dict[Tensor, Seen], precision: str) -> list[Op]:
+    """Changes the graph, and `seen` to match. Gives the MULs that it had to add."""
+    balancer = _Balancer(graph, layers, seen)
+    for op in balancer.reading:
+        if op not in balancer.done and seen[op.data].spacing is None:
+            balancer.balance(op, precision)
+    graph.ops = [each for op in graph.ops for each in (*balancer.added.get(op, ()), op)]
+    return [each for ops in balancer.added.values() for each in ops]
 
 
-def _stream_of(
-    start: Tensor,
-    producers: dict[Tensor, Op],
-    readers: dict[Tensor, list[Op | None]],
-    layers: list[Op],
-    reading: list[Op],
-) -> _Stream | None:
-    """None if something would notice the scaling."""
-    stream = _Stream([start])
-    for tensor in stream.tensors:  # It grows on the way.
-        writer = producers.get(tensor)
+class _Balancer:
+    def __init__(self, graph: Graph, layers: list[Op], seen: dict[Tensor, Seen]) -> None:
+        # A native grouped conv has fewer channels in its weights than in its input.
+        self.reading = {op: None for op in layers if op.inputs[1].shape[-1] % op.data.shape[-1] == 0}
         # A linear layer has one grid for all its weights, which scaling its rows would coarsen.
-        if writer and writer in layers and writer.code != "FULLY_CONNECTED" and _keeps_scale(writer):
-            stream.writers.append(writer)
-        others = [op for op in readers[tensor] if op not in reading]
-        stream.readers += [op for op in readers[tensor] if op and op in reading]
-        for op in others if writer in stream.writers else [writer, *others]:
-            linked = _linked(op) if op else []
-            if tensor not in linked:
-                return None
-            stream.tensors += [each for each in dict.fromkeys(linked) if each not in stream.tensors]
-    return stream
+        self._writing = {op for op in layers if op.code != "FULLY_CONNECTED" and _keeps_scale(op)}
+        self._producers, self._readers, self._seen = graph.producers(), graph.readers(), seen
+        self.added: dict[Op, list[Op]] = {}
+        self.done: set[Op] = set()
+
+    def balance(self, op: Op, precision: str) -> None:
+        """A MUL helps only ahead of the shared grid: in float, or on the parts of a concatenation."""
+        stream = self._stream_of(op.data)
+        parts = [
+            (join, x, self._stream_of(x, join))
+            for join in (stream.joins if stream else ())
+            for x in join.inputs
+        ]
+        owned = [x for *_, part in parts if part for x in part.tensors]
+        lacking = not all(part for *_, part in parts)
+        if len(set(owned)) < len(owned) or (lacking and precision not in FULLY_INTEGER):
+            stream = None
+        tensors, readers = (stream.tensors, stream.readers) if stream else ([op.data], [op])
+        ranges = np.max([self._seen[x].reach for x in tensors if x in self._seen], axis=0)
+        reach = np.max(list(map(_weight_reach, readers)), axis=0)
+        if not np.isfinite(ranges).all():
+            return
+        factors = _factors(ranges, reach, _SHARES[precision])
+        earns_an_op = _error(ranges, reach) > _WORTH_AN_OP * _error(ranges / factors, reach * factors)
+        if stream and (earns_an_op or not lacking):
+            self._scale(stream, factors)
+            ends = dict.fromkeys(stream.joins, 0)
+            for join, x, part in parts:
+                share = factors[ends[join] :][: x.shape[-1]]
+                ends[join] += x.shape[-1]
+                if part:
+                    self._scale(part, share)
+                else:
+                    self._add_scaling(join, x, share)
+        elif not stream and earns_an_op and precision == "int8":
+            self._add_scaling(op, op.data, factors)
+            scale_inputs(op, factors)
+
+    def _scale(self, stream: _Stream, factors: Array) -> None:
+        for writer in stream.writers:
+            scale_outputs(writer, 1 / factors)
+        for reader in stream.readers:
+            scale_inputs(reader, factors)
+        self._seen.update({x: self._seen[x].divided(factors) for x in stream.tensors if x in self._seen})
+        self.done.update(stream.readers)
+
+    def _add_scaling(self, reader: Op, x: Tensor, factors: Array) -> None:
+        if x.data is not None:
+            scaled = constant(x.data / factors)
+        else:
+            scaled = replace(x)
+            scaling = Op("MUL", [x, constant(1 / factors)], [scaled], {"fusedActivationFunction": "NONE"})
+            self.added.setdefault(reader, []).append(scaling)
+            self._seen[scaled], self._producers[scaled] = self._seen[x].divided(factors), scaling
+            self._readers[x].append(scaling)
+        reader.inputs[reader.inputs.index(x)] = scaled
+
+    def _stream_of(self, start: Tensor, join: Op | None = None) -> _Stream | None:
+        """None if something would notice the scaling. `start` may be a part of `join`."""
+        stream = _Stream([start])
+        for tensor in stream.tensors:  # It grows on the way.
+            writer = self._producers.get(tensor)
+            readers = [op for op in self._readers[tensor] if not (join and op is join and tensor is start)]
+            stream.readers += [op for op in readers if op and op in self.reading]
+            others = [op for op in readers if op not in self.reading]
+            if writer and writer in self._writing:
+                stream.writers.append(writer)
+            elif writer and not join and _joins_channels(writer):
+                stream.joins.append(writer)
+            else:
+                others.append(writer)
+            for op in others:
+                linked = _linked(op) if op else []
+                if tensor not in linked:
+                    return None
+                stream.tensors += [each for each in dict.fromkeys(linked) if each not in stream.tensors]
+        return stream
+
+
+def _joins_channels(op: Op) -> bool:
+    return op.code == "CONCATENATION" and op.option("axis") == len(op.output.shape) - 1
 
 
 def _keeps_scale(op: Op) -> bool:
@@ -93,7 +139,9 @@ def _linked(op: Op) -> list[Tensor]:
     match op.code:
         case "RELU" | "LEAKY_RELU" | "MAX_POOL_2D" | "AVERAGE_POOL_2D":
             inputs = [x]
-        case "PAD" if x.shape[-1:] == channels:
+        case "RESIZE_BILINEAR" | "RESIZE_NEAREST_NEIGHBOR":
+            inputs = [x]
+        case "PAD" | "RESHAPE" if x.shape[-1:] == channels:
             inputs = [x]
         case "SUM" | "MEAN" if len(x.shape) - 1 not in op.inputs[1].values:
             inputs = [x]
@@ -106,14 +154,10 @@ def _linked(op: Op) -> list[Tensor]:
     return [op.output, *inputs] if _keeps_scale(op) else []
 
 
-def _ranges(values: Array) -> Array:
-    return np.abs(values).reshape(-1, values.shape[-1]).max(axis=0)
-
-
-def _factors(ranges: Array, reach: Array) -> Array:
-    """Half of the unevenness moves to the weights, as in SmoothQuant (Xiao et al., 2023)."""
+def _factors(ranges: Array, reach: Array, share: float) -> Array:
+    """That share of the unevenness moves to the weights, as in SmoothQuant (Xiao et al., 2023)."""
     live = (ranges > 0) & (reach > 0)
-    factors = np.sqrt(np.divide(ranges, reach, out=np.ones_like(ranges), where=live))
+    factors = np.divide(ranges**share, reach ** (1 - share), out=np.ones_like(ranges), where=live)
     return np.where(live, factors / factors[live].max(initial=1e-30), 1).clip(1 / _LARGEST_FACTOR, 1)
 
 
@@ -122,14 +166,19 @@ def _error(ranges: Array, reach: Array) -> float:
     return float(ranges.max() * np.linalg.norm(reach))
 
 
-def _by_input_channel(op: Op) -> Array:
+def _by_input_channel(op: Op, channels: int) -> Array:
     """The weights as (anything, input channel, anything)."""
-    return op.inputs[1].values.reshape(-1, op.data.shape[-1], op.options.get("depthMultiplier", 1))
+    return op.inputs[1].values.reshape(-1, channels, op.options.get("depthMultiplier", 1))
 
 
 def _weight_reach(op: Op) -> Array:
-    return np.abs(_by_input_channel(op)).max(axis=(0, 2))
+    weights = _by_input_channel(op, op.data.shape[-1])
+    return np.maximum(weights.max(axis=(0, 2)), -weights.min(axis=(0, 2)))
 
 
-def _scale_inputs(op: Op, factors: Array) -> None:
-    op.inputs[1] = constant((_by_input_channel(op) * factors[:, None]).reshape(op.inputs[1].shape))
+def scale_inputs(op: Op, factors: Array) -> None:
+    op.inputs[1] = constant(
+        (_by_input_channel(op, len(factors)) * factors[:, None].astype(np.float32)).reshape(
+            op.inputs[1].shape
+        )
+    )

@@ -1,41 +1,46 @@
-"""Running the float graph on LiteRT, to see the values that its layers meet."""
+"""Running the float graph on LiteRT, to see the values that its tensors take."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
 from export.backends.tflite.writer import write_tflite
 from export.ir.graph import Graph, Op, Tensor, constant
+from export.quantise.grids import spacing_of
 from qship import BadInputError
 from qship.arrays import Array
 from qship.batches import into_batches
+from qship.formats.contract import Port
 from qship.runtimes import RUNTIMES
 from qship.signature import Signature
 from qship.workers import WorkerError, Workers
 from verify.samples import Samples
 
-_MOST_VALUES = 60_000_000  # Of all watched tensors together: 240 MB.
-_PATCH_ROWS = 60_000
+# In values of all watched tensors together.
+_MOST_SEEN, _MOST_AT_ONCE, _MOST_KEPT = 1_500_000_000, 4_000_000, 20_000_000
+_COST_OF_A_TENSOR = 3000  # Fetching one takes as long as looking at that many values.
 
-GraphRunner = Callable[[Graph, list[Array]], list[Array]]  # From samples to each output, stacked by call.
+# From chunks of samples to each chunk's outputs, stacked by call.
+GraphRunner = Callable[[Graph, Iterable[list[Array]]], Iterator[list[Array]]]
 
 
 def litert_runner(workers: Workers) -> GraphRunner:
     return partial(_run_on_litert, workers)
 
 
-def _run_on_litert(workers: Workers, graph: Graph, samples: list[Array]) -> list[Array]:
-    calls = [
-        into_batches(array, tensor.shape[0] if array.shape[1:] != tensor.shape else 1).astype(tensor.dtype)
-        for array, tensor in zip(samples, graph.inputs.values(), strict=True)
-    ]
+def _run_on_litert(workers: Workers, graph: Graph, chunks: Iterable[list[Array]]) -> Iterator[list[Array]]:
     runner = RUNTIMES["litert"].open(workers, write_tflite(graph), Signature((), ()))
     try:
         runner.created.result()
-        return runner.start("run", calls).result()[0]
+        for chunk in chunks:
+            calls = [
+                into_batches(array, x.shape[0] if array.shape[1:] != x.shape else 1).astype(x.dtype)
+                for array, x in zip(chunk, graph.inputs.values(), strict=True)
+            ]
+            yield runner.start("run", calls).result()[0]
     except WorkerError as error:
         raise BadInputError(
             f"LiteRT could not run the model to calibrate it: {error}", "Check it in fp32."
@@ -44,39 +49,105 @@ def _run_on_litert(workers: Workers, graph: Graph, samples: list[Array]) -> list
         runner.start("close")
 
 
-def observe(
-    graph: Graph, tensors: Sequence[Tensor], samples: Samples, run: GraphRunner, most: int
-) -> dict[Tensor, Array]:
-    watched = list(dict.fromkeys(tensors))
-    count = min(most, max(4, _MOST_VALUES // sum(math.prod(tensor.shape) for tensor in watched)))
-    inputs = samples.first(count)
-    tapped = replace(
-        graph, outputs={f"tap{index}": tensor for index, tensor in enumerate(watched)}, ops=list(graph.ops)
-    )
-    for name, tensor in tapped.outputs.items():
-        if tensor in graph.inputs.values():  # An output cannot be an input too.
-            tapped.outputs[name] = copy = replace(tensor)
-            tapped.ops.append(Op("RESHAPE", [tensor, constant(tensor.shape, "int32")], [copy]))
-    return dict(zip(watched, run(tapped, inputs), strict=True))
+@dataclass
+class Seen:
+    """What is remembered of one tensor. Its channels are its last axis."""
+
+    lows: Array = field(default_factory=lambda: np.array(np.inf))
+    highs: Array = field(default_factory=lambda: np.array(-np.inf))
+    spacing: float | None = 0.0  # Of which all its values are multiples.
+    least_top: float = math.inf  # The lowest that the top channel has been, where that is asked for.
+    kept: list[Array] = field(default_factory=list)  # The first calls, where they are asked for.
+
+    def add(self, calls: Array, tops: bool) -> None:
+        rows = calls.reshape(-1, calls.shape[-1] if calls.ndim > 1 else 1).astype(np.float32, copy=False)
+        # NumPy is slow along a short axis, so several rows are taken as one.
+        wide = rows.reshape(-1, math.gcd(len(rows), 64), rows.shape[1])
+        self.lows = np.minimum(self.lows, wide.min(axis=0).min(axis=0))
+        self.highs = np.maximum(self.highs, wide.max(axis=0).max(axis=0))
+        if self.spacing is not None:
+            self.spacing = spacing_of(rows, self.spacing)
+        if tops:
+            self.least_top = min(self.least_top, float(rows.max(axis=1).min()))
+
+    @property
+    def low(self) -> float:
+        return float(self.lows.min())
+
+    @property
+    def high(self) -> float:
+        return float(self.highs.max())
+
+    @property
+    def is_finite(self) -> bool:
+        return math.isfinite(self.high - self.low)
+
+    @property
+    def reach(self) -> Array:
+        return np.maximum(self.highs, -self.lows)
+
+    def divided(self, factors: Array) -> "Seen":
+        kept = [calls / factors.astype(np.float32) for calls in self.kept]
+        return Seen(self.lows / factors, self.highs / factors, None, kept=kept)
 
 
-def patches(op: Op, seen: Array) -> Iterator[Array]:
-    """The vectors that the layer's rows of weights are multiplied with, a few thousand at a time."""
-    weights = op.inputs[1].shape
-    if op.code == "FULLY_CONNECTED":
-        yield seen.reshape(-1, weights[1])[:_PATCH_ROWS]
-        return
-    images = seen.reshape(-1, *seen.shape[-3:])
-    steps, pads, spans = op.output.shape[1:3], [], []
-    for axis, letter in enumerate("HW"):
-        spans.append((weights[axis + 1] - 1) * op.options[f"dilation{letter}Factor"] + 1)
-        total = max(0, (steps[axis] - 1) * op.options[f"stride{letter}"] + spans[-1] - images.shape[axis + 1])
-        pads.append((total // 2, total - total // 2))
-    per_image = math.prod(steps)
-    group = max(1, 4096 // per_image)
-    for start in range(0, min(len(images), max(1, _PATCH_ROWS // per_image)), group):
-        padded = np.pad(images[start : start + group], [(0, 0), *pads, (0, 0)])
-        views = np.lib.stride_tricks.sliding_window_view(padded, spans, axis=(1, 2))
-        views = views[:, :: op.options["strideH"], :: op.options["strideW"]]
-        views = views[..., :: op.options["dilationHFactor"], :: op.options["dilationWFactor"]]
-        yield np.moveaxis(views, 3, 5).reshape(-1, weights[1] * weights[2] * images.shape[3])
+@dataclass(frozen=True)
+class Calibration:
+    """Samples, and the means to run a graph with float ends on them."""
+
+    samples: Samples
+    ports: Sequence[Port]
+    runner: GraphRunner
+    most: int
+
+    def outputs(self, graph: Graph, count: int) -> list[Array]:
+        (outputs,) = self.runner(graph, [self._as_stored(self.samples.first(count))])
+        return outputs
+
+    def observe(
+        self,
+        graph: Graph,
+        tensors: Iterable[Tensor],
+        keep: Collection[Tensor] = (),
+        tops: Collection[Tensor] = (),
+    ) -> dict[Tensor, Seen]:
+        """Samples stream through, so memory does not grow with their number."""
+        seen = {tensor: Seen() for tensor in tensors}
+        tapped = replace(graph, outputs={f"tap{i}": x for i, x in enumerate(seen)}, ops=list(graph.ops))
+        for name, tensor in tapped.outputs.items():
+            if tensor in graph.inputs.values():  # An output cannot be an input too.
+                tapped.outputs[name] = copy = replace(tensor)
+                tapped.ops.append(Op("RESHAPE", [tensor, constant(tensor.shape, "int32")], [copy]))
+        values = sum(tensor.size for tensor in seen)
+        calls = max(4, _MOST_SEEN // (values + _COST_OF_A_TENSOR * len(seen)))
+        room = _calls_to_keep(keep, min(calls, self.most))
+        for results in self.runner(tapped, self._chunks(graph, calls, max(1, _MOST_AT_ONCE // values))):
+            for (tensor, entry), result in zip(seen.items(), results, strict=True):
+                with np.errstate(all="ignore"):
+                    entry.add(result, tensor in tops)
+                if room.get(tensor, 0) > 0:
+                    entry.kept.append(result[: room[tensor]].copy())
+                    room[tensor] -= len(result)
+        return seen
+
+    def _chunks(self, graph: Graph, calls: int, at_once: int) -> Iterator[list[Array]]:
+        first, left = next(iter(graph.inputs.values())), self.most
+        for chunk in map(self._as_stored, self.samples.chunks()):
+            batch = first.shape[0] if chunk[0].shape[1:] != first.shape else 1
+            left = min(left, calls * batch)
+            for start in range(0, min(left, len(chunk[0])), at_once * batch):
+                yield [array[:left][start : start + at_once * batch] for array in chunk]
+            if (left := left - len(chunk[0])) <= 0:
+                return
+
+    def _as_stored(self, chunk: list[Array]) -> list[Array]:
+        return [port.to_stored(array) for port, array in zip(self.ports, chunk, strict=True)]
+
+
+def _calls_to_keep(tensors: Collection[Tensor], calls: int) -> dict[Tensor, int]:
+    """Equal shares of the memory. What a small tensor leaves goes to the others."""
+    room, left = {}, _MOST_KEPT
+    for done, tensor in enumerate(sorted(tensors, key=lambda tensor: tensor.size)):
+        room[tensor] = max(1, min(calls, left // (len(tensors) - done) // tensor.size))
+        left -= room[tensor] * tensor.size
+    return room

@@ -1,57 +1,125 @@
-"""Choosing int8 grids, and rounding weights onto them."""
+"""Grids: the real numbers that the values of an integer tensor stand for."""
+
+import functools
+import math
+from fractions import Fraction
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from export.ir.graph import Quantisation
-from qship.arrays import Array
+from export.ir.graph import Quantisation, Tensor
+from qship.arrays import Array, Shape
 
-LOWEST, HIGHEST = -128, 127
-LARGEST_HESSIAN = 4608  # Columns. Beyond a 3x3 conv on 512 channels, compensation takes minutes.
-_BLOCK = 128
-
-
-def exact_grid(values: Array, headroom: float = 1) -> Quantisation | None:
-    """A power-of-two grid that holds every value exactly, as for planes, counts and 0/1 matrices."""
-    largest = float(np.abs(values).max(initial=0)) * headroom
-    step = 2.0 ** np.ceil(np.log2(largest / HIGHEST)) if largest else 1.0
-    return (
-        None
-        if (values.ravel()[:512] % step).any() or (values % step).any()
-        else Quantisation(np.array([step], np.float32))
-    )
+LIMITS = {"int8": (-128, 127), "uint8": (0, 255), "int16": (-32768, 32767)}
+_MOST_SPACINGS = 1024
+_SLACK = 1e-3  # Of a spacing: what float32 arithmetic leaves on a whole number.
+_FINEST = 1e-30
 
 
-def activation_grid(values: Array) -> Quantisation:
-    """The whole range seen. Clipping it lowers the mean error a little, and raises the largest a lot."""
-    low, high = min(float(values.min()), 0), max(float(values.max()), 0)
-    step = (high - low) / (HIGHEST - LOWEST) or 1.0
-    return Quantisation(np.array([step], np.float32), int(np.rint(LOWEST - low / step)))
+class Grid(NamedTuple):
+    """real = (stored - zero) * step"""
+
+    dtype: str
+    step: float
+    zero: int = 0
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> Self:
+        assert tensor.quantisation
+        return cls(tensor.dtype, float(tensor.quantisation.scale[0]), tensor.quantisation.zero_point)
+
+    @classmethod
+    def covering(cls, dtype: str, low: float, high: float) -> Self:
+        """All of it, and 0. Clipping would lower the mean error a little, and raise the largest a lot."""
+        low, high = min(low, 0), max(high, 0)
+        if dtype == "int16":  # Its zero point must be 0.
+            return cls(dtype, _as_stored(max(high, -low) / LIMITS[dtype][1]))
+        step = _as_stored((high - low) / 255)
+        return cls(dtype, step, LIMITS[dtype][0] - round(low / step))
+
+    @classmethod
+    def exact(cls, dtype: str, low: float, high: float, spacing: float, headroom: float = 1) -> Self | None:
+        """The finest grid that holds every multiple of `spacing` in the range, with headroom if it can."""
+        first, last = math.floor(min(low, 0) / spacing + _SLACK), math.ceil(max(high, 0) / spacing - _SLACK)
+        least, most = LIMITS[dtype]
+        if (room := most / max(last, -first, 1) / headroom) >= 1:
+            return cls(dtype, _as_stored(spacing / 2 ** math.floor(math.log2(room))))
+        if dtype == "int16" or last - first > most - least:
+            return None
+        return cls(
+            dtype, _as_stored(spacing), least - first + (most - least - last + first) // 2 * (first < 0)
+        )
+
+    @classmethod
+    def holding(cls, dtype: str, values: Array) -> Self:
+        """For a constant."""
+        low, high, spacing = float(values.min()), float(values.max()), spacing_of(values)
+        return (cls.exact(dtype, low, high, spacing) if spacing else None) or cls.covering(dtype, low, high)
+
+    @property
+    def low(self) -> float:
+        return (LIMITS[self.dtype][0] - self.zero) * self.step
+
+    @property
+    def high(self) -> float:
+        return (LIMITS[self.dtype][1] - self.zero) * self.step
+
+    @property
+    def reach(self) -> float:
+        return max(self.high, -self.low)
+
+    def with_step(self, step: float) -> Self:
+        return self._replace(step=_as_stored(step))
+
+    def no_finer_than(self, step: float) -> Self:
+        return self if self.step >= step else self.with_step(step)
+
+    def tensor(self, shape: Shape, source: str = "", open_axes: tuple[int, ...] = ()) -> Tensor:
+        return Tensor(shape, self.dtype, None, source, open_axes, _quantisation(self.step, self.zero))
+
+    def constant(self, values: Array | float) -> Tensor:
+        """What is beyond the grid goes to its ends."""
+        whole = np.rint(np.nan_to_num(np.clip(values, self.low, self.high)).astype(np.float64) / self.step)
+        tensor = self.tensor(np.shape(values))
+        tensor.data = np.asarray(whole + self.zero).astype(self.dtype)
+        return tensor
 
 
-def round_weights(rows: Array, steps: Array, hessian: Array | None) -> Array:
-    """Rows of weights as whole steps. With a Hessian, this is GPTQ (Frantar et al., 2022).
+def _as_stored(step: float) -> float:
+    return float(np.float32(max(step, _FINEST))) if step else 1.0
 
-    Columns are rounded one at a time, and each one's error is made up for by those still to come, as
-    far as their inputs are correlated with its input.
-    """
-    scaled = rows / steps[:, None]
-    if hessian is None or not hessian.any():
-        return np.clip(np.rint(scaled), -HIGHEST, HIGHEST)
-    order = np.argsort(-np.diag(hessian), kind="stable")  # The strongest inputs get the most help.
-    damped = hessian[np.ix_(order, order)].astype(np.float64)
-    damped[np.diag_indices_from(damped)] += 0.003 * np.diag(damped).mean()
-    # With H = U U^T and U upper triangular, column j should be rounded from w_j + sum_i<j e_i U_ij / U_jj.
-    factor = np.linalg.cholesky(damped[::-1, ::-1])[::-1, ::-1]
-    factor /= np.diag(factor).copy()
-    wanted = scaled[:, order].T.astype(np.float64)
-    rounded, errors = np.zeros_like(wanted), np.zeros_like(wanted)
-    for start in range(0, len(wanted), _BLOCK):
-        block = slice(start, start + _BLOCK)
-        owed = factor[:start, block].T @ errors[:start]
-        for column in range(start, min(start + _BLOCK, len(wanted))):
-            target = (
-                wanted[column] + owed[column - start] + factor[start:column, column] @ errors[start:column]
-            )
-            rounded[column] = np.clip(np.rint(target), -HIGHEST, HIGHEST)
-            errors[column] = wanted[column] - rounded[column]
-    return rounded.T[:, np.argsort(order)]
+
+@functools.lru_cache(4096)
+def _quantisation(step: float, zero: int) -> Quantisation:
+    """One object for each grid, by which the writer knows equal constants."""
+    return Quantisation(np.array([step], np.float32), zero)
+
+
+def spacing_of(values: Array, known: float = 0) -> float | None:
+    """The largest number of which all are small multiples, as planes, counts and pixels are, and of which
+    `known` is one too. It is 0 while all are 0."""
+    flat = values.ravel()
+    if flat.size > 4096 and spacing_of(flat[:: flat.size // 256], known) is None:
+        return None
+    largest = max(float(flat.max(initial=0)), -float(flat.min(initial=0)))
+    if not math.isfinite(largest):
+        return None
+    spacing = known or largest
+    while spacing and max(largest, known) <= _MOST_SPACINGS * spacing:
+        counts = flat / np.float32(spacing) if spacing > _FINEST else flat.astype(np.float64) / spacing
+        misses = np.abs(counts - np.rint(counts))
+        if misses[worst := misses.argmax()] <= _SLACK:
+            return spacing
+        near = Fraction(float(counts[worst]))
+        parts = next(
+            (
+                fraction.denominator
+                for fraction in map(near.limit_denominator, (16, 256, _MOST_SPACINGS))
+                if abs(near - fraction) * fraction.denominator <= _SLACK
+            ),
+            1,
+        )
+        if parts == 1:
+            return None
+        spacing /= parts
+    return None if spacing else 0.0

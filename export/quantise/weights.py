@@ -1,64 +1,82 @@
-"""One layer's weights in int8."""
+"""One tensor of weights in int8, for all the layers that use it."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from export.ir.graph import WEIGHTED, Op, Quantisation, Tensor
-from export.quantise.calibration import patches
-from export.quantise.grids import HIGHEST, LARGEST_HESSIAN, exact_grid, round_weights
+from export.ir.graph import Op, Quantisation, Tensor
+from export.quantise.compensation import LARGEST_WEIGHT, round_compensating, round_plainly
+from export.quantise.grids import spacing_of
 from qship.arrays import Array
 
+_MOST_COMPENSATED = 2**24  # Weights of one layer. More would take minutes, and errors average out by then.
+_UNEVEN_ROWS = 4
 
-@dataclass(frozen=True)
-class RoundedLayer:
+
+@dataclass(frozen=True, eq=False)
+class Rounded:
     weights: Tensor
-    bias: Array  # Corrected for the mean error of the rounding.
+    shift: Array | float = 0.0  # For the bias: the mean error of the rounding.
 
 
-def round_layer(op: Op, seen: Array | None, per_channel: bool, input_step: float = 0) -> RoundedLayer:
-    """`seen` holds inputs of the layer. Without them, rounding is plain."""
-    weights, bias, axis = op.inputs[1].values, op.inputs[-1].values, WEIGHTED[op.code][1]
-    moved = np.moveaxis(weights, axis, 0)
-    rows = moved.reshape(len(moved), -1)
-    if exact := exact_grid(rows):
-        steps, seen = np.repeat(exact.scale, len(rows)), None
+def rows_of(op: Op) -> Array:
+    """The weights, with a row for each output channel."""
+    moved = np.moveaxis(op.inputs[1].values, op.definition.channel_axis, 0)
+    return moved.reshape(len(moved), -1)
+
+
+def exact_steps(rows: Array, by_row: bool) -> Array | None:
+    """Where the weights lie on a grid already, as 0/1 matrices and those quantised in training do."""
+    if (step := _exact_step(rows)) is not None:
+        return np.full(len(rows), step or 1, np.float32)
+    steps = []
+    for row in rows if by_row else ():
+        if (step := _exact_step(row)) is None:
+            return None
+        steps.append(step)
+    return np.array([step or max(steps) for step in steps], np.float32) if steps else None
+
+
+def _exact_step(weights: Array) -> float | None:
+    if not (spacing := spacing_of(weights)):
+        return spacing
+    # Training may use -128, which TFLite's kernels may not. Such a weight moves by one step.
+    below, above = round(-float(weights.min()) / spacing), round(float(weights.max()) / spacing)
+    if (count := max(below - (below == LARGEST_WEIGHT + 1), above)) > LARGEST_WEIGHT:
+        return None
+    return spacing / 2 ** math.floor(math.log2(LARGEST_WEIGHT / count))
+
+
+def has_uneven_rows(op: Op) -> bool:
+    largest = _largest(rows_of(op))
+    return bool(largest.max() > _UNEVEN_ROWS * np.median(largest))
+
+
+def _largest(rows: Array) -> Array:
+    return np.maximum(rows.max(axis=1), -rows.min(axis=1))
+
+
+def round_weights(
+    uses: Sequence[tuple[Op, list[Array]]], per_channel: bool, bias_unit: float = math.inf
+) -> Rounded:
+    """`uses` are the layers, and inputs of each; without those, rounding is plain. `bias_unit` times a
+    row's step must hold its bias."""
+    op = uses[0][0]
+    rows, axis = rows_of(op), op.definition.channel_axis
+    exact, largest = exact_steps(rows, per_channel), _largest(rows)
+    biases = np.max([np.abs(layer.inputs[-1].values) for layer, _ in uses], axis=0)
+    steps = np.maximum(largest / LARGEST_WEIGHT, largest.max() * 1e-8) if exact is None else exact
+    steps = np.maximum(steps, biases / bias_unit).astype(np.float32)
+    steps = steps if per_channel else np.full_like(steps, steps.max())
+    shift: Array | float = 0.0
+    if exact is None and uses[0][1] and op.code != "TRANSPOSE_CONV" and rows.size <= _MOST_COMPENSATED:
+        whole, shift = round_compensating(uses, rows, steps)
     else:
-        largest = np.abs(rows).max(axis=1)
-        # The bias must fit int32 in units of input step times weight step.
-        least = np.maximum(np.abs(bias) / (input_step * 2**30) if input_step else 0, largest.max() * 1e-8)
-        steps = np.maximum(largest / HIGHEST, least).astype(np.float32)
-        steps = steps if per_channel else np.full_like(steps, steps.max())
-    if seen is None or op.code == "TRANSPOSE_CONV" or rows.shape[1] > LARGEST_HESSIAN:
-        whole = round_weights(rows, steps, None)
-    else:
-        whole, bias = _compensated(op, rows, steps, bias, seen)
-    data = np.moveaxis(whole.reshape(moved.shape), 0, axis).astype(np.int8)
-    grid = Quantisation(steps, axis=axis) if per_channel else Quantisation(steps[:1])
-    return RoundedLayer(Tensor(weights.shape, "int8", data, quantisation=grid), bias)
-
-
-def _compensated(op: Op, rows: Array, steps: Array, bias: Array, seen: Array) -> tuple[Array, Array]:
-    """Rows that read the same channels share a Hessian. It is centred, as the bias takes the mean."""
-    channels = 1 if op.code == "FULLY_CONNECTED" else seen.shape[-1]
-    per_group = {"DEPTHWISE_CONV_2D": 1, "CONV_2D": op.inputs[1].shape[-1]}.get(op.code, 1)
-    groups, columns = channels // per_group, rows.shape[1]
-    products, sums, count = np.zeros((groups, columns, columns), np.float32), np.zeros((groups, columns)), 0
-    for batch in patches(op, seen):
-        x = (
-            batch.reshape(len(batch), -1, groups, per_group)
-            .transpose(2, 0, 1, 3)
-            .reshape(groups, len(batch), columns)
-        )
-        products += x.transpose(0, 2, 1) @ x
-        sums, count = sums + x.sum(axis=1), count + len(batch)
-    whole, shifts = [], []
-    for part, step, product, mean in zip(
-        np.split(rows, groups), np.split(steps, groups), products, sums / count, strict=True
-    ):
-        # Few samples leave directions unseen, which a share of the diagonal guards.
-        hessian = product / count - 0.99 * np.outer(mean, mean)
-        hessian[np.diag_indices(columns)] *= 1 + 0.02 * min(columns / count, 50)
-        whole.append(round_weights(part, step, hessian))
-        shifts.append((part - whole[-1] * step[:, None]) @ mean)
-    return np.concatenate(whole), (bias + np.concatenate(shifts)).astype(np.float32)
+        whole = round_plainly(rows, steps)
+    shape = op.inputs[1].shape
+    data = np.moveaxis(whole.reshape(shape[axis], *shape[:axis], *shape[axis + 1 :]), 0, axis)
+    one_step = not per_channel or (op.code == "FULLY_CONNECTED" and (steps == steps[0]).all())
+    grid = Quantisation(steps[:1]) if one_step else Quantisation(steps, axis=axis)
+    return Rounded(Tensor(shape, "int8", data, quantisation=grid), shift)

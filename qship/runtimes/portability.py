@@ -8,45 +8,51 @@ from qship.formats.model_file import ModelFile
 if TYPE_CHECKING:
     from qship.formats.tflite_file import FileOp, TfliteGraph
 
-_FLOAT, _NUMBERS = {"float32", "int8", "int16"}, {"float32", "int8", "int16", "int32"}
-_COMPARISONS = "EQUAL NOT_EQUAL GREATER GREATER_EQUAL LESS LESS_EQUAL"
+
+def _table(*rows: tuple[str, str]) -> dict[str, set[str]]:
+    return {name: set(types.split()) for types, names in rows for name in names.split()}
 
 
-def _table(*rows: tuple[str, set[str] | None]) -> dict[str, set[str] | None]:
-    return {name: types for names, types in rows for name in names.split()}
-
-
-# Micro's ops, with the types that each takes as data. None stands for all that occur.
+# Micro's ops, with the types that each takes as data. An empty set stands for all that occur.
 MICRO_OPS = _table(
+    ("float32", "CEIL COS EXP FLOOR FLOOR_DIV FLOOR_MOD L2_POOL_2D LOG NEG ROUND SIN SQRT SQUARE"),
     (
-        "ABS ADD_N ARG_MAX ARG_MIN AVERAGE_POOL_2D BATCH_MATMUL BATCH_TO_SPACE_ND CEIL CONV_2D COS CUMSUM "
-        "DEPTH_TO_SPACE DEPTHWISE_CONV_2D ELU EXP FLOOR FLOOR_DIV FLOOR_MOD FULLY_CONNECTED GATHER GATHER_ND "
-        "HARD_SWISH L2_NORMALIZATION L2_POOL_2D LEAKY_RELU LOG LOG_SOFTMAX LOGISTIC MAX_POOL_2D MEAN "
-        "MIRROR_PAD NEG PRELU REDUCE_MAX REDUCE_MIN RELU RELU6 RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR ROUND "
-        "RSQRT SELECT_V2 SIN SOFTMAX SPACE_TO_BATCH_ND SPACE_TO_DEPTH SQRT SQUARE SUM SVDF TANH TRANSPOSE "
-        "TRANSPOSE_CONV UNIDIRECTIONAL_SEQUENCE_LSTM",
-        _FLOAT,
+        "float32 int8",
+        "ADD_N ARG_MAX ARG_MIN BATCH_TO_SPACE_ND CUMSUM DEPTH_TO_SPACE ELU EMBEDDING_LOOKUP GATHER GATHER_ND "
+        "HARD_SWISH L2_NORMALIZATION LOG_SOFTMAX MIRROR_PAD PRELU REDUCE_MAX REDUCE_MIN RESIZE_BILINEAR "
+        "SPACE_TO_BATCH_ND SPACE_TO_DEPTH SVDF",
     ),
-    ("ADD DIV MUL PAD PADV2 SPLIT SPLIT_V SQUARED_DIFFERENCE SUB UNPACK", _NUMBERS),
-    ("MAXIMUM MINIMUM PACK", _NUMBERS | {"int64"}),
-    ("CAST SLICE STRIDED_SLICE", _NUMBERS | {"bool", "uint32"}),
-    ("DEQUANTIZE", {"int8", "int16", "uint8"}),
     (
-        f"{_COMPARISONS} ASSIGN_VARIABLE BROADCAST_ARGS BROADCAST_TO CALL_ONCE CONCATENATION "
-        "DYNAMIC_UPDATE_SLICE EMBEDDING_LOOKUP EXPAND_DIMS FILL IF LOGICAL_AND LOGICAL_NOT LOGICAL_OR "
-        "QUANTIZE READ_VARIABLE REDUCE_ALL RESHAPE REVERSE_V2 SHAPE SQUEEZE VAR_HANDLE WHILE "
-        "ZEROS_LIKE",
-        None,
+        "float32 int8 int16",
+        "ABS AVERAGE_POOL_2D BATCH_MATMUL CONV_2D DEPTHWISE_CONV_2D EXPAND_DIMS FULLY_CONNECTED LEAKY_RELU "
+        "LOGISTIC MAX_POOL_2D MEAN RELU RELU6 RESIZE_NEAREST_NEIGHBOR RSQRT SELECT_V2 SOFTMAX SUM TANH "
+        "TRANSPOSE TRANSPOSE_CONV UNIDIRECTIONAL_SEQUENCE_LSTM",
+    ),
+    ("float32 int8 int32", "DIV"),
+    ("float32 int8 int32 int64", "GREATER_EQUAL LESS LESS_EQUAL ZEROS_LIKE"),
+    ("float32 int8 int32 int64 bool", "EQUAL NOT_EQUAL"),
+    ("float32 int8 int16 int32", "ADD MUL PAD PADV2 SPLIT SPLIT_V SQUARED_DIFFERENCE SUB UNPACK"),
+    ("float32 int8 int16 int32 int64", "GREATER MAXIMUM MINIMUM PACK"),
+    ("float32 int8 int16 int32 int64 bool", "CONCATENATION"),
+    ("float32 int8 int16 int32 bool", "SLICE STRIDED_SLICE"),
+    ("float32 int8 int16 int32 uint32 bool", "CAST"),
+    ("float32 int8 int16 int32 uint8", "QUANTIZE"),
+    ("int8 int16 uint8", "DEQUANTIZE"),
+    ("bool", "LOGICAL_AND LOGICAL_NOT LOGICAL_OR REDUCE_ALL"),
+    (
+        "",
+        "ASSIGN_VARIABLE BROADCAST_ARGS BROADCAST_TO CALL_ONCE DYNAMIC_UPDATE_SLICE FILL IF READ_VARIABLE "
+        "RESHAPE REVERSE_V2 SHAPE SQUEEZE VAR_HANDLE WHILE",
     ),
 )
 MICRO_MOST_CONCATENATED = 10
-_DATA_OPERAND = {"SPLIT": 1, "SELECT_V2": 1, "TRANSPOSE_CONV": 2}
+_DATA_OPERAND = {"EMBEDDING_LOOKUP": 1, "SPLIT": 1, "SELECT_V2": 1, "TRANSPOSE_CONV": 2}
 _WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
 # The newest version that tfjs-tflite alpha.10 loads, of ops that have since grown.
 _TFJS_NEWEST = {
     "ABS": 4, "ADD": 4, "CAST": 4, "CONCATENATION": 3, "CONV_2D": 6, "DEPTHWISE_CONV_2D": 6, "DEQUANTIZE": 5,
     "EXP": 1, "FULLY_CONNECTED": 9, "GATHER": 5, "GATHER_ND": 3, "LOG": 1, "MUL": 6, "PAD": 4, "PADV2": 4,
-    "SELECT_V2": 1, "SLICE": 5, "STRIDED_SLICE": 6, "TRANSPOSE": 5, "TRANSPOSE_CONV": 3,
+    "RSQRT": 2, "SELECT_V2": 1, "SLICE": 5, "STRIDED_SLICE": 6, "TRANSPOSE": 5, "TRANSPOSE_CONV": 3,
     "BITCAST": 0, "SIGN": 1,
 }  # fmt: skip
 BROWSER_TYPES = {  # That can pass between JavaScript and the model.
@@ -73,10 +79,14 @@ def missing_precision(file: ModelFile, runtime: str) -> str | None:
     return None
 
 
+def data_type(op: "FileOp") -> str:
+    place = _DATA_OPERAND.get(op.name, 0)
+    return op.inputs[place].dtype if place < len(op.inputs) else "float32"
+
+
 def _tflite_gaps(graph: "TfliteGraph") -> Iterator[tuple[str, str]]:
     for op in graph.ops:
-        place = _DATA_OPERAND.get(op.name, 0)
-        dtype = op.inputs[place].dtype if place < len(op.inputs) else "float32"
+        dtype = data_type(op)
         if not op.name.isupper() or (op.name == "PACK" and dtype == "bool"):
             gap = "PACK on bool" if op.name == "PACK" else f"the custom op {op.name}"
             yield from ((runtime, gap) for runtime in _TFLITE_RUNTIMES)
@@ -97,8 +107,10 @@ def _micro_gaps(op: "FileOp", dtype: str) -> Iterator[str]:
         yield op.name
     elif dtype not in (MICRO_OPS[op.name] or {dtype}):
         yield "fp16 weights" if dtype == "float16" else f"{op.name} on {dtype}"
-    elif op.name == "CAST" and op.outputs[0].dtype not in _NUMBERS | {"uint32"}:
+    elif op.name == "CAST" and op.outputs[0].dtype not in MICRO_OPS["CAST"]:
         yield f"CAST to {op.outputs[0].dtype}"
+    elif op.name == "QUANTIZE" and "uint8" in (types := (dtype, op.outputs[0].dtype)) and "int8" not in types:
+        yield f"QUANTIZE from {dtype} to {types[1]}"
     elif op.name in ("ARG_MAX", "ARG_MIN") and op.outputs[0].dtype != "int32":
         yield f"{op.name} to {op.outputs[0].dtype}"
     elif op.name == "GATHER" and op.inputs[1].dtype != "int32":

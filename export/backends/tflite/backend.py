@@ -12,6 +12,7 @@ from export.passes import OPTIMISATIONS, Pass
 from qship.formats.contract import Contract
 from qship.formats.model_file import ModelFile
 from qship.settings.exporting import TfliteSettings
+from qship.settings.precision import FULLY_INTEGER
 
 
 class Tflite(Backend):
@@ -23,10 +24,10 @@ class Tflite(Backend):
         return with_tinynn(on_network, self._native_groups) if self.settings.converter == "tinynn" else None
 
     def passes(self) -> Sequence[Pass]:
-        return (*legalising(self._native_groups), *OPTIMISATIONS)
+        return (*legalising(self._native_groups, self.settings.precision in FULLY_INTEGER), *OPTIMISATIONS)
 
     def write(self, graph: Graph, contract: Contract, job: Job) -> ModelFile:
-        return ModelFile.parse(write_tflite(graph), "tflite", Path("tflite"))
+        return ModelFile.parse(write_tflite(graph, contract), "tflite", Path("tflite"))
 
     @property
     def _native_groups(self) -> bool:

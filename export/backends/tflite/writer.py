@@ -8,10 +8,14 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from export.backends.tflite.metadata import STANDARD_ENTRY, standard_metadata, with_label_files
+from export.backends.tflite.unsigned import without_uint8_casts
 from export.backends.tflite.versions import op_version
 from export.ir.graph import Graph, Op, Tensor
 from qship import BadInputError
 from qship.arrays import Array
+from qship.formats.contract import Contract
+from qship.formats.tflite_file import CONTRACT_ENTRY
 
 ALIGNMENT = 16  # Runtimes read weights in place, with vector loads.
 _LARGEST_FILE = 2**31 - 2**24
@@ -56,8 +60,8 @@ def _raw(data: Array) -> memoryview:
     return np.ascontiguousarray(data, data.dtype.newbyteorder("<")).reshape(-1).view(np.uint8).data
 
 
-def write_tflite(graph: Graph) -> bytes:
-    graph.check()
+def write_tflite(graph: Graph, contract: Contract | None = None) -> bytes:
+    graph = without_uint8_casts(graph)
     model, main = schema.ModelT(), schema.SubGraphT()
     model.version, model.description, model.subgraphs, model.buffers = 3, "qship", [main], [schema.BufferT()]
     main.name, main.tensors = "main", []
@@ -74,15 +78,31 @@ def write_tflite(graph: Graph) -> bytes:
         _tensor_maps(ends, places) for ends in (graph.inputs, graph.outputs)
     )
     model.signatureDefs = [signature]
+    if contract:
+        _add_metadata(
+            model, {CONTRACT_ENTRY: contract.record().encode(), STANDARD_ENTRY: standard_metadata(contract)}
+        )
 
     weights = sum(buffer.data.nbytes for buffer in model.buffers[1:])
     if weights > _LARGEST_FILE:
         raise BadInputError(
             f"The weights take {weights:,} bytes, and a TFLite file ends at 2 GB.", "Try int8."
         )
-    builder = flatbuffers.Builder(weights + 256 * len(places) + 4096)
+    builder = flatbuffers.Builder(
+        weights + sum(256 + 12 * x.quantisation.scale.size if x.quantisation else 256 for x in places) + 4096
+    )
     builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
-    return bytes(memoryview(builder.Bytes)[builder.head :])
+    content = bytes(memoryview(builder.Bytes)[builder.head :])
+    return with_label_files(content, contract) if contract else content
+
+
+def _add_metadata(model: Any, entries: dict[str, bytes | None]) -> None:
+    model.metadata = []
+    for name, content in entries.items():
+        if content:
+            model.metadata.append(entry := schema.MetadataT())
+            entry.name, entry.buffer = name, len(model.buffers)
+            model.buffers.append(_AlignedBuffer(np.frombuffer(content, np.uint8)))
 
 
 def _add_tensors(graph: Graph, model: Any, main: Any) -> dict[Tensor, int]:

@@ -10,6 +10,7 @@ from export.lowering.ops import (
     logic,
     normalisation,
     pooling,
+    quantised,
     recurrent,
     reductions,
     resize,
@@ -38,4 +39,5 @@ FAMILIES = (
     resize,
     sampling,
     signals,
+    quantised,
 )

@@ -1,0 +1,113 @@
+"""GPTQ (Frantar et al., 2022): each weight's rounding error is made up for by the others in its row."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from export.ir.graph import Op
+from qship.arrays import Array
+
+LARGEST_WEIGHT = 127
+_WIDEST = 2560  # Columns that are compensated together. Memory grows with the square of that.
+_ROWS_AT_ONCE, _COLUMNS_AT_ONCE = 2048, 128
+_MOST_PATCHES, _PATCHES_AT_ONCE = 60_000, 2048
+
+
+def round_plainly(rows: Array, steps: Array) -> Array:
+    whole = np.empty(rows.shape, np.int8)
+    for part in _row_blocks(len(rows)):
+        whole[part] = np.clip(np.rint(rows[part] / steps[part, None]), -LARGEST_WEIGHT, LARGEST_WEIGHT)
+    return whole
+
+
+def round_compensating(
+    uses: Sequence[tuple[Op, list[Array]]], rows: Array, steps: Array
+) -> tuple[Array, Array]:
+    """`uses` are the layers with these weights, and inputs of each. Also gives the mean error of each row."""
+    op = uses[0][0]
+    width = 1 if op.code == "DEPTHWISE_CONV_2D" else op.inputs[1].shape[-1]
+    groups = 1 if op.code == "FULLY_CONNECTED" else op.data.shape[-1] // width
+    by_channel = rows.reshape(groups, len(rows) // groups, -1, width)
+    whole, shifts = np.empty(by_channel.shape, np.int8), np.zeros(by_channel.shape[:2])
+    pieces = math.ceil(rows.shape[1] / _WIDEST)
+    for start in range(0, width, size := math.ceil(width / pieces)):
+        channels = slice(start, start + size)
+        hessians, means = _moments(uses, groups, channels)
+        for group, group_steps in enumerate(np.split(steps, groups)):
+            order, factor = _factorised(hessians[group])
+            for part in _row_blocks(len(group_steps)):
+                weights, step = by_channel[group, part, :, channels], group_steps[part, None]
+                wanted = weights.reshape(len(weights), -1) / step
+                rounded = _rounded_in_turn(wanted[:, order], factor)[:, np.argsort(order)]
+                whole[group, part, :, channels] = rounded.reshape(weights.shape)
+                shifts[group, part] += (wanted - rounded) @ means[group] * step[:, 0]
+    return whole.reshape(rows.shape), shifts.ravel()
+
+
+def _row_blocks(count: int) -> Iterator[slice]:
+    return (slice(start, start + _ROWS_AT_ONCE) for start in range(0, count, _ROWS_AT_ONCE))
+
+
+def _moments(uses: Sequence[tuple[Op, list[Array]]], groups: int, channels: slice) -> tuple[Array, Array]:
+    """Rows that read the same channels share a Hessian. It is centred, as the bias takes the mean."""
+    products, sums, count = np.zeros(()), np.zeros(()), 0
+    for op, kept in uses:
+        for x in _patches(op, np.concatenate(kept), groups, channels, max(1, _MOST_PATCHES // len(uses))):
+            product = x.transpose(0, 2, 1) @ x
+            products = np.add(products, product, out=product)
+            sums, count = sums + x.sum(axis=1), count + x.shape[1]
+    means, columns = (sums / count).astype(np.float32), products.shape[1]
+    products /= count
+    products -= 0.99 * means[:, :, None] * means[:, None]
+    # Few samples leave directions unseen, which a share of the diagonal guards.
+    products[:, *np.diag_indices(columns)] *= 1 + 0.02 * min(columns / count, 50)
+    return products, means
+
+
+def _patches(op: Op, seen: Array, groups: int, channels: slice, most: int) -> Iterator[Array]:
+    """The vectors that rows of weights are multiplied with, as (group, some thousand, columns)."""
+    weights = op.inputs[1].shape
+    if op.code == "FULLY_CONNECTED":
+        yield seen.reshape(1, -1, weights[1])[:, :most, channels]
+        return
+    images = seen.reshape(-1, *seen.shape[-3:-1], groups, seen.shape[-1] // groups)[..., channels]
+    steps, pads, spans = op.output.shape[1:3], [], []
+    for axis, letter in enumerate("HW"):
+        spans.append((weights[axis + 1] - 1) * op.option(f"dilation{letter}Factor") + 1)
+        total = max(0, (steps[axis] - 1) * op.option(f"stride{letter}") + spans[-1] - images.shape[axis + 1])
+        pads.append((total // 2, total - total // 2))
+    per_image = math.prod(steps)
+    at_once = max(1, _PATCHES_AT_ONCE // per_image)
+    for start in range(0, min(len(images), max(1, most // per_image)), at_once):
+        padded = np.pad(images[start : start + at_once], [(0, 0), *pads, (0, 0), (0, 0)])
+        views = np.lib.stride_tricks.sliding_window_view(padded, spans, axis=(1, 2))
+        views = views[:, :: op.option("strideH"), :: op.option("strideW")]
+        views = views[..., :: op.option("dilationHFactor"), :: op.option("dilationWFactor")]
+        yield views.transpose(3, 0, 1, 2, 5, 6, 4).reshape(groups, -1, math.prod(views.shape[4:]))
+
+
+def _factorised(hessian: Array) -> tuple[Array, Array]:
+    """The order of the columns, and U with H = U U^T, upper triangular, over its diagonal."""
+    order = np.argsort(-np.diag(hessian), kind="stable")  # The strongest inputs get the most help.
+    backwards = hessian[np.ix_(order[::-1], order[::-1])]
+    backwards[np.diag_indices_from(backwards)] += 0.003 * np.diag(backwards).mean()
+    try:
+        factor = np.linalg.cholesky(backwards)[::-1, ::-1]
+    except np.linalg.LinAlgError:  # The inputs never vary.
+        return order, np.eye(len(order), dtype=np.float32)
+    return order, np.ascontiguousarray(np.nan_to_num(factor / np.diag(factor)).T)
+
+
+def _rounded_in_turn(rows: Array, factor: Array) -> Array:
+    """Column j is rounded from w_j + sum_i<j e_i U_ij / U_jj. `factor` holds that with j first."""
+    wanted = np.ascontiguousarray(rows.T, np.float32)
+    rounded, errors = np.zeros_like(wanted), np.zeros_like(wanted)
+    for start in range(0, len(wanted), _COLUMNS_AT_ONCE):
+        block = slice(start, start + _COLUMNS_AT_ONCE)
+        owed = wanted[block] + factor[block, :start] @ errors[:start]
+        for column, target in enumerate(owed, start):
+            target += factor[column, start:column] @ errors[start:column]
+            rounded[column] = np.maximum(np.minimum(np.rint(target), LARGEST_WEIGHT), -LARGEST_WEIGHT)
+            errors[column] = wanted[column] - rounded[column]
+    return rounded.T

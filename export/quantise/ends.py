@@ -1,0 +1,108 @@
+"""What a file's inputs and outputs hold: their layout, raw pixels and labels."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+
+from export.ir.graph import Graph, Tensor
+from export.quantise.grids import Grid
+from qship import BadInputError
+from qship.formats.contract import Contract, Port, channel_axis
+from qship.settings.exporting import GraphSettings
+from qship.signature import TensorSpec
+from qship.text import read_text
+from verify.samples import Samples
+
+
+def read_labels(settings: GraphSettings) -> tuple[str, ...]:
+    if settings.labels is None:
+        return ()
+    if not (labels := tuple(line.strip() for line in read_text(Path(settings.labels)).strip().split("\n")))[
+        0
+    ]:
+        raise BadInputError(f"{settings.labels} holds no labels.", "Write one to a line.")
+    return labels
+
+
+def float_contract(graph: Graph, settings: GraphSettings, samples: Samples) -> Contract:
+    """Of the graph once it takes its pixels, and before it is quantised."""
+    inputs, outputs = (
+        [
+            Port(_spec(name, x), channels_last=settings.channels_last and len(x.shape) == 4)
+            for name, x in ends.items()
+        ]
+        for ends in (graph.inputs, graph.outputs)
+    )
+    if settings.channels_last and not any(port.channels_last for port in (*inputs, *outputs)):
+        raise BadInputError(
+            "--channels-last is for images, and no input or output of the model has four axes.",
+            "Leave it out.",
+        )
+    for index, checked in enumerate(samples.ranges):
+        inputs[index] = replace(inputs[index], checked=checked)
+    ports = _with_images(inputs, settings), _with_labels(outputs, settings)
+    return Contract(*map(tuple, ports), settings.precision)
+
+
+def quantised_contract(contract: Contract, graph: Graph, precision: str) -> Contract:
+    def on_grid(port: Port, x: Tensor) -> Port:
+        if port.stored.dtype != "float32" or x.dtype == "float32":
+            return port
+        grid = Grid.of(x)
+        return replace(
+            port, stored=replace(port.stored, dtype=x.dtype), scale=grid.step, zero_point=grid.zero
+        )
+
+    inputs = tuple(map(on_grid, contract.inputs, graph.inputs.values()))
+    return Contract(inputs, tuple(map(on_grid, contract.outputs, graph.outputs.values())), precision)
+
+
+def _spec(name: str, x: Tensor) -> TensorSpec:
+    return TensorSpec(
+        name, tuple(None if axis in x.open_axes else size for axis, size in enumerate(x.shape)), x.dtype
+    )
+
+
+def _with_images(ports: list[Port], settings: GraphSettings) -> list[Port]:
+    is_stated = settings.pixel_mean is not None or settings.pixel_std is not None
+    from_folder = isinstance(settings.inputs, str | Path) and Path(settings.inputs).is_dir()
+    if not (is_stated or settings.pixels or from_folder):
+        return ports
+    normalisation, rank = settings.normalisation(), max(len(port.stored.shape) for port in ports)
+    images = [port for port in ports if len(port.stored.shape) == rank >= 3]
+    floats = [
+        port for port in images if port.stored.dtype == "float32" and normalisation.fits(port.real.shape)
+    ]
+    if not floats and (is_stated or not any(port.stored.dtype == "uint8" for port in images)):
+        channels = f" of {len(normalisation.mean)} channels" * (len(normalisation.mean) > 1)
+        raise BadInputError(
+            f"The model takes {', '.join(str(port.real) for port in ports)}, and no float image{channels}.",
+            "Leave out --pixels, --pixel-mean and --pixel-std, or give those one number for each channel.",
+        )
+    dtype = "uint8" if settings.pixels else "float32"
+    return [
+        replace(
+            port,
+            stored=replace(port.stored, dtype=dtype),
+            normalisation=normalisation,
+            pixels=settings.pixels,
+        )
+        if port in floats
+        else port
+        for port in ports
+    ]
+
+
+def _with_labels(ports: list[Port], settings: GraphSettings) -> list[Port]:
+    """They go to the first output with as many scores, or as many channels."""
+    if not (labels := read_labels(settings)):
+        return ports
+    for index, port in enumerate(ports):
+        shape = port.real.unit_shape
+        if len(labels) in (math.prod(shape[-1:]), shape[channel_axis(shape)] if len(shape) == 4 else None):
+            return [*ports[:index], replace(port, labels=labels), *ports[index + 1 :]]
+    raise BadInputError(
+        f"{settings.labels} has {len(labels):,} labels, and the model gives "
+        f"{', '.join(str(port.real) for port in ports)}.",
+        "Write one line for each class, with none for a header or a background class that the model lacks.",
+    )

@@ -1,0 +1,126 @@
+"""Which ops compute in integers."""
+
+from collections.abc import Collection, Iterator
+
+import numpy as np
+
+from export.ir.graph import Graph, Op, Tensor
+from export.ir.ops import Trait
+from export.quantise.flow import carries, computed
+from export.quantise.forms import form_of
+from export.quantise.grids import LIMITS
+from export.quantise.plan import GridPlan
+from qship import BadInputError
+
+# What loses little between two integer layers, since the second one rounds its input anyway.
+_BETWEEN_LAYERS = (
+    *("ADD", "SUB", "MUL", "MEAN", "AVERAGE_POOL_2D", "RESIZE_BILINEAR"),
+    *("HARD_SWISH", "LEAKY_RELU", "PRELU", "ELU", "LOGISTIC", "TANH"),
+)
+_LONGEST_ISLAND = 6  # Ops that round. Those of a recurrent state or a layer norm are worth their floats.
+_MASK_RATIO = 1e4
+_REWRITE = "Build it from other ops, or apply it outside the network."
+
+
+def all_in_integers(graph: Graph, plan: GridPlan, precision: str) -> set[Op]:
+    """All but the ops on int32 indices and counts, which are integers as they are."""
+    integer = {op for op in graph.ops if not _is_on_whole_numbers(op)}
+    problems: dict[tuple[str, str], dict[str, None]] = {}
+    for name, tensor in graph.inputs.items():
+        if not plan.is_finite(tensor):
+            problem = "NaN or infinity", "Fill in such values outside the network."
+            problems.setdefault(problem, {})[name] = None
+    for op in filter(integer.__contains__, graph.ops):
+        for problem in _obstacles(op, plan):
+            problems.setdefault(problem, {})[op.output.source or "the model"] = None
+    if problems:
+        lines = [
+            f"  {what}, in {', '.join([*places][:8])}{', ...' * (len(places) > 8)}\n    {remedy}"
+            for (what, remedy), places in problems.items()
+        ]
+        raise BadInputError(
+            "\n".join([f"These cannot be computed in {precision}, so nothing was written:", *lines]),
+            "--precision int8 leaves them in float.",
+        )
+    return integer
+
+
+def _is_on_whole_numbers(op: Op) -> bool:
+    if op.code == "SHAPE":
+        return True
+    return all(x.dtype not in ("float32", "bool") for x in op.carried) and op.output.dtype != "float32"
+
+
+def _obstacles(op: Op, plan: GridPlan) -> Iterator[tuple[str, str]]:
+    operands, result = computed(op.carried), op.output
+    if not op.has(Trait.WEIGHTED) and not form_of(op):
+        yield op.code + " of two tensors" * (len(op.carried) > 1), _REWRITE
+    if not all(map(plan.is_finite, op.outputs)) and all(map(plan.is_finite, operands)):
+        yield "NaN or infinity", "Keep it finite, as with a small epsilon, or a mask of -20 in place of -inf."
+    elif op.code in ("ADD", "SUB", "SELECT_V2") and plan.is_finite(result):
+        sizes = [max(np.abs(plan.ranges[x])) for x in operands if not plan.seen[x].spacing]
+        if sizes and 0 < min(sizes) * _MASK_RATIO < -plan.ranges[result][0]:
+            yield (
+                f"A mask of {plan.ranges[result][0]:.0e}, beside which all else would round to 0",
+                "Use a small one such as -20, or mask outside the network.",
+            )
+    for whole, levels in ((result, plan.dtype), *((x, "int16") for x in operands if op.code == "CAST")):
+        if whole.dtype == "int32" and op.code not in ("ARG_MAX", "ARG_MIN"):
+            least, most = LIMITS[levels]
+            seen = plan.seen[whole]
+            if seen.high - seen.low > most - least or max(seen.high, -seen.low) > LIMITS["int16"][1]:
+                yield f"Whole numbers beyond {levels}, to or from floats", _REWRITE
+
+
+def around_layers(
+    graph: Graph, plan: GridPlan, layers: Collection[Op], floating: Collection[Op], ends: Collection[Tensor]
+) -> set[Op]:
+    """The layers, and what would gain nothing by floats. `floating` ops give floats; `ends` do not."""
+    integer = {*layers, *(op for op in graph.ops if op.code == "FAKE_QUANT")}
+    integer.update(
+        op for op in graph.ops if (op.code, op.data.dtype, op.output.dtype) == ("CAST", "uint8", "float32")
+    )
+    producers, readers = graph.producers(), graph.readers()
+
+    def is_able(op: Op) -> bool:
+        tensors = [*computed(op.carried), *op.outputs]
+        return (
+            op not in floating
+            and (op.code in _BETWEEN_LAYERS or (carries(op) and op.code != "SELECT_V2"))
+            and len(tensors) > len(op.outputs)
+            and all(x.dtype == "float32" and plan.is_finite(x) for x in tensors)
+        )
+
+    def is_integer(tensor: Tensor) -> bool:
+        op = producers.get(tensor)
+        return op in integer and op not in floating if op else tensor in ends
+
+    for _ in range(2):  # The second round follows the residual sums that the first one has joined up.
+        for op in graph.ops:
+            is_free = op.code == "ADD" or (carries(op) and len(op.carried) == 1)
+            if is_free and is_able(op) and all(map(is_integer, op.carried)):
+                integer.add(op)
+        for island in _islands([op for op in graph.ops if op not in integer], producers):
+            inside = {x for op in island for x in op.outputs}
+            if (
+                all(map(is_able, island))
+                and sum(not carries(op) for op in island) <= _LONGEST_ISLAND
+                and all(x in inside or is_integer(x) for op in island for x in computed(op.carried))
+                and all(
+                    op in integer or op in island if op else x in ends for x in inside for op in readers[x]
+                )
+            ):
+                integer.update(island)
+    return integer
+
+
+def _islands(ops: list[Op], producers: dict[Tensor, Op]) -> list[set[Op]]:
+    """The connected parts of these ops."""
+    island_of: dict[Op | None, set[Op]] = {}
+    for op in ops:
+        touched = {id(each): each for x in op.inputs if (each := island_of.get(producers.get(x)))}
+        largest, *others = sorted(touched.values(), key=len, reverse=True) or [set()]
+        joining = {op}.union(*others)
+        largest.update(joining)
+        island_of.update(dict.fromkeys(joining, largest))
+    return list({id(each): each for each in island_of.values()}.values())

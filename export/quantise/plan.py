@@ -1,0 +1,68 @@
+"""Choosing the grid of each tensor."""
+
+import math
+from collections.abc import Collection
+
+from export.ir.graph import Graph, Op, Tensor
+from export.quantise.calibration import Seen
+from export.quantise.flow import carries, computed
+from export.quantise.grids import LIMITS, Grid
+from export.quantise.ranges import needed_ranges
+
+_HEADROOM = 2  # For values beyond those seen, where it costs nothing.
+
+
+def learned_grid(op: Op) -> Grid:
+    """Of a FAKE_QUANT. One of fewer than 256 levels takes the top ones, so that it saturates as it did."""
+    step = (op.option("max") - op.option("min")) / (2 ** op.option("numBits") - 1)
+    return Grid("int8", 1, LIMITS["int8"][1] - round(op.option("max") / step)).with_step(step)
+
+
+class GridPlan:
+    def __init__(self, graph: Graph, seen: dict[Tensor, Seen], dtype: str) -> None:
+        self.dtype, self.seen, self.ranges = dtype, seen, needed_ranges(graph, seen, dtype)
+        self._graph, self._producers = graph, graph.producers()
+        for layers in graph.layers_by_weights().values():
+            # With one grid for their inputs, the steps of a recurrent layer share their bias too.
+            inexact = [op.data for op in layers if not seen[op.data].spacing]
+            if len(layers) > 1 and inexact:
+                lows, highs = zip(*(self.ranges[op.data] for op in layers), strict=True)
+                self.ranges.update(dict.fromkeys(inexact, (min(lows), max(highs))))
+
+    def is_finite(self, tensor: Tensor) -> bool:
+        low, high = self.ranges[tensor]
+        return math.isfinite(high - low)
+
+    def never_negative(self, tensor: Tensor) -> bool:
+        op = self._producers.get(tensor)
+        return op is not None and "RELU" in op.options.get("fusedActivationFunction", op.code)[:4]
+
+    def own(self, tensor: Tensor, dtype: str = "") -> Grid:
+        dtype, (low, high), spacing = dtype or self.dtype, self.ranges[tensor], self.seen[tensor].spacing
+        is_whole = spacing and spacing <= max(high, -low) * 1.001
+        if spacing and is_whole and (grid := Grid.exact(dtype, low, high, spacing, _HEADROOM)):
+            return grid
+        if dtype == "int16":
+            return Grid.covering(dtype, _HEADROOM * low, _HEADROOM * high)
+        grid = Grid.covering(dtype, low, high)
+        op = self._producers.get(tensor)
+        if op and op.code == "CONCATENATION":  # Planes stay exact beside other parts.
+            spacing = min(filter(None, (self.seen[part].spacing for part in computed(op.inputs))), default=0)
+            if spacing >= 8 * grid.step:
+                return grid.with_step(spacing / math.floor(spacing / grid.step))
+        return grid
+
+    def wanted(self, integer: Collection[Op]) -> dict[Tensor, Grid]:
+        """Where a tensor's only reader would move it to another grid, it is better computed on that one."""
+        readers, wanted = self._graph.readers(), dict[Tensor, Grid]()
+        for op in reversed(self._graph.ops):
+            if op not in integer or len(op.outputs) > 1 or op.output.dtype != "float32":
+                continue
+            if op.code == "FAKE_QUANT":
+                grid = learned_grid(op)
+            elif carries(op):
+                grid = wanted.get(op.output) or self.own(op.output)
+            else:
+                continue
+            wanted.update((x, grid) for x in computed(op.carried) if set(readers[x]) == {op})
+        return wanted

@@ -1,0 +1,92 @@
+"""The range that each tensor's grid must cover: what was seen, less what its readers cannot tell apart.
+
+A sigmoid's input need not reach past 8, and a mask of -1e9 before a softmax is as good at -20.
+"""
+
+import math
+
+import numpy as np
+
+from export.ir.graph import Graph, Op, Tensor
+from export.ir.ops import Trait
+from export.ir.ranges import LARGEST_FLOAT, Bounds
+from export.quantise.calibration import Seen
+from export.quantise.flow import carries, computed
+from export.quantise.functions import Function, Lookup, function_of
+
+_ALL: Bounds = (-math.inf, math.inf)
+_LEVELS = {"int8": 2**8, "int16": 2**16}
+
+
+def ranked_tensors(graph: Graph) -> set[Tensor]:
+    """Those of which only the channels near the top count."""
+    return {op.data for op in graph.ops if _ranks_channels(op)}
+
+
+def _ranks_channels(op: Op) -> bool:
+    return op.code == "SOFTMAX" or (op.code == "ARG_MAX" and op.inputs[1].values == len(op.data.shape) - 1)
+
+
+def needed_ranges(graph: Graph, seen: dict[Tensor, Seen], dtype: str) -> dict[Tensor, Bounds]:
+    matters = dict.fromkeys(graph.outputs.values(), _ALL)
+
+    def needed(tensor: Tensor) -> Bounds:
+        low, high = _extent(tensor, seen)
+        least, most = matters.get(tensor, (0, 0))
+        return float(np.clip(low, least, most)), float(np.clip(high, least, most))
+
+    for op in reversed(graph.ops):
+        lows, highs = zip(*map(needed, op.outputs), strict=True)
+        for tensor in computed(op.inputs):
+            low, high = _telling(op, tensor, (min(lows), max(highs)), seen, _LEVELS[dtype])
+            low, high = (low, high) if low <= high else _ALL  # NaN tells nothing.
+            least, most = matters.get(tensor, (low, high))
+            matters[tensor] = min(low, least), max(high, most)
+    return {tensor: needed(tensor) for tensor in seen}
+
+
+def _extent(tensor: Tensor, seen: dict[Tensor, Seen]) -> Bounds:
+    if tensor.data is not None:
+        return float(tensor.data.min()), float(tensor.data.max())
+    return seen[tensor].low, seen[tensor].high
+
+
+def _telling(op: Op, x: Tensor, result: Bounds, seen: dict[Tensor, Seen], levels: int) -> Bounds:
+    """Beyond these bounds, the op's result is the same or beyond its own."""
+    low, high = result
+    if x.dtype != "float32":
+        return _ALL
+    if carries(op) and x in op.carried:
+        return result
+    if _ranks_channels(op):
+        top = seen[x].least_top
+        depth = math.log(8 * levels * x.shape[-1]) if op.code == "SOFTMAX" else seen[x].high - top + abs(top)
+        return top - (depth or 1), math.inf
+    if isinstance(op, Lookup) or op.has(Trait.ACTIVATION):
+        return _until_flat(function_of(op), _extent(x, seen), (high - low) / levels / 4)
+    if op.code in ("ADD", "SUB", "MUL", "DIV") and op.inputs[0] is not op.inputs[1]:
+        first = x is op.inputs[0]
+        least, most = _extent(op.inputs[first], seen)
+        if op.code == "ADD":
+            return low - most, high - least
+        if op.code == "SUB":
+            return (low + least, high + most) if first else (least - high, most - low)
+        if least == most > 0 and (first or op.code == "MUL"):
+            return (low / most, high / most) if op.code == "MUL" else (low * most, high * most)
+    return _ALL
+
+
+def _until_flat(function: Function, bounds: Bounds, unseen: float) -> Bounds:
+    """Without the ends over which the function moves by less than `unseen`."""
+    low, high = np.clip(bounds, -LARGEST_FLOAT, LARGEST_FLOAT)
+    while high > low:
+        points = np.linspace(low, high, 513)
+        values = function(points)
+        with np.errstate(invalid="ignore"):
+            left, right = (np.flatnonzero(~(np.abs(values - values[end]) <= unseen)) for end in (0, -1))
+        if not left.size or not right.size or left[0] - 1 >= right[-1] + 1:
+            break
+        span, low, high = high - low, points[max(left[0] - 1, 0)], points[min(right[-1] + 1, 512)]
+        if high - low > span / 8:  # Else the points were too far apart to say where it bends.
+            break
+    return float(low), float(high)

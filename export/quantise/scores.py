@@ -1,0 +1,78 @@
+"""Close scores tie in 8 bits. A small last layer can afford to run again, to tell them apart."""
+
+import functools
+import math
+from collections import Counter
+from collections.abc import Callable
+
+import numpy as np
+
+from export.ir.graph import Graph, Op, Tensor, constant
+from export.quantise.builder import IntegerBuilder
+from export.quantise.flow import after_layers
+from export.quantise.grids import Grid
+from export.quantise.plan import GridPlan
+from qship.arrays import Array
+
+# Computes the layer on a grid, with a shift in steps of it.
+Layer = Callable[[Grid, float], Tensor]
+_NEGLIGIBLE = 0.03  # Of all multiply-adds: what can run four times unnoticed.
+_SHIFTS = 4
+_FREQUENT_TIES = 0.04
+_FINER = 1.5
+
+
+def worth_repeating(graph: Graph, layers: list[Op]) -> list[Op]:
+    """The layers that reach an output with no other after them, as far as they are negligible together."""
+    ends, uses = after_layers(graph, set(graph.outputs.values())), Counter(op.inputs[1] for op in layers)
+    budget, chosen = _NEGLIGIBLE * sum(map(_multiply_adds, layers)), []
+    for op in reversed(layers):
+        if op.output in ends:
+            if (budget := budget - _multiply_adds(op)) < 0 or uses[op.inputs[1]] > 1:
+                break
+            chosen.append(op)
+    return chosen
+
+
+def _multiply_adds(op: Op) -> int:
+    return math.prod(op.output.shape[:-1]) * op.inputs[1].size
+
+
+def mean_of_shifts(b: IntegerBuilder, layer: Layer, grid: Grid) -> Tensor:
+    """For a float result. Each run is shifted by a fraction of a step, and their mean has finer steps."""
+
+    def emit(code: str, *inputs: Tensor) -> Tensor:
+        return b.emit(code, inputs, "float32", fusedActivationFunction="NONE")
+
+    shifts = (np.arange(_SHIFTS) + 0.5) / _SHIFTS - 0.5
+    parts = [b.emit("DEQUANTIZE", [layer(grid, shift)], "float32") for shift in shifts]
+    return emit("MUL", functools.reduce(functools.partial(emit, "ADD"), parts), constant(1 / _SHIFTS))
+
+
+def often_ties(graph: Graph, op: Op, plan: GridPlan) -> bool:
+    """Whether the layer gives a vector of scores whose top two often round alike, and need not."""
+    if op.output not in graph.outputs.values() or op.code != "FULLY_CONNECTED" or op.output.shape[-1] < 2:
+        return False
+    step, tops = plan.own(op.output).step, _top_two(op.output, plan)
+    ties = np.mean(np.rint(tops[:, 0] / step) == np.rint(tops[:, 1] / step))
+    return bool(ties >= _FREQUENT_TIES and step >= _FINER * top_grid(op.output, plan).step)
+
+
+def _top_two(scores: Tensor, plan: GridPlan) -> Array:
+    return np.sort(np.concatenate(plan.seen[scores].kept).reshape(-1, scores.shape[-1]))[:, -2:]
+
+
+def top_grid(scores: Tensor, plan: GridPlan) -> Grid:
+    """It covers only the range in which top scores lie."""
+    return Grid.covering(
+        "int8", float(np.quantile(_top_two(scores, plan)[:, 1], 0.01)), plan.seen[scores].high
+    )
+
+
+def with_top_apart(b: IntegerBuilder, layer: Layer, grid: Grid, finer: Grid) -> Tensor:
+    """For an integer result. A score that ties with the top but is lower on `finer` loses a step."""
+    scores, close = layer(grid, 0), layer(finer, 0)
+    grid, last = Grid.of(scores), len(scores.shape) - 1
+    behind = b.add(b.largest(close, last, last + 1), close, Grid("int8", Grid.of(close).step), "SUB")
+    penalty = b.multiply(behind, -np.inf, Grid.covering("int8", -grid.step, 0))
+    return b.emit("MINIMUM", [scores, b.add(b.largest(scores, last, last + 1), penalty, grid)], grid)

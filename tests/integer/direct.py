@@ -1,0 +1,56 @@
+"""Quantising and running in this process, with no gate in between."""
+
+from types import SimpleNamespace
+
+import numpy as np
+
+from export.backends.tflite.backend import Tflite
+from export.backends.tflite.writer import write_tflite
+from export.lowering import lower
+from export.quantise import at_precision
+from export.quantise.calibration import litert_runner
+from qship.formats.model_file import ModelFile
+from qship.runtimes import RUNTIMES
+from qship.settings.exporting import TfliteSettings
+from tests.lowering.direct import captured, torch_outputs
+from verify.samples import Samples
+
+
+def quantised(workers, model, *samples, **settings):
+    """`model` is a network or an ONNX model. Gives the file, and what the quantiser says of it."""
+    backend = Tflite(TfliteSettings(**settings))
+    onnx_model = model if hasattr(model, "graph") else captured(model, samples)
+    graph, _ = lower(
+        onnx_model,
+        [(1, *x.shape[1:]) for x in samples],
+        channels_last=backend.settings.channels_last,
+        passes=backend.passes(),
+    )
+    stacks = [np.asarray(x)[:, None] for x in samples]
+    calibration = Samples(len(stacks[0]), "", lambda: iter([stacks]))
+    result = at_precision(graph, backend.settings, calibration, litert_runner(workers))
+    file = ModelFile.parse(write_tflite(result.graph, result.contract), "tflite", None)
+    return SimpleNamespace(file=file, notes=result.notes, doubts=result.doubts, calibrated=result.calibrated)
+
+
+def answers(file, *samples, runtime="litert"):
+    """In the model's terms, as the file's contract gives them."""
+    contract, runner = file.contract, RUNTIMES[runtime].load(file.content, file.signature)
+    calls = [port.to_stored(np.asarray(x)[:, None]) for port, x in zip(contract.inputs, samples, strict=True)]
+    return [port.to_real(y)[:, 0] for port, y in zip(contract.outputs, runner.run(calls)[0], strict=True)]
+
+
+def relative_error(file, network, *samples, runtime="litert"):
+    """The root mean square of the error over that of the output, for the worst output."""
+    pairs = zip(answers(file, *samples, runtime=runtime), torch_outputs(network, samples), strict=True)
+    return max(
+        np.sqrt(np.mean((got - want) ** 2) / np.mean(np.square(want, dtype=float))) for got, want in pairs
+    )
+
+
+def codes(file):
+    return [op.name for op in file.tflite.ops]
+
+
+def types(file):
+    return {x.dtype for op in file.tflite.ops for x in (*op.inputs, *op.outputs)}
