@@ -14,6 +14,7 @@ from qship.formats.kinds import file_kind, path_beside
 from qship.results import Exported
 from qship.runtimes import RUNTIMES
 from qship.settings.exporting import ExportSettings, GraphSettings
+from qship.settings.reading import InputShape
 from qship.workers import Workers
 from verify.builtin import home_of
 from verify.source import Model, start_torch
@@ -112,4 +113,4 @@ def per_sample(settings: ExportSettings) -> ExportSettings:
     """With --batch, the first size in --input-shape is only an example."""
     if settings.batch is None or len({tuple(shape[:1]) for shape in settings.input_shapes}) != 1:
         return settings
-    return replace(settings, input_shapes=[(1, *shape[1:]) for shape in settings.input_shapes])
+    return replace(settings, input_shapes=[InputShape.of(x, (1, *x[1:])) for x in settings.input_shapes])

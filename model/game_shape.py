@@ -3,13 +3,10 @@
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
-
 from model.board import BOARD_SHAPE, COLUMNS
-from model.random_positions import random_positions
+from model.encoding import Encoding
 from qship import BadInputError
 from qship.arrays import Array
-from qship.console import warn
 from qship.signature import Signature, TensorSpec
 
 
@@ -28,29 +25,13 @@ def require_board_to_q(signature: Signature, path: Path | str) -> None:
     if not is_board_to_q(signature):
         raise BadInputError(
             f"{path} does not map a float32 board (N,6,7) to Q-values (N,7): it maps {signature}.",
-            "For a Connect 4 network with another encoding, give its checkpoint with --planes, "
-            "--top-row-first and --q-output, or with --wrapper.",
+            "For a Connect 4 network with another encoding, give --planes auto, or name its --planes. "
+            "For anything else, give its checkpoint with --wrapper.",
         )
 
 
-def warn_if_blind_to_wins(score: Callable[[Array], Array], name: str) -> None:
-    if not takes_wins(score):
-        warn_of_blindness(name)
+def plays_as_it_is(q_values: Callable[[Array], Array], name: str | None) -> bool:
+    """Whether a board-in, Q-out model plainly takes wins. With a name, a wrong encoding gets a warning."""
+    from model.encoding_search import plays_the_game
 
-
-def warn_of_blindness(name: str) -> None:
-    warn(
-        f"{name} takes immediate wins no more often than chance. Unless it is untrained, "
-        "its encoding is probably wrong: check --planes, --top-row-first and --q-output."
-    )
-
-
-def takes_wins(score: Callable[[Array], Array]) -> bool:
-    """Parity cannot see a wrong encoding, since every runtime gets the same wrong planes. Play can."""
-    positions = random_positions(1200, np.random.default_rng(0))
-    positions = positions[(positions.winning_moves().sum(axis=1) == 1) & (positions.legal().sum(axis=1) > 4)]
-    legal, wins = positions.legal(), positions.winning_moves()
-    chosen = np.where(legal, score(positions.boards()), -np.inf).argmax(axis=1)
-    # A network that sees nothing still likes the centre, so chance is the rate of the best fixed column.
-    taken, chance = (chosen == wins.argmax(axis=1)).mean(), wins.mean(axis=0).max()
-    return bool(taken > chance + 3 * np.sqrt(chance * (1 - chance) / len(legal)))
+    return plays_the_game(Encoding(), lambda encoding: lambda boards: q_values(encoding.encode(boards)), name)

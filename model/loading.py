@@ -2,24 +2,42 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from model.board import BOARD_SHAPE, CELLS, COLUMNS, ROWS
-from model.encoding import BoardAdapter, has_encoding
-from model.game_shape import is_board_to_q, takes_wins, warn_of_blindness
+from model.encoding import Encoding, has_encoding, scoring_output
+from model.encoding_search import plays_the_game, settle_encoding
+from model.game_shape import is_board_to_q, plays_as_it_is
 from model.networks import ARCHITECTURES
+from model.puzzles import QValues
 from qship import BadInputError
 from qship.arrays import Shape
-from qship.loading.input_specs import OutputShapes
-from qship.loading.load import Opened, open_checkpoint, open_module, with_inputs
+from qship.loading.inputs import OutputShapes, with_inputs
+from qship.loading.load import Opened, open_checkpoint, open_module
 from qship.loading.network import Network
+from qship.loading.outputs import named_outputs
 from qship.names import UserPackages
 from qship.settings.reading import ModelOptions
 from qship.signature import Signature, TensorSpec
 
 _BOARD = TensorSpec("board", (1, *BOARD_SHAPE), "float32")
+
+
+class BoardAdapter(nn.Module):
+    def __init__(self, network: nn.Module, encoding: Encoding, q_output: str | None) -> None:
+        super().__init__()
+        self.qship_inner = network  # Reports leave this name out of module paths.
+        self.encoding, self.q_output, self.training = encoding, q_output, False
+
+    def forward(self, board: Tensor) -> Tensor:
+        x, dtype = self.encoding.encode(board, torch), getattr(torch, self.encoding.dtype)
+        outputs = named_outputs(self.qship_inner(x if x.dtype == dtype else x.to(dtype)))
+        q = outputs[scoring_output(outputs, board.shape[0], self.q_output)]
+        return q if q.ndim == 2 else q.reshape(-1, COLUMNS)
 
 
 def load_network(path: Path, options: ModelOptions, given: tuple[TensorSpec, ...] = ()) -> Network:
@@ -34,37 +52,51 @@ def adopt_network(
 
 
 def _complete(opened: Opened, options: ModelOptions, given: tuple[TensorSpec, ...]) -> Network:
-    is_ours = type(opened.module).__module__.startswith("model.networks.")
-    adapted = _adapted(opened, options, given)
-    if is_ours and not options.input_shapes and not adapted:
-        network = Network(opened.module, opened.arch, (_BOARD,), opened.code)
+    program = opened.program
+    is_ours = type(program.module).__module__.startswith("model.networks.")
+    if encoding := _encoding(opened, options, given):
+        network = _adapted(opened, options, encoding)
+        plays_the_game(encoding, partial(_player, opened, options), opened.name)
+    elif is_ours and not options.input_shapes:
+        network = Network(program.module, program.kind, (_BOARD,), opened.code)
     else:
-        network = adapted or with_inputs(opened, options, given, _board_shape)
-    network.takes_domain = is_ours or bool(adapted)
+        network = with_inputs(opened, options, given, _board_shape)
+    network.takes_domain = is_ours or bool(encoding)
     if is_board_to_q(network.signature):
         (board,), (q,) = network.signature.inputs, network.signature.outputs
         if q.name in ("output", "output_0"):
             network.signature = Signature((replace(board, name="board"),), (replace(q, name="q"),))
-        if (adapted or not is_ours) and board.shape[0] == 1:
-            if takes_wins(lambda boards: network.run([boards])[0]):
-                network.takes_domain = True
-            else:
-                warn_of_blindness(opened.name)
+        if not network.takes_domain and board.shape[0] == 1:
+            network.takes_domain = plays_as_it_is(lambda boards: network.run([boards])[0], opened.name)
     return network
 
 
-def _adapted(opened: Opened, options: ModelOptions, given: tuple[TensorSpec, ...]) -> Network | None:
-    """A wrapper alone is an encoding only if it turns out to map boards to scores."""
-    shapes = options.input_shapes or [spec.unit_shape for spec in given] or [_BOARD.unit_shape]
-    may_take_boards = len(shapes) == 1 and math.prod(shapes[0][1:]) == CELLS
-    if not (has_encoding(options) or (options.wrapper and may_take_boards)):
+def _encoding(opened: Opened, options: ModelOptions, given: tuple[TensorSpec, ...]) -> Encoding | None:
+    player_for = partial(_player, opened, options)
+    if has_encoding(options):
+        inputs = opened.program.inputs
+        declared = inputs[0].unit_shape[1:] if len(inputs) == 1 and not options.input_shapes else None
+        return settle_encoding(options, player_for, opened.name, declared)
+    # A wrapper alone is an encoding only if it turns out to map boards to scores.
+    shapes = options.input_shapes or [spec.unit_shape for spec in given]
+    if not options.wrapper or len(shapes) > 1 or (shapes and math.prod(shapes[0][1:]) != CELLS):
         return None
     try:
-        return Network(BoardAdapter(opened.module, options), opened.arch, (_BOARD,), opened.code)
+        return settle_encoding(
+            options, player_for, opened.name, None if options.input_shapes else BOARD_SHAPE
+        )
     except BadInputError:
-        if has_encoding(options):
-            raise
         return None
+
+
+def _adapted(opened: Opened, options: ModelOptions, encoding: Encoding) -> Network:
+    adapter = BoardAdapter(opened.program.module, encoding, options.q_output)
+    return Network(adapter, opened.program.kind, (_BOARD,), opened.code)
+
+
+def _player(opened: Opened, options: ModelOptions, encoding: Encoding) -> QValues:
+    network = _adapted(opened, options, encoding)
+    return lambda boards: network.run([boards])[0]
 
 
 def _board_shape(output_shapes: OutputShapes, channels: int | None) -> Shape | None:

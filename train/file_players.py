@@ -1,17 +1,17 @@
 """From what the user typed to a player: a built-in name, a checkpoint, an ONNX file or a TFLite file."""
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from model.board import Positions
-from model.game_shape import require_board_to_q
+from model.encoding import has_encoding
+from model.game_shape import is_board_to_q, require_board_to_q
 from model.players import GreedyPlayer, NetworkPlayer, Player, RandomPlayer, SearchPlayer
 from model.pretrained import PRETRAINED, PRETRAINED_PATH, model_path
+from model.puzzles import QValues
 from qship import BadInputError, QshipError
-from qship.arrays import Array
 from qship.console import note
 from qship.errors import first_line
 from qship.files import MODEL_SUFFIXES
@@ -26,8 +26,6 @@ BUILT_IN: dict[str, Player] = {"random": RandomPlayer(), "greedy": GreedyPlayer(
 SEARCH = re.compile(r"search(\d{1,9})(?::(.+))?")
 DEEPEST = 8
 NAMES = f"Give a model file, or one of: {PRETRAINED}, random, greedy, search4, search2:MODEL."
-
-QValues = Callable[[Array], Array]
 
 
 @dataclass(frozen=True)
@@ -107,10 +105,25 @@ def _load(path: Path, options: ModelOptions) -> "Network":
 
 
 def _exported(path: Path, options: ModelOptions) -> QValues:
+    from model.encoded_files import apply_encoding
     from qship.formats.model_file import ModelFile
     from qship.runtimes.in_process import LoadedFile
 
     file = ModelFile.read(path)
+    fits = is_board_to_q(file.contract.real)
+    if options.wrapper and not (fits and (file.is_ours or options.arch)):
+        raise BadInputError(
+            f"{path} is exported already, so --wrapper cannot be applied.", "Give its checkpoint."
+        )
+    # As for checkpoints, the flags may be meant for another player: our files have theirs built in.
+    if has_encoding(options) or options.wrapper:
+        if not (fits and file.is_ours and (options.arch or options.wrapper)):
+            try:
+                return apply_encoding(file, options).q_values
+            except BadInputError:
+                if not fits:
+                    raise
+        note(printable(f"{path} takes boards as they are, so the encoding flags are not applied to it."))
     require_board_to_q(file.contract.real, path)
     loaded = LoadedFile(file)
     return lambda boards: loaded.run([boards])[0]

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
     from qship.arrays import Array
     from qship.domain import Domain
+    from qship.formats.model_file import ModelFile
     from qship.loading.network import Network
     from verify.reference import Reference
 
@@ -41,6 +42,14 @@ def adopt_network(
     return loading.adopt_network(module, options, packages, given)
 
 
+def with_encoding(file: "ModelFile", options: ModelOptions) -> "ModelFile | None":
+    """An exported file with the encoding flags built in. None if none is given."""
+    from model.encoded_files import with_encoding_built_in
+    from model.encoding import has_encoding
+
+    return with_encoding_built_in(file, options) if has_encoding(options) else None
+
+
 def built_in_domain(
     name: str,
     signature: Signature,
@@ -63,11 +72,9 @@ def built_in_domain(
 
 def plays_the_game(reference: "Reference", warn: bool) -> bool:
     """For an exported file: whether it plainly is a network of the built-in domain."""
-    from model.game_shape import is_board_to_q, takes_wins, warn_of_blindness
+    from model.game_shape import is_board_to_q, plays_as_it_is
 
     if not is_board_to_q(reference.signature) or reference.signature.inputs[0].shape[0] != 1:
         return False
-    plays = takes_wins(lambda boards: reference.run([boards[:, None]])[0][:, 0])
-    if warn and not plays:
-        warn_of_blindness(reference.name)
-    return plays
+    name = reference.name if warn else None
+    return plays_as_it_is(lambda boards: reference.run([boards[:, None]])[0][:, 0], name)

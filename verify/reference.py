@@ -14,7 +14,8 @@ from qship.batches import fitting_batch, into_batches, out_of_batches
 from qship.formats.kinds import file_kind
 from qship.formats.model_file import ModelFile
 from qship.runtimes import PLAIN
-from qship.settings.reading import ModelOptions
+from qship.settings.declaring import as_flags, replaced_by_defaults
+from qship.settings.reading import FOR_FILES_TOO, ModelOptions
 from qship.signature import Signature, TensorSpec, show_shape
 from qship.workers import Local, Remote, Reply, WorkerError, Workers
 from verify import builtin
@@ -194,18 +195,21 @@ def _wait(reply: Reply, engine: str, name: str) -> Any:
 def _open_file(
     path: Path, options: ModelOptions, workers: Workers, given: tuple[TensorSpec, ...]
 ) -> Reference:
-    if replace(options, input_shapes=(), trust_pickle=False) != ModelOptions():
+    if flags := as_flags(replaced_by_defaults(options, FOR_FILES_TOO)):
         raise BadInputError(
-            f"{path} is exported already, and a flag that was given applies only to checkpoints.",
-            "Give the checkpoint, or keep only --input-shape and --inputs.",
+            f"{path} is exported already, and {flags[0]} applies only to checkpoints.",
+            "Give the checkpoint, or leave that flag out.",
         )
     runtime = PLAIN[file_kind(path)]
     runtime.worker(workers)
     file = ModelFile.read(path)
+    if encoded := builtin.with_encoding(file, options):
+        file, options = encoded, ModelOptions()
     declared = file.contract.real
     inputs = _file_inputs(file, options, given)
     host = runtime.open(workers, file.content, file.signature)
     reference = Reference(str(path), runtime.name, host, workers, declared, file=file)
+    reference._takes_domain = True if encoded else None
     reference.wait(host.created)
     results = reference.run([np.ones((1, *spec.unit_shape), spec.dtype) for spec in inputs])
     outputs = tuple(

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from export.capture.findings import Site
-from qship.loading.user_code import is_library
+from qship.loading.tracebacks import is_library
 
 BRANCHES = ("__bool__", "__contains__", "is_nonzero", "equal", "allclose")
 READS = (

@@ -1,6 +1,7 @@
-"""From a checkpoint or a live module to a network that is ready to run."""
+"""From a checkpoint or a live module to a module with its weights, ready to run."""
 
 import copy
+import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,37 +10,31 @@ from torch import nn
 
 from qship import BadInputError
 from qship.errors import first_line
-from qship.loading.input_specs import ShapeGuess, find_input_specs
-from qship.loading.network import InputRanges, Network
-from qship.loading.reading import Program, read_checkpoint
+from qship.loading.program import Program
+from qship.loading.reading import read_checkpoint
+from qship.loading.unsaved import hidden_modules
 from qship.loading.user_code import UserCode, is_code_reference
-from qship.loading.weights import Architectures, hidden_modules, restore_network
+from qship.loading.weights import Architectures, restore_network
 from qship.names import UserPackages
 from qship.settings.reading import ModelOptions
-from qship.signature import TensorSpec
 
 
 @dataclass(frozen=True)
 class Opened:
-    """A module with its weights, whose inputs are not settled yet."""
+    """A network whose inputs are not settled yet."""
 
-    module: nn.Module
-    arch: str
+    program: Program
     name: str  # As the user wrote it.
     code: UserCode
-    inputs: tuple[TensorSpec, ...] = ()  # What the file itself says of them.
-    ranges: InputRanges = ()
 
 
 def open_checkpoint(path: Path, options: ModelOptions, architectures: Architectures) -> Opened:
     references = [text for text in (options.arch, options.wrapper) if text and is_code_reference(text)]
     code = UserCode(references, beside=path if options.trust_pickle else None)
-    content = read_checkpoint(path, code, options.trust_pickle)
-    if isinstance(content, Program):
-        opened = Opened(content.module, content.kind, str(path), code, content.example_inputs)
-    else:
-        opened = Opened(*restore_network(content, path, options, code, architectures), str(path), code)
-    return _finish(opened, options)
+    content = read_checkpoint(path, code, options.trust_pickle, has_class=bool(options.arch))
+    if not isinstance(content, Program):
+        content = Program(*restore_network(content, path, options, code, architectures))
+    return _finish(Opened(content, str(path), code), options)
 
 
 def open_module(module: nn.Module, options: ModelOptions, packages: UserPackages) -> Opened:
@@ -53,9 +48,10 @@ def open_module(module: nn.Module, options: ModelOptions, packages: UserPackages
     code = UserCode([options.wrapper] if options.wrapper else [], packages=packages)
     # Hooks such as weight_norm's leave computed tensors behind, which deepcopy refuses.
     attributes = [value for layer in module.modules() for value in vars(layer).values()]
+    attributes += [item for value in attributes if isinstance(value, list | tuple) for item in value]
     computed = {id(value): value.detach() for value in attributes if getattr(value, "grad_fn", None)}
     try:
-        with packages.active():
+        with packages.active(), warnings.catch_warnings(action="ignore"):
             module = copy.deepcopy(module, computed)
     except Exception as error:
         raise BadInputError(
@@ -63,27 +59,18 @@ def open_module(module: nn.Module, options: ModelOptions, packages: UserPackages
         ) from error
     for _, hidden in hidden_modules(module):
         hidden.cpu().float().eval().requires_grad_(False)
-    return _finish(Opened(module, name, name, code), options)
-
-
-def with_inputs(
-    opened: Opened, options: ModelOptions, given: tuple[TensorSpec, ...], guess: ShapeGuess
-) -> Network:
-    """`given` describes the arrays of `--inputs`, which tell the input shapes."""
-    inputs = find_input_specs(opened.module, opened.arch, options, opened.code, given or opened.inputs, guess)
-    return Network(opened.module, opened.arch, inputs, opened.code, opened.ranges)
+    return _finish(Opened(Program(module, name), name, code), options)
 
 
 def _finish(opened: Opened, options: ModelOptions) -> Opened:
-    _prepare(opened.module, opened.name)
-    if not options.wrapper:
-        return opened
-    wrapper = opened.code.build(options.wrapper, [opened.module])
-    _prepare(wrapper, opened.name)
-    return replace(opened, module=wrapper, inputs=(), ranges=())
+    if options.wrapper:
+        wrapper = opened.code.build(options.wrapper, [_prepared(opened.program.module, opened.name)])
+        opened = replace(opened, program=Program(wrapper, opened.program.kind))
+    _prepared(opened.program.module, opened.name)
+    return opened
 
 
-def _prepare(module: nn.Module, name: str) -> None:
+def _prepared(module: nn.Module, name: str) -> nn.Module:
     module.cpu().float()
     for layer in module.modules():  # Exported programs refuse eval(), and a user's train() may not recurse.
         layer.training = False
@@ -93,11 +80,15 @@ def _prepare(module: nn.Module, name: str) -> None:
         parameter.requires_grad_(False)
     # An infinite buffer is a usual way to write a mask.
     broken = [key for key, value in module.named_buffers() if value.isnan().any()]
-    broken += [
-        key for key, value in module.named_parameters() if not value.sum(dtype=torch.float64).isfinite()
-    ]
+    broken += [key for key, value in module.named_parameters() if not _is_finite(value)]
     if broken:
         raise BadInputError(
             f"{name} has NaN or infinite weights in {', '.join(broken[:8])}.",
             "Its training diverged. Export an earlier checkpoint.",
         )
+    return module
+
+
+def _is_finite(weights: torch.Tensor) -> bool:
+    """The sum settles nearly all cases, and takes no memory."""
+    return bool(weights.sum().isfinite() or weights.isfinite().all())

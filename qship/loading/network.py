@@ -11,15 +11,14 @@ from torch import Tensor, nn
 
 from qship import BadInputError
 from qship.arrays import Array, same_values
-from qship.loading.input_specs import spec_of
 from qship.loading.outputs import named_outputs
+from qship.loading.program import InputRanges, spec_of
 from qship.loading.simple_inputs import simple_inputs
 from qship.loading.user_code import UserCode
+from qship.settings.reading import require_modest_inputs
 from qship.signature import Signature, TensorSpec, show_shape
 
 _INPUT_REMEDY = "If the input is at fault, set it with --input-shape and --input-type, or give --inputs."
-
-InputRanges = tuple[tuple[float, float] | None, ...]
 
 
 class Network:
@@ -34,9 +33,8 @@ class Network:
         self.module, self.arch, self.code = module, arch, code
         self.input_ranges = input_ranges  # For each input, what the checkpoint itself says. Empty if nothing.
         self.takes_domain = False  # Whether it is certain that the inputs are those of the built-in domain.
-        self.example, results = self._first_that_runs(
-            inputs
-        )  # One call's inputs, on which it is known to run.
+        require_modest_inputs([spec.unit_shape for spec in inputs])
+        self.example, results = self._first_that_runs(inputs)
         outputs = tuple(spec_of(name, value) for name, value in results.items())
         taken = {spec.name for spec in inputs}
         outputs = tuple(replace(s, name=f"{s.name}_out") if s.name in taken else s for s in outputs)
@@ -51,7 +49,7 @@ class Network:
         return [np.concatenate(parts) for parts in zip(*map(self.call, pieces), strict=True)]
 
     def call(self, inputs: Sequence[Array]) -> list[Array]:
-        return [value.numpy() for value in self._forward(inputs).values()]
+        return [value.numpy(force=True) for value in self._forward(inputs).values()]
 
     @cached_property
     def takes_batches(self) -> bool:
@@ -83,12 +81,15 @@ class Network:
         return len(together) == len(joined) and all(map(same_values, together, joined))
 
     def _first_that_runs(self, specs: tuple[TensorSpec, ...]) -> tuple[list[Array], dict[str, Tensor]]:
+        """One call's inputs, and its results."""
         errors = []
         for inputs in simple_inputs(specs):
             try:
                 return inputs, self._forward(inputs)
             except BadInputError as error:
                 errors.append(error)
+                if isinstance(error.__cause__, TypeError | KeyError | AttributeError | NameError | None):
+                    break  # Other values will not help.
         raise errors[0]
 
     def _forward(self, inputs: Sequence[Array]) -> dict[str, Tensor]:

@@ -24,6 +24,11 @@ def _leaves(value: object, path: tuple[str | int, ...]) -> Iterator[tuple[tuple[
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     elif hasattr(value, "_asdict"):
         value = value._asdict()
+    if isinstance(value, Tensor) and value.is_complex():
+        raise BadInputError(
+            "The network returns complex numbers, which a file cannot hold.",
+            "Return their abs(), or torch.view_as_real() of them. --wrapper can convert the result.",
+        )
     if isinstance(value, Tensor):
         yield path, value
     elif isinstance(value, Mapping | list | tuple):

@@ -1,71 +1,31 @@
 """Opening a checkpoint file without running anything in it, unless the user allows that."""
 
+import io
 import pickle
 import re
 import warnings
 import zipfile
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import torch
-from torch import nn
 
 from qship import BadInputError, NotInstalledError, QshipError
 from qship.errors import first_line
 from qship.files import read_head
-from qship.loading.input_specs import spec_of
+from qship.loading.companions import SAFE_GLOBALS
 from qship.loading.pre_zip import MAGIC, read_pre_zip
+from qship.loading.program import Program, spec_of
 from qship.loading.user_code import UserCode
-from qship.signature import TensorSpec
+from qship.loading.weight_sets import LIMIT_REMEDY, MAX_BYTES
 
-MAX_BYTES = 2_000_000_000  # For the file and for what it unpacks to. ONNX and TFLite end at 2 GB too.
 MAX_PICKLE_BYTES = 50_000_000  # The part that is not tensors.
-LIMIT_REMEDY = "Save the network's state_dict() alone."
+_AGENT = "Stable-Baselines3"
 TRUST_REMEDY = "If you trust its author, add --trust-pickle. Otherwise ask for its state_dict()."
 
-# Harmless companions of weights. Their values are never needed, so they load as placeholders.
-_IGNORED_GLOBALS = [
-    *(f"numpy.{core}.multiarray.{name}" for core in ("core", "_core") for name in ("scalar", "_reconstruct")),
-    *(f"{module}.{kind}Path" for module in ("pathlib", "pathlib._local") for kind in ("Posix", "Windows")),
-    *(f"datetime.{name}" for name in ("date", "datetime", "timedelta", "timezone")),
-    *(f"builtins.{name}" for name in ("dict", "float", "frozenset", "int", "list", "range", "slice")),
-    "numpy.dtype",
-    "numpy.ndarray",
-    "argparse.Namespace",
-    "types.SimpleNamespace",
-    "torch.torch_version.TorchVersion",
-]
 
-
-class _Placeholder:
-    def __init__(self, *arguments: object) -> None: ...
-
-    def __setstate__(self, state: object) -> None: ...
-
-
-_SAFE_GLOBALS: list[Any] = [
-    *((_Placeholder, name) for name in _IGNORED_GLOBALS),
-    (lambda *_: {}, "collections.defaultdict"),
-    (lambda *_: [], "collections.deque"),
-    *(
-        (lambda *_: {}, f"{package}.utilities.{module}.AttributeDict")
-        for package in ("lightning.fabric", "lightning_fabric", "lightning.pytorch", "pytorch_lightning")
-        for module in ("data", "parsing")
-    ),
-]
-
-
-@dataclass(frozen=True)
-class Program:
-    """A file that holds the network's code as well as its weights."""
-
-    module: nn.Module
-    kind: str
-    example_inputs: tuple[TensorSpec, ...] = ()
-
-
-def read_checkpoint(path: Path, code: UserCode, trusted: bool) -> object:
+def read_checkpoint(path: Path, code: UserCode, trusted: bool, has_class: bool = False) -> object:
+    """`has_class` asks for the weights alone, where a file describes its network too."""
     head = read_head(path)
     _check_limit(path, "is", path.stat().st_size, MAX_BYTES)
     try:
@@ -76,7 +36,9 @@ def read_checkpoint(path: Path, code: UserCode, trusted: bool) -> object:
 
                 return load(file.read())
             if head.startswith(b"PK"):
-                kind = _archive_kind(path)
+                kind = _archive_kind(path, file)
+                if kind == _AGENT:
+                    return _read_agent(path, file, code, trusted, has_class)
                 if kind != "checkpoint":
                     return _read_program(path, file, kind, trusted)
             elif MAGIC not in head[:32]:
@@ -93,7 +55,8 @@ def read_checkpoint(path: Path, code: UserCode, trusted: bool) -> object:
 def _foreign(path: Path) -> BadInputError:
     return BadInputError(
         f"{path} is not a PyTorch checkpoint.",
-        "Give a file written by torch.save, a safetensors file or an .onnx file. Unpack archives first.",
+        "Give a file written by torch.save, a safetensors file, a Stable-Baselines3 archive "
+        "or an .onnx file. Unpack other archives first.",
     )
 
 
@@ -102,20 +65,34 @@ def _check_limit(path: Path, verb: str, size: int, limit: int) -> None:
         raise BadInputError(f"{path} {verb} {size:,} bytes, over the limit of {limit:,}.", LIMIT_REMEDY)
 
 
-def _archive_kind(path: Path) -> str:
-    with zipfile.ZipFile(path) as archive:
+def _archive_kind(path: Path, file: BinaryIO) -> str:
+    with zipfile.ZipFile(file) as archive:
         sizes = [(entry.filename.split("/", 1)[-1], entry.file_size) for entry in archive.infolist()]
+    file.seek(0)
     names = {name for name, _ in sizes}
     _check_limit(path, "unpacks to", sum(size for _, size in sizes), MAX_BYTES)
-    pickled = sum(size for name, size in sizes if name.endswith(".pkl"))
+    pickled = sum(size for name, size in sizes if name.endswith(".pkl") or name == "data")
     _check_limit(path, "holds, beside its tensors,", pickled, MAX_PICKLE_BYTES)
     if "constants.pkl" in names:
         return "TorchScript"
     if names & {"archive_format", "serialized_exported_program.json"}:
         return "torch.export"
+    if names >= {"data", "policy.pth"}:
+        return _AGENT
     if "data.pkl" not in names:
         raise _foreign(path)
     return "checkpoint"
+
+
+def _read_agent(path: Path, file: BinaryIO, code: UserCode, trusted: bool, has_class: bool) -> object:
+    from qship.loading.sb3.archive import read_policy
+
+    with zipfile.ZipFile(file) as archive:
+        entries = {entry.filename.split("/", 1)[-1]: entry for entry in archive.infolist()}
+        description, inner = archive.read(entries["data"]), io.BytesIO(archive.read(entries["policy.pth"]))
+    _archive_kind(path, inner)
+    weights: Any = _unpickle(path, inner, code, trusted, zipped=True)
+    return weights if has_class else read_policy(path, description, weights, code, trusted)
 
 
 def _read_program(path: Path, file: BinaryIO, kind: str, trusted: bool) -> Program:
@@ -132,13 +109,14 @@ def _read_program(path: Path, file: BinaryIO, kind: str, trusted: bool) -> Progr
     specs = [
         spec_of(str(name), value)
         for name, value in zip(program.graph_signature.user_inputs, examples, strict=False)
+        if isinstance(value, torch.Tensor)
     ]
     return Program(program.module(), kind, tuple(specs))
 
 
 def _unpickle(path: Path, file: BinaryIO, code: UserCode, trusted: bool, zipped: bool) -> object:
     try:
-        with torch.serialization.safe_globals(_SAFE_GLOBALS):
+        with torch.serialization.safe_globals(SAFE_GLOBALS):
             return torch.load(file, map_location="cpu", weights_only=True) if zipped else read_pre_zip(file)
     except pickle.UnpicklingError as error:
         refusal = str(error)

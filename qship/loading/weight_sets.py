@@ -6,8 +6,9 @@ from pathlib import Path
 from torch import Tensor, nn
 
 from qship import BadInputError
-from qship.loading.reading import LIMIT_REMEDY, MAX_BYTES
 
+MAX_BYTES = 2_000_000_000  # For the file and for what it unpacks to. ONNX and TFLite end at 2 GB too.
+LIMIT_REMEDY = "Save the network's state_dict() alone."
 MAX_NESTING = 32
 Weights = dict[str, Tensor]
 

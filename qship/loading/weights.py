@@ -1,7 +1,10 @@
 """Matching weights to an architecture. Nothing is ever filled in or left out."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +13,16 @@ from torch import Tensor, nn
 
 from qship import BadInputError
 from qship.loading.checkpoint import FORMAT, VERSION
+from qship.loading.companions import saved_arguments
+from qship.loading.unsaved import refuse_unsaved_state
 from qship.loading.user_code import UserCode, call_factory, is_code_reference
 from qship.loading.weight_sets import Weights, choose_by_key, find_weight_sets
 from qship.settings.reading import ModelOptions
 from qship.signature import show_shape
 
 _MOST_LISTED = 12
+# What `prepare_qat` adds. These take their shapes from the file.
+_LEARNED_GRID = re.compile(r"(fake_quant|activation_post_process)\w*\.")
 
 Architectures = Mapping[str, Callable[..., nn.Module]]  # The built-in ones, by name.
 
@@ -35,29 +42,50 @@ def restore_network(
         arch, arguments = options.arch, {}
     arguments = options.arch_args or arguments
     sets = find_weight_sets(content, path)
-    if not sets:
-        raise BadInputError(
-            f"{path} holds no weights.", "Save them with torch.save(network.state_dict(), FILE)."
-        )
+    if not sets and not (arch and is_code_reference(arch)):
+        raise _no_weights(path)
     if options.key:
         sets = choose_by_key(sets, options.key, path)
     if modules := {key: value for key, value in sets.items() if isinstance(value, nn.Module)}:
         _require_one(list(modules), path)
         module = next(iter(modules.values()))
         return module, type(module).__name__
-    state_dicts = {key: value for key, value in sets.items() if isinstance(value, dict)}
+    state_dicts = {key: value for key, value in sets.items() if isinstance(value, dict)} or {"": {}}
     arch = arch or _recognise(state_dicts, path, known)
     with torch.random.fork_rng(devices=[]):
+        if is_code_reference(arch) and isinstance(arguments, Mapping):
+            arguments = _with_saved_arguments(content, arch, arguments, state_dicts, code)
         module = _build(arch, arguments, code, known)
         if is_code_reference(arch):
-            _refuse_unsaved_state(module, arch, arguments, code)
+            refuse_unsaved_state(module, arch, partial(code.build, arch, arguments))
     fits = _fits(module, state_dicts)
+    if fits[0].problems and not sets:
+        raise _no_weights(path)
     if fits[0].problems:
         raise _misfit(fits[0], path, arch)
     _require_one([fit.key for fit in fits if not fit.problems], path)
     with code.running(f"loading the weights into {arch}"):
         module.load_state_dict(fits[0].weights, strict=False)  # _fits has checked the keys.
     return module, arch
+
+
+def _no_weights(path: Path) -> BadInputError:
+    return BadInputError(
+        f"{path} holds no weights.", "Save them with torch.save(network.state_dict(), FILE)."
+    )
+
+
+def _with_saved_arguments(
+    content: object, arch: str, given: Mapping[str, Any], sets: dict[str, Weights], code: UserCode
+) -> Mapping[str, Any]:
+    """Lightning's are for its own class. If another is named, they may mean something else to it."""
+    if not (saved := saved_arguments(content, code.find(arch))):
+        return given
+    for arguments in ({**saved, **given}, given):
+        with suppress(BadInputError):
+            if not _fits(code.build(arch, arguments), sets)[0].problems:
+                return arguments
+    return {**saved, **given}
 
 
 def _stored_architecture(content: object, path: Path, known: Architectures) -> tuple[str | None, Any]:
@@ -92,10 +120,19 @@ def _build(
 
 
 def _recognise(sets: dict[str, Weights], path: Path, known: Architectures) -> str:
+    near = []
     with torch.random.fork_rng(devices=[]):
         for name, factory in known.items():
-            if not _fits(factory(), sets)[0].problems:
+            if not (fit := _fits(module := factory(), sets)[0]).problems:
                 return name
+            if len(fit.problems) <= len(module.state_dict()) // 2:
+                near.append((len(fit.problems), name, fit))
+    if near:
+        _, name, fit = min(near)
+        raise BadInputError(
+            _misfit(fit, path, f"any built-in network. The nearest is {name}").cause,
+            "Save all of its state_dict() again, or name your own class with --arch FILE.py:CLASS.",
+        )
     weights = next(iter(sets.values()))
     layers = ", ".join(f"{key} {show_shape(tuple(value.shape))}" for key, value in list(weights.items())[:3])
     raise BadInputError(
@@ -141,7 +178,9 @@ def _problems(expected: Weights, saved: Weights) -> list[str]:
         if key not in saved:
             if not key.endswith("num_batches_tracked"):  # Old files lack it, and inference never reads it.
                 problems.append(f"missing from the file: {key}")
-        elif not nn.parameter.is_lazy(value) and saved[key].shape != value.shape:
+        elif not (
+            nn.parameter.is_lazy(value) or _LEARNED_GRID.search(key) or saved[key].shape == value.shape
+        ):
             shapes = show_shape(tuple(saved[key].shape)), show_shape(tuple(value.shape))
             problems.append(f"{key} is {shapes[0]} in the file and {shapes[1]} in the class")
     return problems + [f"not in the class: {key.strip('()')}" for key in saved if key not in expected]
@@ -151,10 +190,12 @@ def _misfit(fit: _Fit, path: Path, arch: str) -> BadInputError:
     lines = fit.problems[:_MOST_LISTED]
     if len(fit.problems) > _MOST_LISTED:
         lines.append(f"and {len(fit.problems) - _MOST_LISTED} more")
-    return BadInputError(
-        "\n  ".join([f"The weights in {path} do not fit {arch}:", *lines]),
-        "Check --arch and --arch-args. To take only the names under one prefix, give it as --key.",
-    )
+    remedy = "Check --arch and --arch-args. To take only the names under one prefix, give it as --key."
+    if any(line.startswith("not in") and _LEARNED_GRID.search(line) for line in fit.problems):
+        remedy = (
+            "They come from prepare_qat. Give --arch a function that builds, fuses and prepares the network."
+        )
+    return BadInputError("\n  ".join([f"The weights in {path} do not fit {arch}:", *lines]), remedy)
 
 
 def _require_one(keys: list[str], path: Path) -> None:
@@ -162,61 +203,4 @@ def _require_one(keys: list[str], path: Path) -> None:
         raise BadInputError(
             f"{path} holds {len(keys)} sets of weights: {', '.join(keys)}.",
             f"Choose one, as in --key {keys[0]}",
-        )
-
-
-def _plain_attributes(module: nn.Module) -> Iterator[tuple[str, object]]:
-    """What the module holds outside its state dict, with containers opened."""
-    internal = vars(nn.Module()).keys()
-
-    def opened(name: str, value: object, depth: int = 0) -> Iterator[tuple[str, object]]:
-        if isinstance(value, dict | list | tuple | set) and depth < 4:
-            for item in value.values() if isinstance(value, dict) else value:
-                yield from opened(name, item, depth + 1)
-        else:
-            yield name, value
-
-    for prefix, layer in module.named_modules():
-        unsaved = {name: layer._buffers[name] for name in layer._non_persistent_buffers_set}
-        for name, value in (vars(layer) | unsaved).items():
-            # weight_norm and its kin keep a plain `weight` that they compute from saved ones.
-            if name not in internal and not any(key.startswith(f"{name}_") for key in layer._parameters):
-                yield from opened(f"{prefix}.{name}".lstrip("."), value)
-
-
-def hidden_modules(module: nn.Module) -> list[tuple[str, nn.Module]]:
-    registered = set(module.modules())
-    attributes = _plain_attributes(module)
-    return [
-        (name, value)
-        for name, value in attributes
-        if isinstance(value, nn.Module) and value not in registered
-    ]
-
-
-def _refuse_unsaved_state(module: nn.Module, arch: str, arguments: Any, code: UserCode) -> None:
-    """A strict load passes when layers were never saved, and the network then runs on random weights."""
-
-    def tensors(network: nn.Module) -> list[tuple[str, Tensor]]:
-        saved = {id(value) for value in network.state_dict(keep_vars=True).values()}
-        return [
-            (name, x)
-            for name, x in _plain_attributes(network)
-            if isinstance(x, Tensor) and id(x) not in saved
-        ]
-
-    registered = {id(parameter) for parameter in module.parameters()}
-    names = []
-    for name, hidden in hidden_modules(module):
-        hidden.eval()
-        if any(id(value) not in registered for value in hidden.state_dict(keep_vars=True).values()):
-            names.append(name)
-    if first := tensors(module):
-        pairs = zip(first, tensors(code.build(arch, arguments)), strict=False)
-        names += [name for (name, a), (_, b) in pairs if not torch.equal(a.nan_to_num(), b.nan_to_num())]
-    if names:
-        raise BadInputError(
-            f"{arch} keeps weights in a plain list or attribute ({', '.join(dict.fromkeys(names))}). "
-            "No checkpoint holds them, so they would be exported as random numbers.",
-            "Use nn.ModuleList, nn.ModuleDict or nn.Parameter, then train and save again.",
         )

@@ -1,35 +1,77 @@
 """How to turn MODEL into a network, for every command that reads one."""
 
 import argparse
+import ast
 import json
+import math
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
+from qship.errors import BadInputError
 from qship.settings.declaring import Settings, comma_list, setting, with_commas
 
-PLANES = ("mover", "opponent", "empty", "board", "first", "second", "turn", "ones", "zeros")
+INPUT_TYPES = ("float32", "bool", "int8", "uint8", "int16", "int32", "int64")
+MOST_INPUT_VALUES = 2**26  # In one call. A check holds many copies of them.
+# The other settings need a checkpoint.
+FOR_FILES_TOO = ("input_shapes", "trust_pickle", "planes", "top_row_first", "q_output")
 
 _reading = partial(setting, group="reading MODEL")
 _encoding = partial(setting, group="a Connect 4 network with another encoding")
 
 
-def _json_arguments(text: str) -> Any:
-    try:
-        if isinstance(value := json.loads(text), dict | list):
-            return value
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"""{text} is not a JSON object or list, such as '{{"width": 32}}'""")
+class InputShape(tuple[int, ...]):
+    """A shape that names its input, as `image=1,3,32,32` does."""
+
+    name: str
+
+    @classmethod
+    def named(cls, name: str, sizes: Sequence[int]) -> Self:
+        shape = cls(sizes)
+        shape.name = name
+        return shape
+
+    @classmethod
+    def of(cls, like: Sequence[int], sizes: Sequence[int]) -> tuple[int, ...]:
+        """With the name of `like`, if it has one."""
+        return cls.named(like.name, sizes) if isinstance(like, InputShape) else tuple(sizes)
+
+
+def require_modest_inputs(shapes: Sequence[Sequence[int]]) -> None:
+    if (values := sum(map(math.prod, shapes))) > MOST_INPUT_VALUES:
+        raise BadInputError(
+            f"The inputs hold {values:,} values, over the limit of {MOST_INPUT_VALUES:,}.",
+            "Check the input shape, or export for one tile of the input.",
+        )
+
+
+def _arguments(text: str) -> Any:
+    """JSON, or what stands between the brackets of a call: `7`, `7, 3` or `width=32`."""
+    with suppress(ValueError):
+        return json.loads(text)
+    with suppress(ValueError, SyntaxError):
+        call = ast.parse(f"f({text})", mode="eval").body
+        if isinstance(call, ast.Call) and not (call.args and call.keywords):
+            values = [ast.literal_eval(each) for each in call.args]
+            if len(values) == 1 and isinstance(values[0], dict):
+                return values[0]
+            return values or {each.arg: ast.literal_eval(each.value) for each in call.keywords}
+    raise argparse.ArgumentTypeError(f"""{text} is not JSON, such as '{{"width": 32}}' or '[7, 3]'""")
 
 
 def _shape(text: str) -> tuple[int, ...]:
-    sizes = re.split(r"[\s,x]+", text.strip("()[], "))
+    name, _, numbers = text.rpartition("=")
+    sizes = re.split(r"[\s,x]+", numbers.strip("()[], "))
     if not all(size.isdecimal() and int(size) > 0 for size in sizes):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a shape such as 1,3,6,7")
-    return tuple(map(int, sizes))
+        raise argparse.ArgumentTypeError(f"{text!r} is not a shape such as 1,3,32,32 or image=1,3,32,32")
+    return InputShape.named(name, list(map(int, sizes))) if name else tuple(map(int, sizes))
+
+
+def _show_shape(shape: Sequence[int]) -> str:
+    return f"{shape.name}={with_commas(shape)}" if isinstance(shape, InputShape) else with_commas(shape)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,16 +83,20 @@ class ModelOptions(Settings):
         names_file=True,
     )
     arch_args: Mapping[str, Any] | Sequence[Any] | None = _reading(
-        None, "its arguments, as an object or a list", metavar="JSON", parse=_json_arguments, show=json.dumps
+        None,
+        "its arguments, as an object, a list or one value",
+        metavar="JSON",
+        parse=_arguments,
+        show=json.dumps,
     )
     key: str | None = _reading(None, "which set of weights to use, in a file with several")
     input_shapes: Sequence[Sequence[int]] = _reading(
         (),
-        "once per input",
+        "once per input; NAME=1,8 for an entry of a dict",
         flag="--input-shape",
         metavar="1,3,6,7",
         parse=_shape,
-        show=with_commas,
+        show=_show_shape,
         repeated=True,
     )
     input_types: Sequence[str] = _reading(
@@ -58,13 +104,25 @@ class ModelOptions(Settings):
     )
     trust_pickle: bool = _reading(False, "allow a checkpoint that runs code when loaded")
     planes: Sequence[str] = _encoding(
-        (), f"its input planes, from: {', '.join(PLANES)}", metavar="A,B", parse=comma_list, show=with_commas
+        (),
+        "its input planes, such as mover,opponent; or auto",
+        metavar="A,B",
+        parse=comma_list,
+        show=with_commas,
     )
     top_row_first: bool = _encoding(False, "its row 0 is the top of the board")
     q_output: str | None = _encoding(None, "which of its outputs scores the columns", metavar="INDEX|NAME")
-    wrapper: str | None = _encoding(
-        None,
-        "your module that takes the network and maps board to Q",
-        metavar="FILE.py:CLASS",
-        names_file=True,
+    wrapper: str | None = _reading(
+        None, "your module that is built around the network", metavar="FILE.py:CLASS", names_file=True
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        given: dict[str, Any] = vars(self)  # Its fields are frozen.
+        if isinstance(given["arch_args"], str | int | float):
+            given["arch_args"] = [given["arch_args"]]
+        if isinstance(given["planes"], str):
+            given["planes"] = comma_list(given["planes"])
+        if isinstance(shapes := given["input_shapes"], Mapping):
+            given["input_shapes"] = tuple(InputShape.named(*entry) for entry in shapes.items())
+        require_modest_inputs(self.input_shapes)

@@ -3,10 +3,8 @@
 import itertools
 import textwrap
 
-import numpy as np
 import pytest
 import torch
-from torch import nn
 
 from model.board import Positions
 from model.loading import load_network
@@ -119,15 +117,3 @@ def test_a_wrong_encoding_gets_a_warning(load, capsys):
     assert "no more often than chance" in capsys.readouterr().err
     with pytest.raises(BadInputError, match="--q-output"):
         load(VERTICAL, planes=["opponent", "mover"])
-
-
-def test_planes_by_colour():
-    from model.encoding import BoardAdapter
-
-    class Sums(nn.Module):
-        def forward(self, x):
-            return x.sum(2).mul(torch.tensor([[100], [10], [1]])).sum(1)
-
-    adapter = BoardAdapter(Sums(), ModelOptions(planes=["turn", "first", "second"]))
-    q = adapter(torch.tensor(Positions.from_moves([[0], [0, 1]]).boards()))
-    np.testing.assert_array_equal(q[:, :3], [[10, 0, 0], [610, 601, 600]])

@@ -1,0 +1,65 @@
+"""What a module holds outside its state dict, and so no checkpoint restores."""
+
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor, nn
+
+from qship import BadInputError
+
+
+def _plain_attributes(module: nn.Module) -> Iterator[tuple[str, object]]:
+    """What the module holds outside its state dict, with containers opened."""
+    internal = vars(nn.Module()).keys()
+
+    def opened(name: str, value: object, depth: int = 0) -> Iterator[tuple[str, object]]:
+        if isinstance(value, dict | list | tuple | set) and depth < 4:
+            for item in value.values() if isinstance(value, dict) else value:
+                yield from opened(name, item, depth + 1)
+        else:
+            yield name, value
+
+    for prefix, layer in module.named_modules():
+        unsaved = {name: layer._buffers[name] for name in layer._non_persistent_buffers_set}
+        for name, value in (vars(layer) | unsaved).items():
+            # weight_norm and its kin keep a plain `weight` that they compute from saved ones.
+            if name not in internal and not any(key.startswith(f"{name}_") for key in layer._parameters):
+                yield from opened(f"{prefix}.{name}".lstrip("."), value)
+
+
+def hidden_modules(module: nn.Module) -> list[tuple[str, nn.Module]]:
+    registered = set(module.modules())
+    attributes = _plain_attributes(module)
+    return [
+        (name, value)
+        for name, value in attributes
+        if isinstance(value, nn.Module) and value not in registered
+    ]
+
+
+def refuse_unsaved_state(module: nn.Module, arch: str, build_again: Callable[[], nn.Module]) -> None:
+    """A strict load passes when layers were never saved, and the network then runs on random weights."""
+
+    def tensors(network: nn.Module) -> list[tuple[str, Tensor]]:
+        saved = {id(value) for value in network.state_dict(keep_vars=True).values()}
+        return [
+            (name, x)
+            for name, x in _plain_attributes(network)
+            if isinstance(x, Tensor) and id(x) not in saved
+        ]
+
+    registered = {id(parameter) for parameter in module.parameters()}
+    names = []
+    for name, hidden in hidden_modules(module):
+        hidden.eval()
+        if any(id(value) not in registered for value in hidden.state_dict(keep_vars=True).values()):
+            names.append(name)
+    if first := tensors(module):
+        pairs = zip(first, tensors(build_again()), strict=False)
+        names += [name for (name, a), (_, b) in pairs if not torch.equal(a.nan_to_num(), b.nan_to_num())]
+    if names:
+        raise BadInputError(
+            f"{arch} keeps weights in a plain list or attribute ({', '.join(dict.fromkeys(names))}). "
+            "No checkpoint holds them, so they would be exported as random numbers.",
+            "Use nn.ModuleList, nn.ModuleDict or nn.Parameter, then train and save again.",
+        )
