@@ -28,7 +28,7 @@ def shoot(url: str, width: int, scheme: Literal["light", "dark"], buttons: list[
     page.goto(url)
     page.wait_for_selector("#check[data-state=passed]")
     for button in buttons:
-        page.wait_for_selector(f"{button}:not([aria-disabled=true])").dispatch_event("click")
+        page.dispatch_event(f"{button}:not([aria-disabled=true])", "click")
     page.wait_for_selector(".hinted")
     return f"data:image/png;base64,{base64.b64encode(page.screenshot()).decode()}"
 
