@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeAlias, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeAlias, TypeVar, cast, overload
 
 from qship.names import UserPackages, our_packages
 from qship.results import Exported, Report
@@ -26,6 +26,23 @@ class _Export(Protocol[_Keywords]):
     def __call__(
         self, model: _Model, output: _Path | None = None, *_: _Keywords.args, **keywords: _Keywords.kwargs
     ) -> Exported: ...
+
+
+class _Check(Protocol[_Keywords]):
+    """Typing cannot put any number of files before these keywords, so the usual calls are spelled out."""
+
+    @overload
+    def __call__(self, model: _Model, *_: _Keywords.args, **keywords: _Keywords.kwargs) -> Report: ...
+    @overload
+    def __call__(
+        self, model: _Model, file: _Path, *_: _Keywords.args, **keywords: _Keywords.kwargs
+    ) -> Report: ...
+    @overload
+    def __call__(self, model: _Model, file: _Path, other: _Path, *more: _Path, **keywords: Any) -> Report: ...
+
+
+def _checking_with(_: Callable[_Keywords, Settings]) -> Callable[[object], _Check[_Keywords]]:
+    return lambda function: cast(_Check[_Keywords], function)
 
 
 def _exporting_with(_: Callable[_Keywords, Settings]) -> Callable[[object], _Export[_Keywords]]:
@@ -57,6 +74,7 @@ def to_wasm(model: _Model, output: _Path | None = None, **keywords: Any) -> Expo
     return _export("wasm", model, output, _settings("to_wasm", WasmSettings, keywords))
 
 
+@_checking_with(CheckSettings)
 def check(model: _Model, *files: _Path, **keywords: Any) -> Report:
     """Do what `qship verify` does, and write nothing. A mismatch is in the report, not raised."""
     settings, packages = _settings("check", CheckSettings, keywords), UserPackages.of_caller()

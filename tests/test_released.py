@@ -14,6 +14,7 @@ import export
 import qship
 import verify
 from qship.__main__ import PACKAGES
+from tests.conftest import ROOT
 from tests.export.conftest import run_tflite
 
 # For each command and flag: its choices, or whether it takes a value.
@@ -128,3 +129,18 @@ def test_the_api_beside_a_script_named_export_py(run, tmp_path):
     done = run("export")
     assert done.returncode == 0, done.stderr
     assert run_tflite((tmp_path / "a.tflite").read_bytes(), [np.ones((1, 2))])[0].tolist() == [[3, 3]]
+
+
+def test_the_api_has_types(run, tmp_path):
+    (tmp_path / "use.py").write_text(
+        "from qship import check, to_wasm\n"
+        "size: int = to_wasm('a.pth', 'out', precision='int8', max_ram=1).size\n"
+        "passed: bool = check('a.pth', 'a.onnx', boards=5).passed or check('a.pth', *['b', 'c']).passed\n"
+        "to_wasm('a.pth', precision='int3')\n"
+        "check('a.pth', 'a.onnx', boards='many')\n"
+    )
+    (tmp_path / "mypy.ini").write_text(
+        f"[mypy]\nmypy_path = {ROOT}\nfollow_imports = silent\nno_site_packages = true\n"
+    )
+    errors = [line for line in run("mypy", "use.py").stdout.splitlines() if ": error" in line]
+    assert [line.split(":")[1] for line in errors] == ["4", "5"]

@@ -45,6 +45,8 @@ def first_divergence(
     if not expected or not (named_alike or any(_computes(expected[index]) for index in matched)):
         return Divergence("The file's layers cannot be matched with the model's, so no layer is named.")
     end = next((index for index, layer in enumerate(expected) if layer.output == output), len(expected) - 1)
+    if end in matched and precision != "fp32":
+        return Divergence("No one layer is far off: their rounding adds up.")
     if end in matched:
         return Divergence(
             "Every layer that the output depends on matches when run step by step. The fault is in how "

@@ -111,6 +111,11 @@ FLOAT_SWEEP: dict[str, Noise] = {
     "values of some millionths": normal(0, 1e-6),
     "whole numbers of -16 to 16": whole(-16, 16),
 }
+# For a network whose weights are so small that the above hardly move it.
+FLOAT_FAR: dict[str, Noise] = {
+    "values of some ten millions": normal(0, 1e7),
+    "values of some ten billions": normal(0, 1e10),
+}
 INTEGER_SWEEP: dict[str, Noise] = {
     "whole numbers of 0 to 255": whole(0, 255),
     "whole numbers of -16 to 16": whole(-16, 16),

@@ -12,6 +12,7 @@ from verify._bounds import integer_bounds
 from verify._noise import Noise
 from verify.reference import Reference
 from verify.samples import Draw, Range, Role, Samples, affordable, drawn, show_range, values_per_sample
+from verify.tolerance import typical_size
 
 UNBOUNDED = (-math.inf, math.inf)
 WIDEST = 1e12  # Beyond it a bound only means "none", and squares leave float32.
@@ -91,6 +92,7 @@ class Search:
                 {f"whole numbers below {x:,}": _noise.whole(0, x - 1) for x in traits.tables[:2]},
             ),
             ("far", [place for place in integers if not self._range(place)], _noise.INTEGER_FAR),
+            ("far", floats if each > 1 and self._is_numb(floats) else [], _noise.FLOAT_FAR),
         ]
         for role, places, noises in groups:
             for name, noise in noises.items():
@@ -112,6 +114,15 @@ class Search:
                 "search",
                 {p: _noise.rounded(_noise.within(x)) for p, x in spans.items()},
             )
+
+    def _is_numb(self, floats: Sequence[int]) -> bool:
+        """Whether even large inputs leave an output much as it is."""
+        if not (unbounded := [place for place in floats if not self._range(place)]):
+            return False
+        probe = self._draw(dict.fromkeys(unbounded, _noise.normal(0, 1e4)))(8, np.random.default_rng(0))
+        found = self._reference.start_tolerant(probe)()
+        outputs = [x[found.usable] for x in found.outputs if x.dtype.kind == "f"]
+        return found.usable.any() and any(np.allclose(x, x[0], rtol=0, atol=typical_size(x)) for x in outputs)
 
     @property
     def _places(self) -> range:

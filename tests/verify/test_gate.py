@@ -46,6 +46,14 @@ def test_the_search_finds_what_small_noise_misses(ship, check, right, wrong, kin
     assert "Worst input" in result.diagnosis.worst_input
 
 
+def test_the_search_goes_on_until_a_numb_network_wakes(ship, check):
+    layer = nn.Linear(8, 4)
+    layer.weight.data *= 1e-9
+    path = ship(Net(lambda x, f: f(x.clamp(-1e6, 1e6)), layer), verify=False, **SHAPE).path
+    assert "ten millions" in check(layer, path, runtimes=["litert"]).warnings[0]
+    assert ship(layer).warnings == []
+
+
 def test_a_stated_range_bounds_the_search(ship, check):
     layers = mlp()
     path = ship(Net(lambda x, f: f(x.clamp(max=50)), layers), **SHAPE).path
