@@ -65,9 +65,8 @@ def _failure(trial: Trial, evidence: Evidence) -> CheckFailedError:
     cause = f"{trial.reference.name} fails parity on {trial.runtime.name}, so nothing was written:\n  {lines}"
     remedy = NARROW_THE_RANGE if trial.blamed and not evidence.is_given and not evidence.domain else ""
     if trial.file.precision != "fp32":
-        rounding = (
-            "Choose a higher --precision, calibrate on real --inputs, or set --atol and --min-agreement."
-        )
+        calibrate = f"calibrate on {'more' if evidence.is_given else 'real'} --inputs"
+        rounding = f"Choose a higher --precision, {calibrate}, or set --atol and --min-agreement."
         return CheckFailedError(cause, f"{rounding} {remedy}".strip())
     could_be_capture = trial.file.kind == "onnx" and (
         trial.blamed or not trial.comparisons or not trial.running

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from pathlib import Path
 
 from export.backends.interface import Backend, Job
@@ -29,6 +30,7 @@ class Converted:
     rewritten: Counter[str] = field(default_factory=Counter)
     warnings: list[str] = field(default_factory=list)
     costly_layers: str = ""
+    limits: str = ""
     verdict: Verdict | None = None  # None if the gate was off.
 
     @property
@@ -75,6 +77,7 @@ class Conversion:
         source, backend = captured.file, self._backend
         converted = Converted(source) if source.kind == backend.kind else self._convert(source)
         converted.warnings[:0] = captured.doubts
+        converted.limits = self._narrowed_inputs(converted.file)
         backend.check(converted.file, self.job)
         self._check_size(converted.file, "A TFLite file with a lower --precision is smaller.")
         if self._settings.verify:
@@ -145,6 +148,16 @@ class Conversion:
                 "Use x.flatten(1) or x.shape[0] in place of fixed sizes, and give squeeze() an axis.",
             )
         return batch
+
+    def _narrowed_inputs(self, file: ModelFile) -> str:
+        stored = {spec.name: spec.dtype for spec in file.signature.inputs}
+        specs = self._reference.signature.inputs
+        names = [
+            spec.name
+            for spec, span in zip_longest(specs, self._evidence.families[0].ranges)
+            if (spec.dtype, stored.get(spec.name), span) == ("int64", "int32", None)
+        ]
+        return f"{', '.join(names)} must stay within ±2,147,483,647: the file takes int32" * bool(names)
 
     def _check_size(self, file: ModelFile, remedy: str) -> None:
         size, most = self._backend.size(file), self._settings.max_size

@@ -90,6 +90,12 @@ class OutputComparison:
     def is_unrelated(self) -> bool:
         return self.is_broken or self.errors.mean_error > LOST * self._scale.whole
 
+    @property
+    def passes_as_a_whole(self) -> bool:
+        """Whether it would pass if its small columns had no scales of their own."""
+        errors, share = self.errors, self._default.mean or np.inf
+        return errors.passing_atol <= errors.atol and errors.mean_error <= share * self._scale.whole
+
     def lost_column(self) -> str:
         """An output can be within the tolerance for its size, and still not follow its input."""
         if self.is_exact or not self._count or not self._default.mean or self._limits.atol is not None:
@@ -153,6 +159,10 @@ class Comparison:
     def is_unrelated(self) -> bool:
         """Whether the file is as far off as another network would be."""
         return any(output.is_unrelated for output in self._outputs)
+
+    @property
+    def passes_as_a_whole(self) -> bool:
+        return all(output.passes_as_a_whole for output in self._outputs)
 
     def fits(self, inputs: list[Array], expected: list[Array], actual: list[Array]) -> bool:
         for errors, want, got in zip(self.outputs, expected, actual, strict=True):

@@ -13,9 +13,9 @@ FEWEST_ROWS = 8
 class Scale:
     def __init__(self, floor: float = 0.0) -> None:
         self._floor = floor
-        self._totals: Array = np.zeros(
-            ()
-        )  # For each column: values, zeros, their sum and their squares' sum.
+        # For each column: values, zeros, their sum and their squares' sum.
+        self._totals: Array = np.zeros(())
+        self._peaks: Array = np.zeros(())
         self._are_shares = True
 
     def add(self, expected: Array) -> None:
@@ -26,6 +26,7 @@ class Scale:
         values = np.where(counted, rows, 0)
         parts = counted, counted & (values == 0), values, values**2
         self._totals = self._totals + np.array([part.sum(axis=0) for part in parts])
+        self._peaks = np.maximum(self._peaks, np.abs(values).max(axis=0, initial=0))
         self._are_shares &= bool(values.min(initial=0) >= 0 and np.allclose(values.sum(axis=1), 1, atol=1e-3))
 
     @property
@@ -37,7 +38,8 @@ class Scale:
     @property
     def columns(self) -> Array:
         count, _, _, squares = self._totals
-        own = ALIKE * np.sqrt(squares / np.maximum(count, 1))
+        # A column that is rarely large, as a detector's is, matters where it is large.
+        own = np.maximum(ALIKE * np.sqrt(squares / np.maximum(count, 1)), self._peaks)
         return np.where(self._stand_alone, own.clip(self._floor, self.whole), self.whole)
 
     @property

@@ -16,7 +16,7 @@ from qship.loading.network import Network
 from qship.loading.outputs import named_outputs
 from qship.runtimes.calls import invoke_each
 from qship.signature import Signature
-from verify._torch_probes import Jitter, TraitFinder, jitter_in_scripts, op_name, tensors_in
+from verify._torch_probes import FirstAmongEquals, Jitter, TraitFinder, jitter_in_scripts, op_name, tensors_in
 from verify._traits import Traits
 
 
@@ -27,6 +27,7 @@ class TorchHost:
 
     def __init__(self, network: Network) -> None:
         self.network = network
+        self._may_sort = True
 
     def apply(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return function(self.network, *arguments)
@@ -43,7 +44,7 @@ class TorchHost:
 
     def run_jittered(self, inputs: list[Array], amount: float, seed: int) -> tuple[list[Array], float]:
         with jitter_in_scripts(Jitter(amount, seed)) if self._is_opaque else Jitter(amount, seed):
-            return self.run(inputs)
+            return invoke_each(self.network.call, inputs)
 
     @property
     def _is_opaque(self) -> bool:
@@ -54,7 +55,12 @@ class TorchHost:
         return self.network.takes_batches
 
     def run(self, inputs: list[Array]) -> tuple[list[Array], float]:
-        return invoke_each(self.network.call, inputs)
+        if not self._may_sort:
+            return invoke_each(self.network.call, inputs)
+        with FirstAmongEquals() as ties:
+            result = invoke_each(self.network.call, inputs)
+        self._may_sort = ties.was_needed
+        return result
 
     def layers(self, inputs: list[Array]) -> list[Layer]:
         module = self.network.module

@@ -30,6 +30,7 @@ _AVERAGING = ("mean", "norm", "std", "var", "avg_pool")
 # Runtimes compute these near 0 as a difference of values near 1.
 _CANCELLING = _words("log log2 log10 log_softmax elu selu celu")
 _SORTING = ("topk", "sort", "argsort")
+_FLUSHED = 1e-36  # Runtimes make zero of what is not far below this, so such values tie too.
 
 
 def op_name(func: Any) -> str:
@@ -77,6 +78,29 @@ class TraitFinder(TorchFunctionMode):
         return result
 
 
+class FirstAmongEquals(TorchFunctionMode):
+    """PyTorch leaves the order of equal values open. This picks the one that ONNX and TFLite lay down."""
+
+    was_needed = False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = op_name(func), kwargs or {}
+        if name not in _SORTING or "out" in kwargs:
+            return func(*args, **kwargs)
+        self.was_needed = True
+        if name == "topk":
+            return _stable_topk(*args, **kwargs)
+        return _stable(getattr(torch, name), *args, **kwargs)
+
+
+def _stable(sort: Any, input: Tensor, dim: int = -1, descending: bool = False, stable: bool = True) -> Any:
+    return sort(input, dim=dim, descending=descending, stable=True)
+
+
+def _stable_topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
+    return torch.return_types.topk([x.narrow(dim, 0, k) for x in _stable(torch.sort, input, dim, largest)])
+
+
 class Jitter(TorchFunctionMode):
     """Moves what each op reads and gives by a few units of rounding, as another runtime's sums would."""
 
@@ -113,7 +137,7 @@ class Jitter(TorchFunctionMode):
         if kwargs.get("stable"):
             return plain
         x = args[0].double()
-        shaken = func(x + 1e-9 * (x.abs() + 1e-30) * self._noise(x), *args[1:], **kwargs)
+        shaken = func(x + (1e-9 * x.abs() + _FLUSHED) * self._noise(x), *args[1:], **kwargs)
         return shaken if isinstance(plain, Tensor) else type(plain)((plain[0], shaken[1]))
 
     def _noise(self, like: Tensor) -> Tensor:

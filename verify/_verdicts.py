@@ -15,7 +15,7 @@ from verify.trial import SINGLE_CALLS, Trial
 
 # 32 samples that all agree show 90% at a confidence of 95%. Exact arithmetic shows its faults at once.
 FEWEST_ROUNDED, FEWEST_EXACT = 32, 4
-_MAY_SATURATE = "It may only saturate on such noise. Check it on real samples with --inputs."
+_MAY_BE_THE_NOISE = "That may only hold for such noise. Check it on real samples with --inputs."
 
 
 class Movement:
@@ -87,10 +87,11 @@ def _judge(trial: Trial, reference: Reference, evidence: Evidence) -> None:
 def _is_doubt(trial: Trial, family: Samples, evidence: Evidence) -> bool:
     """Whether a difference on this family leaves open that the file is right for its real inputs."""
     comparison = trial.comparisons[family]
-    saturates = (
-        evidence.may_saturate and trial.file.precision.startswith("int") and not comparison.is_unrelated
-    )
-    return (family.role == "far" or saturates) and not comparison.fault
+    if comparison.fault or family.role == "far" or not trial.file.precision.startswith("int"):
+        return not comparison.fault and family.role == "far"
+    # Which columns are small on noise says little of which are small on real inputs.
+    is_chance = family.guessed and comparison.passes_as_a_whole
+    return is_chance or (evidence.may_saturate and not comparison.is_unrelated)
 
 
 def _judge_stillness(reference: Reference, trials: list[Trial], samples: Samples) -> None:
@@ -113,7 +114,7 @@ def _doubts(trial: Trial, evidence: Evidence, limits: Limits, coverage: Coverage
         yield result.reason
     for family, comparison in trial.comparisons.items():
         if problem := comparison.problem():
-            remedy = evidence.if_far if family.role == "far" else _MAY_SATURATE
+            remedy = evidence.if_far if family.role == "far" else _MAY_BE_THE_NOISE
             yield f"The file differs on {family.description}: {problem}. {remedy}"
             break
     if lost := next(filter(None, (each.lost_column() for each in trial.comparisons.values())), ""):

@@ -30,6 +30,7 @@ def diagnose(trial: Trial, evidence: Evidence) -> Diagnosis | None:
     diagnosis, comparison, domain = Diagnosis(), trial.worst, evidence.domain
     samples = comparison.worst if comparison and comparison.worst else evidence.families[0].first(16)
     reason = trial.result.reason
+    diagnosis.findings += _unfit_samples(trial, samples, evidence)
     with contextlib.suppress(WorkerError, QshipError):
         if mistake := _wiring_mistake(trial, samples, domain):
             diagnosis.findings.append(mistake)
@@ -41,6 +42,15 @@ def diagnose(trial: Trial, evidence: Evidence) -> Diagnosis | None:
     if comparison and comparison.worst_values:
         diagnosis.worst_input = _draw_worst(trial, samples, comparison, domain)
     return diagnosis
+
+
+def _unfit_samples(trial: Trial, samples: list[Array], evidence: Evidence) -> Iterator[str]:
+    for place, array in zip(trial.wiring.inputs, samples, strict=True):
+        spec = trial.file.contract.real.inputs[place]
+        if spec.dtype == "int32" and array.dtype.kind == "i" and (array != array.astype(np.int32)).any():
+            yield f"The file takes {spec.name} as int32, which cannot hold these values. Reduce them outside."
+    if evidence.may_saturate and trial.file.precision.startswith("int"):
+        yield "These samples are noise. If the file was calibrated on real ones, give those with --inputs."
 
 
 def _wiring_mistake(trial: Trial, samples: list[Array], domain: Domain | None) -> str | None:

@@ -59,9 +59,7 @@ class Evidence:
     ranges: Sequence[Range | None] = ()  # Those that each input is promised to keep to.
     is_given: bool = False
     is_bounded: bool = True  # Whether anything says what the inputs are.
-    may_saturate: bool = (
-        False  # An integer file was fitted to real samples, and these only share their range.
-    )
+    may_saturate: bool = False  # The file was fitted to real samples, and these only share their range.
     if_far: str = NARROW_THE_RANGE
 
     def required_agreement(self, judge: Domain, precision: str, limits: Limits) -> float | None:
@@ -266,7 +264,7 @@ class _Planner:
             TopScore(),
         )
         if not known:
-            return replace(evidence, is_bounded=any(self._stated), may_saturate=is_recorded and guessed)
+            return replace(evidence, is_bounded=any(self._stated), may_saturate=is_recorded)
         if is_certain:
             families[1:] = [replace(x, chunks=partial(self._overlaid, x, domain)) for x in families[1:]]
             return evidence

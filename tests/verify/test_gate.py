@@ -83,10 +83,32 @@ def test_what_pytorch_itself_cannot_answer_is_not_the_files_fault(ship, step, op
     assert "warning" not in exported.summary
 
 
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda x: x.softmax(1).topk(5),
+        lambda x: x.relu().sort(descending=True),
+        lambda x: torch.topk(x.relu(), k=20, largest=False),
+        lambda x: x.round().argsort(1),
+    ],
+)
+def test_ties_are_judged_on_every_sample(ship, step):
+    exported = ship(Net(lambda x, f: step(f(x)), nn.Linear(8, 30)), strict=True, **SHAPE)
+    assert "fails" not in exported.summary
+
+
 def test_samples_that_are_left_out_are_counted(ship):
     summary = ship(Net(lambda x, f: f(x.sqrt()), mlp()), **SHAPE).summary
     assert "samples on which the model itself fails" in summary
     assert "checked on" in summary
+
+
+def test_integers_that_a_file_cannot_take_are_named(ship):
+    network, kind = Net(lambda ids, f: f((ids % 1000).float()), mlp()), {"input_types": ["int64"]}
+    assert "x must stay within ±2,147,483,647" in ship(network, **SHAPE, **kind).summary
+    assert "must stay" not in ship(network, input_ranges=[(0, 10**9)], **SHAPE, **kind).summary
+    with pytest.raises(CheckFailedError, match="int32"):
+        ship(network, inputs={"x": torch.randint(2**40, 2**41, (9, 8))})
 
 
 def test_inputs_may_hold_nan(ship):
@@ -148,6 +170,8 @@ def test_each_column_has_its_own_scale(ship, check, shape):
     path = ship(dead, precision="int8-weights", inputs=inputs).path
     [result] = check(layer, path, runtimes=["litert"], inputs=inputs).results
     assert (result.status, "output[..., 1]" in result.reason) == ("fail", True)
+    on_noise = check(layer, path, runtimes=["litert"], input_shapes=[shape])
+    assert (on_noise.status, "output[..., 1]" in on_noise.warnings[-1]) == (0, True)
 
 
 def test_a_quantised_classifier_must_keep_its_top_choice(ship, check):
