@@ -113,12 +113,11 @@ class Conversion:
         return Converted(file, quantised.notes + rewritten, guessed + graph.doubts + quantised.doubts, costly)
 
     def _lower(self, source: ModelFile, settings: GraphSettings) -> tuple[Graph, Counter[str]]:
-        assert source.onnx
         shapes = [spec.unit_shape for spec in self._reference.signature.inputs]
         if isinstance(self._batch, int):
             shapes = [(self._batch, *shape[1:]) for shape in shapes]
         return lower(
-            source.onnx,
+            source.onnx_with_weights(),
             shapes,
             open_batch=self._batch == "dynamic",
             ranges=self._evidence.ranges,

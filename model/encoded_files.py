@@ -68,7 +68,7 @@ def with_encoding_built_in(file: ModelFile, options: ModelOptions) -> ModelFile:
     encoding, (spec,), model = (
         encoded.encoding,
         file.signature.inputs,
-        onnx.compose.add_prefix(file.onnx, "inner.", rename_nodes=False),
+        onnx.compose.add_prefix(file.onnx_with_weights(), "inner.", rename_nodes=False),
     )
     graph, nodes, count = model.graph, [], len(encoding.planes) or 1
 

@@ -69,6 +69,7 @@ def _serve() -> None:
             answers.flush()
         except OSError:
             os._exit(0)
+        del answer  # It may be a whole model.
         if not gc.isenabled():
             gc.freeze()
             gc.enable()

@@ -137,7 +137,7 @@ class Reference:
         moved = [jittered(array, amount, rng) for array in samples]
         if not self.file.onnx:
             return self.start_calls(moved)
-        content = onnx_jittered(self.file.onnx, amount, rng)
+        content = onnx_jittered(self.file.onnx_with_weights(), amount, rng)
         twin = replace(self, host=PLAIN["onnx"].open(self.workers, content, self.file.signature))
         waiting = twin.start_calls(moved)
         twin.close()
@@ -207,7 +207,7 @@ def _open_file(
         file, options = encoded, ModelOptions()
     declared = file.contract.real
     inputs = _file_inputs(file, options, given)
-    host = runtime.open(workers, file.content, file.signature)
+    host = runtime.open(workers, file.for_runtimes, file.signature)
     reference = Reference(str(path), runtime.name, host, workers, declared, file=file)
     reference._takes_domain = True if encoded else None
     reference.wait(host.created)

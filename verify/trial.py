@@ -112,7 +112,7 @@ class Trial:
 
     def _open(self) -> Remote:
         return self.runtime.open(
-            self.reference.workers, self.file.content, self.file.signature, **self._options
+            self.reference.workers, self.file.for_runtimes, self.file.signature, **self._options
         )
 
     def _answer(self, reply: Reply, *request: Any) -> Any:

@@ -60,7 +60,7 @@ class Backend:
 
     def size(self, file: ModelFile) -> int:
         """What --max-size bounds."""
-        return len(file.content)
+        return file.size
 
     def hand_over(self, file: ModelFile, job: Job) -> Handover:
         """What is written, once the file has passed the gate."""

@@ -84,7 +84,9 @@ def _export(
     on_network: OnNetwork, signature: Signature, exporter: str, batch: int | None, findings: Findings
 ) -> tuple[ModelFile, list[Guess]]:
     content, guesses = on_network(remote.to_onnx, exporter, batch, findings)
-    return ModelFile.of_onnx(tidy(content, signature, batch), Path("onnx")), guesses
+    model = tidy(content, signature, batch)
+    del content  # Writing it again takes twice its size.
+    return ModelFile.of_onnx(model, Path("onnx")), guesses
 
 
 def _survey(on_network: OnNetwork, allowed: Allowed | None) -> Findings:

@@ -1,5 +1,6 @@
 """Making an exporter's ONNX fit to ship: widely accepted, the same each time, and naming no local path."""
 
+import copy
 import re
 from collections import Counter
 from typing import Any
@@ -82,8 +83,21 @@ def require_valid(model: onnx.ModelProto, name: str) -> None:
             "Build them from other ops, or apply them outside the network.",
         )
     try:
-        onnx.checker.check_model(model, full_check=True)
+        onnx.checker.check_model(_with_absent_weights_as_inputs(model), full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         raise BadInputError(
             f"The ONNX form of {name} is not valid: {first_line(error)}", "Try another --exporter."
         ) from error
+
+
+def _with_absent_weights_as_inputs(model: onnx.ModelProto) -> onnx.ModelProto:
+    model = copy.deepcopy(model)
+    graph, declared = model.graph, {value.name for value in model.graph.input}
+    for index, tensor in reversed(list(enumerate(graph.initializer))):
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            if tensor.name not in declared:
+                graph.input.append(
+                    onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+                )
+            del graph.initializer[index]
+    return model

@@ -9,6 +9,7 @@ from qship.errors import first_line
 from qship.formats.compiled import Compiled
 from qship.formats.contract import Contract, Port
 from qship.formats.kinds import file_kind
+from qship.formats.scratch import LARGE, Scratch
 from qship.signature import Signature
 
 if TYPE_CHECKING:
@@ -23,9 +24,9 @@ Kind = Literal["onnx", "tflite", "c", "wasm"]
 class ModelFile:
     path: Path
     kind: Kind
-    content: bytes
+    stored: bytes | Scratch
     contract: Contract
-    onnx: "ModelProto | None" = None
+    onnx: "ModelProto | None" = None  # Of a large file, it lacks the values of the weights.
     tflite: "TfliteGraph | None" = None
 
     @classmethod
@@ -36,7 +37,13 @@ class ModelFile:
         if kind == "checkpoint":
             raise BadInputError(f"{path} is neither an ONNX nor a TFLite file.", "Give an exported file.")
         try:
-            return cls.parse(path.read_bytes(), kind, path)
+            if kind == "tflite":
+                return cls.parse(path.read_bytes(), kind, path)
+            from qship.formats.onnx_file import read_onnx
+
+            return cls.of_onnx(read_onnx(path.read_bytes(), path.parent), path)
+        except BadInputError:
+            raise
         except Exception as error:
             name = "ONNX" if kind == "onnx" else "TFLite"
             raise BadInputError(
@@ -56,26 +63,42 @@ class ModelFile:
             ) from error
 
     @classmethod
-    def parse(cls, content: bytes, kind: Kind, path: Path) -> Self:
+    def parse(cls, content: bytes, kind: Literal["tflite", "c", "wasm"], path: Path) -> Self:
         if kind in ("c", "wasm"):
             return cls(path, kind, content, Compiled.unzip(content).contract)
-        if kind == "onnx":
-            from qship.formats.onnx_file import read_onnx
-
-            return cls.of_onnx(read_onnx(content, path.parent), path)
         from qship.formats.tflite_file import read_tflite
 
-        graph = read_tflite(content)
-        return cls(path, kind, content, graph.contract, tflite=graph)
+        stored = Scratch(content) if len(content) > LARGE else content
+        graph = read_tflite(stored.mapped() if isinstance(stored, Scratch) else stored)
+        return cls(path, kind, stored, graph.contract, tflite=graph)
 
     @classmethod
     def of_onnx(cls, model: "ModelProto", path: Path) -> Self:
-        from qship.formats.onnx_file import onnx_precision, onnx_signature
+        from qship.formats.onnx_file import onnx_precision, onnx_signature, outline_of
 
         signature = onnx_signature(model)
         inputs, outputs = (tuple(map(Port, specs)) for specs in (signature.inputs, signature.outputs))
         contract = Contract(inputs, outputs, onnx_precision(model))
-        return cls(path, "onnx", model.SerializeToString(), contract, model)
+        if len(content := model.SerializeToString()) <= LARGE:
+            return cls(path, "onnx", content, contract, model)
+        return cls(path, "onnx", Scratch(content), contract, outline_of(model))
+
+    @property
+    def content(self) -> bytes:
+        return self.stored.path.read_bytes() if isinstance(self.stored, Scratch) else self.stored
+
+    @property
+    def size(self) -> int:
+        return len(self.stored)
+
+    @property
+    def for_runtimes(self) -> bytes | Path:
+        """A path lasts as long as this object."""
+        return self.stored.path if isinstance(self.stored, Scratch) else self.stored
+
+    def onnx_with_weights(self) -> "ModelProto":
+        assert self.onnx
+        return type(self.onnx).FromString(self.content) if isinstance(self.stored, Scratch) else self.onnx
 
     @property
     def signature(self) -> Signature:

@@ -1,6 +1,7 @@
 """Reading any ONNX file, and the PyTorch modules that its nodes came from."""
 
 import ast
+import math
 import re
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from onnx import TensorProto
 from qship.layers import without_wrappers
 from qship.signature import Signature, TensorSpec
 
+_SMALL_WEIGHTS = 1024  # Values. Shapes, axes and thresholds have fewer.
+
 
 def read_onnx(content: bytes, folder: Path) -> onnx.ModelProto:
     """Weights in a second file are taken in."""
@@ -18,6 +21,15 @@ def read_onnx(content: bytes, folder: Path) -> onnx.ModelProto:
         raise ValueError("it has no outputs or no opset")
     onnx.load_external_data_for_model(model, str(folder))
     return model
+
+
+def outline_of(model: onnx.ModelProto) -> onnx.ModelProto:
+    """It takes the values out of all but the small weights. Protobuf frees nothing, so the result is new."""
+    for tensor in model.graph.initializer:
+        if math.prod(tensor.dims) > _SMALL_WEIGHTS and tensor.HasField("raw_data"):
+            tensor.ClearField("raw_data")
+            tensor.data_location = TensorProto.EXTERNAL
+    return onnx.load_model_from_string(model.SerializeToString())
 
 
 def onnx_signature(model: onnx.ModelProto) -> Signature:

@@ -3,6 +3,7 @@
 import io
 import zipfile
 from dataclasses import dataclass, field, replace
+from mmap import mmap
 from typing import Any
 
 import numpy as np
@@ -67,7 +68,7 @@ class TfliteGraph:
         return self.contract.precision
 
 
-def read_tflite(content: bytes) -> TfliteGraph:
+def read_tflite(content: bytes | mmap) -> TfliteGraph:
     """The main subgraph. A damaged file raises whichever error its damage leads to."""
     model = schema.ModelT.InitFromPackedBuf(content, 0)
     graph = model.subgraphs[0]
@@ -114,7 +115,7 @@ def _evident_precision(ops: list[FileOp]) -> str:
     return "fp16" if any(tensor.dtype == "float16" for tensor in operands) else "fp32"
 
 
-def _with_labels(contract: Contract, content: bytes) -> Contract:
+def _with_labels(contract: Contract, content: bytes | mmap) -> Contract:
     if content[-22:-18] != b"PK\x05\x06":  # How a zip archive ends.
         return contract
     with zipfile.ZipFile(io.BytesIO(content)) as archive:

@@ -3,6 +3,7 @@
 import importlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from qship.errors import BadInputError
@@ -22,12 +23,19 @@ class Runtime:
     resizes: bool = True  # Whether it can choose a dynamic batch size.
     in_browser: bool = False  # Its runner then takes the keyword `browser`.
 
-    def load(self, content: bytes, signature: "Signature", options: dict[str, Any] | None = None) -> "Runner":
+    def load(
+        self, content: bytes | Path, signature: "Signature", options: dict[str, Any] | None = None
+    ) -> "Runner":
         """The file, ready to run in this process."""
         module, _, runner = self.runner.partition(":")
-        return getattr(_import(module), runner)(content, signature, **(options or {}))
+        kind = getattr(_import(module), runner)
+        if isinstance(content, Path) and not getattr(kind, "opens_paths", False):
+            content = content.read_bytes()
+        return kind(content, signature, **(options or {}))
 
-    def open(self, workers: "Workers", content: bytes, signature: "Signature", **options: Any) -> "Remote":
+    def open(
+        self, workers: "Workers", content: bytes | Path, signature: "Signature", **options: Any
+    ) -> "Remote":
         """The file, loading in the runtime's worker."""
         return self.worker(workers).create(self.load, content, signature, options)
 

@@ -1,5 +1,7 @@
 """ONNX Runtime on the CPU."""
 
+from pathlib import Path
+
 import onnxruntime
 
 from qship.arrays import Array
@@ -10,8 +12,9 @@ from qship.signature import Signature
 
 class OnnxRuntime:
     optimisation = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+    opens_paths = True
 
-    def __init__(self, content: bytes, signature: Signature) -> None:
+    def __init__(self, content: bytes | Path, signature: Signature) -> None:
         self.version: str = onnxruntime.__version__
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = self.optimisation
@@ -35,7 +38,7 @@ class PlainOnnxRuntime(OnnxRuntime):
 
     optimisation = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
 
-    def __init__(self, content: bytes, signature: Signature) -> None:
+    def __init__(self, content: bytes | Path, signature: Signature) -> None:
         super().__init__(content, signature)
         self._content, self._signature = content, signature
 
@@ -44,7 +47,9 @@ class PlainOnnxRuntime(OnnxRuntime):
 
         from qship.formats.onnx_file import module_of
 
-        model = onnx.load_model_from_string(self._content)
+        model = onnx.load_model_from_string(
+            content.read_bytes() if isinstance(content := self._content, Path) else content
+        )
         outputs = [value.name for value in model.graph.output]
         varying, steps = set(self._inputs), []
         for node in model.graph.node:

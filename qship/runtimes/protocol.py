@@ -14,7 +14,8 @@ class Runner(Protocol):
     def __init__(self, content: bytes, signature: Signature) -> None:
         """Raise NotInstalledError if the runtime is missing. Any other error means that it refuses the file.
 
-        `signature` lists the file's inputs and outputs in the order of its main graph.
+        `signature` lists the file's inputs and outputs in the order of its main graph. A class that sets
+        `opens_paths` gets a large file as a Path.
         """
 
     def run(self, inputs: list[Array]) -> tuple[list[Array], float]:
