@@ -231,12 +231,22 @@ def test_no_file_is_wrong_in_silence(ship):
         assert set(outcomes[kind.__name__]) == {"right"}, kind.__name__
 
 
+def is_constant(network, shape):
+    """As when a norm follows a global pooling. No samples prove anything of such a network."""
+    with torch.no_grad():
+        first, second = (network.eval()(10 * torch.randn(shape)) for _ in range(2))
+    return torch.allclose(first, second, rtol=0, atol=1e-3 * float(first.abs().max()))
+
+
 @pytest.mark.parametrize("seed", range(int(os.environ.get("QSHIP_QUIET_NETWORKS", "12"))))
 def test_a_random_network_raises_no_alarm(ship, seed):
     rng = random.Random(seed)
     torch.manual_seed(seed)
     shape = (1, *rng.sample(range(2, 10), 3))
-    assert ship(random_network(rng, torch.randn(shape)), input_shapes=[shape]).warnings == []
+    network = random_network(rng, torch.randn(shape))
+    while is_constant(network, shape):
+        network = random_network(rng, torch.randn(shape))
+    assert ship(network, input_shapes=[shape]).warnings == []
 
 
 def transformer():

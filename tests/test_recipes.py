@@ -1,0 +1,128 @@
+"""docs/recipes.md, followed to the letter with small trained networks."""
+
+import os
+import re
+import runpy
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch.nn import functional as F
+
+from tests.browser_support import browser_for_tests
+from tests.conftest import ROOT
+from tests.web_demo.support import serving
+
+NETWORK = """\
+from torch import nn
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.convs = nn.Sequential(
+            nn.Conv2d({channels}, 8, 4, {stride}), nn.BatchNorm2d(8), nn.ReLU(),
+            nn.Conv2d(8, 8, 3, padding=1, groups=8), nn.ReLU(), nn.Conv2d(8, 16, 1), nn.ReLU(),
+        )
+        self.head = nn.Linear(16, 3)
+
+    def forward(self, {name}):
+        return self.head(self.convs({name}).mean((2, 3)))
+"""
+FEATURES = """\
+import torch
+from torch.utils.data import DataLoader, TensorDataset
+
+
+def features(count, seed):
+    rng, words = torch.Generator().manual_seed(seed), torch.arange(count) % 3
+    ripples = torch.cos(torch.arange(49)[:, None] * words[:, None, None, None] * 1.2)
+    return 8 * ripples + 4 * torch.randn(count, 1, 49, 10, generator=rng) - 10, words
+
+
+def loader():
+    return DataLoader(TensorDataset(*features(200, 1)), batch_size=32)
+"""
+
+
+class Recipe:
+    def __init__(self, heading, folder):
+        sections = (ROOT / "docs" / "recipes.md").read_text().split("\n## ")
+        [section] = [text for text in sections if text.startswith(heading)]
+        self.blocks, self.folder = dict(re.findall(r"```(\w+)\n(.*?)```", section, re.DOTALL)), folder
+
+    def run(self, script, given=None):
+        path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+        options = {"cwd": self.folder, "env": os.environ | {"PATH": path}, "input": given, "text": True}
+        done = subprocess.run(["bash", "-ec", script], capture_output=True, **options)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    def train(self, name, source, x, classes):
+        (self.folder / f"{name}.py").write_text(source)
+        network = runpy.run_path(str(self.folder / f"{name}.py"))["Net"]()
+        optimiser = torch.optim.Adam(network.parameters(), 0.01)
+        for _ in range(60):
+            optimiser.zero_grad()
+            F.cross_entropy(network(x), classes).backward()
+            optimiser.step()
+        torch.save(network.state_dict(), self.folder / f"{name}.pth")
+
+
+def test_an_image_classifier_for_android(tmp_path):
+    recipe, rng = Recipe("An image classifier", tmp_path), np.random.default_rng(0)
+    classes = np.arange(93) % 3
+    photos = (rng.uniform(0, 150, (93, 96, 96, 3)) + 100 * np.eye(3)[classes, None, None]).astype(np.uint8)
+    (tmp_path / "photos").mkdir()
+    for index, photo in enumerate(photos):
+        Image.fromarray(photo).save(tmp_path / ("photos" if index > 2 else "") / f"{index}.jpg")
+    (tmp_path / "labels.txt").write_text("poppy\nfern\ncornflower\n")
+    x = torch.tensor((photos[3:21] / 255 - 0.45) / 0.225).float().permute(0, 3, 1, 2)
+    recipe.train(
+        "flowers", NETWORK.format(channels=3, stride=4, name="image"), x, torch.tensor(classes[3:21])
+    )
+
+    output = recipe.run(recipe.blocks["sh"])
+    assert ("image uint8 (1,96,96,3)" in output, "1 of 1 models pass" in output) == (True, True)
+    with zipfile.ZipFile(tmp_path / "assets" / "flowers.tflite") as metadata:
+        assert metadata.read(metadata.namelist()[0]).split() == [b"poppy", b"fern", b"cornflower"]
+    (tmp_path / "classify.py").write_text(recipe.blocks["python"])
+    assert recipe.run("for n in 0 1 2; do python classify.py $n.jpg; done").split() == ["0", "1", "2"]
+
+
+def test_a_keyword_spotter_for_a_microcontroller(tmp_path):
+    recipe = Recipe("A keyword spotter", tmp_path)
+    (tmp_path / "data.py").write_text(FEATURES)
+    (tmp_path / "listen.c").write_text(recipe.blocks["c"])
+    features = runpy.run_path(str(tmp_path / "data.py"))["features"]
+    recipe.train("kws", NETWORK.format(channels=1, stride=2, name="mfcc"), *features(48, 0))
+
+    assert "instructions" in recipe.run(recipe.blocks["sh"])
+    for mfcc, word in zip(*features(6, 2), strict=True):
+        assert int(recipe.run("./listen", " ".join(map(str, mfcc.flatten().tolist())))) == word
+
+
+@pytest.fixture
+def browser():
+    yield from browser_for_tests()
+
+
+def test_a_policy_in_a_web_page(tmp_path, browser):
+    from stable_baselines3 import PPO
+
+    recipe, agent = Recipe("An RL policy", tmp_path), PPO("MlpPolicy", "CartPole-v1", n_steps=512, seed=0)
+    agent.learn(1024).save(tmp_path / "cartpole")
+    recipe.run(recipe.blocks["sh"])
+    (tmp_path / "site" / "index.html").write_text(recipe.blocks["html"])
+    action, _ = agent.predict(np.float32([0, 0, 0.1, 0.5]), deterministic=True)
+    with serving(tmp_path / "site") as server, browser.new_page() as page:
+        page.goto(server.url)
+        assert (
+            page.wait_for_selector("output:not(:empty)").inner_text()
+            == f"push {'right' if action else 'left'}"
+        )
