@@ -20,6 +20,7 @@ from qship.formats.model_file import ModelFile
 from qship.settings.declaring import as_flags, taken_from
 from qship.settings.exporting import Batch, GraphSettings
 from qship.settings.precision import PrecisionSettings
+from qship.settings.reading import require_modest_inputs
 from verify.evidence import Evidence
 from verify.reference import Reference
 
@@ -64,7 +65,7 @@ class Conversion:
     def run(self) -> Converted:
         reference, evidence = self._reference, self._evidence
         allowed = evidence.families[0].first if evidence.is_bounded else None
-        if captured := self._backend.capture(reference.on_network):
+        if captured := self._backend.capture(reference.on_network, allowed):
             return self._finish(captured)
         if reference.file:
             return self._finish(Captured(reference.file))
@@ -75,13 +76,13 @@ class Conversion:
 
     def _finish(self, captured: Captured) -> Converted:
         source, backend = captured.file, self._backend
-        converted = Converted(source) if source.kind == backend.kind else self._convert(source)
+        converted = Converted(backend.adopt(source)) if source.kind == backend.kind else self._convert(source)
         converted.warnings[:0] = captured.doubts
         converted.limits = self._narrowed_inputs(converted.file)
         backend.check(converted.file, self.job)
         self._check_size(converted.file, "A TFLite file with a lower --precision is smaller.")
         if self._settings.verify:
-            is_between = source is not converted.file and source is not self._reference.file
+            is_between = source.kind != backend.kind and source is not self._reference.file
             converted.verdict = pass_gate(
                 self._reference,
                 converted.file,
@@ -140,6 +141,8 @@ class Conversion:
             note("The shapes are fixed. A dynamic batch needs an independent first axis, given as size 1.")
         if batch is None or (batch,) == reference.signature.inputs[0].shape[:1]:
             return None
+        if isinstance(batch, int):
+            require_modest_inputs([(batch, *spec.unit_shape[1:]) for spec in reference.signature.inputs])
         if not reference.takes_batches:
             raise BadInputError(
                 f"--batch {batch} is not possible: {reference.name} has its batch size baked in, "

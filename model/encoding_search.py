@@ -29,7 +29,7 @@ USUAL_PLANES: tuple[tuple[str, ...], ...] = (
 _CLEARLY, _PERHAPS = 3.5, 1.0  # Leads, in standard deviations.
 _HEATS, _FINAL = 1000, 5000  # Positions. Only the leaders of the heats play the final.
 _PLAYS_WELL = 0.85
-_MOST_SHOWN = 8
+_FINALISTS = 6
 
 
 def settle_encoding(
@@ -115,10 +115,12 @@ def _clear_winner(stated: Encoding, declared: Shape | None, player_for: PlayerFo
             "Name its planes with --planes, give their shape with --input-shape, or write a --wrapper.",
         )
     candidates = [x for x in candidates if x.top_row_first or not stated.top_row_first]
-    final = _ranked(list(_ranked(candidates, player_for, _HEATS))[:_MOST_SHOWN], player_for, _FINAL)
-    width = max(len(x.flags) for x in final)
-    lines = [f"  {x.flags:<{width}}  {attempt}" for x, attempt in final.items()]
-    note("\n".join([f"Of {len(candidates)} encodings, {name} plays best with:", *lines]))
+    heats = _ranked(candidates, player_for, _HEATS)
+    close = [x for x, attempt in heats.items() if next(iter(heats.values())).lead_over(attempt) <= _CLEARLY]
+    final = _ranked(close[:_FINALISTS], player_for, _FINAL)
+    width = max(len(x.flags) for x in heats)
+    lines = [f"  {x.flags:<{width}}  {attempt}" for x, attempt in (final | heats | final).items()]
+    note("\n".join([f"How {name} plays with each usual encoding:", *lines]))
     winner, best = next(iter(final.items()))
     if not best.shows_skill:
         raise BadInputError(

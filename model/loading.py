@@ -75,7 +75,8 @@ def _encoding(opened: Opened, options: ModelOptions, given: tuple[TensorSpec, ..
     player_for = partial(_player, opened, options)
     if has_encoding(options):
         inputs = opened.program.inputs
-        declared = inputs[0].unit_shape[1:] if len(inputs) == 1 and not options.input_shapes else None
+        is_declared = len(inputs) == 1 and not (options.input_shapes or options.wrapper)
+        declared = inputs[0].unit_shape[1:] if is_declared else None
         return settle_encoding(options, player_for, opened.name, declared)
     # A wrapper alone is an encoding only if it turns out to map boards to scores.
     shapes = options.input_shapes or [spec.unit_shape for spec in given]

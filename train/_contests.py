@@ -19,7 +19,7 @@ from qship.settings.declaring import taken_from
 from qship.settings.reading import ModelOptions
 from train._reports import Reporter, printable
 from train.elo import Matches, elo_difference, rate
-from train.file_players import Entrant, files_in, is_built_in, open_player
+from train.file_players import Entrant, files_in, is_built_in, open_player, require_flags_taken
 from train.games import ALL_GAMES, Match, play_match
 
 MATCH_HEADER = ("won", "drawn", "lost", "score", "95% interval")
@@ -50,6 +50,7 @@ def match_cells(match: Match) -> tuple[str, ...]:
 def match_command(args: argparse.Namespace) -> None:
     reporter = Reporter(args, [args.a, args.b])
     a, b = (open_player(name, taken_from(args, ModelOptions)) for name in (args.a, args.b))
+    require_flags_taken(taken_from(args, ModelOptions), [a, b])
     with progress_bar() as bar:
         bar.add_task("Playing", total=None)
         match = play_match(a.player, b.player, args.seed)
@@ -76,6 +77,8 @@ def leaderboard_command(args: argparse.Namespace) -> None:
     reporter = Reporter(args, args.players)
     left_out: dict[str, str] = {}
     entrants = list(_admit(args.players, taken_from(args, ModelOptions), args.max_size, left_out))
+    if not left_out:
+        require_flags_taken(taken_from(args, ModelOptions), entrants)
     entrants, matches = _round_robin(entrants, args.seed, args.games, left_out)
     if len(entrants) < 2:
         raise BadInputError(

@@ -9,7 +9,7 @@ from qship.settings.declaring import taken_from
 from qship.settings.reading import ModelOptions
 from train._contests import MATCH_HEADER, match_cells, match_fields
 from train._reports import Reporter, printable
-from train.file_players import open_player
+from train.file_players import open_player, require_flags_taken
 from train.games import Match, MirrorScore, mirror_score, play_match
 
 OPPONENTS = ("random", "greedy", "search4")
@@ -20,8 +20,9 @@ def eval_command(args: argparse.Namespace) -> None:
     reporter = Reporter(args, [args.model, positions])
     test_set = read_scored_positions(positions)
     options = taken_from(args, ModelOptions)
-    player = open_player(args.model, options).player
-    reference = open_player(args.mirror_reference, options).player
+    entrants = [open_player(name, options) for name in (args.model, args.mirror_reference)]
+    require_flags_taken(options, entrants)
+    player, reference = (entrant.player for entrant in entrants)
     with progress_bar() as bar:
         task = bar.add_task("Evaluating", total=1 + len(OPPONENTS))
         rates = test_set.rates(player)

@@ -15,7 +15,7 @@ from qship.files import check_writable, write_atomically
 from qship.settings.declaring import taken_from
 from qship.settings.reading import ModelOptions
 from train._reports import printable
-from train.file_players import open_player
+from train.file_players import open_player, require_flags_taken
 
 PROMPT = f"Your move (1-{COLUMNS}, r to resign, q to quit): "
 
@@ -30,7 +30,9 @@ def play_command(args: argparse.Namespace) -> None:
         raise BadInputError(
             f"{path} exists already.", "Save the game under another name, or see it with --replay."
         )
-    player = open_player(args.model, taken_from(args, ModelOptions)).player
+    entrant = open_player(args.model, options := taken_from(args, ModelOptions))
+    require_flags_taken(options, [entrant])
+    player = entrant.player
     rng = np.random.default_rng(args.seed)
     human = SIDES[args.second]
     record = Record.between(*((args.model, args.name) if args.second else (args.name, args.model)))

@@ -1,31 +1,31 @@
 """From what the user typed to a player: a built-in name, a checkpoint, an ONNX file or a TFLite file."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from model.board import Positions
 from model.encoding import has_encoding
-from model.game_shape import is_board_to_q, require_board_to_q
+from model.game_shape import is_board, plays_as_it_is, require_board_to_q
 from model.players import GreedyPlayer, NetworkPlayer, Player, RandomPlayer, SearchPlayer
 from model.pretrained import PRETRAINED, PRETRAINED_PATH, model_path
 from model.puzzles import QValues
 from qship import BadInputError, QshipError
+from qship.arrays import Array
 from qship.console import note
 from qship.errors import first_line
 from qship.files import MODEL_SUFFIXES
 from qship.formats.kinds import file_kind
-from qship.settings.reading import ModelOptions
+from qship.settings.declaring import as_flags, replaced_by_defaults
+from qship.settings.reading import ModelOptions, require_file_options
 from train._reports import printable
-
-if TYPE_CHECKING:
-    from qship.loading.network import Network
 
 BUILT_IN: dict[str, Player] = {"random": RandomPlayer(), "greedy": GreedyPlayer()}
 SEARCH = re.compile(r"search(\d{1,9})(?::(.+))?")
 DEEPEST = 8
 NAMES = f"Give a model file, or one of: {PRETRAINED}, random, greedy, search4, search2:MODEL."
+_BUILT_IN_ALREADY = "It is a built-in player."
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ class Entrant:
     name: str
     player: Player
     size: int | None = None  # Of its file, in bytes.
+    misfit: str = _BUILT_IN_ALREADY  # Why the model flags were not applied to it. Empty if they were.
 
 
 def is_built_in(name: str) -> bool:
@@ -56,15 +57,14 @@ def open_player(name: str, options: ModelOptions) -> Entrant:
         if not 1 <= int(search[1]) <= DEEPEST:
             raise BadInputError(f"{name}: the depth is out of range.", f"Give a depth from 1 to {DEEPEST}.")
         base = open_player(search[2] or "greedy", options)
-        return Entrant(name, SearchPlayer(base.player, int(search[1])), base.size)
+        return Entrant(name, SearchPlayer(base.player, int(search[1])), base.size, base.misfit)
     path = model_path(name)
     if (path / "best.pth").is_file():  # The folder of a run.
         path = path / "best.pth"
     if not path.suffix and not path.exists():
         raise BadInputError(f"There is no player or file named {name}.", NAMES)
-    kind = file_kind(path)
     try:
-        q_values = (_checkpoint if kind == "checkpoint" else _exported)(path, options)
+        q_values, misfit = _with_flags_or_without(path, options)
         player = NetworkPlayer(q_values, name)
         player.scores(Positions.empty(2))  # A file that loads but cannot run should fail now.
     except QshipError:
@@ -73,35 +73,50 @@ def open_player(name: str, options: ModelOptions) -> Entrant:
         raise BadInputError(
             f"{path} cannot be run: {first_line(error)}", "Export or save it again."
         ) from error
-    return Entrant(name, player, path.stat().st_size)
+    return Entrant(name, player, path.stat().st_size, misfit)
+
+
+def require_flags_taken(options: ModelOptions, entrants: Sequence[Entrant]) -> None:
+    """One command may mix the user's network with others, so its flags need only fit one player."""
+    flags = as_flags(replaced_by_defaults(options, ["trust_pickle"]))
+    if flags and entrants and all(entrant.misfit for entrant in entrants):
+        entrant = max(entrants, key=lambda each: each.misfit != _BUILT_IN_ALREADY)
+        names = ", ".join(dict.fromkeys(word for word in flags if word.startswith("--")))
+        raise BadInputError(
+            printable(f"{names} cannot be applied to {entrant.name}. {entrant.misfit}"),
+            "It plays without these flags.",
+        )
+
+
+def _with_flags_or_without(path: Path, options: ModelOptions) -> tuple[QValues, str]:
+    """The second result says why the flags do not fit. It is empty if they do."""
+    load = _checkpoint if file_kind(path) == "checkpoint" else _exported
+    if path == PRETRAINED_PATH:
+        return load(path, ModelOptions()), _BUILT_IN_ALREADY
+    try:
+        return load(path, options), ""
+    except BadInputError as error:
+        if options == ModelOptions():
+            raise
+        try:
+            q_values = load(path, ModelOptions())
+        except BadInputError:
+            raise error from None
+        note(printable(f"The model flags do not fit {path}, so it is read without them."))
+        return q_values, error.cause.splitlines()[0]
 
 
 def _checkpoint(path: Path, options: ModelOptions) -> QValues:
     import torch
 
+    from model.loading import load_network
+
     torch.set_num_threads(1)  # These batches are small, and threads slow them badly on a busy machine.
-    network = _load(path, ModelOptions() if path == PRETRAINED_PATH else options)
+    network = load_network(path, options)
+    require_board_to_q(network.signature, path)
     if type(network.module).__module__.startswith("model.networks."):
         network.module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     return lambda boards: network.run([boards])[0]
-
-
-def _load(path: Path, options: ModelOptions) -> "Network":
-    """One command may mix the user's network with built-in ones, which its flags are not meant for."""
-    from model.loading import load_network
-
-    try:
-        network = load_network(path, options)
-        require_board_to_q(network.signature, path)
-    except BadInputError as error:
-        if options == ModelOptions():
-            raise
-        try:
-            network = _load(path, ModelOptions())
-        except BadInputError:
-            raise error from None
-        note(printable(f"The model flags do not fit {path}, so it is read as the built-in {network.arch}."))
-    return network
 
 
 def _exported(path: Path, options: ModelOptions) -> QValues:
@@ -110,20 +125,23 @@ def _exported(path: Path, options: ModelOptions) -> QValues:
     from qship.runtimes.in_process import LoadedFile
 
     file = ModelFile.read(path)
-    fits = is_board_to_q(file.contract.real)
-    if options.wrapper and not (fits and (file.is_ours or options.arch)):
-        raise BadInputError(
-            f"{path} is exported already, so --wrapper cannot be applied.", "Give its checkpoint."
+    # Beside --arch, the encoding flags are a checkpoint's, and our exports of it have them built in.
+    if file.is_ours or not has_encoding(options) or options.wrapper:
+        require_file_options(options, path)
+    if has_encoding(options):
+        return apply_encoding(file, options).q_values
+    loaded, signature = LoadedFile(file), file.contract.real
+    if len(signature.inputs) == 1 and is_board(signature.inputs[0]):  # Its outputs' sizes may be left open.
+        results = loaded.run([Positions.empty(1).boards().astype(signature.inputs[0].dtype)])
+        outputs = (
+            replace(x, shape=(None, *y.shape[1:])) for x, y in zip(signature.outputs, results, strict=True)
         )
-    # As for checkpoints, the flags may be meant for another player: our files have theirs built in.
-    if has_encoding(options) or options.wrapper:
-        if not (fits and file.is_ours and (options.arch or options.wrapper)):
-            try:
-                return apply_encoding(file, options).q_values
-            except BadInputError:
-                if not fits:
-                    raise
-        note(printable(f"{path} takes boards as they are, so the encoding flags are not applied to it."))
-    require_board_to_q(file.contract.real, path)
-    loaded = LoadedFile(file)
-    return lambda boards: loaded.run([boards])[0]
+        signature = replace(signature, outputs=tuple(outputs))
+    require_board_to_q(signature, path)
+
+    def q_values(boards: Array) -> Array:
+        return loaded.run([boards])[0]
+
+    if not file.is_ours:
+        plays_as_it_is(q_values, printable(str(path)))
+    return q_values

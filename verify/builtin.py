@@ -44,10 +44,13 @@ def adopt_network(
 
 def with_encoding(file: "ModelFile", options: ModelOptions) -> "ModelFile | None":
     """An exported file with the encoding flags built in. None if none is given."""
-    from model.encoded_files import with_encoding_built_in
     from model.encoding import has_encoding
 
-    return with_encoding_built_in(file, options) if has_encoding(options) else None
+    if not has_encoding(options):
+        return None
+    from model.encoded_onnx import with_encoding_built_in
+
+    return with_encoding_built_in(file, options)
 
 
 def built_in_domain(

@@ -14,8 +14,7 @@ from qship.batches import fitting_batch, into_batches, out_of_batches
 from qship.formats.kinds import file_kind
 from qship.formats.model_file import ModelFile
 from qship.runtimes import PLAIN
-from qship.settings.declaring import as_flags, replaced_by_defaults
-from qship.settings.reading import FOR_FILES_TOO, ModelOptions
+from qship.settings.reading import ModelOptions, require_file_options, require_modest_inputs
 from qship.signature import Signature, TensorSpec, show_shape
 from qship.workers import Local, Remote, Reply, WorkerError, Workers
 from verify import builtin
@@ -195,11 +194,7 @@ def _wait(reply: Reply, engine: str, name: str) -> Any:
 def _open_file(
     path: Path, options: ModelOptions, workers: Workers, given: tuple[TensorSpec, ...]
 ) -> Reference:
-    if flags := as_flags(replaced_by_defaults(options, FOR_FILES_TOO)):
-        raise BadInputError(
-            f"{path} is exported already, and {flags[0]} applies only to checkpoints.",
-            "Give the checkpoint, or leave that flag out.",
-        )
+    require_file_options(options, path)
     runtime = PLAIN[file_kind(path)]
     runtime.worker(workers)
     file = ModelFile.read(path)
@@ -207,6 +202,7 @@ def _open_file(
         file, options = encoded, ModelOptions()
     declared = file.contract.real
     inputs = _file_inputs(file, options, given)
+    require_modest_inputs([spec.unit_shape for spec in inputs])
     host = runtime.open(workers, file.for_runtimes, file.signature)
     reference = Reference(str(path), runtime.name, host, workers, declared, file=file)
     reference._takes_domain = True if encoded else None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from export.capture.attempts import Captured, OnNetwork
+from export.capture.attempts import Allowed, Captured, OnNetwork
 from export.ir.graph import Graph
 from export.passes import Pass
 from qship.arrays import Array
@@ -44,9 +44,13 @@ class Backend:
     def __init__(self, settings: ExportSettings) -> None:
         self.settings = settings
 
-    def capture(self, on_network: OnNetwork) -> Captured | None:
+    def capture(self, on_network: OnNetwork, allowed: Allowed | None) -> Captured | None:
         """A way of its own from PyTorch to a file, in place of PyTorch's exporters."""
         return None
+
+    def adopt(self, file: ModelFile) -> ModelFile:
+        """A source of its own kind, as it is to be handed over."""
+        return file
 
     def passes(self) -> Sequence[Pass]:
         """What makes a lowered graph legal for the target, and then what optimises it."""

@@ -29,6 +29,13 @@ class _Placeholder:
     def __setstate__(self, state: object) -> None: ...
 
 
+class _PlainDict:
+    """The restricted unpickler fills no subclass of dict."""
+
+    def __new__(cls, *content: Any) -> Any:
+        return dict(*content)
+
+
 def _number(dtype: _Placeholder, content: bytes = b"") -> object:
     code = dtype.arguments[0]
     return np.frombuffer(content, str(code)).item() if code in _NUMBER_TYPES else _Placeholder()
@@ -47,7 +54,7 @@ SAFE_GLOBALS: list[Any] = [
     (lambda *_: {}, "collections.defaultdict"),
     (lambda *_: [], "collections.deque"),
     *(
-        (lambda *_: {}, f"{package}.utilities.{module}.AttributeDict")
+        (_PlainDict, f"{package}.utilities.{module}.AttributeDict")
         for package in ("lightning.fabric", "lightning_fabric", "lightning.pytorch", "pytorch_lightning")
         for module in ("data", "parsing")
     ),

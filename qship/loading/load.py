@@ -34,6 +34,8 @@ def open_checkpoint(path: Path, options: ModelOptions, architectures: Architectu
     content = read_checkpoint(path, code, options.trust_pickle, has_class=bool(options.arch))
     if not isinstance(content, Program):
         content = Program(*restore_network(content, path, options, code, architectures))
+    elif options.key:
+        raise _has_no_keys(f"{path}, a {content.kind},")
     return _finish(Opened(content, str(path), code), options)
 
 
@@ -45,6 +47,8 @@ def open_module(module: nn.Module, options: ModelOptions, packages: UserPackages
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
         module = module.module
     name = type(module).__name__
+    if options.key:
+        raise _has_no_keys(f"The live module {name}")
     code = UserCode([options.wrapper] if options.wrapper else [], packages=packages)
     # Hooks such as weight_norm's leave computed tensors behind, which deepcopy refuses.
     attributes = [value for layer in module.modules() for value in vars(layer).values()]
@@ -62,10 +66,17 @@ def open_module(module: nn.Module, options: ModelOptions, packages: UserPackages
     return _finish(Opened(Program(module, name), name, code), options)
 
 
+def _has_no_keys(what: str) -> BadInputError:
+    return BadInputError(
+        f"{what} is one whole network, so --key cannot be applied.",
+        "Leave it out. A --wrapper can pick a part.",
+    )
+
+
 def _finish(opened: Opened, options: ModelOptions) -> Opened:
     if options.wrapper:
         wrapper = opened.code.build(options.wrapper, [_prepared(opened.program.module, opened.name)])
-        opened = replace(opened, program=Program(wrapper, opened.program.kind))
+        opened = replace(opened, program=Program(wrapper, opened.program.kind, opened.program.inputs))
     _prepared(opened.program.module, opened.name)
     return opened
 

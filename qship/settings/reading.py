@@ -12,12 +12,18 @@ from functools import partial
 from typing import Any, Self
 
 from qship.errors import BadInputError
-from qship.settings.declaring import Settings, comma_list, setting, with_commas
+from qship.settings.declaring import (
+    Settings,
+    as_flags,
+    comma_list,
+    replaced_by_defaults,
+    setting,
+    with_commas,
+)
 
 INPUT_TYPES = ("float32", "bool", "int8", "uint8", "int16", "int32", "int64")
 MOST_INPUT_VALUES = 2**26  # In one call. A check holds many copies of them.
-# The other settings need a checkpoint.
-FOR_FILES_TOO = ("input_shapes", "trust_pickle", "planes", "top_row_first", "q_output")
+_FOR_FILES_TOO = ("input_shapes", "trust_pickle", "planes", "top_row_first", "q_output")
 
 _reading = partial(setting, group="reading MODEL")
 _encoding = partial(setting, group="a Connect 4 network with another encoding")
@@ -44,7 +50,7 @@ def require_modest_inputs(shapes: Sequence[Sequence[int]]) -> None:
     if (values := sum(map(math.prod, shapes))) > MOST_INPUT_VALUES:
         raise BadInputError(
             f"The inputs hold {values:,} values, over the limit of {MOST_INPUT_VALUES:,}.",
-            "Check the input shape, or export for one tile of the input.",
+            "Check the input shape and --batch, or export for one tile of the input.",
         )
 
 
@@ -126,3 +132,11 @@ class ModelOptions(Settings):
         if isinstance(shapes := given["input_shapes"], Mapping):
             given["input_shapes"] = tuple(InputShape.named(*entry) for entry in shapes.items())
         require_modest_inputs(self.input_shapes)
+
+
+def require_file_options(options: ModelOptions, path: object) -> None:
+    if flags := as_flags(replaced_by_defaults(options, _FOR_FILES_TOO)):
+        raise BadInputError(
+            f"{path} is exported already, and {flags[0]} applies only to checkpoints.",
+            "Give the checkpoint, or leave that flag out.",
+        )

@@ -1,12 +1,14 @@
 """The ONNX file itself is right where PyTorch's exporters, left alone, are wrong or refuse."""
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from torch import nn
 from torch.ao import quantization
 from torch.nn import functional as F
 
+from qship.formats.model_file import ModelFile
 from tests.capture.direct import assert_right, capture, op_types, run_onnx, run_torch
 from tests.export.networks import Net, with_statistics
 
@@ -34,7 +36,8 @@ def stable(x):
         torch.hypot(x, other),
         torch.atan2(x, other),
         torch.atan2(x, x.abs() * 0),
-        torch.atan2(x.abs() * 0, x),
+        torch.atan2(x * 0, x),
+        torch.atan2(other * 0, x * 0),
     )
 
 
@@ -162,3 +165,16 @@ def test_learned_grids_become_quantize_linear(backend):
         "Gemm",
     }
     assert_right(captured, module.apply(quantization.disable_observer), x)
+
+
+def test_learned_grids_are_right_on_onnxruntime_as_users_open_it(ship, capfd):
+    module, x = trained_for_int8("qnnpack").apply(quantization.disable_observer), torch.randn(300, 2, 5, 5)
+    path = ship(module, target="onnx", input_shapes=[(1, 2, 5, 5)]).path
+    capfd.readouterr()
+    got = onnxruntime.InferenceSession(path).run(None, {"input": x.numpy()})[0]
+    assert capfd.readouterr().err == ""
+    steps = np.abs(got - run_torch(module, x)[0]) / float(module[5].activation_post_process.scale)
+    assert steps.max() < 1.01  # It rounds each bias, as every integer kernel does.
+    assert steps.mean() < 0.05
+    # Signed weights saturate only on some processors.
+    assert all(x.data_type != x.INT8 for x in ModelFile.read(path).onnx.graph.initializer)

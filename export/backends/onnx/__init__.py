@@ -1,6 +1,9 @@
-"""ONNX is what capture gives, so this back end only checks it."""
+"""ONNX is what capture gives, so this back end has little to do."""
+
+import copy
 
 from export.backends.interface import Backend, Job
+from export.backends.onnx.unsigned import with_unsigned_grids
 from export.capture.tidy import require_valid
 from qship.formats.model_file import ModelFile
 
@@ -9,6 +12,11 @@ class Onnx(Backend):
     kind = "onnx"
     runtimes = ("onnxruntime",)
     opens_batch = True
+
+    def adopt(self, file: ModelFile) -> ModelFile:
+        if not file.precision.startswith("int"):
+            return file
+        return ModelFile.of_onnx(with_unsigned_grids(copy.deepcopy(file.onnx_with_weights())), file.path)
 
     def check(self, file: ModelFile, job: Job) -> None:
         assert file.onnx

@@ -6,7 +6,7 @@ from pathlib import Path
 from export.backends.interface import Backend, Job
 from export.backends.tflite.legalise import legalising
 from export.backends.tflite.writer import write_tflite
-from export.capture.attempts import Captured, OnNetwork, with_tinynn
+from export.capture.attempts import Allowed, Captured, OnNetwork, with_tinynn
 from export.ir.graph import Graph
 from export.passes import OPTIMISATIONS, Pass
 from qship.formats.contract import Contract
@@ -20,8 +20,9 @@ class Tflite(Backend):
     runtimes: tuple[str, ...] = ("litert",)
     settings: TfliteSettings
 
-    def capture(self, on_network: OnNetwork) -> Captured | None:
-        return with_tinynn(on_network, self._native_groups) if self.settings.converter == "tinynn" else None
+    def capture(self, on_network: OnNetwork, allowed: Allowed | None) -> Captured | None:
+        is_asked = self.settings.converter == "tinynn"
+        return with_tinynn(on_network, self._native_groups, allowed) if is_asked else None
 
     def passes(self) -> Sequence[Pass]:
         return (*legalising(self._native_groups, self.settings.precision in FULLY_INTEGER), *OPTIMISATIONS)

@@ -125,11 +125,16 @@ def logaddexp2(input: Tensor, other: Tensor) -> Tensor:
 
 @replaces("atan2", "arctan2")
 def atan2(input: Tensor, other: Tensor) -> Tensor:
-    """The exporters are wrong on the axes. A zero counts as positive."""
+    """The exporters are wrong on the axes."""
     y, x = _real(input), _real(other)
     slope = torch.atan(y / torch.where(x == 0, 1.0, x))
-    half_turn = torch.where(y < 0, -math.pi, math.pi)
-    return torch.where(x == 0, y.sign() * (math.pi / 2), torch.where(x < 0, slope + half_turn, slope))
+    turned = torch.where(_has_minus(x), slope + torch.where(_has_minus(y), -math.pi, math.pi), slope)
+    return torch.where((x == 0) & (y != 0), y.sign() * (math.pi / 2), turned)
+
+
+def _has_minus(x: Tensor) -> Tensor:
+    """True of -0 too."""
+    return (x < 0) | (x.reciprocal() < 0)
 
 
 @replaces("hypot")

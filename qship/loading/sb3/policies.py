@@ -12,27 +12,16 @@ from qship.loading.sb3.spaces import Space, UnusualError
 from qship.loading.weight_sets import Weights
 
 _NATURE_CNN = {"cnn.0": 4, "cnn.2": 2, "cnn.4": 1}  # Each conv's stride.
+_FAMILIES = {f"stable_baselines3.{x}.policies": x for x in ("common", "dqn", "sac", "td3")} | {
+    "sb3_contrib.common.maskable.policies": "common",
+    "sb3_contrib.tqc.policies": "sac",
+}
 # What these do shows in the weights, is handled here, or matters only in training.
 _KNOWN_OPTIONS = {
-    *(
-        ":type:",
-        ":serialized:",
-        "net_arch",
-        "activation_fn",
-        "normalize_images",
-        "squash_output",
-        "clip_mean",
-    ),
-    *("features_extractor_class", "features_extractor_kwargs", "share_features_extractor", "n_critics"),
-    *(
-        "optimizer_class",
-        "optimizer_kwargs",
-        "ortho_init",
-        "use_sde",
-        "log_std_init",
-        "full_std",
-        "use_expln",
-    ),
+    *(":type:", ":serialized:", "net_arch", "activation_fn", "normalize_images", "squash_output"),
+    *("features_extractor_class", "features_extractor_kwargs", "share_features_extractor"),
+    *("optimizer_class", "optimizer_kwargs", "ortho_init", "n_critics", "n_quantiles"),
+    *("use_sde", "log_std_init", "full_std", "use_expln", "clip_mean"),
 }
 
 
@@ -115,8 +104,7 @@ def rebuild(
     data: Mapping[str, Any], weights: Weights, observations: dict[str, Space], actions: Space
 ) -> Policy:
     source, options = data["policy_class"].get("__module__"), data.get("policy_kwargs") or {}
-    family = {f"stable_baselines3.{x}.policies": x for x in ("common", "dqn", "sac", "td3")}.get(source)
-    if not family:
+    if not (family := _FAMILIES.get(source)):
         raise UnusualError(f"a policy from {source}")
     if unknown := sorted(options.keys() - _KNOWN_OPTIONS):
         raise UnusualError(f"the policy option {unknown[0]}")
