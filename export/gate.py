@@ -39,13 +39,14 @@ def pass_gate(
     `captured` is the ONNX form that it was made from, which tells a fault of the capture from one of ours.
     """
     with ExitStack() as closing:
-        trials = [Trial(reference, file, RUNTIMES[name]) for name in runtimes]
+        trials = []
         if captured:
             # Its optimised integer kernels saturate on some processors, which says nothing of the capture.
             runtime = RUNTIMES["onnxruntime"] if captured.precision == "fp32" else PLAIN["onnx"]
-            trials.insert(0, Trial(reference, captured, runtime))
+            trials.append(Trial(reference, captured, runtime))
             # A rounded file's tolerance would hide that fault, so there the ONNX form must pass too.
             trials[0].is_advisory = file.precision == "fp32"
+        trials += [Trial(reference, file, RUNTIMES[name]) for name in runtimes]
         for trial in trials:
             closing.callback(trial.close)
         outcome = run_trials(reference, trials, evidence, settings)

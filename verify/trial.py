@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,9 @@ class Trial:
         self.running = True  # Until the runtime refuses, crashes or hangs.
         self._runner = self._open()
         self._seconds, self._calls = 0.0, 0
+        if isinstance(file.for_runtimes, Path):  # Large files load in turn, as loading takes the most memory.
+            with suppress(WorkerError, QshipError):
+                self._runner.created.result(timeout)
 
     def confirm_loaded(self) -> None:
         if lack := missing_precision(self.file, self.runtime.name):

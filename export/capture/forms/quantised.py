@@ -70,7 +70,7 @@ def batch_norms_folded(network: nn.Module) -> Iterator[None]:
         if type(x).__name__.startswith("ConvBn") and hasattr(x, "weight_fake_quant")
     ]
     for conv in fused:
-        vars(conv)["_forward"] = partial(_folded, conv, *_folded_weights(conv))
+        vars(conv)["_forward"] = partial(_folded, conv, *_factor_and_bias(conv))
     try:
         yield
     finally:
@@ -78,12 +78,13 @@ def batch_norms_folded(network: nn.Module) -> Iterator[None]:
             del vars(conv)["_forward"]
 
 
-def _folded_weights(conv: Any) -> tuple[Tensor, Tensor]:
+def _factor_and_bias(conv: Any) -> tuple[Tensor, Tensor]:
     norm = conv.bn
     factor = norm.weight / torch.sqrt(norm.running_var + norm.eps)
     bias = ((0 if conv.bias is None else conv.bias) - norm.running_mean) * factor + norm.bias
-    return conv.weight * factor.reshape(-1, *[1] * (conv.weight.ndim - 1)), bias
+    return factor.reshape(-1, *[1] * (conv.weight.ndim - 1)), bias
 
 
-def _folded(conv: Any, weight: Tensor, bias: Tensor, x: Tensor) -> Tensor:
-    return conv._conv_forward(x, conv.weight_fake_quant(weight), bias)
+def _folded(conv: Any, factor: Tensor, bias: Tensor, x: Tensor) -> Tensor:
+    """The product is traced. Of a constant, the tracer would keep the rounded values and lose the grid."""
+    return conv._conv_forward(x, conv.weight_fake_quant(conv.weight * factor), bias)
