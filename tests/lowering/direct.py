@@ -1,5 +1,7 @@
 """Lowering and running in this process, with no gate in between."""
 
+from contextlib import closing
+
 import numpy as np
 import onnx
 import torch
@@ -71,7 +73,8 @@ def run_on(runtime, graph, arrays):
     )
     runner = RUNTIMES[runtime].load(file.content, file.signature)
     calls = [np.asarray(x).astype(t.dtype)[None] for x, t in zip(arrays, graph.inputs.values(), strict=True)]
-    return [stack[0] for stack in runner.run(calls)[0]]
+    with closing(runner):
+        return [stack[0] for stack in runner.run(calls)[0]]
 
 
 def check(model, arrays, expected, runtimes, rtol=0, atol=0, **options):

@@ -176,7 +176,8 @@ def _activation(g: Builder, name: str, numbers: dict[str, Iterator[float]], limi
 
 def _unstacked(states: Value | Array) -> list[_State]:
     if not isinstance(states, Value):
-        return list(states)
+        # A start that is the same for every sample suits any batch, whatever size the exporter gave it.
+        return list(states[:, :1] if (states == states[:, :1]).all() else states)
     count, batch, units = states.shape
     return list(split(states.reshape([count * batch, units]), 0, [batch] * count))
 
