@@ -58,10 +58,6 @@ def fold_flatten_order(graph: Graph) -> Counter[str]:
             for op in layers:
                 op.inputs[:2] = stand_ins[op][0], reordered
             count += len(layers)
-    for op in graph.ops:  # The layer flattens its input itself.
-        flatten = producers.get(op.data) if op.code == "FULLY_CONNECTED" else None
-        if flatten and flatten.code == "RESHAPE" and flatten.data.shape and not op.option("keepNumDims"):
-            op.inputs[0] = flatten.data
     graph.ops = ops
     return Counter({"flatten order folded into weights": count})
 

@@ -14,8 +14,12 @@ def limit_concatenations(graph: Graph) -> Counter[str]:
 
     def joined(parts: Sequence[Tensor], axis: int) -> Tensor:
         if len(parts) > MICRO_MOST_CONCATENATED:
-            starts = range(0, len(parts), MICRO_MOST_CONCATENATED)
-            return joined([joined(parts[start : start + starts.step], axis) for start in starts], axis)
+            rest, groups = list(parts), []
+            while len(rest) > 1 and (excess := len(groups) + len(rest) - MICRO_MOST_CONCATENATED) > 0:
+                count = min(excess + 1, MICRO_MOST_CONCATENATED)
+                groups.append(joined(rest[:count], axis))
+                del rest[:count]
+            return joined(groups + rest, axis)
         shape = with_size(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
         return g.emit("CONCATENATION", parts, shape, axis=axis) if len(parts) > 1 else parts[0]
 
