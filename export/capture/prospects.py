@@ -21,7 +21,7 @@ _SIZED_BY_VALUES = {"nonzero", "argwhere", "masked_select"}
 _UNKNOWN_TO_BOTH = re.compile(
     r"(di|l|poly|i|mvl)gammac?|erfinv|i0|special_(erfinv|ndtri|i[01]e?|zeta|\w*(bessel|gamma|polynomial)\w*)"
     r"|(linalg_)?(p?inv(erse)?|matrix_(exp|rank)|slogdet|cholesky|qr|svd(vals)?|eig(vals)?h?|solve|lstsq|lu)(_\w+)?"
-    r"|(nan)?median|mode|kthvalue|histc|cov|corrcoef|cum(prod|max|min)|unique_consecutive|searchsorted"
+    r"|nanmedian|mode|histc|cov|corrcoef|unique_consecutive|searchsorted"
     r"|poisson|nextafter|pdist|gcd|lcm"
 )
 

@@ -6,6 +6,7 @@ otherwise. An int32 that may have overflowed gets the bounds `WRAPPED`.
 
 import math
 from collections.abc import Callable
+from itertools import permutations
 from typing import TypeAlias
 
 import numpy as np
@@ -32,11 +33,13 @@ class Ranges:
     def __init__(self, graph: Graph, likely: bool = False) -> None:
         self._graph, self._likely, self._done = graph, likely, 0
         self._bounds: dict[Tensor, Bounds] = {}
+        self._producers: dict[Tensor, Op] = {}
 
     def __getitem__(self, tensor: Tensor) -> Bounds:
         while tensor.data is None and tensor not in self._bounds and self._done < len(self._graph.ops):
             op = self._graph.ops[self._done]
             self._bounds.update(dict.fromkeys(op.outputs, self._of_op(op)))
+            self._producers[op.output] = op
             self._done += 1
         return self._known(tensor)
 
@@ -62,6 +65,9 @@ class Ranges:
             limit = LARGEST_EXACT if self._likely else LARGEST_INT32
             low, high = (math.trunc(np.clip(x * (1 + 1e-6), -limit, limit)) for x in operands[0])
             return min(low, 0), max(high, 0)  # NaN becomes 0.
+        if divisor := self._divisor_of_remainder(op):
+            most = max(_magnitude(self._known(divisor)) - 1, 0)
+            return _clipped(_hull(operands[0], (0, 0)), -most, most)
         found = None if dtype == "bool" or op.output.quantisation else _apply(op, operands)
         if found is None or any(map(math.isnan, found)):
             return _of_type(dtype)
@@ -72,6 +78,20 @@ class Ranges:
         if op.code == "LOG" or any(math.isinf(_magnitude(each)) for each in operands):
             return found
         return _clipped(found, *FINITE)
+
+    def _divisor_of_remainder(self, op: Op) -> Tensor | None:
+        """`x - x / y * y` in integers is smaller than y, which the bounds of its terms do not show."""
+        is_whole = op.code == "SUB" and op.output.dtype == "int32"
+        product = self._producers.get(op.inputs[1]) if is_whole else None
+        for quotient, y in permutations(product.inputs) if product and product.code == "MUL" else ():
+            division = self._producers.get(quotient)
+            if division and division.code == "DIV" and all(map(_same, division.inputs, (op.inputs[0], y))):
+                return y
+        return None
+
+
+def _same(a: Tensor, b: Tensor) -> bool:
+    return a is b or (a.data is not None and b.data is not None and np.array_equal(a.data, b.data))
 
 
 def _of_type(dtype: str) -> Bounds:

@@ -74,15 +74,21 @@ def take(x: Value, axis: int, indices: Value | Array | Sequence[int]) -> Value:
 
 def take_by_row(x: Value, indices: Value) -> Value:
     """`x[row, indices[row, k]]` for each row and k. The indices are in range, and x may have more axes."""
-    g, (rows, size, *rest) = x.builder, x.shape
-    starts: Value | Array = np.arange(rows)[:, None] * size
-    if g.open_batch and rows % g.open_batch == 0:  # They are counted out, to keep the batch size out.
-        sizes = add(unary("ZEROS_LIKE", take_ranges(indices, {1: range(1)})), size).plain("int32")
-        starts = g.value(g.emit("CUMSUM", [sizes, constant(0, "int32")], (rows, 1), exclusive=True))
-    places = add(indices, starts) if rows > 1 else indices
+    rows, size, *rest = x.shape
+    places = add(indices, row_starts(indices, size)) if rows > 1 else indices
     return take(x.reshape([rows * size, *rest]), 0, places.reshape([places.size])).reshape(
         [*indices.shape, *rest]
     )
+
+
+def row_starts(x: Value, size: int) -> Value | Array:
+    """A column of 0, size, 2 size and so on, one for each row of the integer matrix x."""
+    g, rows = x.builder, x.shape[0]
+    if not g.open_batch or rows % g.open_batch:
+        return np.arange(rows)[:, None] * size
+    # They are counted out, to keep the batch size out of the constants.
+    sizes = add(unary("ZEROS_LIKE", take_ranges(x, {1: range(1)})), size).plain("int32")
+    return g.value(g.emit("CUMSUM", [sizes, constant(0, "int32")], (rows, 1), exclusive=True))
 
 
 def split(x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:

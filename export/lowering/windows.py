@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from export.lowering.value import UnsupportedError
+from qship.arrays import Array
 
 Ints = Sequence[int] | None
 
@@ -32,6 +35,14 @@ class Window:
     def pads(self) -> tuple[int, int]:
         """The padding that some window really reaches."""
         return self.before, max(0, (self.steps - 1) * self.stride + self.span - self.before - self.size)
+
+    @property
+    def cells(self) -> Array:
+        """What each tap reads at each step, as (steps, kernel). Padding lies outside 0 to size."""
+        return (
+            np.add.outer(np.arange(self.steps) * self.stride, np.arange(self.kernel) * self.dilation)
+            - self.before
+        )
 
     def same(self, extra_first: bool = False) -> "Window":
         """With TensorFlow's SAME padding, which puts an odd cell last."""

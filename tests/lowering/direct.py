@@ -39,7 +39,9 @@ def onnx_model(body, *arrays, result="float", opset=20, **constants):
 
 
 def captured(network, tensors, exporter="torchscript", batch=1):
-    options = ModelOptions(input_shapes=[(1, *x.shape[1:]) for x in tensors])
+    options = ModelOptions(
+        input_shapes=[(1, *x.shape[1:]) for x in tensors], input_types=[x.numpy().dtype.name for x in tensors]
+    )
     adopted = adopt_network(network.eval(), options, UserPackages())
     return tidy(to_onnx(adopted, exporter, batch)[0], adopted.signature, batch)
 

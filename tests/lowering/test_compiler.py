@@ -131,6 +131,22 @@ def test_a_constant_keeps_the_rank_of_what_it_meets():
     assert op.inputs[1].shape == (1, 8, 1)
 
 
+def test_layers_on_a_sequence_need_no_reshape_between_them(runtimes):
+    def forward(x, channels, tokens):
+        y = channels(x)
+        y = y + tokens(y.transpose(1, 2)).transpose(1, 2).tanh()
+        return channels(y * torch.arange(6.0) + torch.arange(30.0).view(5, 6))
+
+    network, x = Net(forward, nn.Linear(6, 6), nn.Linear(5, 5)), torch.randn(1, 5, 6)
+    graph = check(captured(network, [x]), [x], torch_outputs(network, [x]), runtimes, atol=1e-5)
+    assert codes(graph).index("RESHAPE") == len(graph.ops) - 1
+
+
+def test_planes_of_one_input_share_its_reshape():
+    network, x = Net(lambda x: torch.stack([x < 0, x == 0, x > 0], 1).float()), torch.randn(1, 5, 6)
+    assert codes(lowered(captured(network, [x]), [x])).count("RESHAPE") == 1
+
+
 def test_channels_last_ends_need_no_transpose():
     network, x = (
         Net(lambda x, c: c(x - torch.arange(3.0)[:, None, None])[:, 1:], nn.Conv2d(3, 4, 2)),

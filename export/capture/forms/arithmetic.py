@@ -67,8 +67,16 @@ def divide(input: Any, other: Any, *, rounding_mode: str | None = None) -> Tenso
 
 
 @replaces("__rshift__", "bitwise_right_shift")
-def right_shift(input: Tensor, other: Any) -> Tensor | None:
-    return floor_divide(input, 2**other) if isinstance(other, int) else None
+def right_shift(input: Tensor, other: Any) -> Tensor:
+    return floor_divide(input, 2**other)
+
+
+@replaces("__lshift__", "bitwise_left_shift")
+def left_shift(input: Tensor, other: Any) -> Tensor:
+    return input * 2**other
+
+
+FORMS["__rlshift__"] = lambda b, a: left_shift(a, b)
 
 
 FORMS["__rmod__"] = lambda b, a: remainder(a, b)

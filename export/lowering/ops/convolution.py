@@ -1,5 +1,6 @@
 """Convolutions"""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -7,22 +8,21 @@ import numpy as np
 
 from export.ir.graph import Tensor, constant
 from export.lowering.arithmetic import add
-from export.lowering.movement import concatenate, pad, split
+from export.lowering.movement import concatenate, pad, split, take
+from export.lowering.ops.linear import matmul
 from export.lowering.registry import fixed, lowers
 from export.lowering.value import CHANNELS_LAST, Builder, UnsupportedError, Value
 from export.lowering.volumes import convolve_planes
 from export.lowering.windows import Ints, Window, builtin_padding, windows
 from qship.arrays import Array
 
-_LIMITS = "1-D to 3-D, with constant weights"
 
-
-@lowers("Conv", limits=_LIMITS)
+@lowers("Conv", limits="1-D to 3-D")
 def conv(
     g: Builder,
     x: Value,
-    w: Array,
-    b: Array | None = None,
+    w: Value | Array,
+    b: Value | Array | None = None,
     *,
     auto_pad: str = "NOTSET",
     dilations: Ints = None,
@@ -31,16 +31,40 @@ def conv(
     pads: Ints = None,
     strides: Ints = None,
 ) -> Value:
-    w = _weights(w)
-    bias = np.zeros(len(w)) if b is None else fixed(b, "bias")
     slides = windows(x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad)
+    if isinstance(w, np.ndarray) and not isinstance(b, Value):
+        return _layer(g, x, _weights(w), np.zeros(len(w)) if b is None else b, group, slides)
+    y = (
+        _as_product(x, w, group, slides)
+        if isinstance(w, Value)
+        else _layer(g, x, _weights(w), np.zeros(len(w)), group, slides)
+    )
+    return y if b is None else add(y, b.reshape([b.size] + [1] * len(slides)))
+
+
+def _as_product(x: Value, w: Value, groups: int, slides: list[Window]) -> Value:
+    """Computed weights are no layer: they can be neither packed nor rounded ahead of time."""
+    (batch, channels), outputs, steps = x.shape[:2], w.shape[0], [window.steps for window in slides]
+    x = pad(x, [(0, 0), (0, 0), *(window.pads for window in slides)])
+    for axis, window in enumerate(slides, 2):
+        x = take(x, axis, (window.cells.T + window.before).ravel())
+    x = x.reshape([batch * channels, *(size for window in slides for size in (window.kernel, window.steps))])
+    patches = x.transpose([0, *range(1, x.ndim, 2), *range(2, x.ndim, 2)])
+    product = matmul(
+        x.builder,
+        w.reshape([groups, outputs // groups, w.size // outputs]),
+        patches.reshape([batch, groups, w.size // outputs, math.prod(steps)]),
+    )
+    return product.reshape([batch, outputs, *steps])
+
+
+def _layer(g: Builder, x: Value, w: Array, bias: Array, group: int, slides: list[Window]) -> Value:
     if x.ndim == 3:
         return on_rows(x, lambda rows: _conv_2d(g, rows, w[:, :, None], bias, group, [Window(1, 1), *slides]))
     if x.ndim == 5:
         depth, *plane = slides
-        planes = np.add.outer(np.arange(depth.kernel) * depth.dilation, np.arange(depth.steps) * depth.stride)
         return convolve_planes(
-            x, planes - depth.before, group,
+            x, depth.cells.T, group,
             lambda images, taps: _conv_2d(
                 g, images, np.concatenate([w[:, :, tap] for tap in taps], 1), bias * (0 in taps), group, plane
             ),
@@ -98,7 +122,7 @@ def _by_group(
     return concatenate(g, list(map(convolve, parts, weights, np.split(bias, groups))), 1)
 
 
-@lowers("ConvTranspose", limits=_LIMITS)
+@lowers("ConvTranspose", limits="1-D to 3-D, with constant weights")
 def conv_transpose(
     g: Builder,
     x: Value,

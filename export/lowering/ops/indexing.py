@@ -1,13 +1,13 @@
-"""Indexing and assignment"""
+"""Indexing"""
 
 import math
 
 import numpy as np
 
 from export.ir.ranges import LARGEST_EXACT
-from export.lowering.arithmetic import add, compare, elementwise, maximum, minimum, mul, reduce, select
+from export.lowering.arithmetic import compare, elementwise, maximum, minimum, mul, reduce, select
 from export.lowering.framing import frames
-from export.lowering.movement import as_value, concatenate, take, take_ranges, with_size
+from export.lowering.movement import take, take_by_row, take_ranges, with_size
 from export.lowering.ops.elementwise import truncated
 from export.lowering.registry import fixed, fixed_ints, lowers
 from export.lowering.value import Builder, UnsupportedError, Value
@@ -30,7 +30,7 @@ def slice_(
     return take_ranges(x, ranges)
 
 
-def _from_start(indices: Value | Array, size: int | Array) -> Value | Array:
+def from_start(indices: Value | Array, size: int | Array) -> Value | Array:
     """Negative indices count from the end. One that is out of range must not reach a GATHER."""
     if isinstance(indices, Value):
         low, high = indices.builder.ranges[indices.tensor]
@@ -54,7 +54,7 @@ def _take_flat(x: Value, axis: int, indices: Value | Array) -> Value:
 
 @lowers("Gather")
 def gather(g: Builder, x: Value, indices: Value | Array, *, axis: int = 0) -> Value:
-    return _take_flat(x, x.axis(axis), _from_start(indices, x.shape[axis]))
+    return _take_flat(x, x.axis(axis), from_start(indices, x.shape[axis]))
 
 
 def _positions(size: int, axis: int, rank: int) -> Array:
@@ -64,23 +64,23 @@ def _positions(size: int, axis: int, rank: int) -> Array:
 @lowers("GatherElements")
 def gather_elements(g: Builder, x: Value, indices: Value | Array, *, axis: int = 0) -> Value:
     axis = x.axis(axis)
-    indices = _from_start(indices, x.shape[axis])
+    indices = from_start(indices, x.shape[axis])
     x = take_ranges(x, {other: range(size) for other, size in enumerate(indices.shape) if other != axis})
     if isinstance(indices, np.ndarray):
         cells = np.take_along_axis(np.arange(x.size).reshape(x.shape), indices, axis)
         return _take_flat(x.reshape([x.size]), 0, cells)
-    # Every index meets every position, which keeps the batch size out of the constants.
-    candidates = x.reshape([*x.shape[:axis], 1, *x.shape[axis:]])
-    wanted = indices.reshape([*indices.shape[: axis + 1], 1, *indices.shape[axis + 1 :]])
-    hits = compare("EQUAL", wanted, _positions(x.shape[axis], axis + 1, x.ndim + 1))
-    return reduce("SUM", select(hits, candidates, 0.0), [axis + 1], keep=False).typed(x.dtype)
+    order = [*(other for other in x.order if other != axis), axis]
+    rows, picks = (each.transpose(order) for each in (x, indices))
+    count = x.size // x.shape[axis]
+    found = take_by_row(rows.reshape([count, x.shape[axis]]), picks.reshape([count, picks.shape[-1]]))
+    return found.reshape(picks.shape).transpose(np.argsort(order).tolist())
 
 
-def _flat_indices(indices: Value | Array, shape: tuple[int, ...]) -> Value | Array:
+def flat_indices(indices: Value | Array, shape: tuple[int, ...]) -> Value | Array:
     """Rows of coordinates into the first axes, as places along those axes flattened."""
     indexed = np.array(shape[: indices.shape[-1]])
     strides = np.array([math.prod(indexed[axis + 1 :]) for axis in range(len(indexed))])
-    indices = _from_start(indices, indexed)
+    indices = from_start(indices, indexed)
     return (
         reduce("SUM", mul(indices, strides), [-1], keep=False)
         if isinstance(indices, Value)
@@ -94,65 +94,8 @@ def gather_nd(g: Builder, x: Value, indices: Value | Array, *, batch_dims: int =
         raise UnsupportedError("batch_dims")
     depth = indices.shape[-1]
     return _take_flat(
-        x.reshape([math.prod(x.shape[:depth]), *x.shape[depth:]]), 0, _flat_indices(indices, x.shape)
+        x.reshape([math.prod(x.shape[:depth]), *x.shape[depth:]]), 0, flat_indices(indices, x.shape)
     )
-
-
-@lowers("ScatterND", limits="constant indices, no reduction")
-def scatter_nd(
-    g: Builder, x: Value | Array, indices: Array, updates: Value | Array, *, reduction: str = "none"
-) -> Value | Array:
-    if isinstance(indices, Value) or reduction != "none":
-        raise UnsupportedError("computed indices or a reduction", "Write the assignment with torch.where.")
-    depth = indices.shape[-1]
-    places = np.ravel(fixed(_flat_indices(indices, x.shape), "indices"))
-    if not places.size:
-        return x
-    coordinates = np.unravel_index(places, x.shape[:depth])
-    box = [range(int(each.min()), int(each.max()) + 1) for each in coordinates]
-    if math.prod(map(len, box)) == len(places) and (np.diff(places) > 0).all():
-        return _with_box(g, x, box, updates.reshape([*map(len, box), *x.shape[depth:]]))
-    rows, rest = math.prod(x.shape[:depth]), x.shape[depth:]
-    source = np.arange(rows)
-    source[places] = rows + np.arange(len(places))
-    both = concatenate(g, [x.reshape([rows, *rest]), updates.reshape([len(places), *rest])], 0)
-    return take(both, 0, source).reshape(x.shape)
-
-
-def _with_box(g: Builder, x: Value | Array, box: list[range], inner: Value | Array) -> Value | Array:
-    """`x[a:b, c:d] = inner`: around the new block, put back what lies before and after it on each axis."""
-
-    def part(ranges: list[range]) -> Value | Array:
-        if isinstance(x, Value):
-            return take_ranges(x, dict(enumerate(ranges)))
-        return x[tuple(slice(each.start, each.stop) for each in ranges)]
-
-    for axis, span in reversed(list(enumerate(box))):
-        before, after = range(span.start), range(span.stop, x.shape[axis])
-        if before or after:
-            inner = concatenate(g, [part([*box[:axis], before]), inner, part([*box[:axis], after])], axis)
-    return inner
-
-
-@lowers("ScatterElements", limits="no reduction but add; indices that span the other axes")
-def scatter_elements(
-    g: Builder,
-    x: Value | Array,
-    indices: Value,
-    updates: Value | Array,
-    *,
-    axis: int = 0,
-    reduction: str = "none",
-) -> Value:
-    axis, dtype = indices.axis(axis), str(x.dtype)
-    if reduction not in ("none", "add") or with_size(indices.shape, axis, x.shape[axis]) != list(x.shape):
-        raise UnsupportedError("this reduction or shape of indices", "Write the assignment with torch.where.")
-    wanted, values = as_value(g, _from_start(indices, x.shape[axis])), as_value(g, updates)
-    for step in range(indices.shape[axis]):
-        hits = compare("EQUAL", take(wanted, axis, [step]), _positions(x.shape[axis], axis, x.ndim))
-        update = take(values, axis, [step])
-        x = select(hits, update, x) if reduction == "none" else add(select(hits, update, 0.0), x)
-    return as_value(g, x).typed(dtype)
 
 
 @lowers("OneHot")

@@ -6,7 +6,7 @@ import numpy as np
 
 from export.ir.graph import constant
 from export.lowering.arithmetic import add, mul, reduce
-from export.lowering.movement import as_value
+from export.lowering.movement import as_value, take
 from export.lowering.registry import lowers
 from export.lowering.value import Builder, UnsupportedError, Value, typed_constant
 from qship.arrays import Array
@@ -70,7 +70,7 @@ def gemm(
     return add(product, c if beta == 1 else mul(c, beta) if isinstance(c, Value) else c * beta)
 
 
-@lowers("Einsum", limits="one or two operands, with no repeated index in either")
+@lowers("Einsum")
 def einsum(g: Builder, *operands: Value | Array, equation: str) -> Value:
     terms, arrow, wanted = equation.replace(" ", "").partition("->")
     labels = terms.split(",")
@@ -81,17 +81,33 @@ def einsum(g: Builder, *operands: Value | Array, equation: str) -> Value:
     ]
     once = sorted(letter for letter in terms if letter.isalpha() and terms.count(letter) == 1)
     wanted = wanted.replace("...", digits) if arrow else digits + "".join(once)
-    if len(operands) > 2 or any(len(set(term)) != len(term) for term in labels):
-        raise UnsupportedError(f"the equation {equation}", "Write it as several matrix products.")
-    if len(operands) == 1:
-        product, found = as_value(g, operands[0]), labels[0]
-    else:
-        product, found = _contract(g, operands, labels, wanted)
+    # Those that vary go first, so that every product has one.
+    (first, found), *rest = sorted(
+        map(_diagonal, operands, labels), key=lambda x: not isinstance(x[0], Value)
+    )
+    product = as_value(g, first)
+    for done, (operand, term) in enumerate(rest, 1):
+        needed = wanted + "".join(later for _, later in rest[done:])
+        product, found = _contract(g, (product, operand), [found, term], needed)
     product = reduce(
         "SUM", product, [axis for axis, label in enumerate(found) if label not in wanted], keep=False
     )
     kept = [label for label in found if label in wanted]
     return product.transpose([kept.index(label) for label in wanted])
+
+
+def _diagonal(x: Value | Array, term: str) -> tuple[Value | Array, str]:
+    """The operand with each index once."""
+    twice = next((label for label in term if term.count(label) > 1), None)
+    if twice is None:
+        return x, term
+    pair = term.index(twice), term.rindex(twice)
+    others = [axis for axis in range(x.ndim) if axis not in pair]
+    size = x.shape[pair[0]]
+    flat = x.transpose([*others, *pair]).reshape([*(x.shape[axis] for axis in others), size * size])
+    cells = range(0, size * size, size + 1)
+    picked = take(flat, len(others), cells) if isinstance(flat, Value) else flat[..., cells]
+    return _diagonal(picked, "".join(term[axis] for axis in others) + twice)
 
 
 def _contract(

@@ -1,11 +1,13 @@
 """Comparisons, logic and casts"""
 
+import functools
+
 import numpy as np
 import onnx
 
-from export.lowering.arithmetic import compare, elementwise, select
+from export.lowering.arithmetic import add, compare, elementwise, select, sub
 from export.lowering.ops.elementwise import truncated, wrapped
-from export.lowering.registry import lowers
+from export.lowering.registry import fixed, lowers
 from export.lowering.value import Builder, Operand, UnsupportedError, Value
 from export.lowering.wide_integers import as_float
 from qship.arrays import Array
@@ -43,6 +45,24 @@ def logical_or(g: Builder, a: Operand, b: Operand) -> Value:
 @lowers("Not")
 def logical_not(g: Builder, x: Value) -> Value:
     return elementwise("LOGICAL_NOT", x)
+
+
+@lowers("BitwiseAnd", limits="with a constant mask of the low 30 bits")
+def bitwise_and(g: Builder, a: Value | Array, b: Value | Array) -> Value:
+    """Each run of ones in the mask keeps the difference of two remainders."""
+    x, mask = (a, b) if isinstance(a, Value) else (b, a)
+    rest = fixed(mask, "mask").astype(np.int64)
+    if rest.min() < 0:
+        raise UnsupportedError("a negative mask", "Subtract the bits that it clears.")
+    assert isinstance(x, Value)
+    kept: list[Value] = []
+    while rest.any() or not kept:
+        low = np.maximum(rest & -rest, 1)
+        high = (rest + low) & -(rest + low)
+        run = elementwise("FLOOR_MOD", x, high)
+        kept.append(sub(run, elementwise("FLOOR_MOD", x, low)) if low.max() > 1 else run)
+        rest = rest & -high
+    return functools.reduce(add, kept).typed(x.dtype)
 
 
 @lowers("IsNaN")

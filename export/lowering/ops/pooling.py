@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from export.lowering.arithmetic import add, maximum, mul, reduce, unary
+from export.lowering.arithmetic import add, compare, maximum, mul, reduce, select, unary
 from export.lowering.functions import raised
-from export.lowering.movement import pad, take_ranges
+from export.lowering.movement import pad, row_starts, take, take_ranges, with_size
 from export.lowering.ops.convolution import channels_last, on_rows
 from export.lowering.registry import lowers
 from export.lowering.value import Builder, UnsupportedError, Value
@@ -17,7 +17,7 @@ from export.lowering.windows import Ints, Window, builtin_padding, windows
 from qship.arrays import Array
 
 
-@lowers("MaxPool", limits="without the indices")
+@lowers("MaxPool")
 def max_pool(
     g: Builder,
     x: Value,
@@ -29,8 +29,39 @@ def max_pool(
     pads: Ints = None,
     storage_order: int = 0,
     strides: Ints = None,
-) -> Value:
+) -> list[Value]:
     slides = windows(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, bool(ceil_mode))
+    return [
+        _largest(g, x, slides),
+        *([_places_of_largest(x, slides, bool(storage_order))] if g.output_count > 1 else ()),
+    ]
+
+
+def _places_of_largest(x: Value, slides: list[Window], column_major: bool) -> Value:
+    """In x flattened, and the first among equals. Axis by axis, each place travels with its value."""
+    planes, sizes = math.prod(x.shape[:2]), x.shape[2:]
+    shape = [*x.shape[:2], *(window.steps for window in slides)]
+    places = unary("ZEROS_LIKE", compare("EQUAL", x, x).typed("int64"))
+    for axis, size in enumerate(sizes):
+        step = math.prod(sizes[:axis] if column_major else sizes[axis + 1 :])
+        places = add(places, np.arange(size).reshape(with_size([1] * len(sizes), axis, size)) * step)
+    for axis, window in reversed(list(enumerate(slides))):
+        inside = (window.cells >= 0) & (window.cells < window.size)
+        cells = np.where(inside, window.cells, window.cells[np.arange(window.steps), inside.argmax(1), None])
+        outer, inner = planes * math.prod(sizes[:axis]), math.prod(shape[axis + 3 :])
+        met, origins = (
+            take(each.reshape([outer, window.size, inner]), 1, cells.ravel()).reshape(
+                [outer, *cells.shape, inner]
+            )
+            for each in (x, places)
+        )
+        x = reduce("REDUCE_MAX", met, [2])
+        places = reduce("REDUCE_MIN", select(compare("EQUAL", met, x), origins, math.prod(sizes)), [2])
+    places = places.reshape([planes, math.prod(shape[2:])])
+    return add(places, row_starts(places, math.prod(sizes))).reshape(shape).typed("int64")
+
+
+def _largest(g: Builder, x: Value, slides: list[Window]) -> Value:
     if _is_builtin(slides) and (padding := builtin_padding(slides)):
         return _pool("MAX_POOL_2D", x, slides, padding)
     # After a ReLU zeros will do, and XNNPACK has only that kind of padding.
@@ -96,11 +127,7 @@ def _is_builtin(slides: list[Window]) -> bool:
 
 
 def _counted_cells(window: Window, with_padding: bool) -> Array:
-    cells = (
-        np.arange(window.steps)[:, None] * window.stride
-        + np.arange(window.kernel) * window.dilation
-        - window.before
-    )
+    cells = window.cells
     low, high = (-window.before, window.size + window.after) if with_padding else (0, window.size)
     return np.maximum(((cells >= low) & (cells < high)).sum(axis=1), 1)
 

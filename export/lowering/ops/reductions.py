@@ -35,7 +35,7 @@ def _log_sum_exp(x: Value, axes: Sequence[int], keep: bool) -> Value:
     return reduce("SUM", add(rest, largest), axes, keep)  # This only drops the axes.
 
 
-_REDUCTIONS: dict[str, Reduction] = {
+REDUCTIONS: dict[str, Reduction] = {
     "ReduceSum": _plain("SUM"),
     "ReduceMean": _plain("MEAN"),
     "ReduceMax": _plain("REDUCE_MAX"),
@@ -75,7 +75,7 @@ def _register_extreme(op_type: str, code: str) -> None:
         return index.reshape([*x.shape[:axis], 1, *x.shape[axis + 1 :]]) if keepdims else index
 
 
-for _name, _apply in _REDUCTIONS.items():
+for _name, _apply in REDUCTIONS.items():
     _register_reduction(_name, _apply)
 _register_extreme("ArgMax", "ARG_MAX")
 _register_extreme("ArgMin", "ARG_MIN")
