@@ -120,12 +120,3 @@ class Graph:
                 needed.update(op.inputs)
                 kept.append(op)
         self.ops = kept[::-1]
-
-    def check(self) -> None:
-        """Every tensor is computed once, before it is read."""
-        known = set(self.inputs.values())
-        for op in self.ops:
-            assert all(t in known or t.data is not None for t in op.inputs), f"{op.code} reads too early"
-            assert known.isdisjoint(op.outputs), f"{op.code} writes a tensor again"
-            known.update(op.outputs)
-        assert known.issuperset(self.outputs.values()), "an output is never computed"

@@ -40,9 +40,16 @@ class _Family:
 
 
 def drop_reshapes(graph: Graph) -> Counter[str]:
-    _transpose_before_reshaping(graph)
-    graph.drop_unused_ops()
-    g, shapes = GraphBuilder(graph), {}
+    # Each step can give the other more to do.
+    for _ in range(2 if any(op.code == "TRANSPOSE" for op in graph.ops) else 1):
+        _transpose_before_reshaping(graph)
+        _choose_shapes(graph)
+    return Counter()
+
+
+def _choose_shapes(graph: Graph) -> None:
+    g = GraphBuilder(graph)
+    shapes: dict[Tensor, Shape] = {}
     for family in _families(graph):
         if shape := family.best_shape():
             shapes.update(dict.fromkeys(family.results, shape))
@@ -56,7 +63,8 @@ def drop_reshapes(graph: Graph) -> Counter[str]:
             op.inputs[0] = before.data if before.data.shape else op.data
         return [g.reshaped(result, op.output.shape)] if result else None
 
-    return rebuild(g, replacement)
+    rebuild(g, replacement)
+    graph.drop_unused_ops()
 
 
 def _families(graph: Graph) -> Iterable[_Family]:
@@ -128,3 +136,4 @@ def _transpose_before_reshaping(graph: Graph) -> None:
         return [g.reshaped(g.transposed(before.data, axes), op.output.shape)]
 
     rebuild(g, replacement)
+    graph.drop_unused_ops()

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from ai_edge_litert.interpreter import Interpreter
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from export.backends.tflite.backend import Tflite
 from export.job import open_conversion
@@ -11,8 +11,8 @@ from qship.settings.exporting import TfliteSettings
 from verify.source import LiveModule
 
 
-def run_tflite(content, arrays):
-    interpreter = Interpreter(model_content=content)
+def run_tflite(content, arrays, kernels=OpResolverType.AUTO):
+    interpreter = Interpreter(model_content=content, experimental_op_resolver_type=kernels)
     for detail, array in zip(interpreter.get_input_details(), arrays, strict=True):
         interpreter.resize_tensor_input(detail["index"], array.shape, strict=True)
     interpreter.allocate_tensors()
@@ -22,11 +22,11 @@ def run_tflite(content, arrays):
     return [interpreter.get_tensor(detail["index"]) for detail in interpreter.get_output_details()]
 
 
-def assert_same_as_torch(content, network, tensors):
+def assert_same_as_torch(content, network, tensors, kernels=OpResolverType.AUTO):
     """A comparison that owes nothing to the gate."""
     with torch.no_grad():
         expected = list(named_outputs(network.eval()(*(x.clone() for x in tensors))).values())
-    actual = run_tflite(content, [tensor.numpy() for tensor in tensors])
+    actual = run_tflite(content, [tensor.numpy() for tensor in tensors], kernels)
     for got, want in zip(actual, expected, strict=True):
         assert got.shape == want.shape
         scale = float(want.float().nan_to_num(neginf=0).abs().max())

@@ -9,6 +9,7 @@ import warnings
 
 import pytest
 import torch
+from ai_edge_litert.interpreter import OpResolverType
 from torch import nn
 from torch.nn import functional as F
 
@@ -95,6 +96,7 @@ def branches(rng, c, h, w):
             lambda x, f: torch.cat([f(x), x], axis).relu(),
             lambda x, f: x * f(x).mean(axis, keepdim=True).sigmoid(),
             lambda x, f: torch.maximum(f(x), x),
+            lambda x, f: (y := f(x) + x).flatten(2).softmax(2).view_as(x) + y,
         ]
     )
     return Net(join, side)
@@ -192,7 +194,8 @@ def test_random_network(seed, record_property):
             graph = lowered(
                 model, [x], (*legalising(native_groups), *optimisations), open_batch=batch is None
             )
-            assert_same_as_torch(write_tflite(graph), network, [x])
+            for kernels in (OpResolverType.AUTO, OpResolverType.BUILTIN_REF):
+                assert_same_as_torch(write_tflite(graph), network, [x], kernels)
 
     try:
         check("torchscript")

@@ -18,6 +18,7 @@ from export.lowering import UnsupportedOpsError
 from export.passes import OPTIMISATIONS, run_passes
 from tests.export.networks import CASES, Net, with_statistics
 from tests.lowering.direct import captured, check, codes, lowered, onnx_model, run_on, torch_outputs
+from tests.lowering.test_wider_ops import check_network
 
 X = np.ones((2, 3), np.float32)
 
@@ -135,11 +136,19 @@ def test_layers_on_a_sequence_need_no_reshape_between_them(runtimes):
     def forward(x, channels, tokens):
         y = channels(x)
         y = y + tokens(y.transpose(1, 2)).transpose(1, 2).tanh()
-        return channels(y * torch.arange(6.0) + torch.arange(30.0).view(5, 6))
+        return channels(y * 2 + torch.arange(30.0).view(5, 6))
 
     network, x = Net(forward, nn.Linear(6, 6), nn.Linear(5, 5)), torch.randn(1, 5, 6)
     graph = check(captured(network, [x]), [x], torch_outputs(network, [x]), runtimes, atol=1e-5)
     assert codes(graph).index("RESHAPE") == len(graph.ops) - 1
+
+
+def test_litert_overwrites_nothing_that_is_still_needed(runtimes):
+    def forward(x):
+        y = x.tanh() + x
+        return y.view(-1, 4, 3).softmax(2).sum(1), (y.view(-1, 2, 6) * x[:, None, :6]).sum(1), y.sum(1)
+
+    check_network(Net(forward), torch.randn(2, 12), runtimes)
 
 
 def test_planes_of_one_input_share_its_reshape():

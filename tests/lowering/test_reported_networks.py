@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from export.lowering import UnsupportedOpsError
-from tests.export.networks import Net
+from tests.export.networks import Net, with_statistics
 from tests.lowering.direct import captured, check, lowered, onnx_model, torch_outputs
 from tests.lowering.test_wider_ops import check_network
 
@@ -20,13 +20,8 @@ def bags(**options):
     return lambda: Net(lambda x, bag: bag(ids(x.flatten(1)[:, :2], 2)), nn.EmbeddingBag(2, 3, **options))
 
 
-def folded(x, *window):
-    return F.fold(F.unfold(x, *window).tanh(), (5, 6), *window)
-
-
 # Each takes (N, 3, 5, 6).
 NETWORKS = {
-    "fold": lambda: Net(lambda x: (folded(x, 3, 1, 1), folded(x, (2, 3), (2, 1), (0, 1), (1, 2)))),
     "pooling with indices": lambda: Net(
         lambda x: (
             *F.max_pool2d(x.round(), 3, 2, 1, return_indices=True),
@@ -62,6 +57,22 @@ NETWORKS = {
 @pytest.mark.parametrize("name", NETWORKS)
 def test_at_any_batch(name, runtimes):
     check_network(NETWORKS[name](), torch.randn(2, 3, 5, 6), runtimes)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "dilation", "pads", "stride"),
+    [([3, 3], [1, 1], [1, 1], [1, 1]), ([2, 3], [2, 1], [0, 1], [1, 2])],
+)
+def test_fold(kernel, dilation, pads, stride, runtimes):
+    x = torch.randn_like(F.unfold(torch.zeros(2, 3, 5, 6), kernel, dilation, pads, stride))
+    body = f"y = Col2Im<dilations={dilation}, pads={pads * 2}, strides={stride}>(x, size, kernel)"
+    want = F.fold(x, (5, 6), kernel, dilation, pads, stride).numpy()
+    check(onnx_model(body, x.numpy(), size=[5, 6], kernel=kernel), [x], [want], runtimes, atol=1e-6)
+
+
+def test_batch_norm_without_running_statistics(runtimes):
+    network, x = with_statistics(Net(nn.BatchNorm2d(3, track_running_stats=False))), torch.randn(1, 3, 5, 6)
+    check(captured(network, [x]), [x], torch_outputs(network, [x]), runtimes, atol=1e-5)
 
 
 def test_convolution_with_computed_weights(runtimes):

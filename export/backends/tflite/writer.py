@@ -8,6 +8,7 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from export.backends.tflite.legalise.overwrites import without_overwrites
 from export.backends.tflite.metadata import STANDARD_ENTRY, standard_metadata, with_label_files
 from export.backends.tflite.unsigned import without_uint8_casts
 from export.backends.tflite.versions import op_version
@@ -61,7 +62,7 @@ def _raw(data: Array) -> memoryview:
 
 
 def write_tflite(graph: Graph, contract: Contract | None = None) -> bytes:
-    graph = without_uint8_casts(graph)
+    graph = without_overwrites(without_uint8_casts(graph))
     model, main = schema.ModelT(), schema.SubGraphT()
     model.version, model.description, model.subgraphs, model.buffers = 3, "qship", [main], [schema.BufferT()]
     main.name, main.tensors = "main", []

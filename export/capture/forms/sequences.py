@@ -13,8 +13,10 @@ from export.capture.forms.table import FORMS, replaces, sizes_of
 
 @replaces("kthvalue")
 def kth_value(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Any:
-    picked = [each.narrow(dim, k - 1, 1) for each in input.topk(k, dim, largest=False)]
-    return torch.return_types.kthvalue(picked if keepdim else [each.squeeze(dim) for each in picked])
+    values, places = (each.narrow(dim, k - 1, 1) for each in input.topk(k, dim, largest=False))
+    return torch.return_types.kthvalue(
+        (values, places) if keepdim else (values.squeeze(dim), places.squeeze(dim))
+    )
 
 
 @replaces("median")

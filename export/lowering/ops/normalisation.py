@@ -12,8 +12,6 @@ from export.lowering.registry import fixed, lowers
 from export.lowering.value import Builder, UnsupportedError, Value
 from qship.arrays import Array
 
-_CALL_EVAL = "Make the layer follow model.eval()."
-
 
 def _per_channel(parameter: Value | Array, x: Value) -> Value | Array:
     return parameter.reshape([parameter.size] + [1] * (x.ndim - 2))
@@ -34,23 +32,26 @@ def _standardised(x: Value, axes: Sequence[int], epsilon: float) -> Value:
     return mul(centred, _inverse_rms(centred, axes, epsilon))
 
 
-@lowers("BatchNormalization", limits="inference mode")
+@lowers("BatchNormalization", limits="without updating the statistics")
 def batch_norm(
     g: Builder,
     x: Value,
     scale: Array,
     shift: Array,
-    mean: Array,
-    variance: Array,
+    mean: Value | Array,
+    variance: Value | Array,
     *,
     epsilon: float = 1e-5,
     momentum: float = 0.9,
     training_mode: int = 0,
 ) -> Value:
     if training_mode or g.output_count > 1:
-        raise UnsupportedError(
-            "statistics taken from the batch", f"{_CALL_EVAL} It needs track_running_stats."
-        )
+        standardised = _standardised(x, [0, *range(2, x.ndim)], epsilon)
+        return _affine(standardised, _per_channel(scale, x), _per_channel(shift, x))
+    if isinstance(variance, Value):  # As the dynamo exporter writes the same.
+        inverse = unary("RSQRT", add(variance, epsilon))
+        standardised = mul(sub(x, _per_channel(mean, x)), _per_channel(inverse, x))
+        return _affine(standardised, _per_channel(scale, x), _per_channel(shift, x))
     scale, shift, mean, variance = (
         fixed(each, "statistics").astype(np.float64) for each in (scale, shift, mean, variance)
     )
@@ -138,6 +139,7 @@ def dropout(
         and (ratio is None or fixed(ratio, "ratio"))
     ):
         raise UnsupportedError(
-            "training mode, which is random", f"{_CALL_EVAL} Pass training=self.training to F.dropout."
+            "training mode, which is random",
+            "Make the layer follow model.eval(). Pass training=self.training to F.dropout.",
         )
     return x

@@ -16,7 +16,7 @@ from export.lowering.windows import Ints, windows
 from qship.arrays import Array
 
 _MOST_PAIRS = 2**24
-_LIMITS = f"computed indices times the places that they may name, up to {_MOST_PAIRS:,}"
+_LIMITS = f"no mean; up to {_MOST_PAIRS:,} pairs of a computed index and a place"
 _COMBINING = {
     "add": (add, "ReduceSum"),
     "mul": (mul, "ReduceProd"),
@@ -29,6 +29,7 @@ _COMBINING = {
 def scatter_nd(
     g: Builder, x: Value | Array, indices: Value | Array, updates: Value | Array, *, reduction: str = "none"
 ) -> Value | Array:
+    _check(reduction)
     depth = indices.shape[-1]
     rows, count, rest = math.prod(x.shape[:depth]), math.prod(indices.shape[:-1]), x.shape[depth:]
     if not count:
@@ -57,6 +58,7 @@ def scatter_nd(
 def scatter_elements(
     g: Builder, x: Value | Array, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
 ) -> Value | Array:
+    _check(reduction)
     axis = indices.axis(axis)
     box = [range(x.shape[axis] if other == axis else size) for other, size in enumerate(indices.shape)]
     order = [*(other for other in range(x.ndim) if other != axis), axis]
@@ -96,6 +98,11 @@ def fold(
             x.reshape([outer, cells.size, x.size // outer // cells.size]), cells, window.size, "add"
         )
     return x.reshape([batch, channels, *sizes])
+
+
+def _check(reduction: str) -> None:
+    if reduction not in ("none", *_COMBINING):
+        raise UnsupportedError(f"the reduction {reduction}", "Scatter a sum, and divide it by a sum of ones.")
 
 
 def _at_computed_places(x: Value, places: Value, updates: Value, reduction: str) -> Value:

@@ -14,7 +14,7 @@ def limit_concatenations(graph: Graph) -> Counter[str]:
 
     def joined(parts: Sequence[Tensor], axis: int) -> Tensor:
         if len(parts) > MICRO_MOST_CONCATENATED:
-            rest, groups = list(parts), []
+            rest, groups = list(parts), list[Tensor]()
             while len(rest) > 1 and (excess := len(groups) + len(rest) - MICRO_MOST_CONCATENATED) > 0:
                 count = min(excess + 1, MICRO_MOST_CONCATENATED)
                 groups.append(joined(rest[:count], axis))
