@@ -22,6 +22,7 @@ class Runtime:
     by_default: bool = False
     resizes: bool = True  # Whether it can choose a dynamic batch size.
     in_browser: bool = False  # Its runner then takes the keyword `browser`.
+    most_samples: int | None = None  # For one that is too slow to run them all.
 
     def load(
         self, content: bytes | Path, signature: "Signature", options: dict[str, Any] | None = None
@@ -59,7 +60,7 @@ RUNTIMES = {
         Runtime("tfjs-tflite", "tflite", "pages:TfjsTflite", resizes=False, in_browser=True),
         Runtime("onnxruntime-web", "onnx", "pages:OnnxRuntimeWeb", in_browser=True),
         Runtime("c", "c", "c:HostC", by_default=True, resizes=False),
-        Runtime("cortex-m4", "c", "cortex_m4:CortexM4", resizes=False),
+        Runtime("cortex-m4", "c", "cortex_m4:CortexM4", resizes=False, most_samples=32),
         Runtime("wasm", "wasm", "wasm:Wasm", by_default=True, resizes=False),
         Runtime("wasm-simd", "wasm", "wasm:PlainWasm", by_default=True, resizes=False),
     )

@@ -4,7 +4,9 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
-from export.backends.compiled.moves import can_reshape, reshaped
+import numpy as np
+
+from export.backends.compiled.moves import can_reshape, reshaped, transposed
 from export.backends.compiled.program import Loop, Reduction, Step
 from export.backends.compiled.values import (
     Expression,
@@ -57,7 +59,8 @@ class Builder:
             parts = views(value)
             is_shared = len(self._readers[tensor]) > 1 and any(x.buffer.data is None for x in parts)
             if is_shared or len(parts) > _LARGEST_EXPRESSION or _depth(value) > _LARGEST_EXPRESSION:
-                value = self.contiguous(value)
+                order = _memory_order(parts)
+                value = transposed(self.contiguous(transposed(value, order)), np.argsort(order).tolist())
         self._values[tensor] = value
 
     def view(self, tensor: Tensor) -> View:
@@ -111,6 +114,16 @@ class Builder:
 def axis_of(axis: int, rank: int) -> int:
     require(-rank <= axis < rank, "an axis that does not exist")
     return axis % rank
+
+
+def _memory_order(parts: list[View]) -> list[int]:
+    """A result is stored transposed if all its full operands are, and alike."""
+    axes = list(range(len(parts[0].shape)))
+    full = [x for x in parts if x.buffer.count == math.prod(x.shape)]
+    if all(x.is_contiguous for x in full):
+        return axes
+    order = sorted(axes, key=lambda axis: -full[0].strides[axis])
+    return order if all(transposed(x, order).is_contiguous for x in full) else axes
 
 
 def _depth(value: object) -> int:

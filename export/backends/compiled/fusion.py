@@ -23,25 +23,28 @@ class Fused(Op):
 
 
 def fuse(graph: Graph) -> list[Op]:
-    """An op that is fused away stays in the list, but nothing reads it."""
+    """A PAD that is fused away stays in the list, but nothing reads it."""
     producers, readers = graph.producers(), graph.readers()
-    layers: dict[Tensor, Fused] = {}
-    ops: dict[Op, None] = {}
-    for op in graph.ops:
+    chains: dict[Tensor, tuple[Fused, list[Op]]] = {}  # A layer's only use so far, and the reshapes before it.
+    places: dict[Op, int] = {}
+    for place, op in enumerate(graph.ops):
+        ready = [x for x in op.inputs if x in chains and len(readers[x]) == 1]
         if op.code in (*_CONVS, "FULLY_CONNECTED"):
-            op = layers[op.output] = Fused(
-                op.code, list(op.inputs), op.outputs, op.options, unadded=op.output
-            )
+            op = Fused(op.code, list(op.inputs), op.outputs, op.options, unadded=op.output)
+            chains[op.output] = op, []
             if op.code in _CONVS and (pad := producers.get(op.data)) and _pads_image(pad, op):
                 op.inputs[0], op.padding = pad.data, tuple(map(tuple, pad.inputs[1].values[1:3].tolist()))
-        elif op.code == "ADD":
-            ready = [x for x in layers.values() if x.output in op.inputs and len(readers[x.output]) == 1]
-            if ready and _can_add(ready[-1], op):
-                layer = layers.pop(ready[-1].output)
-                layer.add, layer.outputs, op = op, op.outputs, layer
-                del ops[layer]
-        ops[op] = None
-    return list(ops)
+        elif op.code == "RESHAPE" and op.data in ready and same_grid(op.data, op.output):
+            chains[op.output] = chains[op.data][0], [*chains[op.data][1], op]
+        elif op.code == "ADD" and ready:
+            latest = max(ready, key=lambda x: places[chains[x][0]])
+            layer, reshapes = chains[latest]
+            if _can_add(layer, op):
+                for moved in (layer, *reshapes):
+                    del places[moved]
+                layer.add, layer.outputs, layer.unadded, op = op, op.outputs, latest, layer
+        places[op] = place
+    return list(places)
 
 
 def _pads_image(pad: Op, layer: Op) -> bool:

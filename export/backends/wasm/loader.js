@@ -29,6 +29,29 @@ async function bytesOf(source) {
   return new Uint8Array(await response.arrayBuffer());
 }
 
+/**
+ * The custom sections by name, and as `plain` the module before them. The browser would copy them twice.
+ * @param {Uint8Array<ArrayBuffer>} bytes
+ */
+function partsOf(bytes) {
+  /** @type {Record<string, Uint8Array<ArrayBuffer>>} */
+  const parts = {};
+  let at = 8;
+  while (at < bytes.length) {
+    const start = at++;
+    let size = 0;
+    for (let weight = 1; weight === 1 || bytes[at - 1] > 127; weight *= 128) size += (bytes[at++] & 127) * weight;
+    if (bytes[start] === 0) {
+      const name = bytes.subarray(at + 1, at + 1 + bytes[at]);
+      parts[String.fromCharCode(...name)] = bytes.subarray(at + 1 + name.length, at + size);
+      parts.plain ??= bytes.subarray(0, start);
+    }
+    at += size;
+  }
+  if (!parts.qship || at > bytes.length) throw new Error("The .wasm file is cut short, or is not one of qship's.");
+  return parts;
+}
+
 /** @param {Uint8Array} bytes */
 function crc32(bytes) {
   const table = Int32Array.from({ length: 256 }, (_, entry) => {
@@ -42,15 +65,14 @@ function crc32(bytes) {
 
 /** @type {typeof import("./loader.js").load} */
 export async function load({ wasm, weights, relaxed = true } = {}) {
-  const plain = await WebAssembly.compile(await bytesOf(wasm ?? new URL("model.wasm", import.meta.url)));
-  const section = (/** @type {string} */ name) => WebAssembly.Module.customSections(plain, name)[0];
-  const manifest = JSON.parse(new TextDecoder().decode(section("qship")));
-  const stored = await bytesOf(section("weights") ?? weights ?? new ArrayBuffer(0));
+  const parts = partsOf(await bytesOf(wasm ?? new URL("model.wasm", import.meta.url)));
+  const manifest = JSON.parse(new TextDecoder().decode(parts.qship));
+  const stored = parts.weights ?? (await bytesOf(weights ?? new ArrayBuffer(0)));
   if (manifest.weights && `${manifest.weights}` !== `${stored.length},${crc32(stored)}`) {
     throw new Error("These weights are not from the file that the module was compiled for.");
   }
-  const quicker = relaxed && section("relaxed");
-  const module = quicker ? await WebAssembly.compile(quicker).catch(() => plain) : plain;
+  const quicker = relaxed && parts.relaxed && (await WebAssembly.compile(parts.relaxed).catch(() => null));
+  const module = quicker || (await WebAssembly.compile(parts.plain));
   const code = /** @type {any} */ ((await WebAssembly.instantiate(module, { env: MATH })).exports);
   const places = manifest.offsets.map((/** @type {number} */ offset) => code.base() + offset);
   new Uint8Array(code.memory.buffer).set(stored, places.pop());
@@ -66,7 +88,7 @@ export async function load({ wasm, weights, relaxed = true } = {}) {
   return {
     inputs,
     outputs,
-    relaxed: module !== plain,
+    relaxed: Boolean(quicker),
     run(arrays) {
       for (const { name, shape, view } of given) {
         const values = arrays?.[name];

@@ -28,6 +28,7 @@ _LARGEST_MEMORY = 2**31 - 2**20
 _FLAGS = [
     *("-std=c99", "-O2", "-mcpu=mvp", "-msimd128", "-mbulk-memory", "-msign-ext", "-mnontrapping-fptoint"),
     *("-fno-math-errno", "-fno-unroll-loops"),
+    *("-mllvm", "-disable-lsr"),  # It keeps constant offsets from being folded into loads.
     *("-mllvm", "-disable-loop-idiom-all"),  # memory.copy is slow on short runs.
     *(
         f"-fno-builtin-{name}" for name in ("powf", "sinf", "cosf")

@@ -21,6 +21,13 @@
 #define QS_KERNEL static inline
 #endif
 
+/* For a loop of a few turns, which would only grow. */
+#if defined(__clang__) && !defined(QS_PORTABLE)
+#define QS_PLAIN_LOOP _Pragma("clang loop vectorize(disable) unroll(disable)")
+#else
+#define QS_PLAIN_LOOP
+#endif
+
 QS_INLINE int32_t qs_min(int32_t a, int32_t b) { return a < b ? a : b; }
 
 QS_INLINE int32_t qs_max(int32_t a, int32_t b) { return a > b ? a : b; }

@@ -14,76 +14,78 @@ typedef struct {
 typedef struct {
   qs_pair scale, bias;
   qs_vector low, high;
-  int32_t width;
 } qs_ending;
 
-/* The last panel may be narrow, and nothing beyond it is touched. */
-QS_INLINE qs_pair qs_load_columns(const float *from, int32_t width) {
-  float padded[QS_TILE_WIDTH] = {0};
-  if (width == QS_TILE_WIDTH) return qs_weights_at(from, 0, QS_FLOATS);
-  for (int32_t i = 0; i < width; i++) padded[i] = from[i];
-  return qs_weights_at(padded, 0, QS_FLOATS);
-}
-
-QS_INLINE qs_pair qs_biased(qs_pair sum, const qs_ending *ending, qs_storage storage) {
+QS_INLINE void qs_end_row(qs_pair sum, const qs_ending *ending, const float *residual, float *y, int32_t at,
+                          qs_storage storage) {
   sum.left = (storage == QS_BYTES ? sum.left * ending->scale.left : sum.left) + ending->bias.left;
   sum.right = (storage == QS_BYTES ? sum.right * ending->scale.right : sum.right) + ending->bias.right;
-  return sum;
-}
-
-QS_KERNEL void qs_end_narrow_row(const float *sums, const qs_conv_shape *shape, int32_t width, const float *residual,
-                                 float *y) {
-  for (int32_t i = 0; i < width; i++) y[i] = qs_clampf(residual ? sums[i] + residual[i] : sums[i], shape->low, shape->high);
-}
-
-QS_INLINE void qs_end_row(qs_pair sum, const qs_conv_shape *shape, const qs_ending *ending, const float *residual,
-                          float *y, int32_t at) {
-  if (ending->width < QS_TILE_WIDTH) {
-    float sums[QS_TILE_WIDTH];
-    qs_store_pair(sums, sum);
-    qs_end_narrow_row(sums, shape, ending->width, residual ? residual + at : 0, y + at);
-    return;
-  }
   if (residual) {
     sum.left += qs_load(residual + at);
     sum.right += qs_load(residual + at + QS_LANES);
   }
-  qs_store(y + at, qs_limit(sum.left, ending->low, ending->high));
-  qs_store(y + at + QS_LANES, qs_limit(sum.right, ending->low, ending->high));
+  sum.left = qs_limit(sum.left, ending->low, ending->high);
+  sum.right = qs_limit(sum.right, ending->low, ending->high);
+  qs_store_pair(y + at, sum);
 }
 
-/* `bias`, `residual` and `patches` may be null. Without `patches`, each pixel reads itself alone. */
+/* The rows of one block, and where their results go. `scales`, `bias` and `residual` may be null. */
+typedef struct {
+  const float *x, *scales, *bias, *residual;
+  float *y;
+  int32_t rows, stride;
+} qs_block;
+
+QS_INLINE void qs_conv_columns(const qs_conv_shape *shape, qs_block block, const void *weights, int32_t column,
+                               qs_storage storage) {
+  const int32_t depth = shape->depth, step = shape->output_stride;
+  int32_t row = 0, at = column;
+  qs_ending ending;
+  ending.low = qs_splat(shape->low);
+  ending.high = qs_splat(shape->high);
+  ending.bias = block.bias ? qs_weights_at(block.bias, column, QS_FLOATS) : qs_empty_tile().a;
+  ending.scale = storage == QS_BYTES ? qs_weights_at(block.scales, column, QS_FLOATS) : ending.bias;
+  for (; row + 4 <= block.rows; row += 4, at += 4 * step) {
+    const qs_tile sum = qs_four_rows(block.x + row * block.stride, block.stride, depth, weights, storage);
+    qs_end_row(sum.a, &ending, block.residual, block.y, at, storage);
+    qs_end_row(sum.b, &ending, block.residual, block.y, at + step, storage);
+    qs_end_row(sum.c, &ending, block.residual, block.y, at + 2 * step, storage);
+    qs_end_row(sum.d, &ending, block.residual, block.y, at + 3 * step, storage);
+  }
+  for (; row < block.rows; row++, at += step)
+    qs_end_row(qs_one_row(block.x + row * block.stride, depth, weights, storage), &ending, block.residual, block.y, at,
+               storage);
+}
+
+QS_INLINE void qs_conv_narrow(const qs_conv_shape *shape, qs_block block, const void *weights, qs_storage storage) {
+  float sums[QS_PANEL] = {0};
+  for (int32_t row = 0; row < block.rows; row++) {
+    for (int32_t i = 0; i < shape->outputs; i += QS_TILE_WIDTH)
+      qs_store_pair(sums + i, qs_one_row(block.x + row * block.stride, shape->depth, qs_skip_weights(weights, i, storage), storage));
+    QS_PLAIN_LOOP
+    for (int32_t i = 0; i < shape->outputs; i++) {
+      const int32_t at = row * shape->output_stride + i;
+      const float sum = (block.scales ? sums[i] * block.scales[i] : sums[i]) + (block.bias ? block.bias[i] : 0.0f);
+      block.y[at] = qs_clampf(block.residual ? sum + block.residual[at] : sum, shape->low, shape->high);
+    }
+  }
+}
+
+/* Without `patches`, each pixel reads itself alone. */
 QS_INLINE void qs_conv(const qs_conv_shape *shape, const float *image, const void *weights, const float *scales,
                        const float *bias, const float *residual, float *y, float *patches, qs_storage storage) {
-  const int32_t depth = shape->depth, step = shape->output_stride;
-  const int32_t stride = patches ? depth : shape->window.pixel_stride;
+  const int32_t depth = shape->depth, stride = patches ? depth : shape->window.pixel_stride;
   for (int32_t start = 0; start < shape->window.pixels; start += shape->block) {
-    const int32_t rows = qs_min(shape->block, shape->window.pixels - start);
-    const float *x = patches ? patches : image + start * stride;
-    for (int32_t row = 0; patches && row < rows; row++)
-      qs_gather(&shape->window, start + row, image, sizeof(float), 0, patches + row * depth);
-    for (int32_t column = 0; column < shape->outputs; column += QS_TILE_WIDTH) {
-      const int32_t within = column & (QS_PANEL - 1);
-      const void *panel = qs_skip_weights(weights, (column - within) * depth + within, storage);
-      int32_t row = 0, at = start * step + column;
-      qs_ending ending;
-      ending.width = qs_min(QS_TILE_WIDTH, shape->outputs - column);
-      ending.low = qs_splat(shape->low);
-      ending.high = qs_splat(shape->high);
-      ending.bias = bias ? qs_load_columns(bias + column, ending.width) : qs_empty_tile().a;
-      ending.scale = storage == QS_BYTES ? qs_load_columns(scales + column, ending.width) : ending.bias;
-      for (; row + 4 <= rows; row += 4, at += 4 * step) {
-        const qs_tile sum = qs_four_rows(x + row * stride, stride, depth, panel, storage);
-        qs_end_row(qs_biased(sum.a, &ending, storage), shape, &ending, residual, y, at);
-        qs_end_row(qs_biased(sum.b, &ending, storage), shape, &ending, residual, y, at + step);
-        qs_end_row(qs_biased(sum.c, &ending, storage), shape, &ending, residual, y, at + 2 * step);
-        qs_end_row(qs_biased(sum.d, &ending, storage), shape, &ending, residual, y, at + 3 * step);
-      }
-      for (; row < rows; row++, at += step) {
-        const qs_pair sum = qs_one_row(x + row * stride, depth, panel, storage);
-        qs_end_row(qs_biased(sum, &ending, storage), shape, &ending, residual, y, at);
-      }
-    }
+    const int32_t at = start * shape->output_stride, rows = qs_min(shape->block, shape->window.pixels - start);
+    const qs_block block = {patches ? patches : image + start * stride, scales, bias, residual ? residual + at : 0, y + at, rows, stride};
+    if (patches) qs_gather(&shape->window, start, rows, image, sizeof(float), 0, patches);
+    if (shape->outputs < QS_PANEL)
+      qs_conv_narrow(shape, block, weights, storage);
+    else
+      for (int32_t panel = 0; panel * QS_PANEL < shape->outputs; panel++)
+        for (int32_t i = 0; i < QS_PANEL; i += QS_TILE_WIDTH)
+          qs_conv_columns(shape, block, qs_skip_weights(weights, panel * QS_PANEL * depth + i, storage),
+                          qs_first_output(panel, shape->outputs) + i, storage);
   }
 }
 

@@ -20,7 +20,7 @@ QS_KERNEL void qs_conv_int16(const qs_integer_shape *shape, const int16_t *image
   for (int32_t start = 0, pixels; start < window->pixels; start += pixels) {
     pixels = start + 4 <= window->pixels ? 4 : 1;
     for (int32_t i = 0; i < pixels; i++) {
-      if (row) qs_gather(window, start + i, image, sizeof *image, 0, row);
+      if (row) qs_gather(window, start + i, 1, image, sizeof *image, 0, row);
       qs_interleave(row ? row : image + (start + i) * window->pixel_stride, shape->depth, patches + i * QS_RUN, pixels);
     }
     for (int32_t c = 0; c < shape->outputs; c++) {

@@ -114,7 +114,7 @@ QS_KERNEL void qs_conv_int8(const qs_integer_shape *shape, const int8_t *image, 
     const int32_t at = start * shape->output_stride;
     pixels = start + 4 <= window->pixels ? 4 : 1;
     for (int32_t i = 0; i < pixels; i++) {
-      if (row) qs_gather(window, start + i, image, 1, shape->input_zero, row);
+      if (row) qs_gather(window, start + i, 1, image, 1, shape->input_zero, row);
       qs_widen(row ? row : image + (start + i) * window->pixel_stride, shape->depth, shape->input_zero,
                patches + i * QS_RUN, pixels);
     }

@@ -1,5 +1,6 @@
 /* Matrix products in float, in tiles that stay in registers.
- * Weights come in panels of QS_PANEL outputs, as [panel][input][output within the panel]. */
+ * Weights come in panels of QS_PANEL outputs, as [panel][input][output within the panel].
+ * The last panel overlaps the one before if it must, so only a layer of fewer outputs has a narrow one. */
 #pragma once
 #include "vector.h"
 
@@ -15,6 +16,10 @@ typedef struct {
 typedef struct {
   qs_pair a, b, c, d;
 } qs_tile;
+
+QS_INLINE int32_t qs_first_output(int32_t panel, int32_t outputs) {
+  return qs_max(qs_min(panel * QS_PANEL, outputs - QS_PANEL), 0);
+}
 
 QS_INLINE qs_pair qs_weights_at(const void *weights, int32_t at, qs_storage storage) {
   qs_pair pair;
@@ -36,8 +41,8 @@ QS_INLINE const void *qs_skip_weights(const void *weights, int32_t count, qs_sto
 }
 
 QS_INLINE qs_pair qs_accumulate(qs_pair sum, float x, qs_pair weights) {
-  sum.left = qs_multiply_add(qs_splat(x), weights.left, sum.left);
-  sum.right = qs_multiply_add(qs_splat(x), weights.right, sum.right);
+  sum.left = qs_pinned(qs_multiply_add(qs_splat(x), weights.left, sum.left));
+  sum.right = qs_pinned(qs_multiply_add(qs_splat(x), weights.right, sum.right));
   return sum;
 }
 

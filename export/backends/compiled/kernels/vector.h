@@ -73,6 +73,15 @@ QS_INLINE void qs_store(float *to, qs_vector x) {
 #endif
 }
 
+/* Keeps a value's computation where it is written. To suit the stack machine, clang would move each chain of
+ * multiply-adds to its end, and the browser would then run out of registers for their operands. */
+QS_INLINE qs_vector qs_pinned(qs_vector x) {
+#ifdef __wasm_simd128__
+  __asm__ volatile("" : "+r"(x));
+#endif
+  return x;
+}
+
 QS_INLINE qs_vector qs_multiply_add(qs_vector a, qs_vector b, qs_vector sum) {
 #if defined(QS_SIMD) && defined(__wasm_relaxed_simd__)
   return __builtin_wasm_relaxed_madd_f32x4(a, b, sum);

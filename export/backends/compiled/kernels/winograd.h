@@ -114,7 +114,7 @@ QS_KERNEL void qs_winograd_out(const qs_winograd_shape *shape, int32_t tile, con
   const int wide = corner.x + 1 < window->x.out_size, tall = corner.y + 1 < window->y.out_size;
   const qs_vector low = qs_splat(shape->low), high = qs_splat(shape->high);
   for (int32_t c = 0; c < outputs; c += QS_LANES) {
-    const float *from = sums + (c >> 3) * panel_step + (c & 7);
+    const float *from = sums + (c >> 3) * panel_step + c - qs_first_output(c >> 3, outputs);
     const qs_vector offset = bias ? qs_load(bias + c) : qs_splat(0.0f);
     qs_vector top[4], bottom[4], out[4];
     for (int k = 0; k < 4; k++) {

@@ -15,6 +15,7 @@ from export.backends.compiled.ops.integer_layers import integer_layer
 from export.backends.compiled.ops.layer import Layer
 from export.backends.compiled.ops.quantised import centred, placed
 from export.backends.compiled.ops.reductions import reduced
+from export.backends.compiled.ops.sparse import is_sparse, sparse_linear
 from export.backends.compiled.ops.windows import Axis, Window
 from export.backends.compiled.values import Value, View, allocate, apply, broadcast, require, stored
 from export.ir.graph import Op
@@ -22,11 +23,10 @@ from export.ir.graph import Op
 
 def _compute(b: Builder, layer: Layer) -> View:
     require(layer.bias is None or layer.bias.size == layer.outputs, "a bias of the wrong size")
-    require(
-        not layer.add or math.prod(layer.window.output_shape(layer.outputs)) == layer.result.size,
-        "an output of the wrong shape",
-    )
-    return (float_layer if layer.x.dtype == "float32" else integer_layer)(b, layer)
+    shape = layer.window.output_shape(layer.outputs)
+    require(not layer.add or math.prod(shape) == layer.result.size, "an output of the wrong shape")
+    y = (float_layer if layer.x.dtype == "float32" else integer_layer)(b, layer)
+    return reshaped(y, layer.result.shape) if layer.add else y
 
 
 def _window(op: Op, channels: int, groups: int = 1) -> Window:
@@ -62,6 +62,9 @@ def depthwise(b: Builder, op: Op) -> Value:
 def linear(b: Builder, op: Op) -> Value:
     outputs, depth = op.inputs[1].shape
     require(op.data.size % depth == 0, "weights for another number of features")
+    assert isinstance(op, Fused)
+    if is_sparse(b, op):
+        return sparse_linear(b, op)
     window = Window(op.data.size // depth, Axis(), Axis(), depth)
     layer = Layer(op, b.memory(op.data), window, outputs, lambda w: reshaped(w, [outputs, 1, 1, depth]))
     return reshaped(_compute(b, layer), op.output.shape)
