@@ -34,7 +34,10 @@ def exported(model: Any, options: dict[str, Any], folder: Path) -> Files:
 
 
 def scripts() -> Files:
-    files: Files = {"race.js": Path(__file__).with_suffix(".js"), "litert.js": Path(npm.__file__).with_name("litert.js")}
+    files: Files = {
+        "race.js": Path(__file__).with_suffix(".js"),
+        "litert.js": Path(npm.__file__).with_name("litert.js"),
+    }
     for prefix, package in (("litert", npm.LITERT_JS), ("ort", npm.ONNXRUNTIME_WEB)):
         files |= {f"{prefix}/{name}": npm.fetch(package) / name for name in package.files}
     return files
@@ -47,7 +50,9 @@ def code_size(folder: Path) -> int:
     return len(gzip.compress(code)) + len(gzip.compress(next(folder.glob("*.js")).read_bytes()))
 
 
-def measure(files: Files, folder: Path, browser: str, pages: int = FRESH_PAGES) -> dict[str, tuple[float, float]]:
+def measure(
+    files: Files, folder: Path, browser: str, pages: int = FRESH_PAGES
+) -> dict[str, tuple[float, float]]:
     """For each rival, milliseconds for one call and until the first answer."""
     (spec,) = ModelFile.read(folder / "net.tflite").signature.inputs
 
@@ -63,7 +68,9 @@ def measure(files: Files, folder: Path, browser: str, pages: int = FRESH_PAGES) 
         answers = [first(tab, engine)["answer"] for engine in RIVALS]
         np.testing.assert_allclose(answers, [answers[-1]] * len(RIVALS), rtol=1e-3, atol=1e-3)
         times = tab.call("race.js", "race", {"rounds": 150 if np.prod(spec.unit_shape) < 10_000 else 30})
-    return {engine: (float(np.percentile(times[engine], 5)), min(waits[engine], default=0)) for engine in RIVALS}
+    return {
+        engine: (float(np.percentile(times[engine], 5)), min(waits[engine], default=0)) for engine in RIVALS
+    }
 
 
 def main() -> None:
@@ -76,7 +83,9 @@ def main() -> None:
             folder = Path(scratch, title)
             found = measure(exported(model, options, folder) | scripts(), folder, args.browser)
             (call, first), (their_call, their_first) = found["qship"], found["LiteRT.js"]
-            calls.append([title, *(f"{1000 * x:,.0f}" for x, _ in found.values()), f"{their_call / call:.2f}"])
+            calls.append(
+                [title, *(f"{1000 * x:,.0f}" for x, _ in found.values()), f"{their_call / call:.2f}"]
+            )
             firsts.append([title, *(f"{x:.0f}" for _, x in found.values()), f"{their_first / first:.1f}"])
             firsts[-1].append(f"{code_size(folder):,}")
     print_markdown(["One call, µs", *RIVALS, "Times LiteRT.js's speed"], calls)

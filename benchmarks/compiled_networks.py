@@ -23,4 +23,8 @@ def networks(args: argparse.Namespace, folder: Path) -> Iterator[tuple[str, Any,
     if not args.skip_mobilenet:
         torch.manual_seed(0)
         torch.save(mobilenet_v2().state_dict(), path := folder / "mobilenet.pth")
-        yield "MobileNetV2", path, {"arch": "benchmarks.networks:mobilenet_v2", "input_shapes": [(1, 3, 224, 224)]}
+        yield (
+            "MobileNetV2",
+            path,
+            {"arch": "benchmarks.networks:mobilenet_v2", "input_shapes": [(1, 3, 224, 224)]},
+        )

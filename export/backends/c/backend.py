@@ -1,5 +1,7 @@
 """`export c --standalone`."""
 
+from pathlib import Path
+
 from export.backends.c.self_test import self_test
 from export.backends.c.sources import c_sources
 from export.backends.compiled.backend import CompilingBackend, as_file
@@ -26,8 +28,13 @@ class StandaloneC(CompilingBackend):
         return as_file(c_sources(graph, contract, identifier(job.name)))
 
     def check(self, file: ModelFile, job: Job) -> None:
-        smaller = "Try --precision int8-full, or smaller inputs." if file.precision != "int8-full" else ""
-        self.settings.check_ram(entry_of(Compiled.unzip(file.content))[1], smaller or "Try smaller inputs.")
+        smaller = (
+            "smaller inputs" if file.precision == "int8-full" else "--precision int8-full, or smaller inputs"
+        )
+        self.settings.check_ram(self.ram(file, file.path), f"Try {smaller}.")
+
+    def ram(self, file: ModelFile, output: Path) -> int:
+        return entry_of(Compiled.unzip(file.content))[1]
 
     def size(self, file: ModelFile) -> int:
         """The constants. The size of the code depends on the processor."""

@@ -25,7 +25,7 @@ from qship import BadInputError
 
 # What NumPy and Python raise when a file's operands make no sense for its op.
 _NONSENSE = (ValueError, IndexError, TypeError, ArithmeticError)
-_IGNORE_GRIDS = ("QUANTIZE", "DEQUANTIZE", "CAST", "ARG_MAX", "ARG_MIN", "SHAPE")
+_IGNORE_GRIDS = ("QUANTIZE", "DEQUANTIZE", "CAST", "ARG_MAX", "ARG_MIN", "SHAPE", "ZEROS_LIKE")
 
 
 def compile_graph(graph: Graph, has_setup: bool, name: str) -> Program:

@@ -110,18 +110,6 @@ def tanh(x_q27: int) -> int:
     return size * ((x_q27 > 0) - (x_q27 < 0))
 
 
-def inverse_root(x: int) -> tuple[int, int]:
-    """1 / sqrt(x) as a multiplier and a shift."""
-    if x <= 1:
-        return _ONE, 0
-    pairs = (31 - x.bit_length()) // 2 - 1
-    half, guess = shift_right(x << 2 * pairs >> 1, 1), 1 << 28
-    for _ in range(5):
-        cube = shift_left(multiply_high(multiply_high(guess, guess), guess), 6)
-        guess = shift_left(multiply_high(3 << 27, guess) - multiply_high(half, cube), 3)
-    return multiply_high(guess, _q31(math.sqrt(0.5))) << max(pairs - 11, 0), min(pairs - 11, 0)
-
-
 def interpolation_table(function: Callable[[Array], Array], x: Grid, y: Grid) -> Array:
     """For qs_interpolate. Each entry is moved so as to halve the error midway to the next."""
     (first, last), (bottom, top) = (

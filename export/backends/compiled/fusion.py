@@ -25,7 +25,9 @@ class Fused(Op):
 def fuse(graph: Graph) -> list[Op]:
     """A PAD that is fused away stays in the list, but nothing reads it."""
     producers, readers = graph.producers(), graph.readers()
-    chains: dict[Tensor, tuple[Fused, list[Op]]] = {}  # A layer's only use so far, and the reshapes before it.
+    chains: dict[
+        Tensor, tuple[Fused, list[Op]]
+    ] = {}  # A layer's only use so far, and the reshapes before it.
     places: dict[Op, int] = {}
     for place, op in enumerate(graph.ops):
         ready = [x for x in op.inputs if x in chains and len(readers[x]) == 1]

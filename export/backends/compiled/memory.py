@@ -67,7 +67,7 @@ class MemoryPlan:
                 life.clashes[other], other.clashes[life] = (-life.size, other.size), (-other.size, life.size)
             alive.append(life)
         for time, step in enumerate(steps):
-            if isinstance(step, Call) and step.trails:
+            if isinstance(step, Call) and step.trails and step.reads.count(step.trails[0].buffer) == 1:
                 view, lead = step.trails
                 source, target = (self._lives.get(self.home(x.buffer)) for x in (view, step.target))
                 if source and target and source.last == time == target.first:

@@ -3,6 +3,7 @@
 import base64
 import json
 import string
+from pathlib import Path
 
 from export.backends.compiled.backend import CompilingBackend, StoredSamples, as_file
 from export.backends.interface import Handover, Job
@@ -32,8 +33,11 @@ class Wasm(CompilingBackend):
         return as_file(wasm_files(graph, contract, identifier(job.name)))
 
     def check(self, file: ModelFile, job: Job) -> None:
-        needed = Compiled.unzip(file.content).manifest["memory"]
-        self.settings.check_ram(needed, "That includes the weights. Try --precision int8, or smaller inputs.")
+        remedy = "That includes the weights. Try --precision int8, or smaller inputs."
+        self.settings.check_ram(self.ram(file, file.path), remedy)
+
+    def ram(self, file: ModelFile, output: Path) -> int:
+        return Compiled.unzip(file.content).manifest["memory"]
 
     def size(self, file: ModelFile) -> int:
         return len(next(iter(Compiled.unzip(file.content).files.values())))

@@ -48,6 +48,20 @@ QS_INLINE int32_t qs_reciprocal(int32_t x) {
   return qs_saturate((int64_t)guess * 2);
 }
 
+/* x * 2^shift / sqrt(square): five steps of Newton's method, with 28 bits of fraction. */
+QS_INLINE int32_t qs_over_root(int32_t x, int32_t square, int32_t shift) {
+  if (square <= 1) return qs_rescale(x, INT32_MAX, shift);
+  const int32_t pairs = (qs_leading_zeros(square) - 1) / 2 - 1;
+  const int32_t half = qs_shift_right((pairs < 0 ? square >> 2 : square << 2 * pairs) >> 1, 1);
+  int32_t guess = 1 << 28;
+  for (int step = 0; step < 5; step++) {
+    const int32_t cube = qs_saturate((int64_t)qs_multiply_high(qs_multiply_high(guess, guess), guess) * 64);
+    guess = qs_saturate((int64_t)(qs_multiply_high(3 << 27, guess) - qs_multiply_high(half, cube)) * 8);
+  }
+  guess = qs_multiply_high(guess, 1518500250); /* sqrt(1/2) */
+  return qs_rescale(x, guess << qs_max(pairs - 11, 0), shift + qs_min(pairs - 11, 0));
+}
+
 /* A function of int16, from a table of every 128th value. */
 QS_INLINE int32_t qs_interpolate(const int16_t *table, int32_t x) {
   const int32_t place = qs_clamp(x, INT16_MIN, INT16_MAX) - INT16_MIN, first = table[place >> 7];

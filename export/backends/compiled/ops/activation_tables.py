@@ -26,7 +26,7 @@ _FUNCTIONS: dict[str, Callable[[Array], Array]] = {
 _USUAL_SCALES = {"LOGISTIC": 2**-8, "TANH": 2**-7}
 
 
-@compiles(" ".join([*_FUNCTIONS, "HARD_SWISH", "RSQRT"]), QUANTISED_RULES)
+@compiles(" ".join([*_FUNCTIONS, "HARD_SWISH"]), QUANTISED_RULES)
 def by_table(b: Builder, op: Op) -> Value | None:
     x, y, value = Grid.of(op.data), Grid.of(op.output), b.read(op.data)
     if op.data.dtype == op.output.dtype == "int16":
@@ -43,8 +43,6 @@ def _steps(op: Op, inputs: range, x: Grid, y: Grid) -> Array | list[int]:
     """Inputs and results count steps from their zero points."""
     if op.code == "HARD_SWISH":
         return [_hard_swish(n, x, y) for n in inputs]
-    if op.code == "RSQRT":
-        return [_inverse_root(n, x, y) for n in inputs]
     if y.scale == _USUAL_SCALES.get(op.code) and x.scale < 8:
         return [_squashed(op.code, n, x) for n in inputs]
     with np.errstate(all="ignore"):
@@ -64,14 +62,6 @@ def _squashed(code: str, n: int, x: Grid) -> int:
         return 256 if n > 0 else -256
     q27 = fixed.rescale(n, multiplier, shift)
     return fixed.shift_right(*((fixed.logistic(q27), 23) if code == "LOGISTIC" else (fixed.tanh(q27), 24)))
-
-
-def _inverse_root(n: int, x: Grid, y: Grid) -> int:
-    if n <= 0:
-        return y.high - y.zero
-    root, places = fixed.inverse_root(n)
-    multiplier, shift = fixed.multiplier_of(1 / float(np.sqrt(x.scale) * y.scale))
-    return fixed.rescale(fixed.rescale(1, root, places + 20), multiplier, shift - 20)
 
 
 def _hard_swish(n: int, x: Grid, y: Grid) -> int:

@@ -27,8 +27,8 @@ _FLOATS = {
     "DIV": "{0} / {1}",
     "FLOOR_DIV": "floorf({0} / {1})",
     "FLOOR_MOD": "qs_floor_modf({0}, {1})",
-    "MAXIMUM": "({0} > {1}) | ({0} != {0}) ? {0} : {1}",  # NaN wins, as in PyTorch.
-    "MINIMUM": "({0} < {1}) | ({0} != {0}) ? {0} : {1}",
+    "MAXIMUM": "(({0} > {1}) | ({0} != {0})) ? {0} : {1}",  # NaN wins, as in PyTorch.
+    "MINIMUM": "(({0} < {1}) | ({0} != {0})) ? {0} : {1}",
     "POW": "powf({0}, {1})",
     "PRELU": "{0} * ({0} < 0.0f ? {1} : 1.0f)",
     "SQUARED_DIFFERENCE": "({0} - {1}) * ({0} - {1})",

@@ -9,11 +9,9 @@ from export.backends.compiled.fixed_point import activation_range
 from export.backends.compiled.moves import reshaped
 from export.backends.compiled.ops.float_weights import PANEL, floats, packed, rounded, small_weights
 from export.backends.compiled.ops.layer import Layer
-from export.backends.compiled.ops.quantised import dequantised
 from export.backends.compiled.ops.windows import Axis, Window
 from export.backends.compiled.program import Call, Struct
 from export.backends.compiled.values import View, allocate, broadcast, require, stored
-from export.ir.graph import Tensor
 
 _TILE = 4  # As in product.h.
 _CACHED_VALUES = 4096  # How much of a block's inputs should stay in the first cache, beside a panel.
@@ -91,7 +89,12 @@ def _suits_winograd(layer: Layer) -> bool:
     ):
         return False
     products = 16 * rounded(_tiles(window), _TILE)
-    return window.channels % 4 == 0 and layer.outputs % 4 == 0 and layer.outputs >= PANEL and products < 0.8 * 9 * window.pixels
+    return (
+        window.channels % 4 == 0
+        and layer.outputs % 4 == 0
+        and layer.outputs >= PANEL
+        and products < 0.8 * 9 * window.pixels
+    )
 
 
 def _winograd(
@@ -117,5 +120,3 @@ def _winograd(
 
 def _tiles(window: Window) -> int:
     return window.batch * -(-window.y.out_size // 2) * -(-window.x.out_size // 2)
-
-

@@ -131,3 +131,10 @@ def leaky_relu(b: Builder, op: Op) -> Value:
         above = rescaled(text, x.scale / y.scale)
         below = rescaled(text, x.scale * np.float32(op.option("alpha")) / y.scale)
     return _result(b, op, f"{text} >= 0 ? {above} : {below}")
+
+
+@compiles("RSQRT", QUANTISED_RULES)
+def inverse_root(b: Builder, op: Op) -> Value:
+    (x,), y = _grids(op), Grid.of(op.output)
+    root = rescaled(f"qs_over_root(1, {centred(0, x)}, 20)", 2**-20 / float(np.sqrt(x.scale) * y.scale))
+    return _result(b, op, f"{centred(0, x)} > 0 ? {root} : INT32_MAX")

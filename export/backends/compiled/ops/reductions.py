@@ -74,7 +74,7 @@ def place_of_extreme(b: Builder, op: Op) -> Value:
     """The first among equals. NaN counts as the extreme, as in PyTorch."""
     x, (axis,) = b.view(op.data), _axes(b, op)
     extreme = reduced(b, "MAXIMUM" if op.code == "ARG_MAX" else "MINIMUM", x, [axis])
-    test = "({0} == {1}) | ({0} != {0})" if x.dtype == "float32" else "{0} == {1}"
+    test = "(({0} == {1}) | ({0} != {0}))" if x.dtype == "float32" else "{0} == {1}"
     places = apply(f"{test} ? {{2}} : INT32_MAX", "int32", x, extreme, positions(x.shape, axis))
     return b.reshape(converted(reduced(b, "MINIMUM", places, [axis]), op.output.dtype), op.output.shape)
 
@@ -104,3 +104,13 @@ def normalise(b: Builder, op: Op) -> Value:
     squares = reduced(b, "ADD", apply("{0} * {0}", "float32", x), [-1])
     length = b.contiguous(apply(f"qs_clampf(sqrtf({{0}}), {literal(1e-6)}, INFINITY)", "float32", squares))
     return activated(apply("{0} / {1}", "float32", x, length), op.option("fusedActivationFunction"))
+
+
+@compiles("L2_NORMALIZATION", QUANTISED_RULES)
+def normalise_quantised(b: Builder, op: Op) -> Value | None:
+    y = Grid.of(op.output)
+    if op.data.dtype != "int8" or (y.scale, y.zero) != (2**-7, 0) or op.data.shape[-1] >= 2**15:
+        return None
+    x, text = b.view(op.data), centred(0, Grid.of(op.data))
+    squares = reduced(b, "ADD", apply(f"{text} * {text}", "int32", x), [-1])
+    return apply(placed(f"qs_over_root({text}, {{1}}, 7)", y), op.output.dtype, x, squares)
