@@ -70,13 +70,18 @@ def run_compiled(target, graph, inputs):
     return run_file(target, model.zip(), contract.stored, inputs)
 
 
+def joined(graphs):
+    whole = Graph()
+    for number, graph in enumerate(graphs):
+        whole.inputs |= {f"{number} {name}": x for name, x in graph.inputs.items()}
+        whole.outputs |= {f"{number} {name}": x for name, x in graph.outputs.items()}
+        whole.ops += graph.ops
+    return whole
+
+
 def assert_all_right(target, cases):
-    joined = Graph()
-    for number, case in enumerate(cases):
-        joined.inputs |= {f"{number} {name}": x for name, x in case.graph.inputs.items()}
-        joined.outputs |= {f"{number} {name}": x for name, x in case.graph.outputs.items()}
-        joined.ops += case.graph.ops
-    outputs = iter(run_compiled(target, joined, [x for case in cases for x in case.inputs]))
+    graph = joined(case.graph for case in cases)
+    outputs = iter(run_compiled(target, graph, [x for case in cases for x in case.inputs]))
     faults = [
         f"{case.name}: {fault}"
         for case in cases
