@@ -3,7 +3,7 @@ MODEL ?= pretrained
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: export demo test lint bench docs browser
+.PHONY: export demo test lint bench docs browser compilers
 
 export: .venv/installed
 	$(BIN)/qship export tflite "$(MODEL)"
@@ -14,13 +14,14 @@ demo: .venv/installed-compile
 test: lint browser
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-lint: .venv/installed-dev node_modules/.package-lock.json
+lint: .venv/installed-dev node_modules/.package-lock.json compilers
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/python -m tests.boundaries
 	$(BIN)/check-jsonschema --quiet --builtin-schema vendor.github-actions action.yml
+	$(BIN)/python -m tests.lint_kernels
 	npm run --silent check
 
 bench: .venv/installed-dev browser
@@ -31,6 +32,9 @@ docs: .venv/installed-dev
 
 browser: .venv/installed-dev
 	@$(BIN)/python -m tests.install_browser
+
+compilers: .venv/installed-dev
+	@$(BIN)/python -m tests.install_compilers
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

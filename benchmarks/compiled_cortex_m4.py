@@ -41,7 +41,9 @@ def main() -> None:
         cells = (f"{found[key]:,} / {theirs:,} = {found[key] / theirs:.2f}" for key, theirs in pairs)
         rows.append([f"`{name}`", *cells, f"{found['stack']:,}"])
     print(core.version)
-    print_markdown(["Model", "Instructions / CMSIS-NN's", "Arena / Micro's", "Flash / .tflite", "Stack"], rows)
+    print_markdown(
+        ["Model", "Instructions / CMSIS-NN's", "Arena / Micro's", "Flash / .tflite", "Stack"], rows
+    )
 
 
 if __name__ == "__main__":

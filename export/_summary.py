@@ -22,7 +22,7 @@ def summarise(converted: Converted, path: Path, size: int, engine: str, more: Se
         ("size", f"{size:,} bytes, {file.precision}"),
         ("signature", str(file.signature)),
         ("limit", converted.limits),
-        ("ops", f"{ops.total()}: {_counted(ops)}"),
+        ("ops", f"{ops.total()}: {_counted(ops)}" if ops else ""),
         ("rewritten", _counted(converted.rewritten)),
         ("parity", f"against {engine}, on {verdict.samples}" if verdict else "NOT CHECKED (--no-verify)"),
     ]

@@ -48,8 +48,7 @@ def admit_tflite(path: Path, backend: Backend) -> ModelFile:
             f"{path} is exported already, as {file.precision}, so {flags[0]} cannot apply.",
             "Leave it out, or give the checkpoint.",
         )
-    if backend.kind != file.kind:
-        read_graph(file)
+    backend.admit(file)
     return file
 
 

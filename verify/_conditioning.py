@@ -40,7 +40,7 @@ class Examiner:
         self, trial: Trial, comparison: Comparison, actual: list[Array], is_strict: bool
     ) -> tuple[list[Array], list[Array], list[Array]]:
         """Inputs, expected and actual outputs, without the samples that nobody can be blamed for."""
-        expected, amount = self._expected, ROUNDING.get(trial.file.precision)
+        expected, amount = self._expected, ROUNDING.get(trial.judged_as)
         differing = comparison.differing(expected, actual)
         if amount and differing.any() and self._alone is not None:
             expected, actual = self._alone, trial.alone(self._chunk) or actual

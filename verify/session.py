@@ -58,7 +58,7 @@ class _Session:
         """The reference stays a chunk ahead, as a sample that it refuses could crash a runtime."""
         waiting = None
         for family in self._evidence.families:
-            for chunk in family.chunks() if waiting is None or self._takers(family) else ():
+            for chunk in self._chunks(family) if waiting is None or self._takers(family) else ():
                 for trial in self._trials:
                     chunk = trial.wiring.nearest(chunk)
                 started = family, chunk, self._start_reference(family, chunk)
@@ -88,7 +88,7 @@ class _Session:
             if family not in trial.comparisons:
                 usual = None if family.role == "main" else next(iter(self._scales.values()))
                 trial.comparisons[family] = Comparison(
-                    self._reference.signature, scales, trial.file.precision, self._limits, usual
+                    self._reference.signature, scales, trial.judged_as, self._limits, usual
                 )
             if (actual := finish()) is not None and trial.comparisons[family].fits(chunk, outputs, actual):
                 self._compare(trial, family, examiner, actual)
@@ -106,6 +106,14 @@ class _Session:
             self._reference, self._trials, self._evidence, self._limits, self._coverage, self._movement
         )
         return Outcome(self._coverage, warnings)
+
+    def _chunks(self, family: Samples) -> Iterator[list[Array]]:
+        """Small ones while a slow runtime takes part, so that it can stop early."""
+        for chunk in family.chunks():
+            caps = [most for trial in self._takers(family) if (most := trial.runtime.most_samples)]
+            size = -(-min(caps, default=len(chunk[0])) // family.steps) * family.steps
+            for start in range(0, len(chunk[0]), size or 1):
+                yield [array[start : start + size] for array in chunk]
 
     def _takers(self, family: Samples) -> list[Trial]:
         return [trial for trial in self._trials if trial.takes(family)]
@@ -140,9 +148,7 @@ class _Session:
 
     def _compare(self, trial: Trial, family: Samples, examiner: Examiner, actual: list[Array]) -> None:
         # The user's own tolerance is taken at its word on the main samples.
-        is_strict = family.role == "main" and (
-            self._limits.atol is not None or trial.file.precision != "fp32"
-        )
+        is_strict = family.role == "main" and (self._limits.atol is not None or trial.judged_as != "fp32")
         fair = examiner.fair_rows(trial, trial.comparisons[family], actual, is_strict)
         inputs, want, got = fair
         if not len(inputs[0]):
@@ -162,7 +168,7 @@ class _Session:
             wanted, found = (legal_scores(judge, named, by_name(signature.outputs, x)) for x in (want, got))
             if wanted is not None and found is not None:
                 if trial.result.decisions is None:
-                    required = self._evidence.required_agreement(judge, trial.file.precision, self._limits)
+                    required = self._evidence.required_agreement(judge, trial.judged_as, self._limits)
                     trial.result.decisions = Decisions(judge.choice_name, required)
                 with np.errstate(invalid="ignore"):
                     count_decisions(trial.result.decisions, wanted, found)

@@ -37,6 +37,7 @@ class Trial:
         self._options = {"browser": browser} if runtime.in_browser else {}
         self.wiring = wire(reference.signature, file)
         self.result = Result(str(file.path), runtime.name, file.precision)
+        self.judged_as = _judged_as(reference.file, file)
         self.comparisons: dict[Samples, Comparison] = {}
         self.blamed: Samples | None = None  # The family on which it failed.
         self.is_advisory = False  # It runs only to help explain another trial's failure.
@@ -63,7 +64,9 @@ class Trial:
         return self.comparisons[self.blamed] if self.blamed else None
 
     def takes(self, family: Samples) -> bool:
-        is_fitted_to_one_range = self.file.precision.startswith("int")
+        if (most := self.runtime.most_samples) and self._judged >= most:
+            return False
+        is_fitted_to_one_range = self.judged_as.startswith("int")
         return self.result.status == "pass" and (family.role == "main" or not is_fitted_to_one_range)
 
     def alone(self, samples: list[Array]) -> list[Array] | None:
@@ -110,9 +113,15 @@ class Trial:
         if self.running:
             with suppress(WorkerError):  # Most runtimes count nothing.
                 self.result.measurements = self._runner.start("measurements").result(self.timeout)
+        if self.runtime.most_samples and self._judged:
+            self.result.measurements["samples"] = self._judged
 
     def close(self) -> None:
         self._runner.start("close")
+
+    @property
+    def _judged(self) -> int:
+        return sum(each.count for each in self.comparisons.values())
 
     def _open(self) -> Remote:
         return self.runtime.open(
@@ -142,6 +151,15 @@ class Trial:
             self.running = False
             known = refusals(self.file).get(self.runtime.name)
             self.fail(f"{self.runtime.name} {verb}: {error}" + (f" (it lacks {known})" if known else ""))
+
+
+def _judged_as(source: ModelFile | None, file: ModelFile) -> str:
+    """Whose tolerance applies. Code compiled from a TFLite file shares its rounded weights, so where both
+    compute in float, they agree as fp32 files do. Integer kernels round differently in each runtime."""
+    if not (source and source.tflite) or file.kind not in ("c", "wasm"):
+        return file.precision
+    is_float = not any(x.scale for op in source.tflite.ops if op.name != "DEQUANTIZE" for x in op.inputs)
+    return "fp32" if is_float and file.precision == source.precision else file.precision
 
 
 def _join(parts: list[list[Array]]) -> list[Array]:

@@ -44,6 +44,9 @@ class Backend:
     def __init__(self, settings: ExportSettings) -> None:
         self.settings = settings
 
+    def admit(self, file: ModelFile) -> None:
+        """Refuse a TFLite file, given as MODEL, that is damaged or that the target cannot serve."""
+
     def capture(self, on_network: OnNetwork, allowed: Allowed | None) -> Captured | None:
         """A way of its own from PyTorch to a file, in place of PyTorch's exporters."""
         return None

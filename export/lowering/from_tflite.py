@@ -2,6 +2,8 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -30,14 +32,10 @@ _ENUMS = {
 def read_graph(file: ModelFile) -> Graph:
     """An open batch becomes 1. Whatever is unsupported is listed in one error."""
     reader = _Reader(file)
-    try:
+    with _as_damage(file):
         graph = reader.graph()
         if not reader.gaps:
             validate(graph)
-    except (InvalidGraphError, ValueError, LookupError, TypeError, AttributeError) as error:
-        raise BadInputError(
-            f"{file.path} is damaged: {first_line(error)}", "Convert or download it again."
-        ) from error
     if reader.gaps:
         lines = "".join(f"\n  {gap}" + f" (x{count})" * (count > 1) for gap, count in reader.gaps.items())
         raise BadInputError(
@@ -45,6 +43,24 @@ def read_graph(file: ModelFile) -> Graph:
             "Convert it again without them, or run it on LiteRT.",
         )
     return graph
+
+
+def check_tensors(file: ModelFile) -> None:
+    """For a file that is handed on as it is, whatever its ops are."""
+    with _as_damage(file):
+        for op in _Reader(file).graph().ops:
+            if not op.outputs or len(op.inputs) < len(op.definition.operands) - 1 or not op.inputs:
+                raise ValueError(f"an operand of {op.code} is missing.")
+
+
+@contextmanager
+def _as_damage(file: ModelFile) -> Iterator[None]:
+    try:
+        yield
+    except (InvalidGraphError, ValueError, LookupError, TypeError, AttributeError) as error:
+        raise BadInputError(
+            f"{file.path} is damaged: {first_line(error)}", "Convert or download it again."
+        ) from error
 
 
 class _Reader:

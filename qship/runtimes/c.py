@@ -44,7 +44,6 @@ class HostC:
         memory = np.full(size + 3 * GUARD, 0xFF, np.uint8)
         start = GUARD + -memory.ctypes.data % 16
         self._arena, self._guards = memory[start : start + size], (memory[:start], memory[start + size :])
-        self.measurements = {"ram": size}
 
     def run(self, inputs: list[Array]) -> tuple[list[Array], float]:
         result = invoke_each(self._invoke, inputs)

@@ -17,16 +17,20 @@ from qship.signature import Signature
 _HOST = Path(__file__).with_name("wasm_host.js")
 
 
+def node() -> str:
+    if not (found := shutil.which("node")):
+        raise NotInstalledError(
+            "Node.js, which runs WebAssembly here, is not installed.", "Install Node.js 20.19 or later."
+        )
+    return found
+
+
 class Wasm:
     """The build that `load()` chooses: with relaxed SIMD."""
 
     relaxed = True
 
     def __init__(self, content: bytes, signature: Signature) -> None:
-        if not (node := shutil.which("node")):
-            raise NotInstalledError(
-                "Node.js, which runs WebAssembly here, is not installed.", "Install Node.js 20 or later."
-            )
         model, self._outputs = Compiled.unzip(content), signature.outputs
         self._scratch = tempfile.TemporaryDirectory(prefix="qship-")
         self._folder = Path(self._scratch.name)
@@ -37,7 +41,7 @@ class Wasm:
         }.items():
             (self._folder / name).write_bytes(data)
         command = [
-            node,
+            node(),
             self._folder / ".host.js",
             self._folder / list(model.files)[1],
             json.dumps(self.relaxed),
@@ -50,7 +54,6 @@ class Wasm:
         except RuntimeError:
             self.close()
             raise
-        self.measurements = {"ram": model.manifest["memory"]}
 
     def run(self, inputs: list[Array]) -> tuple[list[Array], float]:
         assert self._node.stdin

@@ -5,7 +5,7 @@ QSHIP_DAMAGED_FILES=3000 runs the long version.
 
 import functools
 import os
-from pathlib import Path
+from contextlib import suppress
 
 import flatbuffers
 import numpy as np
@@ -13,9 +13,11 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 from export.backends.c.sources import c_sources
+from export.backends.micro.backend import Micro
 from export.lowering.from_tflite import read_graph
 from qship import BadInputError
 from qship.formats.model_file import ModelFile
+from qship.settings.exporting import TfliteSettings
 from tests.compiled.graphs import Chain, random_values
 from tests.compiled.support import file_of, joined, run_compiled
 from tests.integer.single_ops import CODES, single_op
@@ -78,7 +80,10 @@ def test_random_damage(first, tmp_path):
         rng = np.random.default_rng(seed)
         path.write_bytes(damaged(rng, sound_files()[rng.integers(len(sound_files()))]))
         try:
-            graph = read_graph(file := ModelFile.read(path))
+            file = ModelFile.read(path)
+            with suppress(BadInputError):
+                Micro(TfliteSettings()).admit(file)
+            graph = read_graph(file)
             c_sources(graph, file.contract, "net")
         except BadInputError as error:
             assert error.remedy and len(error.cause) < 1000
@@ -98,7 +103,9 @@ def test_names_stay_text():
     names = ["*/ int x; /*", "??/", "int", "arena", "a\\\n#error", 'é"', "x" * 500, "a-b", "a.b"]
     rng, graphs = np.random.default_rng(0), [single_op("NEG", "float32") for _ in names]
     graph = joined(graphs)
-    graph.inputs, graph.outputs = (dict(zip(names, x.values(), strict=True)) for x in (graph.inputs, graph.outputs))
+    graph.inputs, graph.outputs = (
+        dict(zip(names, x.values(), strict=True)) for x in (graph.inputs, graph.outputs)
+    )
     graph = read_graph(file_of(graph))
     assert list(graph.inputs) == names
     inputs = [random_values(rng, x) for x in graph.inputs.values()]
@@ -107,7 +114,9 @@ def test_names_stay_text():
 
 
 def with_foreign_ops():
-    model = schema.ModelT.InitFromPackedBuf(file_of(joined([single_op(x, "float32") for x in ("NEG", "ABS", "NEG")])).content, 0)
+    model = schema.ModelT.InitFromPackedBuf(
+        file_of(joined([single_op(x, "float32") for x in ("NEG", "ABS", "NEG")])).content, 0
+    )
     first, second = model.operatorCodes
     first.builtinCode = first.deprecatedBuiltinCode = schema.BuiltinOperator.UNIQUE
     second.builtinCode = second.deprecatedBuiltinCode = schema.BuiltinOperator.CUSTOM
@@ -121,4 +130,4 @@ def test_unsupported_ops_are_listed_at_once(ship, tmp_path, target, options):
     with pytest.raises(BadInputError, match="UNIQUE") as raised:
         ship(path, target=target, **options)
     assert "TheirOwn" in raised.value.cause
-    assert list(Path(tmp_path).iterdir()) == [path]
+    assert list(tmp_path.iterdir()) == [path]

@@ -30,6 +30,12 @@ def test_every_op_has_a_rule():
 def case_of(code, dtype, result, rng):
     graph = single_op(code, dtype, result)
     (op,) = graph.ops
+    if code == "FAKE_QUANT":
+        op.options |= {
+            "min": -rng.uniform(0, 3),
+            "max": rng.uniform(1, 3),
+            "numBits": int(rng.integers(4, 9)),
+        }
     if op.data.quantisation and not op.has(Trait.WEIGHTED):
         shared = op.has(Trait.MOVES | Trait.SELECTS) or code in ONE_GRID
         grid = random_grid(rng, dtype)

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from export.backends.compiled import ops as _rules  # noqa: F401  Importing them fills the tables.
 from export.backends.compiled.builder import QUANTISED_RULES, RULES, Builder
 from export.backends.compiled.fusion import fuse, same_grid
@@ -28,6 +30,7 @@ _NONSENSE = (ValueError, IndexError, TypeError, ArithmeticError)
 _IGNORE_GRIDS = ("QUANTIZE", "DEQUANTIZE", "CAST", "ARG_MAX", "ARG_MIN", "SHAPE", "ZEROS_LIKE")
 
 
+@np.errstate(all="ignore")  # The rules refuse what overflows.
 def compile_graph(graph: Graph, has_setup: bool, name: str) -> Program:
     """Whatever cannot be compiled is listed in one error."""
     builder, gaps = Builder(graph, has_setup), Counter[str]()

@@ -7,7 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+from export.backends.compiled import compile_graph
 from export.backends.interface import Backend, Job
+from export.lowering.from_tflite import read_graph
 from export.passes import OPTIMISATIONS, Pass
 from qship import BadInputError
 from qship.arrays import Array
@@ -38,6 +40,9 @@ class CompilingBackend(Backend):
         super().__init__(settings)
         if settings.batch == "dynamic":
             raise BadInputError("Compiled code has fixed shapes.", "Give --batch a number, or leave it out.")
+
+    def admit(self, file: ModelFile) -> None:
+        compile_graph(read_graph(file), has_setup=self.kind == "wasm", name=str(file.path))
 
     def passes(self) -> Sequence[Pass]:
         return OPTIMISATIONS

@@ -15,6 +15,7 @@ from qship.formats.compiled import Compiled
 from qship.formats.contract import Contract, Port
 from qship.formats.model_file import ModelFile
 from qship.runtimes.toolchain import zig
+from qship.runtimes.wasm import node
 from qship.settings.compiling import WasmSettings
 
 _NOTICE = "// Written by qship. Changes are lost at the next export.\n"
@@ -28,6 +29,7 @@ class Wasm(CompilingBackend):
     def __init__(self, settings: WasmSettings) -> None:
         super().__init__(settings)
         zig()
+        node()
 
     def write(self, graph: Graph, contract: Contract, job: Job) -> ModelFile:
         return as_file(wasm_files(graph, contract, identifier(job.name)))

@@ -73,7 +73,7 @@ QS_KERNEL void qs_gather(const qs_window *window, int32_t first, int32_t count, 
     const uint8_t *from = (const uint8_t *)image + patch.offset * size;
     uint8_t *row = (uint8_t *)rows + i * depth, *to = row + patch.y.first * line + patch.x.first * tap;
     if (!filled && (lines < window->y.taps || taps < window->x.taps)) {
-      memset(row, fill, (size_t)((count - i) * depth));
+      memset(row, fill, (size_t)(count - i) * (size_t)depth);
       filled = 1;
     }
     for (int32_t r = 0; r < runs; r++)

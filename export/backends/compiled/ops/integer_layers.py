@@ -26,7 +26,7 @@ def integer_layer(b: Builder, layer: Layer) -> View:
     narrow = (
         layer.bias.dtype == "int32" if layer.bias else layer.op.options.get("quantizedBiasType") == "INT32"
     )
-    channels = _channels(b, layer, x, result)
+    weights, channels = _weights(b, layer), _channels(b, layer, x, result)
     fields = {
         "window": window.fields(),
         **{"depth": window.depth, "outputs": outputs, "output_stride": layer.outputs},
@@ -38,7 +38,7 @@ def integer_layer(b: Builder, layer: Layer) -> View:
     arguments: list[Argument] = [
         Struct("qs_integer_shape", fields),
         layer.by_group(layer.x, window.channels),
-        layer.by_group(_weights(b, layer), outputs * window.depth),
+        layer.by_group(weights, outputs * window.depth),
         layer.by_group(channels, outputs),
         layer.by_group(y, outputs),
     ]

@@ -138,3 +138,16 @@ def inverse_root(b: Builder, op: Op) -> Value:
     (x,), y = _grids(op), Grid.of(op.output)
     root = rescaled(f"qs_over_root(1, {centred(0, x)}, 20)", 2**-20 / float(np.sqrt(x.scale) * y.scale))
     return _result(b, op, f"{centred(0, x)} > 0 ? {root} : INT32_MAX")
+
+
+@compiles("FAKE_QUANT")
+def through_grid(b: Builder, op: Op) -> Value:
+    """As in LiteRT, the range moves a little, so that it holds an exact zero."""
+    require(op.data.dtype == "float32" and 1 < op.option("numBits") <= 16, "an absurd grid")
+    low, high, top = np.float32([op.option("min"), op.option("max"), 2 ** op.option("numBits") - 1])
+    require(0 < (scale := (high - low) / top) < np.inf, "an absurd grid")
+    zero = np.floor(np.clip(-low / scale, 0, top) + np.float32(0.5))
+    low, high = literal(-zero * scale), literal((top - zero) * scale)
+    steps = f"(qs_clampf({{0}}, {low}, {high}) - {low}) * {literal(1 / scale)}"
+    text = f"(float)qs_round_within({steps}, 0.0f, {literal(top)}) * {literal(scale)} + {low}"
+    return apply(text, "float32", b.read(op.data))

@@ -1,0 +1,108 @@
+// Written by qship. Changes are lost at the next export.
+// Loads a network that qship compiled to WebAssembly. It works in a page, a worker and Node.js.
+
+/** @type {Record<string, any>} */
+export const ARRAYS = {
+  float32: Float32Array,
+  int8: Int8Array,
+  uint8: Uint8Array,
+  bool: Uint8Array,
+  int16: Int16Array,
+  int32: Int32Array,
+  int64: BigInt64Array,
+};
+const MATH = {
+  logf: Math.log,
+  sinf: Math.sin,
+  cosf: Math.cos,
+  powf: (/** @type {number} */ x, /** @type {number} */ y) => (x === 1 ? 1 : x ** y),
+  fmodf: (/** @type {number} */ x, /** @type {number} */ y) => x % y,
+};
+
+/** @param {URL | string | BufferSource} source @returns {Promise<Uint8Array<ArrayBuffer>>} */
+async function bytesOf(source) {
+  if (ArrayBuffer.isView(source)) return new Uint8Array(source.buffer, source.byteOffset, source.byteLength);
+  if (typeof source !== "string" && !(source instanceof URL)) return new Uint8Array(source);
+  const files = /** @type {any} */ (globalThis).process?.getBuiltinModule?.("fs");
+  if (files && !/^(https?|data|blob):/.test(`${source}`)) return files.promises.readFile(source);
+  const response = await fetch(source);
+  if (!response.ok) throw new Error(`${source} could not be fetched: status ${response.status}.`);
+  return new Uint8Array(await response.arrayBuffer());
+}
+
+/**
+ * The custom sections by name, and as `plain` the module before them. The browser would copy them twice.
+ * @param {Uint8Array<ArrayBuffer>} bytes
+ */
+function partsOf(bytes) {
+  /** @type {Record<string, Uint8Array<ArrayBuffer>>} */
+  const parts = {};
+  let at = 8;
+  while (at < bytes.length) {
+    const start = at++;
+    let size = 0;
+    for (let weight = 1; weight === 1 || bytes[at - 1] > 127; weight *= 128) size += (bytes[at++] & 127) * weight;
+    if (bytes[start] === 0) {
+      const name = bytes.subarray(at + 1, at + 1 + bytes[at]);
+      parts[String.fromCharCode(...name)] = bytes.subarray(at + 1 + name.length, at + size);
+      parts.plain ??= bytes.subarray(0, start);
+    }
+    at += size;
+  }
+  if (!parts.qship || at > bytes.length) throw new Error("The .wasm file is cut short, or is not one of qship's.");
+  return parts;
+}
+
+/** @param {Uint8Array} bytes */
+function crc32(bytes) {
+  const table = Int32Array.from({ length: 256 }, (_, entry) => {
+    for (let bit = 0; bit < 8; bit++) entry = (entry >>> 1) ^ (entry & 1 ? 0xedb88320 : 0);
+    return entry;
+  });
+  let crc = -1;
+  for (let at = 0; at < bytes.length; at++) crc = (crc >>> 8) ^ table[(crc ^ bytes[at]) & 255];
+  return ~crc >>> 0;
+}
+
+/** @type {typeof import("./loader.js").load} */
+export async function load({ wasm, weights, relaxed = true } = {}) {
+  const parts = partsOf(await bytesOf(wasm ?? new URL("net.wasm", import.meta.url)));
+  const manifest = JSON.parse(new TextDecoder().decode(parts.qship));
+  const stored = parts.weights ?? (await bytesOf(weights ?? new ArrayBuffer(0)));
+  if (manifest.weights && `${manifest.weights}` !== `${stored.length},${crc32(stored)}`) {
+    throw new Error("These weights are not from the file that the module was compiled for.");
+  }
+  const quicker = relaxed && parts.relaxed && (await WebAssembly.compile(parts.relaxed).catch(() => null));
+  const module = quicker || (await WebAssembly.compile(parts.plain));
+  const code = /** @type {any} */ ((await WebAssembly.instantiate(module, { env: MATH })).exports);
+  const places = manifest.offsets.map((/** @type {number} */ offset) => code.base() + offset);
+  new Uint8Array(code.memory.buffer).set(stored, places.pop());
+  code.setup();
+
+  const { inputs, outputs } = /** @type {import("./loader.js").Network} */ (manifest);
+  const [given, results] = [inputs, outputs].map((ports) =>
+    ports.map(({ name, shape, dtype }) => {
+      const length = shape.reduce((a, b) => a * b, 1);
+      return { name, shape, view: new ARRAYS[dtype](code.memory.buffer, places.shift(), length) };
+    }),
+  );
+  return {
+    inputs,
+    outputs,
+    relaxed: Boolean(quicker),
+    run(arrays) {
+      for (const { name, shape, view } of given) {
+        const values = arrays?.[name];
+        if (values?.length !== view.length) {
+          const found = values?.length === undefined ? "is missing or no array" : `has ${values.length}`;
+          throw new RangeError(
+            `The input "${name}" takes ${view.length} values (${shape.join("x")}), but ${found}.`,
+          );
+        }
+        view.set(view instanceof BigInt64Array ? Array.from(/** @type {any} */ (values), BigInt) : values);
+      }
+      code.run();
+      return Object.fromEntries(results.map(({ name, view }) => [name, view.slice()]));
+    },
+  };
+}
