@@ -40,7 +40,7 @@ class Wasm:
             ".host.js": _HOST.read_bytes(),
         }.items():
             (self._folder / name).write_bytes(data)
-        command = [
+        command: list[str | Path] = [
             node(),
             self._folder / ".host.js",
             self._folder / list(model.files)[1],

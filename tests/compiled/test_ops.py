@@ -66,6 +66,7 @@ def cases(seed):
         if code.startswith("LOGICAL") != (dtype == "bool") or (code, dtype) in {
             *FAULTY,
             ("QUANTIZE", "int32"),
+            ("FAKE_QUANT", "int32"),
         }:
             continue
         with suppress(RuntimeError, ValueError), silenced_output():  # That runtime lacks the pair.

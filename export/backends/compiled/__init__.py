@@ -83,7 +83,7 @@ def _compile(builder: Builder, op: Op) -> Sequence[Value]:
     on_one_grid = op.has(Trait.MOVES | Trait.SELECTS) and all(same_grid(x, op.output) for x in ends)
     if on_one_grid or op.code in _IGNORE_GRIDS or not any(x.quantisation for x in ends):
         result = RULES[op.code](builder, op)
-    elif (result := op.code in QUANTISED_RULES and QUANTISED_RULES[op.code](builder, op)) in (None, False):
+    elif op.code not in QUANTISED_RULES or (result := QUANTISED_RULES[op.code](builder, op)) is None:
         return _in_float(builder, op)
     assert result
     return [result] if isinstance(result, View | Expression) else result

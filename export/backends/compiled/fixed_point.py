@@ -36,7 +36,7 @@ class Grid(NamedTuple):
         assert grid
         scale, limits = np.float32(grid.scale.item()), np.iinfo(tensor.dtype)
         with np.errstate(over="ignore"):
-            ends = round_away(np.float32(activation_range(activation)) / scale) + grid.zero_point
+            ends = round_away(np.array(activation_range(activation), np.float32) / scale) + grid.zero_point
         low, high = np.clip(ends, limits.min, limits.max)
         return cls(scale, int(grid.zero_point), int(low), int(high))
 

@@ -79,7 +79,7 @@ class Renderer:
             self.constant_bytes += buffer.nbytes
             return f"static const {C_TYPES[buffer.dtype]} {name}[{count}] = {initialiser(data)};"
 
-        return self._define("constant", (buffer.dtype, hashlib.sha256(data.view("uint8")).digest()), write)
+        return self._define("constant", (buffer.dtype, hashlib.sha256(data.tobytes()).digest()), write)
 
     def _define(self, kind: str, key: object, write: Callable[[str], str]) -> str:
         if key not in self._names:

@@ -22,8 +22,8 @@ def float_layer(b: Builder, layer: Layer) -> View:
     y = allocate("float32", *layer.window.output_shape(layer.outputs))
     low, high = activation_range((layer.add or layer.op).options.get("fusedActivationFunction", "NONE"))
     fields = {"window": layer.window.fields(), "low": low, "high": high}
-    bias = layer.bias and b.contiguous(floats(b, layer.bias))
-    residual = layer.residual and b.memory(layer.residual)
+    bias = b.contiguous(floats(b, layer.bias)) if layer.bias else None
+    residual = b.memory(layer.residual) if layer.residual else None
     require(not residual or residual.dtype == "float32", "operands of different types")
     if layer.depthwise:
         weights = b.contiguous(layer.arrange(floats(b, layer.weights)))

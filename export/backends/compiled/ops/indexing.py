@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
@@ -92,7 +93,9 @@ def mirror_pad(b: Builder, op: Op) -> Value:
     for axis, pad in enumerate(b.numbers(op.inputs[1])):
         require(min(pad) >= 0 and max(pad) <= value.shape[axis], "padding wider than its input")
         if any(pad):
-            mode = "reflect" if op.option("mode") == "REFLECT" else "symmetric"
+            mode: Literal["reflect", "symmetric"] = (
+                "reflect" if op.option("mode") == "REFLECT" else "symmetric"
+            )
             value = taken(b, value, axis, np.pad(np.arange(value.shape[axis]), pad, mode))
     return value
 

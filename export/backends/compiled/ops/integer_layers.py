@@ -52,7 +52,7 @@ def integer_layer(b: Builder, layer: Layer) -> View:
         None if window.is_pointwise else allocate(dtype, window.depth),
     ]
     arguments += [layer.by_group(view, 0) for view in scratch]
-    residual = layer.residual and b.memory(layer.residual)
+    residual = b.memory(layer.residual) if layer.residual else None
     if dtype == "int8":
         scratch.append(residual and allocate(dtype, pixels * outputs))
         arguments += [residual and _addition(layer), residual, scratch[-1]]

@@ -115,7 +115,8 @@ def compare(b: Builder, op: Op) -> Value | None:
 def relu_or_abs(b: Builder, op: Op) -> Value:
     (x,), y = _grids(op), Grid.of(op.output)
     text = f"qs_max({centred(0, x)}, -{centred(0, x)})" if op.code == "ABS" else centred(0, x)
-    text = text if x.scale == y.scale else rescaled(text, x.scale / y.scale)
+    factor = x.scale / y.scale if op.code == "ABS" else float(x.scale) / float(y.scale)
+    text = text if x.scale == y.scale else rescaled(text, factor)
     return _result(b, op, text, "NONE" if op.code == "ABS" else op.code)
 
 
@@ -144,10 +145,10 @@ def inverse_root(b: Builder, op: Op) -> Value:
 def through_grid(b: Builder, op: Op) -> Value:
     """As in LiteRT, the range moves a little, so that it holds an exact zero."""
     require(op.data.dtype == "float32" and 1 < op.option("numBits") <= 16, "an absurd grid")
-    low, high, top = np.float32([op.option("min"), op.option("max"), 2 ** op.option("numBits") - 1])
+    low, high, top = map(np.float32, (op.option("min"), op.option("max"), 2 ** op.option("numBits") - 1))
     require(0 < (scale := (high - low) / top) < np.inf, "an absurd grid")
     zero = np.floor(np.clip(-low / scale, 0, top) + np.float32(0.5))
-    low, high = literal(-zero * scale), literal((top - zero) * scale)
-    steps = f"(qs_clampf({{0}}, {low}, {high}) - {low}) * {literal(1 / scale)}"
-    text = f"(float)qs_round_within({steps}, 0.0f, {literal(top)}) * {literal(scale)} + {low}"
+    first, last = literal(-zero * scale), literal((top - zero) * scale)
+    steps = f"(qs_clampf({{0}}, {first}, {last}) - {first}) * {literal(1 / scale)}"
+    text = f"(float)qs_round_within({steps}, 0.0f, {literal(top)}) * {literal(scale)} + {first}"
     return apply(text, "float32", b.read(op.data))

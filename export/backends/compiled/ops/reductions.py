@@ -109,7 +109,7 @@ def normalise(b: Builder, op: Op) -> Value:
 @compiles("L2_NORMALIZATION", QUANTISED_RULES)
 def normalise_quantised(b: Builder, op: Op) -> Value | None:
     y = Grid.of(op.output)
-    if op.data.dtype != "int8" or (y.scale, y.zero) != (2**-7, 0) or op.data.shape[-1] >= 2**15:
+    if op.data.dtype != "int8" or y.scale != 2**-7 or y.zero or op.data.shape[-1] >= 2**15:
         return None
     x, text = b.view(op.data), centred(0, Grid.of(op.data))
     squares = reduced(b, "ADD", apply(f"{text} * {text}", "int32", x), [-1])

@@ -9,7 +9,7 @@ from export.backends.compiled.moves import reshaped, transposed
 from export.backends.compiled.ops.elementwise import activated
 from export.backends.compiled.ops.float_weights import as_stored, floats
 from export.backends.compiled.ops.indexing import taken
-from export.backends.compiled.program import Call, Struct
+from export.backends.compiled.program import Argument, Call, Struct
 from export.backends.compiled.values import Value, View, allocate, apply, require, stored
 
 _DENSEST = 0.15  # Beyond, reading the places costs more time and flash than the zeros would.
@@ -20,7 +20,7 @@ def is_sparse(b: Builder, op: Fused) -> bool:
     if op.data.dtype != "float32" or weights.data is None or rows % 4:
         return False
     centred = not (weights.quantisation and weights.quantisation.zero_point)
-    return centred and 0 < np.count_nonzero(weights.data) <= _DENSEST * weights.size
+    return centred and 0 < int(np.count_nonzero(weights.data)) <= _DENSEST * weights.size
 
 
 def sparse_linear(b: Builder, op: Fused) -> Value:
@@ -33,11 +33,13 @@ def sparse_linear(b: Builder, op: Fused) -> Value:
     dense = reshaped(b.contiguous(floats(b, op.inputs[1])), [outputs * depth])
 
     def pick() -> View:
-        return b.contiguous(taken(b, dense, 0, used)) if b.has_setup else stored(np.take(dense.array, used))
+        return (
+            b.contiguous(taken(b, dense, 0, used)) if b.has_setup else stored(np.asarray(dense.array)[used])
+        )
 
     low, high = activation_range(op.option("fusedActivationFunction"))
     y = allocate("float32", outputs, rows)
-    arguments = [
+    arguments: list[Argument] = [
         Struct("qs_sparse_shape", {"rows": rows, "outputs": outputs, "low": low, "high": high}),
         x,
         stored(np.searchsorted(used, np.arange(outputs + 1) * depth), "int32"),
