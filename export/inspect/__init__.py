@@ -3,19 +3,23 @@
 import json
 import time
 from dataclasses import asdict
+from itertools import zip_longest
 from pathlib import Path
 
 from export.inspect.contents import Contents
 from qship import BadInputError
-from qship.console import note, print_table
+from qship.console import console, note, print_table
 from qship.errors import first_line, missing_extra
 from qship.files import check_report_path, write_atomically
 from qship.formats.kinds import file_kind
+from qship.formats.micro_folder import find_array
 from qship.settings.reading import ModelOptions
 from qship.signature import show_shape
 from qship.workers import Worker, WorkerError
 
 FORMAT, VERSION = "qship-inspection", 1
+_HEADER = ("layer", "op", "version", "shape", "parameters", "bytes", "multiply-adds")
+_NAME_WIDTHS = 12, 40
 
 
 def show_file(path: Path, options: ModelOptions, json_path: str | None, netron: bool) -> None:
@@ -48,7 +52,7 @@ def show_file(path: Path, options: ModelOptions, json_path: str | None, netron: 
 
 def _read(path: Path, options: ModelOptions) -> Contents:
     """In a worker, since a damaged file can crash or stall the libraries that read it."""
-    kind = file_kind(path)
+    kind = "tflite" if find_array(path) else file_kind(path)
     with Worker(quiet=kind != "checkpoint") as worker:
         reader = worker.create(_describe, kind, path, options)
         try:
@@ -68,11 +72,22 @@ def _describe(kind: str, path: Path, options: ModelOptions) -> Contents:
     return describe(path, options)
 
 
+def _with_short_names(rows: list[list[str]]) -> list[list[str]]:
+    """Names get the room that the other columns leave. TensorFlow joins those of fused ops with `;`."""
+    others = sum(max(map(len, column)) + 2 for column in list(zip(_HEADER, *rows, strict=True))[1:])
+    room = min(max(console().width - others, _NAME_WIDTHS[0]), _NAME_WIDTHS[1])
+    names = [row[0].partition(";")[0] if len(row[0]) > room else row[0] for row in rows]
+    return [
+        [name if len(name) <= room else f"...{name[3 - room :]}", *row[1:]]
+        for name, row in zip(names, rows, strict=True)
+    ]
+
+
 def _print(contents: Contents) -> None:
     print(f"{contents.path}: {contents.kind}, {contents.bytes:,} bytes, {contents.details}")
     for role, specs in (("input", contents.inputs), ("output", contents.outputs)):
-        for spec in specs:
-            print(f"  {role:<7}{spec}")
+        for spec, terms in zip_longest(specs, contents.contract.get(f"{role}s", ())):
+            print(f"  {role:<7}{spec}" + (f": {terms['summary']}" if terms and terms["summary"] else ""))
     rows = [
         [
             layer.name,
@@ -88,13 +103,13 @@ def _print(contents: Contents) -> None:
     ]
     rows.append(["total", "", "", "", *(f"{count:,}" for count in contents.totals().values())])
     print()
-    print_table(
-        ("layer", "op", "version", "shape", "parameters", "bytes", "multiply-adds"), rows, left=(0, 1, 3)
-    )
+    print_table(_HEADER, _with_short_names(rows), left=(0, 1, 3))
     print()
     for runtime, gap in contents.refused_by.items():
         print(f"{runtime} will refuse it: it lacks {gap}")
     if not contents.refused_by and contents.kind != "checkpoint":
         print("No runtime is known to refuse it.")
+    for each in contents.accelerators:
+        print(f"{each.summary()}.")
     for remark in contents.remarks:
         print(remark)

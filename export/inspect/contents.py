@@ -1,7 +1,9 @@
 """What `inspect` reports. These fields are its JSON."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
+from qship.runtimes.accelerators import Placement
 from qship.signature import Dims, TensorSpec
 
 
@@ -27,6 +29,8 @@ class Contents:
     layers: list[LayerInfo]
     refused_by: dict[str, str] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)
+    contract: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # An entry for each end.
+    accelerators: list[Placement] = field(default_factory=list)
 
     def totals(self) -> dict[str, int]:
         return {

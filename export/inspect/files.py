@@ -2,15 +2,19 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from export.inspect.contents import Contents, LayerInfo
 from qship.arrays import Shape
+from qship.formats.contract import Port
 from qship.formats.model_file import ModelFile
 from qship.formats.tflite_file import FileOp, FileTensor, TfliteGraph
+from qship.runtimes.accelerators import ETHOS_U, GPU_DELEGATE, placement
 from qship.runtimes.portability import refusals
 from qship.settings.reading import ModelOptions
+from verify.samples import show_range
 
 
 def describe(path: Path, options: ModelOptions) -> Contents:
@@ -28,13 +32,24 @@ def describe(path: Path, options: ModelOptions) -> Contents:
     return Contents(
         str(path),
         file.kind,
-        path.stat().st_size,
+        len(file.content) if file.tflite else path.stat().st_size,
         f"{file.precision}, {details}",
         signature.inputs,
         signature.outputs,
         list(layers),
         refusals(file),
+        contract={
+            "inputs": list(map(_terms, file.contract.inputs)),
+            "outputs": list(map(_terms, file.contract.outputs)),
+        },
+        accelerators=[placement(file.tflite, each) for each in (ETHOS_U, GPU_DELEGATE) if file.tflite],
     )
+
+
+def _terms(port: Port) -> dict[str, Any]:
+    checked = [f"checked from {show_range(port.checked)}"] if port.checked else []
+    summary = "; ".join(filter(None, [port.terms, *checked]))
+    return {key: value for key, value in asdict(port).items() if key != "stored"} | {"summary": summary}
 
 
 def _tflite_layers(graph: TfliteGraph) -> Iterator[LayerInfo]:

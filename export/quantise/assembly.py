@@ -29,7 +29,10 @@ class IntegerAssembly:
         self._on_grid: dict[Tensor, Tensor] = {}
         self._biases: dict[tuple[object, ...], Tensor] = {}
 
-    def assemble(self, graph: Graph, ends: str = "float32", repeated: Collection[Op] = ()) -> Graph:
+    def assemble(
+        self, graph: Graph, ends: str = "float32", shifted: Collection[Op] = (), untied: Collection[Op] = ()
+    ) -> Graph:
+        """`shifted` layers run several times for a finer float result, and `untied` ones to break ties."""
         b = self.builder
         inputs = {name: self._input(x, ends) for name, x in graph.inputs.items()}
         for op in graph.ops:
@@ -37,7 +40,7 @@ class IntegerAssembly:
             if op not in self._integer:
                 self._keep(op)
                 continue
-            results = self._in_integers(op, ends, op in repeated)
+            results = self._in_integers(op, op in shifted, op in untied)
             for old, new in zip(op.outputs, results if isinstance(results, list) else [results], strict=True):
                 (self._on_grid if new.quantisation else self._plain)[old] = new
         outputs: dict[str, Tensor] = {}
@@ -46,7 +49,7 @@ class IntegerAssembly:
             x = self._output(old, ends) if old.dtype == "float32" != ends else self.plain(old)
             is_taken = x in inputs.values() or x in outputs.values()
             outputs[name] = b.reshaped(x, x.shape, x.open_axes) if is_taken else x
-        assembled = Graph(inputs, outputs, b.ops, graph.doubts)
+        assembled = Graph(inputs, outputs, b.ops)
         assembled.drop_unused_ops()
         return assembled
 
@@ -83,15 +86,13 @@ class IntegerAssembly:
                 self._plain[tensor] = b.emit("CAST", [b.moved(x, self._whole_grid(tensor))], tensor.dtype)
         return self._plain.get(tensor, tensor)
 
-    def _in_integers(self, op: Op, ends: str, is_repeated: bool) -> Tensor | list[Tensor]:
+    def _in_integers(self, op: Op, is_shifted: bool, is_untied: bool) -> Tensor | list[Tensor]:
         if form := form_of(op):
             return form(self, op)
         layer, grid = partial(self._layer, op), self.grid_for(op.output)
-        if not is_repeated:
-            return layer(grid, 0)
-        if ends == "float32":
-            return mean_of_shifts(self.builder, layer, grid)
-        return with_top_apart(self.builder, layer, grid, top_grid(op.output, self.plan))
+        if is_untied:
+            return with_top_apart(self.builder, layer, grid, top_grid(op.output, self.plan))
+        return mean_of_shifts(self.builder, layer, grid) if is_shifted else layer(grid, 0)
 
     def _whole_grid(self, tensor: Tensor) -> Grid:
         """On which the stored value is the number itself."""

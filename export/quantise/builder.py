@@ -77,7 +77,7 @@ class IntegerBuilder:
             operands.append(x)
         grid = grid.no_finer_than(max(Grid.of(x).step for x in operands) / _FINER_SUM[self.dtype])
         general = {"potScaleInt16": False} if self.dtype == "int16" else {}
-        return self.emit(code, operands, grid, fusedActivationFunction=fused, **general)
+        return self.emit(code, operands, grid, None, fusedActivationFunction=fused, **general)
 
     def multiply(self, x: Tensor, y: Operand, grid: Grid, fused: str = "NONE") -> Tensor:
         step = Grid.of(x).step

@@ -86,6 +86,10 @@ class Seen:
     def reach(self) -> Array:
         return np.maximum(self.highs, -self.lows)
 
+    def less(self, amounts: Array) -> "Seen":
+        kept = [calls - amounts.astype(np.float32) for calls in self.kept]
+        return Seen(self.lows - amounts, self.highs - amounts, None, kept=kept)
+
     def divided(self, factors: Array) -> "Seen":
         kept = [calls / factors.astype(np.float32) for calls in self.kept]
         return Seen(self.lows / factors, self.highs / factors, None, kept=kept)

@@ -17,9 +17,8 @@ from verify.samples import Samples
 def read_labels(settings: GraphSettings) -> tuple[str, ...]:
     if settings.labels is None:
         return ()
-    if not (labels := tuple(line.strip() for line in read_text(Path(settings.labels)).strip().split("\n")))[
-        0
-    ]:
+    labels = tuple(line.strip() for line in read_text(Path(settings.labels)).strip().split("\n"))
+    if not labels[0]:
         raise BadInputError(f"{settings.labels} holds no labels.", "Write one to a line.")
     return labels
 
@@ -40,8 +39,8 @@ def float_contract(graph: Graph, settings: GraphSettings, samples: Samples) -> C
         )
     for index, checked in enumerate(samples.ranges):
         inputs[index] = replace(inputs[index], checked=checked)
-    ports = _with_images(inputs, settings), _with_labels(outputs, settings)
-    return Contract(*map(tuple, ports), settings.precision)
+    inputs, outputs = _with_images(inputs, settings), _with_labels(outputs, settings)
+    return Contract(tuple(inputs), tuple(outputs), settings.precision)
 
 
 def quantised_contract(contract: Contract, graph: Graph, precision: str) -> Contract:

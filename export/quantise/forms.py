@@ -14,6 +14,7 @@ from export.quantise.flow import carries, computed
 from export.quantise.functions import function_of
 from export.quantise.grids import Grid
 from export.quantise.plan import GridPlan, learned_grid
+from export.quantise.sixteen import bilinear, by_bytes, extreme
 
 
 class Assembly(Protocol):
@@ -86,9 +87,18 @@ def _carrying(a: Assembly, op: Op) -> Tensor | list[Tensor]:
 
 
 @_form("AVERAGE_POOL_2D", "RESIZE_BILINEAR")
-def _on_the_same_grid(a: Assembly, op: Op) -> list[Tensor]:
+def _on_the_same_grid(a: Assembly, op: Op) -> Tensor | list[Tensor]:
     x = a.integer(op.data)
+    if (op.code, x.dtype) == ("RESIZE_BILINEAR", "int16"):
+        return bilinear(a.builder, x, op)
     return _same_op(a, op, {op.data: x}, Grid.of(x))
+
+
+@_form("GATHER", "GATHER_ND", "MIRROR_PAD")
+def _gather(a: Assembly, op: Op) -> Tensor | list[Tensor]:
+    if a.plan.dtype == "int8" or op.data.data is not None:
+        return _carrying(a, op)
+    return by_bytes(a.builder, a.integer(op.data), lambda x: _same_op(a, op, {op.data: x}, Grid.of(x))[0])
 
 
 @_form("SUM", "ABS", "RSQRT", "ELU", "LEAKY_RELU", "BATCH_MATMUL", "LOGISTIC", "TANH", "SOFTMAX")
@@ -162,7 +172,8 @@ def _divide(a: Assembly, op: Op) -> Tensor:
 def _compare(a: Assembly, op: Op) -> Tensor:
     code, (x, y) = op.code, op.inputs
     if x.data is not None:
-        code, x, y = code.replace(*("LESS", "GREATER")[:: 1 if "LESS" in code else -1]), y, x
+        x, y = y, x
+        code = code.replace("LESS", "GREATER") if "LESS" in code else code.replace("GREATER", "LESS")
     return a.builder.compare(code, a.integer(x), _operand(a, y))
 
 
@@ -219,12 +230,12 @@ def _prelu(a: Assembly, op: Op) -> Tensor | list[Tensor]:
     return b.add(b.emit("RELU", [x], Grid.of(x)), b.multiply(below, _operand(a, op.inputs[1]), grid), grid)
 
 
-@_form("REDUCE_MAX")
-def _reduce_max(a: Assembly, op: Op) -> Tensor | list[Tensor]:
-    axes = sorted(op.inputs[1].values.ravel().tolist())
-    if axes != list(range(axes[0], axes[-1] + 1)) or a.plan.dtype == "int8":
+@_form("REDUCE_MAX", "REDUCE_MIN")
+def _reduce(a: Assembly, op: Op) -> Tensor | list[Tensor]:
+    if a.plan.dtype == "int8":
         return _carrying(a, op)
-    top = a.builder.largest(a.integer(op.data), axes[0], axes[-1] + 1)
+    axes = sorted(op.inputs[1].values.ravel().tolist())
+    top = extreme(a.builder, a.integer(op.data), axes, 1 if op.code == "REDUCE_MAX" else -1)
     return a.builder.reshaped(top, op.output.shape, op.output.open_axes)
 
 

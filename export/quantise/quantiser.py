@@ -11,6 +11,7 @@ from export.ir.ops import Trait
 from export.quantise.assembly import IntegerAssembly
 from export.quantise.balance import balance_channels
 from export.quantise.calibration import Calibration, Seen
+from export.quantise.columns import even_out_columns
 from export.quantise.flow import after_layers, carries, reaching
 from export.quantise.functions import with_lookups
 from export.quantise.grids import Grid
@@ -42,13 +43,12 @@ class Quantiser:
         self._graph = replace(graph, ops=[replace(op, inputs=list(op.inputs)) for op in graph.ops])
         self._precision, self._calibration, self._quick = precision, calibration, quick
         self._ends = ends or USUAL_ENDS.get(precision, "float32")
-        self._dtype, self._learned = (
-            "int16" if precision == "int16x8" else "int8",
-            was_trained_quantised(graph),
-        )
+        self._dtype = "int16" if precision == "int16x8" else "int8"
+        self._learned = was_trained_quantised(graph)
         self._plan: GridPlan | None = None
         self._integer: set[Op] = set()
-        self._repeated: list[Op] = []
+        self._shifted: list[Op] = []
+        self._untied: list[Op] = []
         self.notes: Counter[str] = Counter()
         weighted = [op for op in self._graph.ops if op.has(Trait.WEIGHTED)]
         if not weighted and precision not in FULLY_INTEGER:
@@ -76,7 +76,7 @@ class Quantiser:
         if not self._plan:
             return with_stored_weights(self._graph, self._layers)
         assembly = IntegerAssembly(self._plan, self._layers, self._integer)
-        return assembly.assemble(self._graph, self._ends, self._repeated)
+        return assembly.assemble(self._graph, self._ends, self._shifted, self._untied)
 
     def costly_layers(self) -> str:
         """The mean output error with one module quantised at a time, for the worst three."""
@@ -95,16 +95,14 @@ class Quantiser:
                     np.nan_to_num(np.abs(np.subtract(a, b, dtype=np.float32))).mean() for a, b in pairs
                 )
         worst = sorted(costs, key=costs.__getitem__, reverse=True)[:3]
-        return (
-            ", ".join(f"{name} {costs[name]:.1e}" for name in worst)
-            + " (mean error with only that layer rounded)"
-        )
+        named = [f"{'layer ' * name[:1].isdigit()}{name}: {costs[name]:.1e}" for name in worst]
+        return f"{', '.join(named)} (mean error with only that layer rounded)"
 
     def _with_only(self, ops: Collection[Op]) -> Graph:
         layers = {op: self._layers[op] for op in ops}
         if not self._plan:
             return with_stored_weights(self._graph, layers)
-        return IntegerAssembly(self._plan, layers, ops).assemble(self._graph, repeated=self._repeated)
+        return IntegerAssembly(self._plan, layers, ops).assemble(self._graph, shifted=self._shifted)
 
     def _in_int8(self) -> dict[Op, Rounded]:
         runnable, is_full = self._graph, self._precision in FULLY_INTEGER
@@ -126,7 +124,11 @@ class Quantiser:
         inexact = [op for op in layers if not _is_exact(op, seen)]
         # Scaling would copy shared weights, and move learned ones off their grids.
         alone = {uses[0] for uses in shared if len(uses) == 1 and not self._learned}
-        scalings = balance_channels(graph, [op for op in inexact if op in alone], seen, self._precision)
+        scalable, scalings = [op for op in inexact if op in alone], []
+        if (self._precision, self._ends) == ("int8", "float32"):
+            scalings = even_out_columns(graph, scalable, seen)
+            self.notes["output columns evened out"] = sum(op.code == "MUL" for op in scalings)
+        scalings += balance_channels(graph, scalable, seen, self._precision)
         if self._precision in USUAL_ENDS:
             self._plan = GridPlan(graph, seen, self._dtype)
             self._place(self._plan, layers, inexact, scalings)
@@ -162,25 +164,26 @@ class Quantiser:
                 f"An input or output holds NaN or infinity, and {self._ends} cannot.", "Leave out --io-type."
             )
         small = [] if self._learned or self._dtype == "int16" else worth_repeating(graph, inexact)
-        if ends:
-            self._repeated = [op for op in small if often_ties(graph, op, plan)]
-            self.notes["small last layer repeated to break ties"] = len(self._repeated)
-        elif not is_full:
-            self._repeated = small
+        if ends or is_full:
+            self._untied = [op for op in small if often_ties(graph, op, plan)]
+            self.notes["small last layer repeated to break ties"] = len(self._untied)
+        else:
+            self._shifted = small
             self.notes["small last layer repeated for finer steps"] = len(small)
         if is_full:
             self._integer = all_in_integers(graph, plan, self._precision)
         else:
-            self._integer = around_layers(graph, plan, layers, {*scalings, *(() if ends else small)}, ends)
+            self._integer = around_layers(graph, plan, layers, {*scalings, *self._shifted}, ends)
 
     def _rounded(self, layers: list[Op], seen: dict[Tensor, Seen]) -> Rounded:
         uses, first = [(op, [] if self._quick else seen[op.data].kept) for op in layers], layers[0]
         if not self._plan:
             return round_weights(uses, per_channel=True)
+        is_full, outputs = self._precision in FULLY_INTEGER, self._graph.outputs.values()
         per_channel = (
             first.code != "FULLY_CONNECTED"
             or (self._learned and exact_steps(rows_of(first), by_row=True) is not None)
-            or (self._precision in FULLY_INTEGER and len(layers) == 1 and has_uneven_rows(first))
+            or (is_full and len(layers) == 1 and has_uneven_rows(first, first.output in outputs))
         )
         step = min(self._plan.own(op.data).step for op in layers)
         return round_weights(uses, per_channel, step * _BIAS_STEPS[self._dtype])

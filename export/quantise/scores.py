@@ -23,11 +23,11 @@ _FINER = 1.5
 
 
 def worth_repeating(graph: Graph, layers: list[Op]) -> list[Op]:
-    """The layers that reach an output with no other after them, as far as they are negligible together."""
+    """The last layers, as far back as they are negligible together. A fused RELU halves the range already."""
     ends, uses = after_layers(graph, set(graph.outputs.values())), Counter(op.inputs[1] for op in layers)
     budget, chosen = _NEGLIGIBLE * sum(map(_multiply_adds, layers)), []
     for op in reversed(layers):
-        if op.output in ends:
+        if op.output in ends or op.option("fusedActivationFunction") == "NONE":
             if (budget := budget - _multiply_adds(op)) < 0 or uses[op.inputs[1]] > 1:
                 break
             chosen.append(op)

@@ -49,9 +49,11 @@ def _exact_step(weights: Array) -> float | None:
     return spacing / 2 ** math.floor(math.log2(LARGEST_WEIGHT / count))
 
 
-def has_uneven_rows(op: Op) -> bool:
+def has_uneven_rows(op: Op, is_last: bool) -> bool:
+    """Inside a network a few weak rows hardly count. In the last layer each is an answer."""
     largest = _largest(rows_of(op))
-    return bool(largest.max() > _UNEVEN_ROWS * np.median(largest))
+    weak = largest[largest > 0].min(initial=np.inf) if is_last else np.median(largest)
+    return bool(largest.max() > _UNEVEN_ROWS * weak)
 
 
 def _largest(rows: Array) -> Array:

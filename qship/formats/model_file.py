@@ -9,6 +9,7 @@ from qship.errors import first_line
 from qship.formats.compiled import Compiled
 from qship.formats.contract import Contract, Port
 from qship.formats.kinds import file_kind
+from qship.formats.micro_folder import find_array, read_array
 from qship.formats.scratch import LARGE, Scratch
 from qship.signature import Signature
 
@@ -31,14 +32,15 @@ class ModelFile:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        if main := Compiled.find(path):
+        array = find_array(path)
+        if not array and (main := Compiled.find(path)):
             return cls._read_compiled(main)
-        kind = file_kind(path)
+        kind = "tflite" if array else file_kind(path)
         if kind == "checkpoint":
             raise BadInputError(f"{path} is neither an ONNX nor a TFLite file.", "Give an exported file.")
         try:
             if kind == "tflite":
-                return cls.parse(path.read_bytes(), kind, path)
+                return cls.parse(read_array(array) if array else path.read_bytes(), kind, path)
             from qship.formats.onnx_file import read_onnx
 
             return cls.of_onnx(read_onnx(path.read_bytes(), path.parent), path)

@@ -1,5 +1,7 @@
 """Quantising and running in this process, with no gate in between."""
 
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -54,3 +56,20 @@ def codes(file):
 
 def types(file):
     return {x.dtype for op in file.tflite.ops for x in (*op.inputs, *op.outputs)}
+
+
+def left_by_vela(file, folder):
+    """The names of the ops that Arm's compiler leaves to the CPU beside an Ethos-U55."""
+    (folder / "net.tflite").write_bytes(file.content)
+    command = [
+        "-m",
+        "ethosu.vela",
+        "net.tflite",
+        "--accelerator-config",
+        "ethos-u55-128",
+        "--output-dir",
+        ".",
+    ]
+    done = subprocess.run([sys.executable, *command], cwd=folder, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
+    return sorted(name for name in codes(ModelFile.read(folder / "net_vela.tflite")) if name != "ethos-u")

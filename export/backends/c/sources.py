@@ -91,7 +91,7 @@ def _header(name: str, ends: Sequence[End], arena: int, signature: str, manifest
 /* In bytes. The arena must be aligned to 16, and may hold anything. It is free again once a call returns. */
 #define {macro}_ARENA_SIZE {arena}
 
-{"".join(_macros(macro, end) for end in ends)}#ifdef __cplusplus
+{"".join(end_macros(macro, end) for end in ends)}#ifdef __cplusplus
 extern "C" {{
 #endif
 
@@ -109,7 +109,7 @@ extern "C" {{
 """
 
 
-def _macros(macro: str, end: End) -> str:
+def end_macros(macro: str, end: End) -> str:
     port, prefix = end.port, f"#define {macro}_{end.word.upper()}"
     shape = port.stored.unit_shape or (1,)
     lines = [

@@ -1,20 +1,26 @@
 """A TFLite file as C sources, with what TensorFlow Lite Micro needs to run it."""
 
+from pathlib import Path
+
 from export.backends.interface import Handover, Job
-from export.backends.micro.sources import micro_folder
+from export.backends.micro.arena import arena_for
+from export.backends.micro.sources import identifier, micro_sources
 from export.backends.tflite.backend import Tflite
 from export.lowering.from_tflite import check_tensors
 from qship import BadInputError
+from qship.formats.micro_folder import find_array, header_value
 from qship.formats.model_file import ModelFile
+from qship.runtimes.accelerators import ETHOS_U, placement
 from qship.runtimes.portability import refusals
-from qship.settings.exporting import TfliteSettings
+from qship.settings.compiling import CSettings
 
 
 class Micro(Tflite):
     runtimes = ("litert", "micro")
     takes = ("checkpoint", "onnx", "tflite")
+    settings: CSettings
 
-    def __init__(self, settings: TfliteSettings) -> None:
+    def __init__(self, settings: CSettings) -> None:
         super().__init__(settings)
         if settings.precision in ("fp16", "int8-weights"):
             raise BadInputError(
@@ -30,4 +36,18 @@ class Micro(Tflite):
             )
 
     def hand_over(self, file: ModelFile, job: Job) -> Handover:
-        return micro_folder(file, job.name, job.workers)
+        assert file.tflite
+        arena = arena_for(file, job.workers)
+        smaller = "--standalone" if file.precision == "int8-full" else "--precision int8-full, --standalone,"
+        self.settings.check_ram(arena.size, f"Try {smaller} or smaller inputs.")
+        sources = micro_sources(identifier(job.name), file, arena)
+        rows = [
+            ("NPU", placement(file.tflite, ETHOS_U).summary()),
+            ("arena", f"{arena.size:,} bytes: {arena.least:,} measured here, and room for optimised kernels"),
+            ("files", ", ".join(sources)),
+        ]
+        return Handover(sources, rows)
+
+    def ram(self, file: ModelFile, output: Path) -> int | None:
+        source = find_array(output)
+        return header_value(source, "ARENA_SIZE") if source else None

@@ -1,39 +1,30 @@
-"""C sources for TensorFlow Lite Micro: the model array, its op resolver, and a usage example."""
+"""C sources for TensorFlow Lite Micro: the model array, its op resolver, and functions that run it."""
 
-import contextlib
-import math
 import re
 import unicodedata
 
-import numpy as np
-
-from export.backends.interface import Handover
-from qship import CheckFailedError
+from export.backends.c.sources import NOTICE, End, end_macros, ends_of
+from export.backends.micro.arena import Arena
 from qship.formats.model_file import ModelFile
-from qship.runtimes import RUNTIMES
-from qship.signature import TensorSpec, show_shape
-from qship.workers import WorkerError, Workers
 
-_C_TYPES = {"float32": "float", "bool": "bool"}
-_RESOLVER_SPELLINGS = {"BatchMatmul": "BatchMatMul", "Cumsum": "CumSum", "Padv2": "PadV2"}
-_ARENA_STEP = 16
-_NOTICE = "/* Written by qship. Changes are lost at the next export. */"
+_RESOLVER_SPELLINGS = {
+    "BatchMatmul": "BatchMatMul",
+    "Cumsum": "CumSum",
+    "Padv2": "PadV2",
+    "UnidirectionalSequenceLstm": "UnidirectionalSequenceLSTM",
+}
 _BYTES = [f"0x{value:02x}," for value in range(256)]
 
 
-def micro_folder(file: ModelFile, stem: str, workers: Workers) -> Handover:
-    name, arena = identifier(stem), _measure_arena(file, workers)
+def micro_sources(name: str, file: ModelFile, arena: Arena) -> dict[str, str]:
+    ends = ends_of(file.contract)
     sources = {
-        f"{name}.h": _header(name, file, arena),
-        f"{name}.c": _array(name, file.content),
+        f"{name}.h": _header(name, file, ends, arena),
+        f"{name}.c": _array(name, file.content) + "".join(_labels(name, end) for end in ends),
         f"{name}_ops.h": _resolver(name, file),
-        f"{name}_example.cc": _example(name, file),
+        f"{name}_example.cc": _example(name, ends),
     }
-    rows = [
-        ("arena", f"{arena:,} bytes, measured on this machine's Micro interpreter"),
-        ("files", ", ".join(sources)),
-    ]
-    return Handover({filename: f"{_NOTICE}\n{text}" for filename, text in sources.items()}, rows)
+    return {path: f"{NOTICE}\n{text}" for path, text in sources.items()} | {"CMakeLists.txt": _cmake(name)}
 
 
 def identifier(text: str) -> str:
@@ -42,64 +33,74 @@ def identifier(text: str) -> str:
     return name if name[:1].isalpha() else f"model_{name}".rstrip("_")
 
 
-def _measure_arena(file: ModelFile, workers: Workers) -> int:
-    """The smallest arena in which Micro runs the file. Too small a one may crash it, hence the worker."""
-    micro = RUNTIMES["micro"]
-
-    def fits(size: int | None) -> bool:
-        runner = micro.open(workers, file.content, file.signature, arena=size)
-        with contextlib.suppress(WorkerError):
-            runner.created.result(120)
-            runner.start(
-                "run", [np.zeros((1, *s.unit_shape), s.dtype) for s in file.signature.inputs]
-            ).result(120)
-            runner.start("close")
-            return True
-        return False
-
-    if not fits(None):
-        raise CheckFailedError(
-            "TensorFlow Lite Micro cannot run this model.", "Run without --no-verify to see why."
-        )
-    low, high = 0, 2**16
-    while not fits(high):
-        low, high = high, 2 * high
-    while high - low > _ARENA_STEP:
-        middle = (low + high) // 2
-        low, high = (low, middle) if fits(middle) else (middle, high)
-    return high + _ARENA_STEP  # Room for aligning an arena that starts anywhere.
+def _run_signature(name: str, ends: list[End]) -> str:
+    return f"{name}_status {name}_run({', '.join(end.parameter for end in ends)})"
 
 
-def _describe(role: str, specs: tuple[TensorSpec, ...]) -> str:
-    """Names are the user's text: nothing in them may end the comment or continue the line."""
-    names = [re.sub(r"[^\w .:-]", "_", spec.name, flags=re.ASCII) for spec in specs]
-    return "".join(
-        f" *   {role} {i}: {names[i]}, {s.dtype} {show_shape(s.unit_shape)}\n" for i, s in enumerate(specs)
-    )
+def _labels_signature(name: str, end: End) -> str:
+    return f"const char *const {name}_{end.word}_labels[{len(end.port.labels)}]"
 
 
-def _header(name: str, file: ModelFile, arena: int) -> str:
+def _header(name: str, file: ModelFile, ends: list[End], arena: Arena) -> str:
     macro = name.upper()
+    macros = "".join(end_macros(macro, end) for end in ends)
+    labels = "".join(f"extern {_labels_signature(name, end)};\n" for end in ends if end.port.labels)
     return f"""#ifndef QSHIP_{macro}_H
 #define QSHIP_{macro}_H
 
-/* A TFLite model in {file.precision}:
-{_describe("input", file.signature.inputs)}{_describe("output", file.signature.outputs)} */
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* A TFLite model in {file.precision}. */
 #define {macro}_TFLITE_SIZE {len(file.content)}
 
-/* Measured with the reference kernels on a 64-bit host. Optimised kernels may need more. */
-#define {macro}_ARENA_SIZE {arena}
+/* The reference kernels need {arena.least} bytes on a 64-bit host, and the rest is room for CMSIS-NN's.
+ * {name}_arena_used() tells what your board needs. */
+#ifndef {macro}_ARENA_SIZE
+#define {macro}_ARENA_SIZE {arena.size}
+#endif
+
+{macros}/* 0 is success. It is Micro's own type where its headers are at hand. */
+#if defined(__cplusplus) && defined(__has_include)
+#if __has_include("tensorflow/lite/c/c_api_types.h")
+#include "tensorflow/lite/c/c_api_types.h"
+#define QSHIP_{macro}_HAS_STATUS
+#endif
+#endif
+#ifdef QSHIP_{macro}_HAS_STATUS
+typedef TfLiteStatus {name}_status;
+#else
+typedef int {name}_status;
+#endif
 
 #ifdef __cplusplus
 extern "C" {{
 #endif
+
 extern const unsigned char {name}_tflite[{macro}_TFLITE_SIZE];
+{labels}
+/* These are in {name}_example.cc. Set up once, then run. Arrays are row-major. */
+{name}_status {name}_set_up(void);
+{_run_signature(name, ends)};
+size_t {name}_arena_used(void);
+
 #ifdef __cplusplus
 }}
 #endif
 
 #endif
 """
+
+
+def _labels(name: str, end: End) -> str:
+    """They are the user's text, so only letters, digits and spaces stand as they are."""
+    lines = (
+        re.sub(rb"[^\w ]", lambda found: b"\\%03o" % found[0][0], label.encode()).decode()
+        for label in end.port.labels
+    )
+    body = "".join(f'  "{line}",\n' for line in lines)
+    return f"\n{_labels_signature(name, end)} = {{\n{body}}};\n" if body else ""
 
 
 def _array(name: str, content: bytes) -> str:
@@ -144,16 +145,16 @@ inline TfLiteStatus {name}_add_ops({name}_op_resolver& resolver) {{
 """
 
 
-def _example(name: str, file: ModelFile) -> str:
-    parameters, copies = [], {"input": "", "output": ""}
-    for role, specs in (("input", file.signature.inputs), ("output", file.signature.outputs)):
-        for index, spec in enumerate(specs):
-            kind, count = _C_TYPES.get(spec.dtype, f"{spec.dtype}_t"), math.prod(spec.unit_shape)
-            parameters.append(f"{'const ' * (role == 'input')}{kind} {role}{index}[{count}]")
-            ends = [f"interpreter->{role}({index})->data.raw", f"{role}{index}"][
-                :: 1 if role == "input" else -1
-            ]
-            copies[role] += f"  std::memcpy({ends[0]}, {ends[1]}, {count} * sizeof({kind}));\n"
+def _example(name: str, ends: list[End]) -> str:
+    inputs, outputs = (
+        [
+            (f"interpreter->{role}({index})->data.raw", end.word, f"{end.count} * sizeof({end.type})")
+            for index, end in enumerate(end for end in ends if end.role == role)
+        ]
+        for role in ("input", "output")
+    )
+    fill = "".join(f"  std::memcpy({tensor}, {array}, {size});\n" for tensor, array, size in inputs)
+    fetch = "".join(f"  std::memcpy({array}, {tensor}, {size});\n" for tensor, array, size in outputs)
     return f"""#include <cstdint>
 #include <cstring>
 
@@ -164,17 +165,42 @@ def _example(name: str, file: ModelFile) -> str:
 alignas(16) static uint8_t arena[{name.upper()}_ARENA_SIZE];
 static tflite::MicroInterpreter* interpreter;
 
-// Call this once.
-TfLiteStatus {name}_set_up() {{
+{name}_status {name}_set_up(void) {{
+  if (interpreter) return kTfLiteOk;
   static {name}_op_resolver resolver;
   TF_LITE_ENSURE_STATUS({name}_add_ops(resolver));
   static tflite::MicroInterpreter instance(tflite::GetModel({name}_tflite), resolver, arena, sizeof(arena));
+  TF_LITE_ENSURE_STATUS(instance.AllocateTensors());
   interpreter = &instance;
-  return interpreter->AllocateTensors();
+  return kTfLiteOk;
 }}
 
-TfLiteStatus {name}_run({", ".join(parameters)}) {{
-{copies["input"]}  TF_LITE_ENSURE_STATUS(interpreter->Invoke());
-{copies["output"]}  return kTfLiteOk;
+{_run_signature(name, ends)} {{
+  if (!interpreter) return kTfLiteError;
+{fill}  TF_LITE_ENSURE_STATUS(interpreter->Invoke());
+{fetch}  return kTfLiteOk;
 }}
+
+size_t {name}_arena_used(void) {{ return interpreter ? interpreter->arena_used_bytes() : 0; }}
+"""
+
+
+def _cmake(name: str) -> str:
+    return f"""# {NOTICE.strip("/* ")}
+# After Micro's own library: add_subdirectory(THIS_FOLDER), then target_link_libraries(YOURS {name}_model).
+cmake_minimum_required(VERSION 3.13)
+project({name}_model C CXX)
+
+set(TFLITE_MICRO_TARGET tflite-micro CACHE STRING "Micro's library, with its include folders and definitions")
+
+add_library({name}_model STATIC {name}.c)
+target_include_directories({name}_model PUBLIC "${{CMAKE_CURRENT_SOURCE_DIR}}")
+if(TARGET ${{TFLITE_MICRO_TARGET}})
+  target_sources({name}_model PRIVATE {name}_example.cc)
+  target_compile_features({name}_model PRIVATE cxx_std_17)
+  target_link_libraries({name}_model PUBLIC ${{TFLITE_MICRO_TARGET}})
+else()
+  message(WARNING "There is no target ${{TFLITE_MICRO_TARGET}}, so {name}_model holds only the array. "
+                  "For {name}_run, set TFLITE_MICRO_TARGET to your library of TensorFlow Lite Micro.")
+endif()
 """

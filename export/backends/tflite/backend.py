@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from export.backends.interface import Backend, Job
+from export.backends.interface import Backend, Handover, Job
 from export.backends.tflite.legalise import legalising
 from export.backends.tflite.writer import write_tflite
 from export.capture.attempts import Allowed, Captured, OnNetwork, with_tinynn
@@ -11,6 +11,7 @@ from export.ir.graph import Graph
 from export.passes import OPTIMISATIONS, Pass
 from qship.formats.contract import Contract
 from qship.formats.model_file import ModelFile
+from qship.runtimes.accelerators import ETHOS_U, GPU_DELEGATE, placement
 from qship.settings.exporting import TfliteSettings
 from qship.settings.precision import FULLY_INTEGER
 
@@ -29,6 +30,11 @@ class Tflite(Backend):
 
     def write(self, graph: Graph, contract: Contract, job: Job) -> ModelFile:
         return ModelFile.parse(write_tflite(graph, contract), "tflite", Path("tflite"))
+
+    def hand_over(self, file: ModelFile, job: Job) -> Handover:
+        assert file.tflite
+        npu, gpu = (placement(file.tflite, each).summary() for each in (ETHOS_U, GPU_DELEGATE))
+        return Handover(file.content, [("NPU", npu), ("GPU", gpu)])
 
     @property
     def _native_groups(self) -> bool:

@@ -53,7 +53,8 @@ def _input(port: Port) -> Table:
     if port.normalisation:
         # These tell a client what to do first, which for raw pixels is nothing.
         asked = Normalisation((0,), (1,)) if port.pixels else port.normalisation
-        table[4] = [{0: _NORMALISATION, 1: {0: np.float32(asked.mean), 1: np.float32(asked.std)}}]
+        mean, std = np.array([asked.mean, asked.std], np.float32)
+        table[4] = [{0: _NORMALISATION, 1: {0: mean, 1: std}}]
     return table
 
 

@@ -1,0 +1,87 @@
+"""The ops that Micro has for int8 alone, built for int16 from those that it does have."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from export.ir.graph import Op, Tensor, constant
+from export.quantise.builder import IntegerBuilder
+from export.quantise.grids import Grid
+from qship.arrays import Array
+
+
+def by_bytes(b: IntegerBuilder, x: Tensor, move: Callable[[Tensor], Tensor]) -> Tensor:
+    """`move` only moves values, so it can take their high bytes and their low bytes in turn."""
+    grid = Grid.of(x)
+    high = b.moved(x, Grid("int8", grid.step * 256))
+    low = b.moved(b.add(x, b.moved(high, grid), grid, "SUB"), Grid("int8", grid.step))
+    return b.add(b.moved(move(high), grid), b.moved(move(low), grid), grid)
+
+
+def extreme(b: IntegerBuilder, x: Tensor, axes: Sequence[int], sign: int) -> Tensor:
+    """The largest over those axes, or with a sign of -1 the least. They stay, with size 1."""
+    x = x if sign > 0 else b.multiply(x, -1.0, Grid.of(x))
+    for start in (axis for axis in axes if axis - 1 not in axes):
+        x = b.largest(x, start, next(end for end in range(start, len(x.shape) + 1) if end not in axes))
+    return x if sign > 0 else b.multiply(x, -1.0, Grid.of(x))
+
+
+def bilinear(b: IntegerBuilder, x: Tensor, op: Op) -> Tensor:
+    factor, rest = divmod(op.output.shape[1], x.shape[1])
+    if (
+        not rest
+        and factor > 1
+        and op.output.shape[2] == factor * x.shape[2]
+        and op.option("halfPixelCenters")
+    ):
+        return _blurred_copies(b, x, op, factor)
+    batch, height, width, depth = x.shape
+    rows, columns = op.output.shape[1:3]
+    open_axes = x.open_axes[:1]
+    for before, size, after, new in (
+        (batch, height, width * depth, rows),
+        (batch * rows, width, depth, columns),
+    ):
+        shares = _shares(size, new, op)
+        operands = [
+            Grid.holding("int16", shares).constant(shares),
+            b.reshaped(x, (before, size, after), open_axes),
+        ]
+        like = replace(operands[1], shape=(before, new, after))
+        x = b.emit("BATCH_MATMUL", operands, Grid.of(x), like, adjX=False)
+    return b.reshaped(x, op.output.shape, op.output.open_axes)
+
+
+def _shares(size: int, new: int, op: Op) -> Array:
+    """(1, new, size): how much of each old cell goes into each new one."""
+    step = (size - 1) / (new - 1) if op.option("alignCorners") and new > 1 else size / new
+    half = op.option("halfPixelCenters") / 2
+    places = np.clip((np.arange(new) + half) * step - half, 0, size - 1)
+    return np.maximum(1 - np.abs(places[:, None] - np.arange(size)), 0)[None]
+
+
+def _blurred_copies(b: IntegerBuilder, x: Tensor, op: Op, factor: int) -> Tensor:
+    """The mean over a window as wide as the factor. An even window is half a cell off, which 2 mends."""
+    grid = Grid.of(x)
+    x = b.emit("RESIZE_NEAREST_NEIGHBOR", [x, op.inputs[1]], grid, op.output, halfPixelCenters=True)
+    for axis in (1, 2):
+        size, border = x.shape[axis], factor // 2
+        parts = [_slice(b, x, axis, 0, border), x, _slice(b, x, axis, size - border, size)]
+        x = b.emit("CONCATENATION", parts, grid, _resized(x, {axis: size + 2 * border}), axis=axis)
+    for width in (factor, 2)[: 2 - factor % 2]:
+        like = _resized(x, {axis: x.shape[axis] - width + 1 for axis in (1, 2)})
+        window = {"strideH": 1, "strideW": 1, "filterHeight": width, "filterWidth": width}
+        x = b.emit("AVERAGE_POOL_2D", [x], grid, like, padding="VALID", **window)
+    return x
+
+
+def _slice(b: IntegerBuilder, x: Tensor, axis: int, start: int, end: int) -> Tensor:
+    begins, ends = ([value * (each == axis) for each in range(4)] for value in (start, end))
+    operands = [x, *(constant(each, "int32") for each in (begins, ends, [1] * 4))]
+    like = _resized(x, {axis: end - start})
+    return b.emit("STRIDED_SLICE", operands, Grid.of(x), like, endMask=0b1111 ^ (1 << axis))
+
+
+def _resized(x: Tensor, sizes: dict[int, int]) -> Tensor:
+    return replace(x, shape=tuple(sizes.get(axis, size) for axis, size in enumerate(x.shape)))
