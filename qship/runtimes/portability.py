@@ -46,6 +46,12 @@ MICRO_OPS = _table(
     ),
 )
 MICRO_MOST_CONCATENATED = 10
+_MICRO_QUANTISES_TO = _table(
+    ("int8 int16", "float32 int32"),
+    ("int8 int16 int32", "int16"),
+    ("int8 int16 int32 uint8", "int8"),
+    ("int8", "uint8"),
+)
 _DATA_OPERAND = {"EMBEDDING_LOOKUP": 1, "SPLIT": 1, "SELECT_V2": 1, "TRANSPOSE_CONV": 2}
 _WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
 # The newest version that tfjs-tflite alpha.10 loads, of ops that have since grown.
@@ -109,8 +115,8 @@ def _micro_gaps(op: "FileOp", dtype: str) -> Iterator[str]:
         yield "fp16 weights" if dtype == "float16" else f"{op.name} on {dtype}"
     elif op.name == "CAST" and op.outputs[0].dtype not in MICRO_OPS["CAST"]:
         yield f"CAST to {op.outputs[0].dtype}"
-    elif op.name == "QUANTIZE" and "uint8" in (types := (dtype, op.outputs[0].dtype)) and "int8" not in types:
-        yield f"QUANTIZE from {dtype} to {types[1]}"
+    elif op.name == "QUANTIZE" and op.outputs[0].dtype not in _MICRO_QUANTISES_TO[dtype]:
+        yield f"QUANTIZE from {dtype} to {op.outputs[0].dtype}"
     elif op.name in ("ARG_MAX", "ARG_MIN") and op.outputs[0].dtype != "int32":
         yield f"{op.name} to {op.outputs[0].dtype}"
     elif op.name == "GATHER" and op.inputs[1].dtype != "int32":

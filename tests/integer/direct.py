@@ -59,7 +59,7 @@ def types(file):
 
 
 def left_by_vela(file, folder):
-    """The names of the ops that Arm's compiler leaves to the CPU beside an Ethos-U55."""
+    """The ops that Arm's compiler leaves to the CPU beside an Ethos-U55, by their results' names."""
     (folder / "net.tflite").write_bytes(file.content)
     command = [
         "-m",
@@ -72,4 +72,5 @@ def left_by_vela(file, folder):
     ]
     done = subprocess.run([sys.executable, *command], cwd=folder, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
-    return sorted(name for name in codes(ModelFile.read(folder / "net_vela.tflite")) if name != "ethos-u")
+    ops = ModelFile.read(folder / "net_vela.tflite").tflite.ops
+    return {op.outputs[0].name: op.name for op in ops if op.name != "ethos-u"}

@@ -103,5 +103,6 @@ def single_op(code, dtype, result=None):
         "QUANTIZE": "int8",
     }
     result = result or ("bool" if op.has(Trait.COMPARES) else usual.get(code, dtype))
-    op.outputs = [Tensor(shape, result, quantisation=_grid(result, *_RESULT_GRIDS.get((code, dtype), ())))]
+    kind = "int16" if (code, result) == ("QUANTIZE", "int32") else result  # It needs a scale.
+    op.outputs = [Tensor(shape, result, quantisation=_grid(kind, *_RESULT_GRIDS.get((code, dtype), ())))]
     return Graph(inputs, {"y": op.output}, [op])

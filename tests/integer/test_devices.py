@@ -25,7 +25,7 @@ def test_no_op_stays_on_the_cpu(quantise, runtimes, tmp_path, name):
         file = quantise(model, samples, precision=precision, channels_last=last).file
         assert "float32" not in types(file)
         assert not last or "TRANSPOSE" not in codes(file)
-        assert left_by_vela(file, tmp_path) == []
+        assert left_by_vela(file, tmp_path) == {}
         assert not placement(file.tflite, ETHOS_U).left_to_cpu
         assert all(relative_error(file, network, others, runtime=runtime) < most for runtime in runtimes)
 
@@ -42,7 +42,7 @@ def played(quantise, runtimes, tmp_path):
         )
         file = quantise(network, samples, precision=precision).file
         assert "float32" not in types(file)
-        assert left_by_vela(file, tmp_path) == []
+        assert left_by_vela(file, tmp_path) == {}
         assert all(relative_error(file, network, boards[:8], runtime=each) < 0.1 for each in runtimes)
         got, want = (
             np.where(scored.positions.legal(), q, -np.inf).argmax(axis=1)

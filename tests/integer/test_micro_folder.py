@@ -1,9 +1,10 @@
 """The folder of `export c`, built as firmware would build it."""
 
 import re
-import shutil
 import subprocess
+from pathlib import Path
 
+import cmake
 import numpy as np
 import pytest
 import torch
@@ -41,7 +42,8 @@ FIRMWARE = """#include <stdio.h>
 int main(void) {
   int8_t x[LINEAR_IN_INPUT_COUNT] = {1, -2, 3, 4}, y[LINEAR_OUT_OUTPUT_COUNT];
   if (!linear_run(x, y) || linear_set_up() || linear_set_up() || linear_run(x, y)) return 1;
-  printf("%d %.9g %d %d\\n", y[1], LINEAR_OUT_OUTPUT_SCALE, LINEAR_OUT_OUTPUT_ZERO_POINT, (int)linear_arena_used());
+  printf("%d %.9g %d ", y[1], LINEAR_OUT_OUTPUT_SCALE, LINEAR_OUT_OUTPUT_ZERO_POINT);
+  printf("%d\\n", (int)linear_arena_used());
   for (int i = 0; i < 3; i++) puts(linear_out_output_labels[i]);
 }
 """
@@ -73,7 +75,7 @@ def folder(ship, tmp_path):
 
 def test_c_firmware_builds_with_cmake_and_calls_it(folder, tmp_path):
     headers = {
-        "c/c_api_types.h": "#pragma once\ntypedef enum TfLiteStatus { kTfLiteOk, kTfLiteError } TfLiteStatus;\n",
+        "c/c_api_types.h": "#pragma once\ntypedef enum { kTfLiteOk, kTfLiteError } TfLiteStatus;\n",
         "micro/micro_mutable_op_resolver.h": STAND_IN,
         "micro/micro_interpreter.h": "",
     }
@@ -82,7 +84,7 @@ def test_c_firmware_builds_with_cmake_and_calls_it(folder, tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     for arguments in (["-B", "build"], ["--build", "build"]):
-        subprocess.run([shutil.which("cmake"), *arguments], cwd=tmp_path, check=True)
+        subprocess.run([Path(cmake.CMAKE_BIN_DIR, "cmake"), *arguments], cwd=tmp_path, check=True)
     numbers, *labels = subprocess.check_output(tmp_path / "build/firmware").decode().splitlines()
     file = ModelFile.read(folder)
     (port,), arena = file.contract.outputs, Micro(CSettings()).ram(file, folder)

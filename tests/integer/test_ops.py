@@ -47,11 +47,11 @@ def test_tokens_in_and_a_choice_out(quantise, runtimes, precision):
     block = nn.TransformerEncoderLayer(16, 2, 32, 0.0, "gelu", batch_first=True)
 
     def forward(tokens, table, block, head):
-        scores = head(block(table(tokens)).mean(1))
+        scores = head(block(table(tokens.long())).mean(1))
         return scores, scores.argmax(1)
 
     network = Net(forward, nn.Embedding(50, 16), block, nn.Linear(16, 4))
-    samples, others = torch.randint(50, (2, 256, 6))
+    samples, others = torch.randint(50, (2, 256, 6)).int()
     file = quantise(network, samples, precision=precision).file
     scores, choices = torch_outputs(network, [others])
     assert "float32" not in types(file)

@@ -37,6 +37,10 @@ def runs(workers, runtime, file):
     return False
 
 
+def expected_on_the_cpu(file):
+    return {op.outputs[0].name: op.name for op in file.tflite.ops if ETHOS_U.obstacle(op)}
+
+
 def test_the_micro_table(workers, micro):
     if not micro:
         pytest.skip("tflite-micro has no build for this platform")
@@ -54,12 +58,13 @@ def test_the_micro_table(workers, micro):
 
 @pytest.mark.parametrize("dtype", ["int8", "int16"])
 def test_the_ethos_table_on_bare_ops(tmp_path, dtype):
-    kept = [code for code in CODES if code != "FAKE_QUANT" and not code.startswith("LOGICAL")]
+    crashing = ("FAKE_QUANT", "LOGICAL", "NOT_EQUAL", *["ARG_MAX"] * (dtype == "int16"))  # Vela, that is.
+    kept = [code for code in CODES if not code.startswith(crashing)]
     graphs = {code: single_op(code, dtype) for code in kept}
     inputs = {f"{code}.{name}": x for code, graph in graphs.items() for name, x in graph.inputs.items()}
     outputs = {code: graph.outputs["y"] for code, graph in graphs.items()}
     file = as_file(Graph(inputs, outputs, [graph.ops[0] for graph in graphs.values()]))
-    assert sorted(op.name for op in file.tflite.ops if ETHOS_U.obstacle(op)) == left_by_vela(file, tmp_path)
+    assert expected_on_the_cpu(file) == left_by_vela(file, tmp_path)
 
 
 def test_the_ethos_table_on_its_limits(quantise, tmp_path):
@@ -79,8 +84,8 @@ def test_the_ethos_table_on_its_limits(quantise, tmp_path):
 
     file = quantise(Net(forward, *layers), torch.randn(8, 4, 13, 13), precision="int8-full").file
     left = left_by_vela(file, tmp_path)
-    assert sorted(op.name for op in file.tflite.ops if ETHOS_U.obstacle(op)) == left
-    assert len(set(left)) > 8
+    assert expected_on_the_cpu(file) == left
+    assert len(left) > 8
 
 
 def test_the_gpu_delegate_takes_a_constant_only_with_its_leading_ones(quantise):

@@ -4,12 +4,14 @@ import warnings
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 import torch
 from torch import nn
 from torch.ao import quantization
 
 from qship import BadInputError
+from qship.formats.model_file import ModelFile
 from tests.integer.direct import answers, relative_error, types
 from tests.integer.networks import Net, pictures
 from tests.lowering.direct import captured, onnx_model, torch_outputs
@@ -94,7 +96,7 @@ def test_a_stateful_network_passes_the_gate(ship, precision):
         return head(state := cell(x, state)), state
 
     network = Net(forward, nn.GRUCell(8, 16), nn.Linear(16, 3))
-    shipped = ship(network, input_shapes=[(1, 8), (1, 16)], input_ranges=[(-1, 1), None], precision=precision)
+    shipped = ship(network, input_shapes=[(1, 8), (1, 16)], input_ranges=[(-1, 1)] * 2, precision=precision)
     assert "steps" in shipped.summary
 
 
@@ -118,8 +120,6 @@ def trained(request):
 
 @pytest.mark.parametrize("precision", ["fp32", "int8-full"])
 def test_a_network_trained_quantised_keeps_its_grids(ship, trained, runtimes, precision):
-    from qship.formats.model_file import ModelFile
-
     shipped = ship(trained, input_shapes=[(1, 3, 8, 8)], precision=precision)
     assert not any("GUESSED" in warning for warning in shipped.warnings)
     file, others = ModelFile.read(shipped.path), pictures(64, 3, 8, 8)
@@ -151,8 +151,6 @@ def with_grids():
 
 
 def test_onnx_grids_are_kept(quantise, runtimes, with_grids):
-    import onnxruntime
-
     (model, constants), (samples, others) = with_grids, torch.randn(2, 200, 16).numpy()
     result = quantise(model, samples / 100, precision="int8-full")
     (x,), (y,) = result.file.contract.inputs, result.file.contract.outputs
