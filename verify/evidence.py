@@ -86,8 +86,9 @@ def open_evidence(
 ) -> tuple[Reference, Evidence]:
     options = taken_from(settings, ModelOptions)
     given: Given | None = None
+    recorded = tuple(replace(port.real, shape=port.real.unit_shape) for port in demand.ports)
     if isinstance(settings.inputs, str | os.PathLike) and (folder := Path(settings.inputs)).is_dir():
-        has_shape = bool(options.input_shapes) or (
+        has_shape = bool(options.input_shapes or recorded) or (
             isinstance(model, Path) and file_kind(model) != "checkpoint"
         )
         given = GivenImages(folder, _normalisation(settings, demand), settings.seed, has_shape)
@@ -95,6 +96,8 @@ def open_evidence(
         given = open_given(settings.inputs)
     domain = user_domain(settings.domain)
     readings = given.readings() if given else _domain_readings(domain)
+    if recorded and readings == [()]:  # Where the model does not say what it takes, its file does.
+        readings.append(recorded)
     reference = _open_first_fitting(model, options, workers, readings)
     try:
         return reference, _Planner(reference, settings, demand, domain).plan(given)

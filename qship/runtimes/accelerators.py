@@ -16,7 +16,7 @@ _ON_BOTH = (
     "ABS ADD AVERAGE_POOL_2D BATCH_MATMUL CONCATENATION CONV_2D DEPTHWISE_CONV_2D ELU EXP FULLY_CONNECTED "
     "GELU HARD_SWISH LEAKY_RELU LOG LOGISTIC MAXIMUM MAX_POOL_2D MEAN MINIMUM MIRROR_PAD MUL NEG PACK PAD "
     "PADV2 PRELU QUANTIZE REDUCE_MAX REDUCE_MIN RELU RELU6 RELU_N1_TO_1 RESHAPE RESIZE_BILINEAR "
-    "RESIZE_NEAREST_NEIGHBOR REVERSE_V2 RSQRT SLICE SOFTMAX SPLIT SPLIT_V SQUARED_DIFFERENCE STRIDED_SLICE "
+    "RESIZE_NEAREST_NEIGHBOR RSQRT SLICE SOFTMAX SPLIT SPLIT_V SQUARED_DIFFERENCE STRIDED_SLICE "
     "SUB SUM TANH TILE TRANSPOSE TRANSPOSE_CONV "
 )
 _ON_NPU = _ON_BOTH + "ARG_MAX EXPAND_DIMS RELU_0_TO_1 SQUEEZE UNIDIRECTIONAL_SEQUENCE_LSTM UNPACK"
@@ -24,9 +24,10 @@ _ON_GPU = _ON_BOTH + (
     "ADD_N ATAN2 CAST CEIL COS CUMSUM DENSIFY DEPTH_TO_SPACE DEQUANTIZE DIV EMBEDDING_LOOKUP EQUAL FLOOR "
     "FLOOR_DIV FLOOR_MOD GATHER GREATER GREATER_EQUAL LESS LESS_EQUAL LOGICAL_AND LOGICAL_NOT LOGICAL_OR "
     "LSTM NOT_EQUAL ONE_HOT POW REDUCE_ALL REDUCE_ANY REDUCE_PROD ROUND SELECT SELECT_V2 SIGN SIN "
-    "SPACE_TO_DEPTH SQRT SQUARE TOPK_V2"
+    "REVERSE_V2 SPACE_TO_DEPTH SQRT SQUARE TOPK_V2"
 )
 _NPU_OPS, _GPU_OPS = set(_ON_NPU.split()), set(_ON_GPU.split())
+_NPU_ON_INT32 = ("ADD", "MUL", "NEG", "RESHAPE", "SUB", "SUM")
 _GPU_CASTS = ({"bool", "float32"}, {"int32", "float32"}, {"int32"}, {"float32"})
 _VALID = 1  # In the schema's Padding.
 _MOST_NAMED = 6
@@ -72,7 +73,7 @@ def _ethos_obstacle(op: "FileOp") -> str:
     if op.name not in _NPU_OPS:
         return op.name
     plain = [x for x in tensors[: -1 if op.name == "ARG_MAX" else None] if not x.scale]
-    if plain and (op.name != "TRANSPOSE" or plain[0].dtype == "bool"):
+    if plain and (op.name not in _NPU_ON_INT32 or plain[0].dtype != "int32"):
         return f"{op.name} on {plain[0].dtype}"
     limit = _ethos_limit(op, tensors[0], op.outputs[0])
     return limit and f"{op.name} {limit}"
@@ -83,7 +84,7 @@ def _ethos_limit(op: "FileOp", x: "FileTensor", result: "FileTensor") -> str:
     stride = max(getattr(options, "strideH", 1), getattr(options, "strideW", 1))
     is_padded = getattr(options, "padding", _VALID) != _VALID
     match op.name:
-        case "ELU" | "GELU" | "BATCH_MATMUL" if x.dtype == "int16":
+        case "ARG_MAX" | "BATCH_MATMUL" | "ELU" | "GELU" | "HARD_SWISH" if x.dtype == "int16":
             return "on int16"
         case "CONV_2D" | "MAX_POOL_2D" | "AVERAGE_POOL_2D" if stride > 3 and is_padded:
             return "with padding and a stride over 3"

@@ -71,6 +71,6 @@ def left_by_vela(file, folder):
         ".",
     ]
     done = subprocess.run([sys.executable, *command], cwd=folder, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
+    assert done.returncode == 0, done.stderr[-500:] or done.stdout[-500:]
     ops = ModelFile.read(folder / "net_vela.tflite").tflite.ops
     return {op.outputs[0].name: op.name for op in ops if op.name != "ethos-u"}

@@ -77,7 +77,7 @@ def test_each_type_at_the_ends(quantise, runtimes, precision):
 def test_raw_pixels(quantise, runtimes, precision, most, padding, folded):
     network, images = classifier(padding), frames(16)
     settings = {"precision": precision, "pixels": True, "channels_last": True, **IMAGENET}
-    result = quantise(network, normalised(frames(128)), **settings)
+    result = quantise(network, normalised(frames(1024)), **settings)
     assert result.notes[f"pixel {folded} folded into the first layer"]
     (expected,) = torch_outputs(network, [normalised(images)])
     assert np.abs(as_a_client(result.file.content, images) - expected).max() < most * np.abs(expected).max()

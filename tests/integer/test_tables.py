@@ -58,9 +58,10 @@ def test_the_micro_table(workers, micro):
 
 @pytest.mark.parametrize("dtype", ["int8", "int16"])
 def test_the_ethos_table_on_bare_ops(tmp_path, dtype):
-    crashing = ("FAKE_QUANT", "LOGICAL", "NOT_EQUAL", *["ARG_MAX"] * (dtype == "int16"))  # Vela, that is.
-    kept = [code for code in CODES if not code.startswith(crashing)]
-    graphs = {code: single_op(code, dtype) for code in kept}
+    # Vela stops at booleans among a file's ends, and at these two in int16.
+    refused = ("FAKE_QUANT", "SELECT", "LOGICAL", *(("ARG_MAX", "HARD_SWISH") if dtype == "int16" else ()))
+    graphs = {code: single_op(code, dtype) for code in CODES if not code.startswith(refused)}
+    graphs = {code: graph for code, graph in graphs.items() if graph.outputs["y"].dtype != "bool"}
     inputs = {f"{code}.{name}": x for code, graph in graphs.items() for name, x in graph.inputs.items()}
     outputs = {code: graph.outputs["y"] for code, graph in graphs.items()}
     file = as_file(Graph(inputs, outputs, [graph.ops[0] for graph in graphs.values()]))
