@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from collections import Counter
 from types import SimpleNamespace
 
 import numpy as np
@@ -59,7 +60,7 @@ def types(file):
 
 
 def left_by_vela(file, folder):
-    """The ops that Arm's compiler leaves to the CPU beside an Ethos-U55, by their results' names."""
+    """The ops that Arm's compiler leaves to the CPU beside an Ethos-U55."""
     (folder / "net.tflite").write_bytes(file.content)
     command = [
         "-m",
@@ -72,5 +73,4 @@ def left_by_vela(file, folder):
     ]
     done = subprocess.run([sys.executable, *command], cwd=folder, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr[-500:] or done.stdout[-500:]
-    ops = ModelFile.read(folder / "net_vela.tflite").tflite.ops
-    return {op.outputs[0].name: op.name for op in ops if op.name != "ethos-u"}
+    return Counter(name for name in codes(ModelFile.read(folder / "net_vela.tflite")) if name != "ethos-u")

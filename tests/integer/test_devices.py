@@ -18,7 +18,7 @@ from tests.lowering.direct import captured, torch_outputs
 @pytest.mark.parametrize("name", DEVICE_NETWORKS)
 def test_no_op_stays_on_the_cpu(quantise, runtimes, tmp_path, name):
     make, shape = DEVICE_NETWORKS[name]
-    samples, others = pictures(64, *shape), pictures(8, *shape)
+    samples, others = pictures(160, *shape), pictures(8, *shape)
     network = settled(make(), samples)
     model = captured(network, [samples])
     for precision, last, most in (("int8-full", False, 0.08), ("int16x8", True, 0.015)):
@@ -27,7 +27,7 @@ def test_no_op_stays_on_the_cpu(quantise, runtimes, tmp_path, name):
         assert not last or "TRANSPOSE" not in codes(file)
         assert left_by_vela(file, tmp_path) == {}
         assert not placement(file.tflite, ETHOS_U).left_to_cpu
-        assert all(relative_error(file, network, others, runtime=runtime) < most for runtime in runtimes)
+        assert max(relative_error(file, network, others, runtime=each) for each in runtimes) < most
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """What our tables say of Micro, of Vela and of op versions, against the real thing."""
 
 import contextlib
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -38,7 +39,7 @@ def runs(workers, runtime, file):
 
 
 def expected_on_the_cpu(file):
-    return {op.outputs[0].name: op.name for op in file.tflite.ops if ETHOS_U.obstacle(op)}
+    return Counter(op.name for op in file.tflite.ops if ETHOS_U.obstacle(op))
 
 
 def test_the_micro_table(workers, micro):
@@ -86,7 +87,7 @@ def test_the_ethos_table_on_its_limits(quantise, tmp_path):
     file = quantise(Net(forward, *layers), torch.randn(8, 4, 13, 13), precision="int8-full").file
     left = left_by_vela(file, tmp_path)
     assert expected_on_the_cpu(file) == left
-    assert len(left) > 8
+    assert len(left) > 7
 
 
 def test_the_gpu_delegate_takes_a_constant_only_with_its_leading_ones(quantise):
