@@ -26,14 +26,15 @@ def apt_get(*words, check=True):
 
 
 if __name__ == "__main__":
-    found = {"chromium": has_chromium(), "firefox-esr": FIREFOX.find()}
-    missing = [package for package, there in found.items() if not there]
-    has_webkit = WEBKIT.find() and shutil.which("xvfb-run")
-    if not shutil.which("apt-get") or os.geteuid() != 0:
-        if "chromium" in missing:
-            subprocess.run([sys.executable, "-m", "playwright", "install", "chromium"], check=True)
-    elif missing or not has_webkit:
+    found = {
+        "chromium": has_chromium(),
+        "firefox-esr": FIREFOX.find(),
+        "--no-install-recommends webkit2gtk-driver xvfb xauth": WEBKIT.find() and shutil.which("xvfb-run"),
+    }
+    if shutil.which("apt-get") and os.geteuid() == 0 and not all(found.values()):
         apt_get("update")
-        apt_get("install", *missing)
-        # Its tests skip without it.
-        apt_get("install", "--no-install-recommends", "webkit2gtk-driver", "xvfb", "xauth", check=False)
+        for packages in (name for name, there in found.items() if not there):
+            # Not every distribution has each. The tests then skip with the reason, or fail in CI.
+            apt_get("install", *packages.split(), check=False)
+    if not found["chromium"] and not has_chromium():
+        subprocess.run([sys.executable, "-m", "playwright", "install", "chromium"], check=True)

@@ -1,12 +1,15 @@
 """What runs the site's model: code that was compiled for it, or LiteRT.js."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from qship import BadInputError, NotInstalledError
 from qship.console import note
 from qship.runtimes.toolchain import zig
 from web_demo._runtime import Runtime, runtime_files
+
+if TYPE_CHECKING:
+    from web_demo._opponent import Opponent
 
 Choice = Literal["auto", "compiled", "litert"]
 
@@ -44,8 +47,9 @@ class EnginePlan:
     def litert(self) -> Runtime | None:
         return self._litert if isinstance(self._litert, Runtime) else None
 
-    def engines_for(self, model: bytes) -> Engines:
-        compiled = self._compile(model) if self._compiles else None
+    def engines_for(self, opponent: "Opponent") -> tuple["Opponent", Engines]:
+        """The opponent comes back with a self-check that suits its engine."""
+        opponent, compiled = self._compile(opponent) if self._compiles else (opponent, None)
         if isinstance(self._litert, NotInstalledError):
             if compiled is None:
                 raise self._litert
@@ -53,16 +57,18 @@ class EnginePlan:
                 "The site plays its own model, but lacks LiteRT.js, so visitors cannot play files of theirs. "
                 f"{self._litert.cause} {self._litert.remedy}"
             )
-        return Engines(compiled, self.litert)
+        return opponent, Engines(compiled, self.litert)
 
-    def _compile(self, model: bytes) -> bytes | None:
+    def _compile(self, opponent: "Opponent") -> tuple["Opponent", bytes | None]:
         from export.backends.wasm import compile_engine
+        from web_demo._opponent import on_engine
 
         try:
-            return compile_engine(model)
+            engine = compile_engine(opponent.content)
+            return on_engine(opponent, engine), engine
         except (BadInputError, NotInstalledError) as error:
             self._fall_back(error)
-        return None
+        return opponent, None
 
     def _fall_back(self, error: BadInputError | NotInstalledError) -> None:
         if self._choice == "compiled":

@@ -1,24 +1,28 @@
 """From MODEL to a checked .tflite file, with the outputs that the page must reproduce."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 from typing import cast
 
 import numpy as np
 
 from export.backends import TARGETS
+from export.backends.wasm import LOADER
 from export.job import open_conversion
 from model.board import BOARD_SHAPE, COLUMNS, Positions
 from model.game_shape import require_board_to_q
 from model.pretrained import PRETRAINED, PRETRAINED_PATH
-from qship import BadInputError
+from qship import BadInputError, NotInstalledError
 from qship.arrays import Array
 from qship.command import command_line
 from qship.console import note
+from qship.formats.compiled import Compiled, custom_section
 from qship.formats.kinds import file_kind
 from qship.formats.model_file import ModelFile
-from qship.runtimes import RUNTIMES, Runtime
+from qship.runtimes import RUNTIMES
 from qship.settings.declaring import changed
 from qship.settings.exporting import TfliteSettings
 from qship.settings.precision import Precision
@@ -51,6 +55,12 @@ class Expectation:
     atol: float
     rtol: float
     q: list[list[float | None]]
+
+    def errors(self, q: Array) -> Array:
+        return np.nan_to_num(np.abs(q - np.array(self.q, float)))
+
+    def admits(self, q: Array) -> bool:
+        return not (self.errors(q) > self.atol + self.rtol * np.abs(np.array(self.q, float))).any()
 
 
 @dataclass(frozen=True)
@@ -93,38 +103,77 @@ def _from_tflite(path: Path, options: ModelOptions, precision: str | None) -> Op
     return Opponent(path.name, file.precision, file.content, [_on_litert(file)])
 
 
+def on_engine(opponent: Opponent, engine: bytes) -> Opponent:
+    """Tries a compiled engine as the page will, where Node.js can run it, and allows for its rounding."""
+    file = ModelFile.parse(opponent.content, "tflite", Path(opponent.name))
+    try:
+        results = list(_run_engine(file, engine))
+    except RuntimeError as error:
+        raise _miscompiled(opponent, f"fails with {error}") from None
+    *others, last = opponent.expected
+    expected = [*others, _with_rounding(last, file, results)]
+    for each, q in product(expected, results):
+        if not each.admits(q):
+            raise _miscompiled(opponent, f"differs from {each.source} by up to {each.errors(q).max():.2g}")
+    return replace(opponent, expected=expected)
+
+
+def _run_engine(file: ModelFile, engine: bytes) -> Iterator[Array]:
+    """With relaxed SIMD and without."""
+    files = {"model.wasm": engine + custom_section("weights", file.content), "model.js": LOADER.read_bytes()}
+    for name in ("wasm", "wasm-simd"):
+        try:
+            runner = RUNTIMES[name].load(Compiled("wasm", files).zip(), file.signature)
+        except (NotInstalledError, RuntimeError):  # Node.js is missing, or too old.
+            return
+        with closing(runner):
+            yield _run_file(file, runner.run)
+
+
+def _miscompiled(opponent: Opponent, fault: str) -> BadInputError:
+    return BadInputError(
+        f"The engine that was compiled for {opponent.name} {fault}.",
+        "Please report that as a fault in qship.",
+    )
+
+
 def _on_litert(file: ModelFile) -> Expectation:
     """The file's own outputs, at the fp32 tolerance plus what another device's rounding may add."""
     with Workers() as workers:
+
+        def run_on(name: str) -> Array:
+            runner = RUNTIMES[name].open(workers, file.content, file.signature)
+            runner.created.result(TIMEOUT)
+            return _run_file(file, lambda inputs: runner.start("run", inputs).result(TIMEOUT))
+
         try:
-            q = _run_file(file, RUNTIMES["litert"], workers)
+            tight, others = _expect("LiteRT", run_on("litert"), "fp32"), []
         except WorkerError as error:
             raise BadInputError(
                 f"LiteRT cannot run {file.path}: {error}",
                 f"Export it again with `{command_line('export', 'tflite')}`.",
             ) from error
-        tight, widest = _expect("LiteRT", q, "fp32"), _expect("LiteRT", q, file.precision)
-        if not file.precision.startswith("int"):
-            return tight
-        # Integer kernels may round differently on the visitor's device. LiteRT's two sets show how far.
-        try:
-            spread = np.nanmax(np.abs(_run_file(file, RUNTIMES["litert-reference"], workers) - q))
-        except (WorkerError, BadInputError):
-            return widest
+        if file.precision.startswith("int"):
+            with suppress(WorkerError, BadInputError):
+                others.append(run_on("litert-reference"))
+    return _with_rounding(tight, file, others)
+
+
+def _with_rounding(expected: Expectation, file: ModelFile, others: list[Array]) -> Expectation:
+    """Integer kernels differ in how they round. What `others` gave shows how far, if any could be run."""
+    if not file.precision.startswith("int"):
+        return expected
+    spread = max((float(expected.errors(q).max()) for q in others), default=np.inf)
     step = file.contract.outputs[0].scale or 0.0
-    return replace(tight, atol=min(tight.atol + 2 * float(spread) + step, widest.atol))
+    widest = TOLERANCES[file.precision].atol * typical_size(np.array(expected.q, float))
+    return replace(expected, atol=min(expected.atol + 2 * spread + step, widest))
 
 
-def _run_file(file: ModelFile, runtime: Runtime, workers: Workers) -> Array:
-    runner = runtime.open(workers, file.content, file.signature)
-    runner.created.result(TIMEOUT)
+def _run_file(file: ModelFile, run: Callable[[list[Array]], tuple[list[Array], float]]) -> Array:
     (board,), (q,) = file.contract.inputs, file.contract.outputs
-
-    def run(inputs: list[Array]) -> list[Array]:
-        outputs, _ = runner.start("run", [board.to_stored(inputs[0])]).result(TIMEOUT)
-        return [q.to_real(outputs[0])]
-
-    return _q_values(run, file.signature, file.path)
+    return _q_values(
+        lambda inputs: [q.to_real(run([board.to_stored(inputs[0])])[0][0])], file.signature, file.path
+    )
 
 
 def _q_values(run: Callable[[list[Array]], list[Array]], signature: Signature, path: Path) -> Array:

@@ -82,7 +82,7 @@ def _build_into(folder: Path, args: argparse.Namespace) -> str:
     from web_demo._opponent import load_opponent
 
     opponent = load_opponent(path, taken_from(args, ModelOptions), args.precision)
-    engines = plan.engines_for(opponent.content)
+    opponent, engines = plan.engines_for(opponent)
     files = site_files(opponent, engines)
     write_site(folder, files)
     return (

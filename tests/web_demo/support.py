@@ -65,6 +65,14 @@ def build(*words):
     return main(["build", *map(str, words)], "web_demo")
 
 
+def check_and_play(visitor, url, precision):
+    visitor.open(url)
+    assert visitor.text("#check") == "Self-check passed", visitor.text("#check-detail")
+    assert visitor.text("#model-size").endswith(f", {precision}")
+    assert len(visitor.play("4")) == 2
+    return visitor.text("#check-detail")
+
+
 def hang_up(handler):
     handler.close_connection = True
 

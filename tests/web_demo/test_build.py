@@ -13,8 +13,11 @@ from urllib.parse import urlsplit
 import numpy as np
 import pytest
 
+from export.backends.wasm.module import wasm_module
+from export.lowering.from_tflite import read_graph
 from qship import BadInputError, folders
 from qship.errors import missing_extra
+from qship.formats.model_file import ModelFile
 from tests.conftest import ROOT
 from tests.tiny_tflite import linear_player, packs_booleans
 from tests.web_demo.support import WEIGHTS, build, on_both_engines, on_litert, serving, write_linear
@@ -92,6 +95,18 @@ def test_auto_falls_back_with_a_note_and_compiled_does_not(
     assert "on LiteRT.js" in out
     assert error.cause in notes
     assert not (tmp_path / "site" / "engine.wasm").exists()
+
+
+def test_an_engine_that_computes_something_else_is_not_shipped(model, tmp_path, monkeypatch, capsys, sites):
+    def miscompile(content):
+        file = ModelFile.parse(linear_player(WEIGHTS)[0], "tflite", model)  # It lacks the bias.
+        return wasm_module(read_graph(file), file.contract, "other")
+
+    monkeypatch.setattr("export.backends.wasm.compile_engine", miscompile)
+    assert build(model, "-o", tmp_path / "site", "--cdn") == 0
+    out, notes = capsys.readouterr()
+    assert "on LiteRT.js" in out
+    assert "compiled for m.tflite differs from LiteRT by up to 0." in notes
 
 
 @pytest.mark.parametrize(

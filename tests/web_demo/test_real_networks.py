@@ -3,15 +3,13 @@
 import gzip
 
 import numpy as np
-import pytest
-from ai_edge_litert.schema_py_generated import Model
 from onnx import TensorProto, helper
 
 from benchmarks.web_demo_visit import first_visit
 from model.loading import load_network
 from model.pretrained import PRETRAINED_PATH
 from qship.settings.reading import ModelOptions
-from tests.web_demo.support import build, positions_of, serving
+from tests.web_demo.support import build, check_and_play, positions_of, serving
 
 BUDGETS = {"fp32": 500_000, "int8-weights": 200_000}  # Bytes sent for the first reply and the offline copy.
 PLAY_100_GAMES = """
@@ -29,26 +27,9 @@ PLAY_100_GAMES = """
     return (await Promise.all(games)).flat();"""
 
 
-def shift_weights(path):
-    content = bytearray(path.read_bytes())
-    model = Model.GetRootAs(content)
-    buffers = map(model.Buffers, range(model.BuffersLength()))
-    weights = max(buffers, key=lambda buffer: buffer.DataLength()).DataAsNumpy()
-    weights[:] = np.roll(weights, 4)
-    path.write_bytes(content)
-
-
 def check_budget(browser, site, precision):
     model = gzip.compress((site / "model.tflite").read_bytes(), 6)
     assert len(model) < first_visit(browser, site).sent <= BUDGETS[precision]
-
-
-def check_and_play(visitor, url, precision):
-    visitor.open(url)
-    assert visitor.text("#check") == "Self-check passed", visitor.text("#check-detail")
-    assert visitor.text("#model-size").endswith(f", {precision}")
-    assert len(visitor.play("4")) == 2
-    return visitor.text("#check-detail")
 
 
 def test_the_bare_network_moves_as_pytorch_does_over_100_games(browser, visit, modules, run, tmp_path, sites):
@@ -69,18 +50,9 @@ def test_the_bare_network_moves_as_pytorch_does_over_100_games(browser, visit, m
     assert lost.max() < 1e-4  # Any other move than PyTorch's is a near-tie.
 
 
-@pytest.mark.parametrize("precision", ["fp16", "int8-weights", "int8"])
-def test_each_precision_plays_on_both_engines_and_can_fail(browser, visit, tmp_path, sites, precision):
-    assert build("pretrained", "--precision", precision, "-o", tmp_path / "a", "--engine", "compiled") == 0
-    assert build(tmp_path / "a" / "model.tflite", "-o", tmp_path / "b", "--engine", "litert") == 0
-    if precision in BUDGETS:
-        check_budget(browser, tmp_path / "a", precision)
-    visitor = visit(service_workers="block")
-    with serving(tmp_path) as server:
-        assert "PyTorch" in check_and_play(visitor, f"{server.url}a/", precision)
-        assert "PyTorch" not in check_and_play(visitor, f"{server.url}b/", precision)
-        shift_weights(tmp_path / "b" / "model.tflite")
-        assert "self-check failed" in visitor.open(f"{server.url}b/").text("#problem")
+def test_int8_weights_keep_to_their_budget(browser, tmp_path, sites):
+    assert build("pretrained", "--precision", "int8-weights", "-o", tmp_path, "--engine", "compiled") == 0
+    check_budget(browser, tmp_path, "int8-weights")
 
 
 def test_the_original_checkpoint(visit, original_checkpoint, tmp_path, litert_js):
