@@ -41,6 +41,8 @@ def check_files(
 ) -> Report:
     named = comma_list(plan.runtimes) if isinstance(plan.runtimes, str) else plan.runtimes
     runtimes = choose_runtimes(named)
+    if plan.browser != "chromium" and not any(runtime.in_browser for runtime in runtimes):
+        raise BadInputError(f"No chosen runtime runs in {plan.browser}.", "Add --runtimes litert-js, or all.")
     with ExitStack() as closing:
         start_torch(model, workers)
         files = [

@@ -9,7 +9,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from qship import NotInstalledError
+import verify
+from qship import BadInputError, NotInstalledError
 from qship.runtimes.browser import chromium, npm, programs
 from qship.runtimes.browser.tab import Tab
 from tests.browser_support import browser_for_tests
@@ -71,6 +72,11 @@ def test_a_package_with_another_hash_is_not_unpacked(empty_cache):
     with pytest.raises(NotInstalledError, match="pinned hash"):
         npm.fetch(dataclasses.replace(SMALL, integrity=npm.LITERT_JS.integrity))
     assert not list(empty_cache.iterdir())
+
+
+def test_a_browser_that_nothing_would_run_in_is_refused(tmp_path):
+    with pytest.raises(BadInputError, match="No chosen runtime runs in firefox"):
+        verify.check(tmp_path / "net.onnx", browser="firefox")
 
 
 def test_missing_npm_is_explained(empty_cache, monkeypatch):

@@ -20,7 +20,7 @@ from qship.errors import missing_extra
 from qship.formats.model_file import ModelFile
 from tests.conftest import ROOT
 from tests.tiny_tflite import linear_player, packs_booleans
-from tests.web_demo.support import WEIGHTS, build, on_both_engines, on_litert, serving, write_linear
+from tests.web_demo.support import WEIGHTS, build, on_litert, serving, write_linear
 from web_demo._runtime import FOLDER, PINS
 from web_demo.cli import main
 
@@ -55,8 +55,7 @@ def test_the_folder_holds_the_tested_loader_the_licence_and_two_wasm_builds(line
     assert {name: (len(x), hashlib.sha256(x).hexdigest()) for name, x in contents(litert_js).items()} == PINS
 
 
-@on_both_engines
-@pytest.mark.parametrize("then", ["compiled", "litert"])
+@pytest.mark.parametrize(("engine", "then"), [("compiled", "litert"), ("litert", "compiled")])
 def test_a_rebuild_replaces_only_its_own_files(site_copy, model, tmp_path, then):
     manifest = json.loads(SAMPLE.read_text())
     manifest["files"] = [*contents(site_copy), "../m.tflite", str(model)]
@@ -68,12 +67,16 @@ def test_a_rebuild_replaces_only_its_own_files(site_copy, model, tmp_path, then)
     assert not (site_copy / FOLDER).exists()
 
 
-def test_a_rebuild_over_a_released_site_leaves_none_of_its_files(model, tmp_path, sites):
-    for name in json.loads(SAMPLE.read_text())["files"]:
+@pytest.mark.parametrize(
+    "sample", [SAMPLE, SAMPLE.with_stem("qship-site-v1-compiled")], ids=["litert", "compiled"]
+)
+def test_a_rebuild_over_a_released_site_leaves_none_of_its_files(model, tmp_path, sites, sample):
+    for name in json.loads(sample.read_text())["files"]:
         (path := tmp_path / "site" / name).parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(SAMPLE.read_bytes())
-    assert build(model.rename(tmp_path / "linear.tflite"), "-o", tmp_path / "site") == 0
-    assert contents(tmp_path / "site") == contents(sites["compiled"])
+        path.write_bytes(sample.read_bytes())
+    then = "compiled" if sample == SAMPLE else "litert"
+    assert build(model.rename(tmp_path / "linear.tflite"), "-o", tmp_path / "site", "--engine", then) == 0
+    assert contents(tmp_path / "site") == contents(sites[then])
 
 
 @pytest.mark.parametrize(

@@ -227,10 +227,12 @@ def test_a_cdn_site_takes_only_the_pinned_files(visit, litert_js, tmp_path, tamp
     assert visitor.play("4") == ("" if tampered else "4" + linear_reply("4"))
 
 
-@on_litert
-def test_the_page_reads_a_version_1_manifest(visit, site_copy):
-    sample = json.loads((ROOT / "tests" / "samples" / "qship-site-v1.json").read_text())
-    path = site_copy / "qship-site.json"
-    path.write_text(json.dumps(sample | {"runtime": json.loads(path.read_text())["runtime"]}))
+@pytest.mark.parametrize(
+    ("engine", "name"), [("litert", "qship-site-v1.json"), ("compiled", "qship-site-v1-compiled.json")]
+)
+def test_the_page_reads_a_version_1_manifest(visit, site_copy, name):
+    sample = json.loads((ROOT / "tests" / "samples" / name).read_text())
+    built = json.loads((path := site_copy / "qship-site.json").read_text())
+    path.write_text(json.dumps(sample | {key: built[key] for key in ("runtime", "engine") if key in sample}))
     with serving(site_copy) as server:
         assert visit(service_workers="block").open(server.url).text("#check") == "Self-check passed"
