@@ -14,7 +14,7 @@ from export.backends.compiled.program import Call, Struct
 from export.backends.compiled.values import View, allocate, stored
 from export.ir.graph import Tensor
 
-PANEL = 8  # As in product.h.
+PANEL, TILE = 8, 4  # As in product.h.
 
 
 def rounded(count: int, step: int) -> int:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from export.backends.compiled.fixed_point import activation_range
 from export.backends.compiled.fusion import Fused
 from export.backends.compiled.ops.windows import Window
 from export.backends.compiled.values import View
@@ -43,6 +44,15 @@ class Layer:
     @property
     def repeats(self) -> tuple[int, ...]:
         return (self.window.groups,) * (self.window.groups > 1)
+
+    @property
+    def activation(self) -> str:
+        """After any ADD."""
+        return (self.add or self.op).options.get("fusedActivationFunction", "NONE")
+
+    def float_fields(self) -> dict[str, object]:
+        low, high = activation_range(self.activation)
+        return {"window": self.window.fields(), "low": low, "high": high}
 
     def by_group(self, view: View | None, step: int) -> View | None:
         """A pointer that moves on by `step` for each group."""

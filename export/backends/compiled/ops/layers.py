@@ -10,9 +10,10 @@ from export.backends.compiled.builder import QUANTISED_RULES, RULES, Builder, co
 from export.backends.compiled.fixed_point import Grid, multiplier_of
 from export.backends.compiled.fusion import Fused
 from export.backends.compiled.moves import reshaped, sliced, transposed
-from export.backends.compiled.ops.float_layers import float_layer, float_products
+from export.backends.compiled.ops.float_layers import float_layer
 from export.backends.compiled.ops.integer_layers import integer_layer
 from export.backends.compiled.ops.layer import Layer
+from export.backends.compiled.ops.products import float_products
 from export.backends.compiled.ops.quantised import centred, placed
 from export.backends.compiled.ops.reductions import reduced
 from export.backends.compiled.ops.sparse import is_sparse, sparse_linear

@@ -1,0 +1,114 @@
+"""Convolutions with three taps by Winograd's method, which trades multiplications for additions.
+
+Its only factors are halves, so whole numbers stay exact. It needs a setup, as it enlarges the weights.
+"""
+
+from export.backends.compiled.builder import Builder
+from export.backends.compiled.moves import reshaped, sliced
+from export.backends.compiled.ops.elementwise import activated
+from export.backends.compiled.ops.float_weights import PANEL, TILE, floats, packed, rounded
+from export.backends.compiled.ops.layer import Layer
+from export.backends.compiled.ops.products import float_products
+from export.backends.compiled.ops.windows import Axis, Window
+from export.backends.compiled.program import Call, Struct
+from export.backends.compiled.values import Value, View, allocate, apply, stored
+
+_CACHED_VALUES = 2**15  # Beyond, the passes over a whole line's transforms cost more than they save.
+
+
+def _has_three_taps(axis: Axis) -> bool:
+    return (axis.taps, axis.stride, axis.dilation) == (3, 1, 1)
+
+
+def _tiles(window: Window) -> int:
+    return window.batch * -(-window.y.out_size // 2) * -(-window.x.out_size // 2)
+
+
+def suits_square(layer: Layer) -> bool:
+    window = layer.window
+    if layer.repeats or not (_has_three_taps(window.y) and _has_three_taps(window.x)):
+        return False
+    fits = window.channels % 4 == 0 and layer.outputs % 4 == 0 and layer.outputs >= PANEL
+    return fits and 16 * rounded(_tiles(window), TILE) < 0.8 * 9 * window.pixels
+
+
+def square(b: Builder, layer: Layer, bias: View | None, residual: View | None, y: View) -> None:
+    """F(2x2, 3x3), in winograd.h."""
+    depth, outputs, tiles = layer.window.channels, rounded(layer.outputs, PANEL), _tiles(layer.window)
+    block = min(rounded(tiles, TILE), 4 * TILE)
+    sizes = {"outputs": layer.outputs, "padded_outputs": outputs, "tiles": tiles, "block": block}
+    shape = Struct("qs_winograd_shape", {**layer.float_fields(), **sizes})
+    panels = packed(b, layer.arrange(floats(b, layer.weights)))
+
+    def transform() -> View:
+        matrices = allocate("float32", 16, depth, outputs)
+        b.steps.append(Call("winograd.h", "qs_winograd_weights", [shape, panels, matrices], matrices))
+        return matrices
+
+    work = allocate("float32", depth + 16 * block * (depth + outputs))
+    arguments = shape, layer.x, b.once(("winograd", panels), transform), bias, residual, y, work
+    b.steps.append(Call("winograd.h", "qs_winograd", arguments, y, [work], replaces=residual))
+
+
+def suits_line(layer: Layer) -> bool:
+    window = layer.window
+    along, across = (window.x, window.y) if window.y.is_plain else (window.y, window.x)
+    if layer.repeats or not (_has_three_taps(along) and across.is_plain) or along.out_size < 4:
+        return False
+    is_padded_plainly = 0 <= along.padding <= 1 and along.out_size - along.padding < along.size
+    is_small = window.pixels * (window.channels + layer.outputs) <= _CACHED_VALUES
+    return (
+        is_padded_plainly and is_small and min(window.channels, layer.outputs) >= 16 and window.pixels >= 16
+    )
+
+
+def line(b: Builder, layer: Layer, bias: View | None, residual: View | None, y: View) -> None:
+    """F(2, 3): four products for two outputs, in place of six. Loops do all but the products."""
+    window, depth, outputs = layer.window, layer.window.channels, layer.outputs
+    along, inner = (window.x, 1) if window.y.is_plain else (window.y, window.x.size)
+    outer, tiles = window.pixels // along.out_size // inner, -(-along.out_size // 2)
+    x = reshaped(layer.x, [outer, along.size, inner * depth])
+    spread = allocate("float32", 4, outer, tiles, inner * depth)
+
+    def tap(number: int, start: int, stop: int) -> View:
+        first = 2 * start + number - along.padding
+        if not 0 <= first < along.size:
+            return stored(0, "float32")
+        return sliced(x, 1, slice(first, first + 2 * (stop - start), 2))
+
+    for point, (one, sign, other) in enumerate([(0, "-", 2), (1, "+", 2), (2, "-", 1), (1, "-", 3)]):
+        # Only the first and the last tile can reach into the padding.
+        start, stop = int(min(one, other) < along.padding), tiles
+        stop -= 2 * (tiles - 1) + max(one, other) - along.padding >= along.size
+        for part in ((0, start), (start, stop), (stop, tiles)):
+            if part[0] < part[1]:
+                value = apply(f"{{0}} {sign} {{1}}", "float32", tap(one, *part), tap(other, *part))
+                b.store(sliced(_part(spread, point), 1, slice(*part)), value)
+
+    weights = layer.arrange(floats(b, layer.weights))
+    matrices = b.once(("line", weights), lambda: _spread_weights(b, b.reshape(weights, [outputs, 3, depth])))
+    products = float_products(b, reshaped(spread, [4, outer * tiles * inner, depth]), matrices)
+    products = reshaped(products, [4, outer, tiles, inner, outputs])
+    shape = [outer, along.out_size, inner, outputs]
+    for first, template in enumerate(["{0} + {1} + {2}", "{0} - {1} - {2}"]):
+        target = sliced(reshaped(y, shape), 1, slice(first, None, 2))
+        terms = [sliced(_part(products, first + n), 1, slice(target.shape[1])) for n in range(3)]
+        total: Value = apply(template, "float32", *terms)
+        for more in (bias, residual and sliced(reshaped(residual, shape), 1, slice(first, None, 2))):
+            total = apply("{0} + {1}", "float32", total, more) if more else total
+        b.store(target, activated(total, layer.activation))
+
+
+def _part(view: View, index: int) -> View:
+    return reshaped(sliced(view, 0, slice(index, index + 1)), view.shape[1:])
+
+
+def _spread_weights(b: Builder, weights: Value) -> View:
+    outputs, _, depth = weights.shape
+    taps = [reshaped(sliced(weights, 1, slice(n, n + 1)), [outputs, depth]) for n in range(3)]
+    matrices = allocate("float32", 4, outputs, depth)
+    b.store(_part(matrices, 0), taps[0])
+    b.store(_part(matrices, 1), apply("({0} + {2} + {1}) * 0.5f", "float32", *taps))
+    b.store(_part(matrices, 2), apply("({0} + {2} - {1}) * 0.5f", "float32", *taps))
+    b.store(_part(matrices, 3), taps[2])
+    return matrices

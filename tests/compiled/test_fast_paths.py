@@ -1,0 +1,69 @@
+"""The shapes that get a kernel of their own, at the edges of what each one takes."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from export.backends.compiled import compile_graph
+from export.backends.compiled.memory import MemoryPlan
+from export.backends.compiled.program import Call
+from export.ir.graph import Graph, constant
+from tests.compiled.graphs import Chain, random_values
+from tests.compiled.support import Case, assert_all_right, file_of, run_file
+
+
+def layer(rng, code, shape, taps, padding, stride=1, adds=False):
+    """Between two ops, so that its input and output lie in the arena, where they may overlap."""
+    chain, channels = Chain(rng, "float32"), shape[3]
+    chain.graph = Graph({"x": chain.tensor(shape)})
+    chain.emit("ABS", [chain.graph.inputs["x"]], first := chain.tensor(shape))
+    sizes = [
+        -(-(n - (k - 1) * (padding == "VALID")) // stride) for n, k in zip(shape[1:3], taps, strict=True)
+    ]
+    options, output = {"padding": padding, "strideH": stride, "strideW": stride}, (shape[0], *sizes, channels)
+    if code == "CONV_2D":
+        parameters = chain.parameters((channels, *taps, channels), 0)
+    else:
+        parameters, options["depthMultiplier"] = chain.parameters((1, *taps, channels), 3), 1
+    chain.emit(code, [first, *parameters], chain.tensor(output), **options)
+    if adds and output == shape:
+        chain.emit("ADD", [first, chain.x], chain.tensor(output), fusedActivationFunction="RELU6")
+    chain.emit("MUL", [chain.x, constant(0.5)], chain.tensor(output))
+    chain.graph.outputs["y"] = chain.x
+    return chain.graph
+
+
+def graphs(rng):
+    for n, padding, adds in itertools.product((6, 7, 19), ("SAME", "VALID"), (False, True)):
+        yield layer(rng, "CONV_2D", (1 + adds, n, 5, 16), (3, 1), padding, adds=adds)
+        yield layer(rng, "CONV_2D", (1 + adds, 4, n, 17), (1, 3), padding, adds=adds)
+        yield layer(rng, "CONV_2D", (1 + adds, 8, n, 12), (3, 3), padding, adds=adds)
+        yield layer(rng, "DEPTHWISE_CONV_2D", (2, 6, 2 * n - 9, 8), (3, 3), padding, stride=1 + adds)
+
+
+@pytest.mark.parametrize("target", ["wasm", "wasm-simd"])
+def test_fast_paths(target):
+    rng, cases = np.random.default_rng(0), []
+    for graph in graphs(rng):
+        file, inputs = file_of(graph), [random_values(rng, graph.inputs["x"])]
+        expected = run_file("litert-reference", file.content, file.signature, inputs)
+        cases.append(Case(str(graph.ops[1].inputs[0].shape), graph, inputs, expected, 1e-5))
+    assert_all_right(target, cases)
+
+
+def test_they_are_taken():
+    calls = [
+        step
+        for graph in graphs(np.random.default_rng(0))
+        for step in compile_graph(graph, has_setup=True, name="net").steps
+        if isinstance(step, Call)
+    ]
+    assert sum(call.repeats == (4,) for call in calls) == 24
+    assert sum(call.function == "qs_winograd" for call in calls) >= 10
+    assert sum(call.arguments[0].fields.get("run", 1) > 1 for call in calls) == 12
+
+
+def test_a_depthwise_layer_works_nearly_in_place():
+    graph = layer(np.random.default_rng(0), "DEPTHWISE_CONV_2D", (1, 32, 32, 8), (3, 3), "SAME")
+    assert MemoryPlan(compile_graph(graph, has_setup=False, name="net")).size < 1.05 * 32 * 32 * 8 * 4
