@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.web_demo_openings import DISCS
 from benchmarks.web_demo_visit import SLOW_4G, first_visit, hosting
 from model.scored_positions import POSITIONS_PATH
 from qship.command import natural_int
@@ -39,9 +40,8 @@ CHOOSE_MOVES = """async ([games, level]) => {
 
 def visits(sites: list[Path]) -> Iterator[tuple[str, ...]]:
     for (engine, precision), site in zip(SITES, sites, strict=True):
-        sent = first_visit(
-            shared_browser(), site
-        ).sent  # It fills the server's cache of compressed files too.
+        # This visit also fills the server's cache of compressed files.
+        sent = first_visit(shared_browser(), site).sent
         seconds = min(first_visit(shared_browser(), site, SLOW_4G).seconds for _ in range(3))
         yield engine, precision, f"{sent:,}", f"{seconds:.2f} s"
 
@@ -51,6 +51,7 @@ def levels(site: Path, count: int) -> Iterator[tuple[str, ...]]:
     lines = POSITIONS_PATH.read_text().splitlines()[1:]
     rows = [lines[index * len(lines) // count].split(",") for index in range(count)]
     scores = np.array([[float(cell or "nan") for cell in row[1:]] for row in rows])
+    beyond = np.array([len(row[0]) >= DISCS for row in rows])
     with hosting(site) as server:
         page = shared_browser().new_page()
         page.goto(server.url)
@@ -60,7 +61,8 @@ def levels(site: Path, count: int) -> Iterator[tuple[str, ...]]:
             got = scores[np.arange(count), columns.astype(int)]
             sound = np.sign(got) == np.sign(np.nanmax(scores, axis=1))
             spent = (f"{value:.1f} ms" for value in (np.median(times), times.mean(), times.max()))
-            yield level, f"{sound.sum()} of {count} ({sound.mean():.1%})", *spent
+            shares = (f"{x.sum()} of {x.size} ({x.mean():.1%})" for x in (sound, sound[beyond]))
+            yield level, *shares, *spent
 
 
 def main() -> int:
@@ -77,7 +79,8 @@ def main() -> int:
         print_table(["Engine", "Precision", "Bytes sent", "First reply on slow 4G"], list(visits(sites)))
         if args.positions:
             print_table(
-                ["Level", "Sound", "Median", "Mean", "Longest"], list(levels(sites[0], args.positions))
+                ["Level", "Sound", "Beyond the table of openings", "Median", "Mean", "Longest"],
+                list(levels(sites[0], args.positions)),
             )
     print(f"Chromium {shared_browser().version}")
     return 0

@@ -99,7 +99,7 @@ def test_the_solver_knows_the_result_of_every_move(page):
 
 
 def test_search_plays_a_sound_move_against_the_networks_advice_and_wins_quickly(page):
-    games, scores = scored(lambda game: len(game) >= 16)
+    games, scores = scored(lambda game: not 4 < len(game) < 16)
     chosen = page.call(
         """const chosen = [];
         for (const each of argument.map(Position.parse)) chosen.push(await search(POOR, each, PROOFS_ONLY));
@@ -108,7 +108,8 @@ def test_search_plays_a_sound_move_against_the_networks_advice_and_wins_quickly(
     )
     got, best = scores[np.arange(len(games)), chosen], np.nanmax(scores, axis=1)
     assert (np.sign(got) == np.sign(best)).all()
-    quick = best >= np.array([(CELLS + 1 - len(game)) // 2 - 4 for game in games]).clip(1)
+    late = np.array([len(game) > 4 for game in games])
+    quick = late & (best >= np.array([(CELLS + 1 - len(game)) // 2 - 4 for game in games]).clip(1))
     assert quick.sum() > 20
     assert (got == best)[quick].all()
 

@@ -1,5 +1,4 @@
-// The result with perfect play of every position with few discs, which would take the analysis minutes to
-// prove. The levels do not use it.
+// The result with perfect play of every position with few discs, which would take minutes to prove.
 
 import { OPENING_DISCS, OPENING_RESULTS } from "./opening-results.js";
 import { COLUMNS, Position } from "./rules.js";

@@ -1,5 +1,6 @@
 // The Search level. The network's tree ranks the moves, and proofs overrule it where time allows.
 
+import { openingResult } from "./openings.js";
 import { prove } from "./proof.js";
 import { CELLS, COLUMNS } from "./rules.js";
 import { winScore } from "./solver.js";
@@ -11,7 +12,6 @@ import { Tree } from "./tree.js";
 // Shares of the time. What is left after a proof has failed goes to the tree again.
 const RANKED_BY = 0.12;
 const PROVED_BY = 0.85;
-const FEWEST_DISCS = 5; // With fewer, a proof takes many seconds.
 const HORIZONS = [1, 3, 5, 7, 9]; // In moves ahead. Quick wins are taken first, and quick losses last.
 
 /**
@@ -26,8 +26,12 @@ export async function search(network, position, isBefore) {
   const tree = new Tree(cached, position);
   await tree.grow(() => isBefore(RANKED_BY));
 
-  const keepProving = async () => ply >= FEWEST_DISCS && isBefore(PROVED_BY);
   const ceilings = Array(COLUMNS).fill(1);
+  const ranked = tree.ranking(ceilings);
+  const known = ranked.flatMap((column) => openingResult(position.after(column)) ?? []);
+  if (known.length) return ranked[known.indexOf(Math.min(...known))];
+
+  const keepProving = () => isBefore(PROVED_BY);
   for (const target of targetsAt(ply)) {
     for (const column of tree.ranking(ceilings)) {
       const answered = await prove(cached, position.after(column), 1 - target, keepProving);
