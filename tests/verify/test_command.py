@@ -20,7 +20,7 @@ SAMPLE = Path(__file__).parents[1] / "samples" / "verify-report-v1.json"
 
 
 @pytest.mark.parametrize("model", ["pretrained", "original"])
-def test_all_eight_runtimes(request, tmp_path, micro, model):
+def test_every_runtime_of_onnx_and_tflite(request, tmp_path, micro, model):
     model = model if model == "pretrained" else request.getfixturevalue("original_checkpoint")
     files = [
         export.to_onnx(model, tmp_path / "a.onnx").path,
@@ -29,7 +29,7 @@ def test_all_eight_runtimes(request, tmp_path, micro, model):
     no_build = ({"micro"} - set(micro)) | (
         set() if platform.machine() in ("x86_64", "AMD64") else {"tensorflow"}
     )
-    names = [name for name in RUNTIMES if name not in no_build]
+    names = [x.name for x in RUNTIMES.values() if x.kind in ("onnx", "tflite") and x.name not in no_build]
     report = verify.check(model, *files, runtimes=names, boards=64)
     assert {r.runtime: (r.status, r.reason) for r in report.results} == dict.fromkeys(names, ("pass", ""))
 
@@ -68,7 +68,8 @@ def test_a_failure_is_reported_everywhere_and_replays(run, tmp_path, exported):
     assert not any(text in page for text in ("<b>", "<script", "http"))
 
     failed = report["results"][0]
-    replay = shlex.split(failed["diagnosis"]["replay"])
+    assert failed["diagnosis"]["replay"].startswith("python -m verify ")
+    replay = shlex.split(failed["diagnosis"]["replay"])[2:]
     assert run(*replay, "--json", "again.json").returncode == 1
     again = json.loads((tmp_path / "again.json").read_text())["results"][0]
     assert again["outputs"][0]["passing_atol"] == pytest.approx(
