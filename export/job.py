@@ -73,7 +73,8 @@ def open_conversion(
         RUNTIMES[name].worker(workers)
 
     from export.pipeline import Conversion, admit_tflite
-    from verify.evidence import Demand, open_evidence
+    from verify.evidence import Demand
+    from verify.planning import open_evidence
 
     precision, pixels = (
         (settings.precision, settings.pixels) if isinstance(settings, GraphSettings) else ("fp32", False)

@@ -12,6 +12,7 @@ from verify.samples import Range
 
 Accepts = Callable[[list[Array]], bool]
 FEW_CELLS = 64  # Up to here, each cell may index a table of its own.
+STAGES = (1, 2**12, 2**20)
 
 
 def integer_bounds(
@@ -61,11 +62,11 @@ def _type_range(spec: TensorSpec, stated: Range) -> tuple[int, int]:
 def _furthest(takes: Callable[[int], bool], good: int, end: int, tables: Sequence[int]) -> int:
     """The last value from `good` towards `end` that is taken."""
     way = 1 if end > good else -1
-    if good == end or not takes(good + way):
-        return good
-    if takes(end):
-        return end
-    good, bad = good + way, end
+    # By stages, since a network may allocate as much as a length says before it refuses that length.
+    for bad in [good + way * step for step in STAGES if step < abs(end - good)] + [end]:
+        if bad != good and not takes(bad):
+            break
+        good = bad
     likely = [0, -1, *(value for size in tables for value in (size - 1, size, -size, -size - 1))]
     while abs(bad - good) > 1:
         middle = next((x for x in likely if min(good, bad) < x < max(good, bad)), (good + bad) // 2)

@@ -37,7 +37,8 @@ class Given:
 
     def readings(self) -> list[tuple[TensorSpec, ...]]:
         """What the model's inputs may be, likeliest first. A stream may add labels or lack the batch."""
-        arrays = list(self._first.items())
+        if not (arrays := [(name, x) for name, x in self._first.items() if x.dtype.kind in "biuf"]):
+            raise BadInputError(f"{self.name} holds text or objects.", "Save numbers.")
         if not self.is_stream:
             return [tuple(_spec(name, x.shape[1:], x) for name, x in arrays)]
         return [

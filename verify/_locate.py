@@ -123,7 +123,7 @@ def _matching_pairs(expected: list[Layer], actual: list[Layer], precision: str) 
 
 
 def _finite(value: Array) -> Array:
-    return np.nan_to_num(np.asarray(value, np.float32), nan=1e15, posinf=1e15, neginf=0)
+    return np.nan_to_num(np.asarray(value, np.float32), nan=1e15, posinf=1e15, neginf=0).clip(-1e15, 1e15)
 
 
 def _close(found: Array, wanted: Array, precision: str) -> bool:

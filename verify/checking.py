@@ -23,7 +23,8 @@ from qship.settings.judging import CheckSettings
 from qship.workers import Worker, WorkerError, Workers
 from verify.builtin import home_of
 from verify.diagnose import diagnose
-from verify.evidence import NARROW_THE_RANGE, Demand, Evidence, open_evidence
+from verify.evidence import NARROW_THE_RANGE, Demand, Evidence
+from verify.planning import open_evidence
 from verify.session import run_trials
 from verify.source import LiveModule, Model, start_torch
 from verify.tolerance import TOLERANCES

@@ -107,7 +107,7 @@ class Reference:
 
     def accepts(self, sample: list[Array]) -> bool:
         try:
-            self.start_calls(sample)()
+            self._with_fixed_shapes(self.start_calls(sample)())
         except BadInputError:
             return False
         return True

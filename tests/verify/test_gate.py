@@ -161,6 +161,18 @@ def test_every_index_calibrates_and_judges(ship):
     assert np.abs(each(path, states) - network(states).detach().numpy()).max() < 0.01
 
 
+def test_a_bound_is_found_without_trying_huge_values(ship):
+    tried = []
+
+    def nth(n, layer):
+        tried.append(n)
+        return layer.weight[0].gather(0, n)
+
+    summary = ship(Net(nth, nn.Linear(6, 1)), input_shapes=[(1,)], input_types=["int64"]).summary
+    assert "x from 0 to 5" in summary
+    assert max(int(n.max()) for n in tried) < 10_000  # As a length, it would allocate that many.
+
+
 @pytest.mark.parametrize("shape", [(1, 8), (1, 3, 8)])
 def test_each_column_has_its_own_scale(ship, check, shape):
     layer = nn.Linear(8, 2)
