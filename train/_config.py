@@ -28,7 +28,7 @@ class Config:
     steps: int = _setting(0, "stop after this many steps; such a run repeats exactly", (0, 1e12))
     seed: int = _setting(0, "of all random choices", (0, 2**32 - 1))
     arch: str = _setting(
-        "conv", "the network", choices=("lines", "conv", "dense", "ConvNetNoMem", "ConvNetNoGroup7")
+        "lines", "the network", choices=("lines", "conv", "dense", "ConvNetNoMem", "ConvNetNoGroup7")
     )
     arch_args: dict[str, int] = _setting({}, """its sizes, such as '{"channels": 32}'""")  # noqa: RUF009
     device: str = _setting("cpu", "cpu, cuda or cuda:N")
