@@ -12,6 +12,7 @@ import tomli_w
 
 from model.pretrained import PRETRAINED
 from qship import BadInputError, __version__
+from qship.command import command_line
 from qship.text import read_text
 from train._config import Config, default_of
 
@@ -67,7 +68,8 @@ def read_settings(path: Path) -> dict[str, Any]:
     for name in settings:
         if name not in NAMES:
             close = difflib.get_close_matches(name.lower(), NAMES, 1)
-            remedy = f"Did you mean {close[0]}?" if close else "The keys are the settings in `train --help`."
+            listed = f"The keys are the settings in `{command_line('train', '--help')}`."
+            remedy = f"Did you mean {close[0]}?" if close else listed
             raise BadInputError(f"{path}: there is no setting {name!r}.", remedy)
     try:
         Config(**settings)

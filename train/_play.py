@@ -11,6 +11,7 @@ from model.board import COLUMNS
 from model.players import choose_moves
 from model.record import SIDES, Ended, Moved, Record, Snapshot, read_record
 from qship import BadInputError
+from qship.command import command_line
 from qship.files import check_writable, write_atomically
 from qship.settings.declaring import taken_from
 from qship.settings.reading import ModelOptions
@@ -50,7 +51,7 @@ def play_command(args: argparse.Namespace) -> None:
         print(f"\n{now}\n\n{_result(now)}" if now.ending else _result(now))
     finally:
         if path.exists():
-            print(f"Saved as {path}. See it again with: play --replay {path}")
+            print(f"Saved as {path}. See it again with: {command_line('train', 'play', '--replay', path)}")
 
 
 def _unused_name() -> Path:

@@ -5,6 +5,7 @@ import random
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from zipfile import BadZipFile
 from zlib import error as ZlibError
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from model.board import CELLS, Positions
 from qship.arrays import Array
-from qship.console import progress_bar
+from qship.console import note, progress_bar
 from qship.files import cache_folder, write_atomically
 from train._config import GAMES_IN_FILE
 from train._ranks import Ranks
@@ -27,6 +28,10 @@ WHOLE_EVERY = 4  # An opening takes a twentieth of the time of a whole game, so 
 SOLVED_AGAIN = (17, 22)  # A position takes 150 ms at 12 discs, 9 ms at 18 and 1 ms at 22.
 
 
+def _path(number: int) -> Path:
+    return cache_folder() / FOLDER / f"{number:04}.npz"
+
+
 class SolvedGames:
     @cached_property
     def solver(self) -> Solver:
@@ -37,6 +42,8 @@ class SolvedGames:
         """The positions of at least this many games, with repeats, and their int8 scores (N, 7)."""
         numbers = range(-(-games // GAMES_IN_FILE))
         files = {}
+        if ranks.leads and (missing := sum(not _path(number).exists() for number in numbers)):
+            note(f"Solving {missing * GAMES_IN_FILE:,} games, which are kept in {cache_folder() / FOLDER}.")
         with progress_bar() as bar:
             task = bar.add_task("Solving games", total=len(numbers), visible=ranks.leads)
             for wanted in (numbers[ranks.rank :: ranks.count], numbers):  # Each rank solves its share first.
@@ -49,7 +56,7 @@ class SolvedGames:
         return Positions(mover, filled), scores
 
     def _file(self, number: int) -> tuple[Array, Array, Array]:
-        path = cache_folder() / FOLDER / f"{number:04}.npz"
+        path = _path(number)
         with (
             suppress(OSError, EOFError, ValueError, KeyError, BadZipFile, ZlibError),  # Missing or damaged.
             path.open("rb") as file,

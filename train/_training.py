@@ -1,6 +1,7 @@
 """A run from start to end: steps, evaluations, saves, and stopping cleanly."""
 
 import math
+import shlex
 import signal
 import sys
 import threading
@@ -15,6 +16,7 @@ import torch
 
 from model.players import NotFiniteError
 from qship import BadInputError, CheckFailedError
+from qship.command import command_line
 from qship.console import note, progress_bar
 from qship.files import write_atomically
 from train._config import Config
@@ -115,10 +117,9 @@ class Run:
                     f"Resume with the same {flag(name)}, or start a new run in another folder.",
                 )
         if (count := len(state["learners"])) != self.ranks.count:
-            launcher = f"torchrun --nproc-per-node {count}" if count > 1 else "python"
             raise BadInputError(
                 f"The run in {self.folder} was made by {count} process(es), not {self.ranks.count}.",
-                f"Resume it with {launcher} -m train.",
+                f"Resume it with: {_resume_command(self.folder, count)}",
             )
         self.learner.load_state_dict(state["learners"][self.ranks.rank])
         self.monitor.load_state_dict(state["monitor"])
@@ -140,10 +141,17 @@ def train(config: Config, folder: Path, resume: bool, ranks: Ranks) -> None:
             run.train()
         except KeyboardInterrupt:
             if ranks.leads:
-                note(f"To continue from the last save, run the same command with: -o {folder} --resume")
+                note(f"To continue from the last save: {_resume_command(folder, ranks.count)}")
             raise
     if ranks.leads:
         _print_summary(run)
+
+
+def _resume_command(folder: Path, processes: int) -> str:
+    words = ["-o", str(folder), "--resume"]
+    if processes == 1:
+        return command_line("train", *words)
+    return f"torchrun --nproc-per-node {processes} -m train {shlex.join(words)}"
 
 
 def _open_folder(stack: ExitStack, folder: Path, resume: bool) -> dict[str, Any] | None:

@@ -42,7 +42,7 @@ def _training_parser(prog: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog,
         usage="\n       ".join(f"%(prog)s {form}" for form in forms),
-        description=f"Train a Connect 4 network by self-play, into DIR/best.pth.\n\ncommands:\n{others}",
+        description=f"Train a Connect 4 network, into DIR/best.pth.\n\ncommands:\n{others}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument

@@ -162,6 +162,7 @@ def test_a_game_is_played_saved_and_replayed(train, monkeypatch):
     monkeypatch.setattr("sys.stdin", io.StringIO("8\nfour\n" + "1\n2\n7\n" * 20))
     result = train("play", "search4", "--second", "--name", "Zoë", "--seed", 0)
     assert result.out.count("columns go from 1 to 7") == 2 and "X (search4) wins" in result.out
+    assert "qship train play --replay game-1.txt" in result.out
     end = read_record(Path("game-1.txt")).snapshot()
     assert (end.names, end.winner) == (("search4", "Zoë"), "X")
     replay = train("play", "--replay", "game-1.txt").out

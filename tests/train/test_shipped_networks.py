@@ -1,6 +1,7 @@
 """The pretrained network, and exported files as players."""
 
 from dataclasses import asdict
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from model.pretrained import PRETRAINED_PATH
 from model.random_positions import random_positions
 from model.scored_positions import read_scored_positions
 from qship import BadInputError
+from qship.settings.precision import Precision
 from qship.settings.reading import ModelOptions
 from train._config import Config
 from train._flags import PRETRAINED_RECIPE, read_settings
@@ -25,8 +27,12 @@ def player(name):
     return open_player(str(name), ModelOptions()).player
 
 
-def test_the_pretrained_network_chooses_well():
-    rates = read_scored_positions().rates(player("pretrained"))["all"]
+@pytest.fixture(scope="module")
+def rates():
+    return read_scored_positions().rates(player("pretrained"))["all"]
+
+
+def test_the_pretrained_network_chooses_well(rates):
     assert rates.best >= 0.80 and rates.sound >= 0.86
 
 
@@ -48,6 +54,25 @@ def test_an_exported_file_plays_as_its_checkpoint_does(tmp_path, kind, batch):
     getattr(export, f"to_{kind}")("pretrained", path, batch=batch, verify=False)
     assert path.stat().st_size <= 500_000
     assert player(path).scores(POSITIONS) == pytest.approx(player("pretrained").scores(POSITIONS), abs=1e-4)
+
+
+def test_the_pretrained_network_keeps_its_sound_moves_when_fully_integer(tmp_path, rates):
+    path = export.to_tflite("pretrained", tmp_path / "net.tflite", precision="int8-full", verify=False).path
+    assert read_scored_positions().rates(player(path))["all"].sound >= rates.sound - 0.015
+
+
+@pytest.mark.parametrize(
+    ("precision", "io_type"),
+    [*((precision, None) for precision in get_args(Precision)), ("int8-full", "uint8")],
+)
+def test_a_file_of_any_precision_is_a_player_with_no_flags(tmp_path, precision, io_type):
+    torch.manual_seed(0)
+    network, path = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(42, 7)), tmp_path / "net.tflite"
+    export.to_tflite(
+        network, path, input_shapes=[(1, 6, 7)], precision=precision, io_type=io_type, verify=False
+    )
+    expected = network(torch.from_numpy(POSITIONS.boards())).detach().numpy()
+    assert player(path).scores(POSITIONS) == pytest.approx(expected, abs=0.03)
 
 
 def test_the_dense_baseline_exports(tmp_path):

@@ -196,7 +196,7 @@ def test_two_ranks_play_their_own_games_and_share_one_network(train, run):
     first, second = torch.load("a/state.bin")["learners"]
     assert all(torch.equal(value, second["policy"][key]) for key, value in first["policy"].items())
     assert first["self_play"] != second["self_play"]
-    assert "--nproc-per-node 2" in train("-o", "a", "--resume").err
+    assert "torchrun --nproc-per-node 2 -m train -o a --resume" in train("-o", "a", "--resume").err
 
 
 @pytest.mark.parametrize(
