@@ -11,10 +11,12 @@ import psutil
 Command = Sequence[object]
 
 
-def seconds(*commands: Command, **options: Any) -> float:
+def seconds(*commands: Command, status: int = 0, **options: Any) -> float:
     began = time.perf_counter()
     for command in commands:
-        subprocess.run(list(map(str, command)), check=True, capture_output=True, **options)
+        done = subprocess.run(list(map(str, command)), check=False, capture_output=True, **options)
+        if done.returncode != status:
+            raise SystemExit(f"{command} gave status {done.returncode}: {done.stderr.decode()}")
     return time.perf_counter() - began
 
 

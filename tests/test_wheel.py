@@ -42,7 +42,10 @@ def test_the_wheel(tmp_path):
         return subprocess.run(words, cwd=work, env=env, check=True, stdout=subprocess.PIPE, text=True).stdout
 
     assert run(python, "-c", "import model; print(model.__file__)").startswith(str(environment))
-    assert "same move on 256 of 256" in run(qship, "export", "tflite", "pretrained")
+    assert "same move on 256 of 256" in run(qship, "export", "tflite", "pretrained", "--save")
+    assert "wasm: largest error" in run(qship, "export", "wasm", "pretrained", "--save")
+    assert "Built 2 of 2" in run(qship, "build")
+    assert "2 of 2 models pass" in run(qship, "check")
     assert "2 pass" in run(qship, "verify", "pretrained", "--boards", "16")
     run(qship, "train", "--steps", "3", "-o", "run")
     assert (work / "run" / "best.pth").exists()
