@@ -51,7 +51,7 @@ def read_document(path: Path) -> Table:
     except (ValueError, RecursionError) as error:
         remedy = "Put text in quotes, and write paths with / in place of \\."
         raise BadInputError(f"{path} is not valid TOML: {error}.", remedy) from None
-    if (version := document.get("version", VERSION)) != VERSION:
+    if str(version := document.get("version", VERSION)) != str(VERSION):
         raise BadInputError(f"{path} has version {version!r}, not {VERSION}.", "Upgrade qship to read it.")
     for key in document.keys() & {*OWN_KEYS, *SETTING_KEYS}:
         if not isinstance(document[key], dict):
