@@ -138,10 +138,20 @@ class IntegerBuilder:
             self.emit("MAX_POOL_2D", [column], Grid.of(x), like, **window), shape, x.open_axes
         )
 
-    def lookup(self, x: Tensor, function: Function, grid: Grid) -> Tensor:
-        """Micro gathers only int8. So int16 gets 256 straight pieces, each found by the high byte."""
+    def matrix_times(self, matrix: Array, x: Tensor, axis: int, grid: Grid) -> Tensor:
+        """Along that axis, which gets as many entries as the matrix has rows."""
+        before, after = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
+        open_axes = tuple(sorted({2 * (each > axis) for each in x.open_axes}))
+        stack = self.reshaped(x, (before, x.shape[axis], after), open_axes)
+        operands = [Grid.holding(self.dtype, matrix).constant(matrix[None]), stack]
+        like = replace(stack, shape=(before, len(matrix), after))
+        result = self.emit("BATCH_MATMUL", operands, grid, like, adjX=False)
+        return self.reshaped(result, (*x.shape[:axis], len(matrix), *x.shape[axis + 1 :]), x.open_axes)
+
+    def lookup(self, x: Tensor, function: Function, grid: Grid, pieces: Grid) -> Tensor:
+        """Micro gathers only int8. So int16 gets 256 straight pieces, one around each value of `pieces`."""
         own = Grid.of(x)
-        coarse = own if self.dtype == "int8" else Grid("int8", own.step * 256)
+        coarse = own if self.dtype == "int8" else pieces
         points = (np.arange(-128, 128) - coarse.zero) * coarse.step
         points = np.where(np.abs(points - np.rint(points)) < _NEAR_WHOLE * own.step, np.rint(points), points)
         index = self.emit("CAST", [self.moved(x, coarse)], "int32")
@@ -164,5 +174,7 @@ class IntegerBuilder:
         ]
         slope = gathered(slopes, Grid.covering("int8", slopes.min(), slopes.max()))
         slope = self.moved(slope, Grid("int16", Grid.of(slope).step / 128))
-        offset = self.add(x, self.moved(self.moved(x, coarse), own), Grid("int16", own.step / 64), "SUB")
+        offset = self.add(
+            x, self.moved(self.moved(x, coarse), own), Grid("int16", coarse.step / 2**14), "SUB"
+        )
         return self.add(parts[0], self.add(parts[1], self.multiply(offset, slope, grid), grid), grid)

@@ -14,7 +14,7 @@ from export.quantise.flow import carries, computed
 from export.quantise.functions import function_of
 from export.quantise.grids import Grid
 from export.quantise.plan import GridPlan, learned_grid
-from export.quantise.sixteen import bilinear, by_bytes, extreme
+from export.quantise.sixteen import bilinear, by_bytes, extreme, rounded
 
 
 class Assembly(Protocol):
@@ -122,12 +122,27 @@ def _mean(a: Assembly, op: Op) -> Tensor | list[Tensor]:
 
 @_form("LOOKUP")
 def _lookup(a: Assembly, op: Op) -> Tensor:
-    return a.builder.lookup(a.integer(op.data), function_of(op), a.grid_for(op.output))
+    return a.builder.lookup(
+        a.integer(op.data), function_of(op), a.grid_for(op.output), a.plan.pieces(op.data)
+    )
 
 
-@_form("CAST")
-def _cast(a: Assembly, op: Op) -> Tensor:
-    return a.integer(op.data)
+@_form("CAST", "CEIL", "FLOOR", "ROUND", "SIGN")
+def _to_whole_numbers(a: Assembly, op: Op) -> Tensor:
+    """In int8, those that round have become tables."""
+    x = a.integer(op.data)
+    if op.data.dtype != "float32":
+        return x
+    return a.builder.moved(rounded(a.builder, x, op.code), a.grid_for(op.output))
+
+
+@_form("CUMSUM")
+def _running_sums(a: Assembly, op: Op) -> Tensor:
+    """As a product with a triangle of ones: LiteRT has no such op for 8 or 16 bits."""
+    axis = int(op.inputs[1].values.item()) % len(op.data.shape)
+    triangle = np.tri(op.data.shape[axis], k=-op.option("exclusive"))
+    ones = triangle.T if op.option("reverse") else triangle
+    return a.builder.matrix_times(ones, a.integer(op.data), axis, a.grid_for(op.output))
 
 
 @_form("FAKE_QUANT")
@@ -161,7 +176,8 @@ def _divide(a: Assembly, op: Op) -> Tensor:
         low, high = a.plan.ranges[op.inputs[1]]
         most = 1 / max(low, -high, Grid.of(y).step)
         grid = Grid.covering(a.plan.dtype, -most * (low < 0), most * (high > 0))
-        x, y = a.builder.lookup(y, lambda v: 1 / np.where(v, v, math.copysign(1e-30, high)), grid), x
+        tiny, pieces = math.copysign(1e-30, high), a.plan.pieces(op.inputs[1])
+        x, y = a.builder.lookup(y, lambda v: 1 / np.where(v, v, tiny), grid, pieces), x
     else:
         y = 1 / np.where(y, y, 1e-30)
     assert isinstance(x, Tensor)
@@ -269,7 +285,6 @@ def _log_softmax(a: Assembly, op: Op) -> Tensor:
     last = len(x.shape) - 1, len(x.shape)
     top_share = b.largest(b.emit("SOFTMAX", [x], _FIXED_GRIDS[b.dtype]["SOFTMAX"], beta=1.0), *last)
     least = 1 / x.shape[-1]
-    offset = b.lookup(
-        top_share, lambda v: np.log(np.maximum(v, least)), Grid.covering(b.dtype, math.log(least), 0)
-    )
+    logarithms, shares = Grid.covering(b.dtype, math.log(least), 0), Grid.covering("int8", 0, 1)
+    offset = b.lookup(top_share, lambda v: np.log(np.maximum(v, least)), logarithms, shares)
     return b.add(b.add(x, b.largest(x, *last), grid, "SUB"), offset, grid)

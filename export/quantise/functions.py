@@ -49,10 +49,8 @@ _WITH_OPTIONS: dict[str, Callable[[Op, Array], Array]] = {
     "GELU": _gelu,
 }
 # What LiteRT or Micro lacks in integers, and what no few integer ops can do.
-_ONLY_AS_TABLES = (
-    *("CEIL", "FLOOR", "FLOOR_DIV", "FLOOR_MOD", "ROUND", "SIGN"),
-    *("COS", "EXP", "GELU", "LOG", "POW", "SIN", "SQRT"),
-)
+_STEPS = ("CEIL", "FLOOR", "ROUND", "SIGN")
+_ONLY_AS_TABLES = (*_STEPS, "COS", "EXP", "FLOOR_DIV", "FLOOR_MOD", "GELU", "LOG", "POW", "SIN", "SQRT")
 _CURVED = ("ELU", "HARD_SWISH", "LOGISTIC", "RSQRT", "SQUARE", "TANH")
 _LOOKUP = OpDef(("x",), Trait.ELEMENTWISE, {})
 
@@ -100,7 +98,7 @@ def with_lookups(graph: Graph, dtype: str) -> Graph:
     ops = []
     for op in graph.ops:
         sources = {roots.get(tensor, tensor) for tensor in computed(op.inputs)}
-        if len(sources) == 1 and _is_pointwise(op, root := sources.pop()):
+        if len(sources) == 1 and _is_pointwise(op, root := sources.pop(), dtype):
             chain = {step: None for tensor in op.inputs for step in steps.get(tensor, ())} | {op: None}
             roots[op.output], steps[op.output] = root, chain
             if _needs_table(list(chain), dtype):
@@ -111,9 +109,12 @@ def with_lookups(graph: Graph, dtype: str) -> Graph:
     return collapsed
 
 
-def _is_pointwise(op: Op, root: Tensor) -> bool:
+def _is_pointwise(op: Op, root: Tensor, dtype: str) -> bool:
+    """The straight pieces of an int16 table would blur a jump."""
+    jumps = op.code in _STEPS or (op.code, op.data.dtype) == ("CAST", "float32")
     return (
         (op.code in _PLAIN or op.code in _WITH_OPTIONS)
+        and not (jumps and dtype == "int16")
         and (root.dtype, root.shape) == ("float32", op.output.shape)
         and all(tensor.data is None or tensor.size == 1 for tensor in op.inputs)
     )
@@ -128,8 +129,8 @@ def _needs_table(chain: list[Op], dtype: str) -> bool:
                 return op.data.dtype == "float32"
             case "DIV":
                 return op.inputs[1].data is None
-            case "SELECT_V2":  # The branch that is not taken may be infinite.
-                return bool(computed(op.carried))
+            case "SELECT_V2":  # One table rounds less than two products and a sum.
+                return dtype == "int8" and bool(computed(op.carried))
         return op.code in _ONLY_AS_TABLES or (op.code, dtype) == ("ELU", "int16")
 
     # Sums, clamps and comparisons of whole numbers stay exact, however many there are.

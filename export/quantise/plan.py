@@ -10,6 +10,7 @@ from export.quantise.grids import LIMITS, Grid
 from export.quantise.ranges import needed_ranges
 
 _HEADROOM = 2  # For values beyond those seen, where it costs nothing.
+_TABLE_HEADROOM = 1.25
 
 
 def learned_grid(op: Op) -> Grid:
@@ -51,6 +52,13 @@ class GridPlan:
             if spacing >= 8 * grid.step:
                 return grid.with_step(spacing / math.floor(spacing / grid.step))
         return grid
+
+    def pieces(self, tensor: Tensor) -> Grid:
+        """The 256 values at which a function of the tensor is tabled. Whole numbers are among them."""
+        low, high = self.ranges[tensor]
+        if self.seen[tensor].spacing:
+            return self.own(tensor, "int8")
+        return Grid.covering("int8", _TABLE_HEADROOM * low, _TABLE_HEADROOM * high)
 
     def wanted(self, integer: Collection[Op]) -> dict[Tensor, Grid]:
         """Where a tensor's only reader would move it to another grid, it is better computed on that one."""

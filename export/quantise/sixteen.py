@@ -1,5 +1,6 @@
-"""The ops that Micro has for int8 alone, built for int16 from those that it does have."""
+"""What Micro or a table can do for int8 alone, built for int16 from other ops."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -27,6 +28,18 @@ def extreme(b: IntegerBuilder, x: Tensor, axes: Sequence[int], sign: int) -> Ten
     return x if sign > 0 else b.multiply(x, -1.0, Grid.of(x))
 
 
+def rounded(b: IntegerBuilder, x: Tensor, code: str) -> Tensor:
+    """A grid of whole numbers takes the nearest, so each other way of rounding first moves by almost 1/2."""
+    grid = Grid.of(x)
+    half = (math.ceil(0.5 / grid.step) - 1) * grid.step
+    if code in ("SIGN", "CAST"):
+        sign = b.multiply(x, np.inf, Grid.covering("int16", -1, 1))
+        x = sign if code == "SIGN" else b.add(x, b.multiply(sign, -half, grid), grid)
+    elif code != "ROUND":
+        x = b.add(x, half if code == "CEIL" else -half, grid)
+    return b.moved(x, Grid("int16", max(1, grid.step)))
+
+
 def bilinear(b: IntegerBuilder, x: Tensor, op: Op) -> Tensor:
     factor, rest = divmod(op.output.shape[1], x.shape[1])
     if (
@@ -36,29 +49,17 @@ def bilinear(b: IntegerBuilder, x: Tensor, op: Op) -> Tensor:
         and op.option("halfPixelCenters")
     ):
         return _blurred_copies(b, x, op, factor)
-    batch, height, width, depth = x.shape
-    rows, columns = op.output.shape[1:3]
-    open_axes = x.open_axes[:1]
-    for before, size, after, new in (
-        (batch, height, width * depth, rows),
-        (batch * rows, width, depth, columns),
-    ):
-        shares = _shares(size, new, op)
-        operands = [
-            Grid.holding("int16", shares).constant(shares),
-            b.reshaped(x, (before, size, after), open_axes),
-        ]
-        like = replace(operands[1], shape=(before, new, after))
-        x = b.emit("BATCH_MATMUL", operands, Grid.of(x), like, adjX=False)
-    return b.reshaped(x, op.output.shape, op.output.open_axes)
+    for axis in (1, 2):
+        x = b.matrix_times(_shares(x.shape[axis], op.output.shape[axis], op), x, axis, Grid.of(x))
+    return x
 
 
 def _shares(size: int, new: int, op: Op) -> Array:
-    """(1, new, size): how much of each old cell goes into each new one."""
+    """(new, size): how much of each old cell goes into each new one."""
     step = (size - 1) / (new - 1) if op.option("alignCorners") and new > 1 else size / new
     half = op.option("halfPixelCenters") / 2
     places = np.clip((np.arange(new) + half) * step - half, 0, size - 1)
-    return np.maximum(1 - np.abs(places[:, None] - np.arange(size)), 0)[None]
+    return np.maximum(1 - np.abs(places[:, None] - np.arange(size)), 0)
 
 
 def _blurred_copies(b: IntegerBuilder, x: Tensor, op: Op, factor: int) -> Tensor:

@@ -129,6 +129,7 @@ SINGLE_OPS = {
     "max pool": lambda x: F.max_pool2d(x, 3, 2, 1),
     "average pool": lambda x: F.avg_pool2d(x, 3, 2, 1),
     "sum": lambda x: x.sum(2),
+    "running sum": lambda x: x.cumsum(2),
     "mean": lambda x: x.mean(1),
     "max": lambda x: x.amax((2, 3)),
     "min": lambda x: x.amin(1),

@@ -43,6 +43,19 @@ def test_comparisons_of_whole_numbers_are_exact(quantise, runtimes, precision):
 
 
 @pytest.mark.parametrize("precision", LEVELS)
+def test_jumps_stay_sharp(quantise, runtimes, precision):
+    def steps(x):
+        return x.floor(), x.ceil(), x.round(), x.sign(), x.int().float(), torch.where(x > 1, x, -x)
+
+    samples = torch.rand(64, 50) * 8 - 4
+    near = 0.05 if precision == "int8-full" else 0.002
+    others = (torch.arange(50) % 13 - 6) / 2 + torch.tensor([[-near], [near]])
+    file = quantise(Net(steps), samples, precision=precision).file
+    for runtime in runtimes:
+        np.testing.assert_allclose(answers(file, others, runtime=runtime), np.stack(steps(others)), atol=near)
+
+
+@pytest.mark.parametrize("precision", LEVELS)
 def test_tokens_in_and_a_choice_out(quantise, runtimes, precision):
     block = nn.TransformerEncoderLayer(16, 2, 32, 0.0, "gelu", batch_first=True)
 
