@@ -25,6 +25,7 @@ READS = (
     "__index__",
     "__float__",
     "__complex__",
+    "__format__",
 )
 SIZE_READS = ("__len__", "unbind", "size", "shape", "numel", "nelement")
 SIZED_BY_VALUES = ("nonzero", "argwhere", "masked_select", "unique", "unique_consecutive", "bincount")

@@ -22,7 +22,9 @@ _UNKNOWN_TO_BOTH = re.compile(
     r"(di|l|poly|i|mvl)gammac?|erfinv|i0|special_(erfinv|ndtri|i[01]e?|zeta|\w*(bessel|gamma|polynomial)\w*)"
     r"|(linalg_)?(p?inv(erse)?|matrix_(exp|rank)|slogdet|cholesky|qr|svd(vals)?|eig(vals)?h?|solve|lstsq|lu)(_\w+)?"
     r"|nanmedian|mode|histc|cov|corrcoef|unique_consecutive|searchsorted"
-    r"|poisson|nextafter|pdist|gcd|lcm"
+    r"|poisson|nextafter|pdist|gcd|lcm|frexp|histogram(dd)?|binomial|randperm|put|index_reduce|nonzero_static"
+    r"|geqrf|orgqr|ormqr|triangular_solve|linalg_(householder_product|ldl_\w+)|special_airy_ai|segment_reduce"
+    r"|fractional_max_pool[23]d"
 )
 
 

@@ -2,6 +2,7 @@
 
 from qship.arrays import Array
 from qship.batches import into_batches, out_of_batches
+from qship.console import silenced_output
 from qship.formats.model_file import ModelFile
 from qship.runtimes import RUNTIMES
 
@@ -13,7 +14,9 @@ class LoadedFile:
 
     def __init__(self, file: ModelFile) -> None:
         runtime = next(runtime for runtime in RUNTIMES.values() if runtime.kind == file.kind)
-        self._contract, self._runner = file.contract, runtime.load(file.content, file.signature)
+        self._contract = file.contract
+        with silenced_output():  # LiteRT announces its delegate.
+            self._runner = runtime.load(file.content, file.signature)
         self._batch = file.signature.inputs[0].shape[0] or OPEN_BATCH
 
     def run(self, inputs: list[Array]) -> list[Array]:

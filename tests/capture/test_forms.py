@@ -34,6 +34,8 @@ def stable(x):
         x % other,
         x.clamp(-1e5, 1e5) // 0.1,
         torch.hypot(x, other),
+        x.copysign(other * 0),
+        x.copysign(-2),
         torch.atan2(x, other),
         torch.atan2(x, x.abs() * 0),
         torch.atan2(x * 0, x),
@@ -66,6 +68,11 @@ def test_integers_are_exact(exporter):
     got = run_onnx(capture(Net(whole), WHOLE, exporter=exporter), WHOLE)
     assert got[0][0, 2:7].tolist() == [-8, -3, -2, -2, -1]
     assert [x.tolist() for x in got] == [x.tolist() for x in whole(WHOLE)]
+
+
+def test_a_roll_follows_its_shift():
+    module = Net(lambda x: (x.roll(x.argmax(), 1), torch.roll(x, -x.argmax())))
+    assert_right(capture(module, torch.zeros(1, 5)), module, torch.tensor([[1.0, 2, 3, 9, 4]]))
 
 
 def test_unfold_is_one_gather():

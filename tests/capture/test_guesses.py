@@ -71,6 +71,7 @@ FROZEN = {
     "float": lambda x: x / max(float(x.abs().max()), 100.0),
     "math": lambda x: x * math.tanh(x.sum()),
     "int": lambda x: x * int(x.max() > 1000),
+    "text": lambda x: x * float(f"{x.max().clamp(min=777):.1f}"),
     "index": lambda x: x * (1.0, 2.0)[(x.max() > 50).long()],
     "python max": lambda x: x / max(x.abs().max(), torch.tensor(20.0)),
     "numpy": lambda x: torch.from_numpy(np.clip(x.numpy(), 50, None)) + x,

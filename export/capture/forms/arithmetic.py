@@ -140,9 +140,16 @@ def atan2(input: Tensor, other: Tensor) -> Tensor:
     return torch.where((x == 0) & (y != 0), y.sign() * (math.pi / 2), turned)
 
 
-def _has_minus(x: Tensor) -> Tensor:
+@replaces("signbit")
+def _has_minus(input: Tensor) -> Tensor:
     """True of -0 too."""
-    return (x < 0) | (x.reciprocal() < 0)
+    return (input < 0) | (input.reciprocal() < 0)
+
+
+@replaces("copysign")
+def copysign(input: Tensor, other: Any) -> Tensor:
+    size, sign = _alike(_real(input).abs(), other)
+    return torch.where(_has_minus(sign), -size, size)
 
 
 @replaces("hypot")

@@ -44,3 +44,13 @@ def tensor(data: Any, dtype: torch.dtype | None = None, **_: Any) -> Tensor | No
 @replaces("new_tensor")
 def new_tensor(like: Tensor, data: Any, dtype: torch.dtype | None = None, **_: Any) -> Tensor | None:
     return tensor(data, dtype or like.dtype)
+
+
+@replaces("roll")
+def roll(input: Tensor, shifts: Any, dims: Any = None) -> Tensor | None:
+    """The tracer freezes a shift that is a tensor, and says nothing."""
+    if not isinstance(shifts, Tensor):
+        return None
+    x, axis = (input.flatten(), 0) if dims is None else (input, dims if isinstance(dims, int) else dims[0])
+    size = int(x.shape[axis])
+    return x.index_select(axis, (torch.arange(size) - shifts.reshape(())) % size).reshape_as(input)
