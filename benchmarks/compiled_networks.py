@@ -1,4 +1,4 @@
-"""The networks of the compiler's benchmarks, each exported into a folder of its own."""
+"""The networks of the compiler's benchmarks."""
 
 import argparse
 from collections.abc import Iterator
@@ -11,20 +11,15 @@ from benchmarks.networks import mobilenet_v2
 
 
 def add_network_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--original", type=Path, help="the checkpoint of the 4inarow project")
-    parser.add_argument("--skip-mobilenet", action="store_true")
+    parser.add_argument("models", nargs="+", metavar="MODEL", help="pretrained, mobilenet, or a checkpoint")
 
 
 def networks(args: argparse.Namespace, folder: Path) -> Iterator[tuple[str, Any, dict[str, Any]]]:
     """Each one's title, MODEL and the options that it needs."""
-    if args.original:
-        yield "Original", args.original, {}
-    yield "Pretrained", "pretrained", {}
-    if not args.skip_mobilenet:
+    for model in args.models:
+        if model != "mobilenet":
+            yield Path(model).stem, model, {}
+            continue
         torch.manual_seed(0)
         torch.save(mobilenet_v2().state_dict(), path := folder / "mobilenet.pth")
-        yield (
-            "MobileNetV2",
-            path,
-            {"arch": "benchmarks.networks:mobilenet_v2", "input_shapes": [(1, 3, 224, 224)]},
-        )
+        yield model, path, {"arch": "benchmarks.networks:mobilenet_v2", "input_shapes": [(1, 3, 224, 224)]}

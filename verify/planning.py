@@ -226,7 +226,8 @@ class _Planner:
             TopScore(),
         )
         if not known:
-            return replace(evidence, is_bounded=any(self._stated), may_saturate=is_recorded)
+            may_saturate = is_recorded and not self._reference.is_rounded_alike
+            return replace(evidence, is_bounded=any(self._stated), may_saturate=may_saturate)
         if is_certain:
             families[1:] = [replace(x, chunks=partial(self._overlaid, x, domain)) for x in families[1:]]
             return evidence

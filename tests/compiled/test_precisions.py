@@ -1,5 +1,7 @@
 """Networks at every precision, and .tflite files of other converters."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -48,15 +50,15 @@ def test_the_gate_takes_each_precision(ship, precision):
     assert written.size < 40 * 40 * 2 * 3  # The weights stay small in flash.
 
 
-def test_rounded_weights_of_a_source_excuse_nothing(ship, check, tmp_path):
-    source = ship(nn.Linear(40, 40), input_shapes=[(1, 40)], precision="int8-weights").path
-    folder = ship(source, target="c", standalone=True).path
-    code = folder / "shipped.c"
-    start, _, rest = code.read_text().partition("] = {\n")
-    first, _, rest = rest.partition(",")
-    code.write_text(f"{start}] = {{\n{int(first) // 2 + 9},{rest}")
-    (result,) = check(source, folder).results
-    assert result.status == "fail" and result.max_error < 0.25
+@pytest.mark.parametrize(("precision", "wrong"), [("int8-weights", 1), ("int8-full", 120)])
+def test_a_rounded_source_excuses_no_wrong_weights(ship, check, precision, wrong):
+    source = ship(nn.Linear(40, 40), input_shapes=[(1, 40)], input_ranges=[(-2, 2)], precision=precision).path
+    code = ship(source, target="c", standalone=True).path / "shipped.c"
+    start, weights, rest = re.split(rf"(?<=\[1607\] = {{\n)((?:-?\d+,\n?){{{wrong}}})", code.read_text())
+    code.write_text(start + re.sub(r"-?\d+", lambda x: str(int(x[0]) // 4 + 9), weights) + rest)
+    (result,) = check(source, code).results
+    assert result.status == "fail"
+    assert wrong > 1 or result.max_error < 0.1  # Well within what rounding the weights may cost.
 
 
 def mlperf(name):

@@ -31,9 +31,9 @@ _IGNORE_GRIDS = ("QUANTIZE", "DEQUANTIZE", "CAST", "ARG_MAX", "ARG_MIN", "SHAPE"
 
 
 @np.errstate(all="ignore")  # The rules refuse what overflows.
-def compile_graph(graph: Graph, has_setup: bool, name: str) -> Program:
+def compile_graph(graph: Graph, has_setup: bool, name: str, borrows_weights: bool = False) -> Program:
     """Whatever cannot be compiled is listed in one error."""
-    builder, gaps = Builder(graph, has_setup), Counter[str]()
+    builder, gaps = Builder(graph, has_setup, borrows_weights), Counter[str]()
     inputs = [_fresh(builder, tensor) for tensor in graph.inputs.values()]
     for buffer in inputs:
         buffer.role = "input"

@@ -39,9 +39,10 @@ def compiles(codes: str, *tables: dict[str, Rule]) -> Callable[[R], R]:
 
 
 class Builder:
-    def __init__(self, graph: Graph, has_setup: bool) -> None:
-        """With a setup, memory is ample and weights are unpacked on loading. Without, they stay `const`."""
-        self.has_setup = has_setup
+    def __init__(self, graph: Graph, has_setup: bool, borrows_weights: bool) -> None:
+        """With a setup, memory is ample and weights are unpacked on loading. Without, they stay `const`.
+        Borrowed weights lie in another file, so only the setup can rearrange them."""
+        self.has_setup, self.borrows_weights = has_setup, borrows_weights
         self.steps: list[Step] = []
         self.producers, self._readers = graph.producers(), graph.readers()
         self._values: dict[Tensor, Value] = {}

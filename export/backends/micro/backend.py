@@ -16,7 +16,7 @@ from qship.settings.compiling import CSettings
 
 
 class Micro(Tflite):
-    runtimes = ("litert", "micro")
+    runtimes: tuple[str, ...] = ("litert", "micro")
     takes = ("checkpoint", "onnx", "tflite")
     settings: CSettings
 
@@ -28,6 +28,7 @@ class Micro(Tflite):
             )
 
     def admit(self, file: ModelFile) -> None:
+        self.runtimes = ("micro",)  # The file stays as it is, so only Micro's reading of it is in question.
         check_tensors(file)
         if lacks := refusals(file).get("micro"):
             raise BadInputError(

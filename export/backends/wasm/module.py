@@ -44,7 +44,7 @@ def compile_engine(tflite: bytes) -> bytes:
 
 
 def wasm_module(graph: Graph, contract: Contract, name: str, weights_file: bytes | None = None) -> bytes:
-    program = compile_graph(graph, has_setup=True, name=name)
+    program = compile_graph(graph, has_setup=True, name=name, borrows_weights=weights_file is not None)
     weights = _Weights(weights_file)
     source, offsets = _source(program, weights)
     if offsets[-1] + len(weights.content) > _LARGEST_MEMORY:

@@ -1,6 +1,6 @@
 """The weights of float layers: unpacked from 16 or 8 bits, and laid out for the kernels.
 
-With a setup, that is done by steps which run on loading. Without, it is done here.
+With a setup, what would enlarge them is done by steps which run on loading. The rest is done here.
 """
 
 import math
@@ -69,7 +69,8 @@ def packed(b: Builder, weights: View) -> View:
     depth, padded = height * width * channels, rounded(outputs, PANEL)
 
     def pack() -> View:
-        if (array := weights.array) is not None and not b.has_setup:
+        is_free = padded == outputs and not b.borrows_weights  # The download does not grow.
+        if (array := weights.array) is not None and (is_free or not b.has_setup):
             firsts = np.minimum(np.arange(0, outputs, PANEL), max(outputs - PANEL, 0))
             columns = np.minimum(firsts[:, None] + np.arange(PANEL), outputs - 1)
             return stored(array.reshape(-1, outputs, depth)[:, columns].swapaxes(2, 3).reshape(*batch, -1))
