@@ -57,3 +57,14 @@ def grouped() -> nn.Module:
         _conv_bn(128, 128, 1),
     ]
     return _classifier(layers, 128, 10)
+
+
+class LastStep(nn.Module):
+    """An LSTM of 128 units, on (N, steps, features)."""
+
+    def __init__(self, features: int) -> None:
+        super().__init__()
+        self.lstm = nn.LSTM(features, 128, batch_first=True)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.lstm(x)[0][:, -1]

@@ -65,9 +65,8 @@ class Ranges:
             limit = LARGEST_EXACT if self._likely else LARGEST_INT32
             low, high = (math.trunc(np.clip(x * (1 + 1e-6), -limit, limit)) for x in operands[0])
             return min(low, 0), max(high, 0)  # NaN becomes 0.
-        if divisor := self._divisor_of_remainder(op):
-            most = max(_magnitude(self._known(divisor)) - 1, 0)
-            return _clipped(_hull(operands[0], (0, 0)), -most, most)
+        if dtype == "int32" and (known := self._of_division_undone(op)):
+            return known
         found = None if dtype == "bool" or op.output.quantisation else _apply(op, operands)
         if found is None or any(map(math.isnan, found)):
             return _of_type(dtype)
@@ -79,14 +78,18 @@ class Ranges:
             return found
         return _clipped(found, *FINITE)
 
-    def _divisor_of_remainder(self, op: Op) -> Tensor | None:
-        """`x - x / y * y` in integers is smaller than y, which the bounds of its terms do not show."""
-        is_whole = op.code == "SUB" and op.output.dtype == "int32"
-        product = self._producers.get(op.inputs[1]) if is_whole else None
+    def _of_division_undone(self, op: Op) -> Bounds | None:
+        """`x / y * y` is within x, and x less that is within y too. The bounds of the terms show neither."""
+        product = self._producers.get(op.inputs[1]) if op.code == "SUB" else op
         for quotient, y in permutations(product.inputs) if product and product.code == "MUL" else ():
             division = self._producers.get(quotient)
-            if division and division.code == "DIV" and all(map(_same, division.inputs, (op.inputs[0], y))):
-                return y
+            if division and division.code == "DIV" and _same(division.inputs[1], y):
+                within = _hull(self._known(division.data), (0, 0))
+                if op is product:
+                    return within
+                if _same(division.data, op.data):
+                    most = max(_magnitude(self._known(y)) - 1, 0)
+                    return _clipped(within, -most, most)
         return None
 
 

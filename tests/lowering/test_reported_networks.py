@@ -119,7 +119,7 @@ def test_bit_masks(runtimes):
     assert check(model, [x], [x & masks], runtimes).doubts == []
 
 
-@pytest.mark.parametrize("divisor", [2, -3, 100])
+@pytest.mark.parametrize("divisor", [2, -3, 100, 2 ** torch.arange(6)])
 def test_integer_division_raises_no_doubt(divisor, runtimes):
     network = Net(
         lambda t: (t // divisor, t % divisor, t.fmod(divisor), t.div(divisor, rounding_mode="trunc"))
