@@ -17,7 +17,7 @@ def measure(features: int, folder: Path) -> list[str]:
     network, checkpoint, file = LastStep(features), folder / "lstm.pt", folder / "lstm.tflite"
     torch.save(network.state_dict(), checkpoint)
     command = [sys.executable, "-m", "export", "tflite", checkpoint, "--input-shape", f"1,100,{features}"]
-    command += ["--arch", "benchmarks.networks:LastStep", "--arch-args", f"features={features}"]
+    command += ["--arch", "benchmarks.networks:LastStep", "--arch-args", features]
     pairs = [(seconds(command), seconds([sys.executable, "-c", "import torch"])) for _ in range(RUNS)]
     export, importing = map(statistics.median, zip(*pairs, strict=True))
     size, weights = file.stat().st_size, sum(each.nbytes for each in network.parameters())

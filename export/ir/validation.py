@@ -15,14 +15,18 @@ class InvalidGraphError(Exception):
 def validate(graph: Graph, after: str = "") -> None:
     """`after` names the step to blame."""
     known: set[Tensor] = set(graph.inputs.values())
+    faults: dict[tuple[object, ...], str] = {}  # A long graph repeats a few forms of op.
     blame = f"After {after}, " if after else ""
     for place, op in enumerate(graph.ops):
-        if any(tensor.data is None and tensor not in known for tensor in op.inputs):
-            fault = "reads a tensor before it is computed"
-        elif not known.isdisjoint(op.outputs):
-            fault = "writes a tensor again"
-        else:
-            fault = _form_fault(op) or _type_fault(op) or _shape_fault(op)
+        form = op.code, len(op.inputs), *op.options, *[(x.shape, x.dtype) for x in op.inputs + op.outputs]
+        if form not in faults:
+            faults[form] = _form_fault(op) or _type_fault(op) or _shape_fault(op)
+        fault = faults[form] if known.isdisjoint(op.outputs) else "writes a tensor again"
+        for tensor in op.inputs:
+            if tensor.data is None and tensor not in known:
+                fault = "reads a tensor before it is computed"
+            elif tensor.data is not None and tensor.data.shape != tensor.shape:
+                fault = "reads a constant whose data has another shape"
         if fault:
             operands, results = (", ".join(map(format_type, side)) for side in (op.inputs, op.outputs))
             raise InvalidGraphError(f"{blame}op {place}, {op.code}({operands}) -> {results}, {fault}.")
@@ -43,8 +47,6 @@ def _form_fault(op: Op) -> str:
         return f"has {len(op.outputs)} outputs"
     if unknown := op.options.keys() - op.definition.attributes.keys():
         return f"has no attribute {min(unknown)}"
-    if any(tensor.data is not None and tensor.data.shape != tensor.shape for tensor in op.inputs):
-        return "reads a constant whose data has another shape"
     return ""
 
 

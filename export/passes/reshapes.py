@@ -40,9 +40,12 @@ class _Family:
 
 
 def drop_reshapes(graph: Graph) -> Counter[str]:
-    # Each step can give the other more to do.
-    for _ in range(2 if any(op.code == "TRANSPOSE" for op in graph.ops) else 1):
-        _transpose_before_reshaping(graph)
+    codes = {op.code for op in graph.ops}
+    if {"RESHAPE", "TRANSPOSE"} <= codes:
+        for _ in range(2):  # Each step can give the other more to do.
+            _transpose_before_reshaping(graph)
+            _choose_shapes(graph)
+    elif "RESHAPE" in codes:
         _choose_shapes(graph)
     return Counter()
 
