@@ -44,7 +44,7 @@ def run_export(
     _check_destination(target, model, output, settings)
     start_torch(model, workers)
     backend = target.backend(settings)
-    with open_conversion(model, backend, workers) as (reference, conversion):
+    with open_conversion(model, backend, workers, output) as (reference, conversion):
         converted = conversion.run()
 
         from export._summary import summarise
@@ -54,13 +54,13 @@ def run_export(
     if isinstance(handover.content, bytes):
         write_atomically(output, handover.content)
     else:
-        replace_folder(output, handover.content)
+        replace_folder(output, handover.content, handover.outdates)
     return exported
 
 
 @contextmanager
 def open_conversion(
-    model: Model, backend: "Backend", workers: Workers
+    model: Model, backend: "Backend", workers: Workers, output: Path = Path()
 ) -> Iterator[tuple["Reference", "Conversion"]]:
     """The source is resolved here, once."""
     settings = per_sample(backend.settings)
@@ -88,7 +88,7 @@ def open_conversion(
     reference, evidence = open_evidence(model, settings, workers, demand)
     name = path_beside(model, "").name if isinstance(model, Path) else reference.name
     try:
-        yield reference, Conversion(reference, evidence, backend, name)
+        yield reference, Conversion(reference, evidence, backend, name, output)
     finally:
         reference.close()
 

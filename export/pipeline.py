@@ -55,11 +55,13 @@ def admit_tflite(path: Path, backend: Backend) -> ModelFile:
 class Conversion:
     """One model on its way through one back end."""
 
-    def __init__(self, reference: Reference, evidence: Evidence, backend: Backend, name: str) -> None:
+    def __init__(
+        self, reference: Reference, evidence: Evidence, backend: Backend, name: str, output: Path
+    ) -> None:
         self._reference, self._evidence, self._backend = reference, evidence, backend
         self._settings = backend.settings
         self._batch = self._choose_batch()
-        self.job = Job(name, reference.workers, self._examples)
+        self.job = Job(name, output, reference.workers, self._examples)
 
     def run(self) -> Converted:
         reference, evidence = self._reference, self._evidence

@@ -4,7 +4,7 @@ import shutil
 import signal
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -18,8 +18,8 @@ def check_replaceable(folder: Path) -> None:
     check_writable(folder / ".qship")
 
 
-def replace_folder(folder: Path, files: Mapping[str, bytes | str]) -> None:
-    """Files of other names stay, since people export into the folder that holds their own sources.
+def replace_folder(folder: Path, files: Mapping[str, bytes | str], outdated: Collection[str] = ()) -> None:
+    """Other files than the `outdated` stay, since people export into the folder of their own sources.
 
     All is written aside first. What follows is only renaming, which needs no space and is undone on failure.
     """
@@ -33,6 +33,8 @@ def replace_folder(folder: Path, files: Mapping[str, bytes | str]) -> None:
                 for draft, name in drafts.items():
                     write_flushed(draft, files[name])
                 with _uninterrupted(), ExitStack() as undo_moves:
+                    for index, name in enumerate(set(outdated) - set(files)):
+                        _move_aside(folder / name, Path(scratch, f"outdated-{index}"), undo_moves)
                     for draft, name in drafts.items():
                         _move_in(draft, (folder / name).resolve(), undo_moves)
                     undo_moves.pop_all()
@@ -53,9 +55,13 @@ def _make_folder(folder: Path, undo: ExitStack) -> None:
 def _move_in(draft: Path, target: Path, undo: ExitStack) -> None:
     _make_folder(target.parent, undo)
     if target.exists():
-        undo.callback(shutil.move, shutil.move(target, draft.with_suffix(".old")), target)
+        _move_aside(target, draft.with_suffix(".old"), undo)
     shutil.move(draft, target)
     undo.callback(target.unlink)
+
+
+def _move_aside(path: Path, aside: Path, undo: ExitStack) -> None:
+    undo.callback(shutil.move, shutil.move(path, aside), path)
 
 
 @contextmanager

@@ -37,12 +37,13 @@ class Examiner:
         self.left_out = np.zeros(len(chunk[0]), bool)
 
     def fair_rows(
-        self, trial: Trial, comparison: Comparison, actual: list[Array], is_strict: bool
+        self, trial: Trial, comparison: Comparison, actual: list[Array], is_strict: bool, is_search: bool
     ) -> tuple[list[Array], list[Array], list[Array]]:
         """Inputs, expected and actual outputs, without the samples that nobody can be blamed for."""
         expected, amount = self._expected, ROUNDING.get(trial.judged_as)
         differing = comparison.differing(expected, actual)
-        if amount and differing.any() and self._alone is not None:
+        # In a batch, one sample's unusual values may hide what the network does on another's.
+        if amount and (is_search or differing.any()) and self._alone is not None:
             expected, actual = self._alone, trial.alone(self._chunk) or actual
             differing = comparison.differing(expected, actual)
         excused = differing & _overflows(expected)
@@ -64,7 +65,7 @@ class Examiner:
     @cached_property
     def _alone(self) -> list[Array] | None:
         """The outputs one sample at a time, if those differ: `x.max()` looks at the whole batch."""
-        if self._steps > 1 or not self._reference.takes_batches:
+        if self._steps > 1 or len(self._chunk[0]) == 1 or not self._reference.takes_batches:
             return None
         try:
             alone = self._reference.start_calls(self._chunk)()

@@ -149,7 +149,7 @@ class _Session:
     def _compare(self, trial: Trial, family: Samples, examiner: Examiner, actual: list[Array]) -> None:
         # The user's own tolerance is taken at its word on the main samples.
         is_strict = family.role == "main" and (self._limits.atol is not None or trial.judged_as != "fp32")
-        fair = examiner.fair_rows(trial, trial.comparisons[family], actual, is_strict)
+        fair = examiner.fair_rows(trial, trial.comparisons[family], actual, is_strict, family.role != "main")
         inputs, want, got = fair
         if not len(inputs[0]):
             return

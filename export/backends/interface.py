@@ -22,6 +22,7 @@ class Job:
     """What a back end may use beside the graph."""
 
     name: str  # Of the model, as the user wrote it.
+    output: Path
     workers: Workers
     # That many samples and the reference's outputs for them, each stacked by call, as the model has them.
     examples: Callable[[int], tuple[list[Array], list[Array]]]
@@ -31,6 +32,7 @@ class Job:
 class Handover:
     content: bytes | Mapping[str, bytes | str]  # A file, or a folder's files by relative path.
     rows: Sequence[Row] = ()
+    outdates: Sequence[str] = ()  # Files of an earlier export into that folder, which must not stay.
 
 
 class Backend:

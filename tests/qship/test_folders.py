@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+from torch import nn
 
 from qship import BadInputError
 from qship.folders import replace_folder
@@ -52,3 +53,18 @@ def test_a_rename_that_fails_undoes_the_others(tmp_path, monkeypatch):
     with pytest.raises(BadInputError, match="another program"):
         replace_folder(tmp_path, {"net.h": "new", "test/a.c": "new", "net.c": "new"})
     assert content(tmp_path) == OLD
+
+
+def test_a_c_folder_keeps_the_users_build_file_and_nothing_of_an_earlier_export(ship, micro, tmp_path):
+    if not micro:
+        pytest.skip("tflite-micro has no build for this platform")
+
+    def files_after_export(**options):
+        ship(nn.Linear(3, 2), tmp_path, "c", **options)
+        return {name for name, text in content(tmp_path).items() if text}
+
+    assert {"CMakeLists.txt", "linear_ops.h"} < files_after_export()
+    assert files_after_export(standalone=True) == {"linear.c", "linear.h", "self_test/linear_self_test.c"}
+    (tmp_path / "CMakeLists.txt").write_text("project(mine)")
+    assert "self_test/linear_self_test.c" not in files_after_export()
+    assert (tmp_path / "CMakeLists.txt").read_text() == "project(mine)"

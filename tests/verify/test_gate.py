@@ -46,6 +46,13 @@ def test_the_search_finds_what_small_noise_misses(ship, check, right, wrong, kin
     assert "Worst input" in result.diagnosis.worst_input
 
 
+def test_a_batch_does_not_hide_what_one_sample_does(ship, check):
+    layer = nn.Linear(2, 3)
+    path = ship(layer).path
+    rarely_all_large = Net(lambda x, f: f(x) + 1000 * (x.abs().min() > 6000), layer)
+    assert check(rarely_all_large, path, runtimes=["litert"]).status == 1
+
+
 def test_the_search_goes_on_until_a_numb_network_wakes(ship, check):
     layer = nn.Linear(8, 4)
     layer.weight.data *= 1e-9

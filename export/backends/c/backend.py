@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from export.backends.c.folder import own_files
 from export.backends.c.self_test import self_test
 from export.backends.c.sources import c_sources
 from export.backends.compiled.backend import CompilingBackend, as_file
@@ -45,4 +46,5 @@ class StandaloneC(CompilingBackend):
         name = model.manifest["name"]
         test = self_test(name, file.contract, self.stored_samples(file, job))
         files: dict[str, bytes | str] = {**model.files, f"self_test/{name}_self_test.c": test}
-        return Handover(files, [("arena", f"{entry_of(model)[1]:,} bytes"), ("files", ", ".join(files))])
+        rows = [("arena", f"{entry_of(model)[1]:,} bytes"), ("files", ", ".join(files))]
+        return Handover(files, rows, own_files(job.output, name))

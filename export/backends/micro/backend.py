@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from export.backends.c.folder import CMAKE, own_files
 from export.backends.interface import Handover, Job
 from export.backends.micro.arena import arena_for
 from export.backends.micro.sources import identifier, micro_sources
@@ -41,13 +42,18 @@ class Micro(Tflite):
         arena = arena_for(file, job.workers)
         smaller = "--standalone" if file.precision == "int8-full" else "--precision int8-full, --standalone,"
         self.settings.check_ram(arena.size, f"Try {smaller} or smaller inputs.")
-        sources = micro_sources(identifier(job.name), file, arena)
+        name, kept = identifier(job.name), ""
+        sources, earlier = micro_sources(name, file, arena), own_files(job.output, name)
+        if (job.output / CMAKE).exists() and CMAKE not in earlier:
+            del sources[CMAKE]
+            kept = f"the {CMAKE} that was there: add {name}.c and {name}_example.cc to it"
         rows = [
             ("NPU", placement(file.tflite, ETHOS_U).summary()),
             ("arena", f"{arena.size:,} bytes: {arena.least:,} measured here, and room for optimised kernels"),
             ("files", ", ".join(sources)),
+            ("kept", kept),
         ]
-        return Handover(sources, rows)
+        return Handover(sources, rows, earlier)
 
     def ram(self, file: ModelFile, output: Path) -> int | None:
         source = find_array(output)

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 
+from export.backends.c.folder import CMAKE
 from export.backends.c.sources import NOTICE, End, end_macros, ends_of
 from export.backends.micro.arena import Arena
 from qship.formats.model_file import ModelFile
@@ -24,7 +25,7 @@ def micro_sources(name: str, file: ModelFile, arena: Arena) -> dict[str, str]:
         f"{name}_ops.h": _resolver(name, file),
         f"{name}_example.cc": _example(name, ends),
     }
-    return {path: f"{NOTICE}\n{text}" for path, text in sources.items()} | {"CMakeLists.txt": _cmake(name)}
+    return {path: f"{NOTICE}\n{text}" for path, text in sources.items()} | {CMAKE: _cmake(name)}
 
 
 def identifier(text: str) -> str:
