@@ -135,6 +135,19 @@ def test_lstm_with_a_projection(options):
     assert_right(capture(module, x, exporter="torchscript"), module, x)
 
 
+@pytest.mark.parametrize("kind", [nn.GRU, nn.LSTM, nn.RNN])
+@pytest.mark.parametrize("batch", [1, None])
+def test_the_last_state_of_a_packed_sequence(kind, batch):
+    class Packs(kind):
+        def forward(self, x, lengths):
+            state = super().forward(nn.utils.rnn.pack_padded_sequence(x, lengths, True, False))[1]
+            return (state[0] if kind is nn.LSTM else state).transpose(0, 1)
+
+    module, lengths = Packs(3, 4, 2, bidirectional=True), torch.tensor([4, 6, 2][: batch or 3])
+    x = torch.randn(len(lengths), 6, 3)
+    assert_right(capture(module, x[:1], lengths[:1], exporter="torchscript", batch=batch), module, x, lengths)
+
+
 def test_ranks_and_sampling_need_no_dynamo():
     def forward(x):
         warp = F.affine_grid(x[:, 0, :2, :3], x.shape, align_corners=False)
