@@ -18,7 +18,7 @@ from export.quantise.grids import Grid
 from export.quantise.halves import halved_layers
 from export.quantise.placement import all_in_integers, around_layers
 from export.quantise.plan import GridPlan
-from export.quantise.ranges import ranked_tensors
+from export.quantise.ranges import implied_by_training, ranked_tensors
 from export.quantise.scores import often_ties, worth_repeating
 from export.quantise.stored import with_stored_weights
 from export.quantise.weights import Rounded, exact_steps, has_uneven_rows, round_weights, rows_of
@@ -68,7 +68,7 @@ class Quantiser:
         """Whether the samples chose grids, which then suit only inputs like them."""
         if not self._learned:
             return self._precision != "fp16"
-        learned = reaching(self._graph, "FAKE_QUANT")
+        learned = {*reaching(self._graph, "FAKE_QUANT"), *implied_by_training(self._graph)}
         rounding = (op for op in self._integer if not carries(op) and op.code not in _WITHOUT_A_GRID)
         return any(op.output not in learned for op in rounding)
 
@@ -115,6 +115,9 @@ class Quantiser:
         keep = {op.data for op in weighted if not self._quick}
         keep |= {*compared, *graph.outputs.values()}.intersection(op.output for op in weighted)
         seen = self._calibration.observe(runnable, watched, keep, ranked_tensors(graph))
+        if self._learned and self._calibration.samples.guessed:
+            for x, (low, high) in implied_by_training(graph).items():
+                seen[x] = replace(seen[x], lows=np.array([low]), highs=np.array([high]), least_top=low)
         if is_full:
             all_in_integers(graph, GridPlan(graph, seen, self._dtype), self._precision)
         floating = set() if is_full else self._must_stay_float(weighted, seen, compared)

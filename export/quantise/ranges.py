@@ -16,6 +16,7 @@ from export.quantise.functions import Function, Lookup, function_of
 
 _ALL: Bounds = (-math.inf, math.inf)
 _LEVELS = {"int8": 2**8, "int16": 2**16}
+_ARITHMETIC: dict[str, np.ufunc] = {"ADD": np.add, "SUB": np.subtract, "MUL": np.multiply}
 
 
 def ranked_tensors(graph: Graph) -> set[Tensor]:
@@ -45,6 +46,29 @@ def needed_ranges(graph: Graph, seen: dict[Tensor, Seen], dtype: str) -> dict[Te
     return {tensor: needed(tensor) for tensor in seen}
 
 
+def implied_by_training(graph: Graph) -> dict[Tensor, Bounds]:
+    """What the learned grids imply for tensors that have none, such as a mean before a linear layer."""
+    known: dict[Tensor, Bounds] = {}
+    for op in graph.ops:
+        if op.code == "FAKE_QUANT":
+            known[op.output] = op.option("min"), op.option("max")
+        if op.code == "FAKE_QUANT" or not op.carried or not all(x in known for x in computed(op.carried)):
+            continue
+        ends = [np.array(known[x] if x.data is None else _extent(x, {})) for x in op.carried]
+        if isinstance(op, Lookup) or op.has(Trait.ACTIVATION):
+            values = function_of(op)(np.linspace(ends[0][0], ends[0][1], 513))
+        elif carries(op) or op.code in ("MEAN", "AVERAGE_POOL_2D", "RESIZE_BILINEAR"):
+            values = np.concatenate(ends)
+        elif op.code in _ARITHMETIC:
+            values = _ARITHMETIC[op.code].outer(ends[0], ends[1])
+            values = values.clip(None if op.option("fusedActivationFunction") == "NONE" else 0, np.inf)
+        else:
+            continue
+        if np.isfinite(values).all():
+            known.update(dict.fromkeys(op.outputs, (float(values.min()), float(values.max()))))
+    return known
+
+
 def _extent(tensor: Tensor, seen: dict[Tensor, Seen]) -> Bounds:
     if tensor.data is not None:
         return float(tensor.data.min()), float(tensor.data.max())
@@ -58,6 +82,8 @@ def _telling(op: Op, x: Tensor, result: Bounds, seen: dict[Tensor, Seen], levels
         return _ALL
     if carries(op) and x in op.carried:
         return result
+    if op.code == "FAKE_QUANT":
+        return op.option("min"), op.option("max")
     if _ranks_channels(op):
         top = seen[x].least_top
         depth = math.log(8 * levels * x.shape[-1]) if op.code == "SOFTMAX" else seen[x].high - top + abs(top)

@@ -134,6 +134,17 @@ def test_a_network_trained_quantised_keeps_its_grids(ship, trained, runtimes, pr
         assert (apart < steps[-1] / 2).mean() > 0.7
 
 
+def test_what_has_no_learned_grid_is_not_fitted_to_noise(ship):
+    layers = nn.Conv2d(3, 8, 1), nn.BatchNorm2d(8), nn.Hardswish(), nn.AdaptiveAvgPool2d(1), nn.Flatten()
+    network = nn.Sequential(quantization.QuantStub(), *layers, nn.Linear(8, 4))
+    with warnings.catch_warnings(action="ignore"):
+        network.qconfig = quantization.get_default_qat_qconfig("qnnpack")
+        quantization.prepare_qat(network.train(), inplace=True)(pictures(256, 3, 16, 16))
+    shipped = ship(network.eval().apply(quantization.disable_observer), input_shapes=[(1, 3, 16, 16)])
+    assert not any("GUESSED" in warning for warning in shipped.warnings)
+    assert relative_error(ModelFile.read(shipped.path), network, pictures(32, 3, 16, 16)) < 0.04
+
+
 @pytest.fixture
 def with_grids():
     body = """
