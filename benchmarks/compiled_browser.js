@@ -39,7 +39,7 @@ const opened = {};
 /** @param {{ engine: string, input: Input }} request */
 export async function firstAnswer({ engine, input }) {
   const length = input.shape.reduce((a, b) => a * b);
-  const values = Float32Array.from({ length }, (_, at) => ((at * at) % 5 % 3) - 1);
+  const values = Float32Array.from({ length }, (_, at) => (((at * at) % 5) % 3) - 1);
   const began = performance.now();
   opened[engine] = await OPENERS[engine](input, values);
   const answer = await opened[engine]();

@@ -33,7 +33,11 @@ def peer_source(emx: str, model: Path) -> Path:
     onnxruntime.InferenceSession(model, options)
     # Weights in the code, and nothing on the heap, as in ours.
     alike = ["--large-weight-threshold", "0", "--large-temp-threshold", "0"]
-    subprocess.run([emx, "compile", folded, source, *alike], check=True, stdout=subprocess.DEVNULL)
+    subprocess.run(
+        [emx, "compile", folded, source, "--model-name", "peer", *alike],
+        check=True,
+        stdout=subprocess.DEVNULL,
+    )
     return source
 
 

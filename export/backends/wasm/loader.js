@@ -40,7 +40,8 @@ function partsOf(bytes) {
   while (at < bytes.length) {
     const start = at++;
     let size = 0;
-    for (let weight = 1; weight === 1 || bytes[at - 1] > 127; weight *= 128) size += (bytes[at++] & 127) * weight;
+    for (let weight = 1; weight === 1 || bytes[at - 1] > 127; weight *= 128)
+      size += (bytes[at++] & 127) * weight;
     if (bytes[start] === 0) {
       const name = bytes.subarray(at + 1, at + 1 + bytes[at]);
       parts[String.fromCharCode(...name)] = bytes.subarray(at + 1 + name.length, at + size);
@@ -48,7 +49,8 @@ function partsOf(bytes) {
     }
     at += size;
   }
-  if (!parts.qship || at > bytes.length) throw new Error("The .wasm file is cut short, or is not one of qship's.");
+  if (!parts.qship || at > bytes.length)
+    throw new Error("The .wasm file is cut short, or is not one of qship's.");
   return parts;
 }
 
