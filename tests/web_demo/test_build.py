@@ -13,7 +13,6 @@ from urllib.parse import urlsplit
 import numpy as np
 import pytest
 
-from export.backends.wasm.module import wasm_module
 from export.lowering.from_tflite import read_graph
 from qship import BadInputError, folders
 from qship.errors import missing_extra
@@ -101,11 +100,8 @@ def test_auto_falls_back_with_a_note_and_compiled_does_not(
 
 
 def test_an_engine_that_computes_something_else_is_not_shipped(model, tmp_path, monkeypatch, capsys, sites):
-    def miscompile(content):
-        file = ModelFile.parse(linear_player(WEIGHTS)[0], "tflite", model)  # It lacks the bias.
-        return wasm_module(read_graph(file), file.contract, "other")
-
-    monkeypatch.setattr("export.backends.wasm.compile_engine", miscompile)
+    without_bias = read_graph(ModelFile.parse(linear_player(WEIGHTS)[0], "tflite", model))
+    monkeypatch.setattr("export.backends.wasm.module.read_graph", lambda _: without_bias)
     assert build(model, "-o", tmp_path / "site", "--cdn") == 0
     out, notes = capsys.readouterr()
     assert "on LiteRT.js" in out

@@ -35,8 +35,9 @@ def test_a_double_tap_is_one_move_without_motion_too(visit, url):
     visitor = visit(hurried=False, **PHONE).open(url)
     visitor.page.evaluate("""async () => {
         const column = document.querySelector(".column");
+        const later = new Promise((resolve) => setTimeout(resolve, 300));  // However slow the drawing is.
         column.click();
-        await new Promise((resolve) => setTimeout(resolve, 300));
+        await later;
         column.click();
     }""")
     assert visitor.settled() == "1" + linear_reply("1")
