@@ -54,7 +54,7 @@ def subjects(original: Path | None) -> list[Subject]:
             original or random_weights(ConvNetNoMem(), "original.pth"),
             (1, 6, 7),
         ),
-        Subject("pretrained", "model.networks:ConvQNet", PRETRAINED_PATH, (1, 6, 7)),
+        Subject("pretrained", "model.networks:LineQNet", PRETRAINED_PATH, (1, 6, 7)),
         Subject(
             "grouped",
             "benchmarks.networks:grouped",

@@ -1,5 +1,6 @@
 """The pretrained network, and exported files as players."""
 
+import gzip
 from dataclasses import asdict
 from typing import get_args
 
@@ -21,6 +22,10 @@ from train.file_players import open_player
 from train.games import play_match
 
 POSITIONS = random_positions(50, np.random.default_rng(0))
+SELF_PLAY = (
+    "games", "moves", "opening_moves", "epsilon_start", "epsilon_end", "greedy_start", "greedy_end",
+    "trace", "backup", "solver_from", "target_rule", "target_every", "replay_size",
+)  # fmt: skip
 
 
 def player(name):
@@ -33,17 +38,18 @@ def rates():
 
 
 def test_the_pretrained_network_chooses_well(rates):
-    assert rates.best >= 0.80 and rates.sound >= 0.86
+    assert rates.best >= 0.88 and rates.sound >= 0.925
 
 
 def test_the_pretrained_network_beats_the_original(original_checkpoint):
-    assert play_match(player("pretrained"), player(original_checkpoint)).score >= 0.90
+    assert play_match(player("pretrained"), player(original_checkpoint)).score >= 0.94
 
 
 def test_the_pretrained_network_came_from_its_recipe():
     made_by, recipe = torch.load(PRETRAINED_PATH)["info"], read_settings(PRETRAINED_RECIPE)
     assert recipe.items() <= made_by["config"].items() and made_by["step"] == recipe["steps"]
-    assert asdict(Config()).keys() - recipe.keys() == {"minutes", "device", "save_seconds"}
+    # A setting that the recipe leaves out can change its default, so it must not shape the weights.
+    assert asdict(Config()).keys() - recipe.keys() == {"minutes", "device", "save_seconds", *SELF_PLAY}
 
 
 @pytest.mark.parametrize(
@@ -52,7 +58,7 @@ def test_the_pretrained_network_came_from_its_recipe():
 def test_an_exported_file_plays_as_its_checkpoint_does(tmp_path, kind, batch):
     path = tmp_path / f"net.{kind}"
     getattr(export, f"to_{kind}")("pretrained", path, batch=batch, verify=False)
-    assert path.stat().st_size <= 500_000
+    assert path.stat().st_size <= 500_000 and len(gzip.compress(path.read_bytes())) <= 450_000
     assert player(path).scores(POSITIONS) == pytest.approx(player("pretrained").scores(POSITIONS), abs=1e-4)
 
 
