@@ -122,7 +122,7 @@ class Search:
         probe = self._draw(dict.fromkeys(unbounded, _noise.normal(0, 1e4)))(8, np.random.default_rng(0))
         found = self._reference.start_tolerant(probe)()
         outputs = [x[found.usable] for x in found.outputs if x.dtype.kind == "f"]
-        return found.usable.any() and any(np.allclose(x, x[0], rtol=0, atol=typical_size(x)) for x in outputs)
+        return any(len(x) and np.allclose(x, x[0], rtol=0, atol=typical_size(x)) for x in outputs)
 
     @property
     def _places(self) -> range:

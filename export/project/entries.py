@@ -75,7 +75,7 @@ def read_entries(path: Path, names: Sequence[str] = ()) -> list[Entry]:
         )
     _require_known(names, models, str(path), "model")
     defaults = _with_known_keys(document.get("defaults", {}), f"{path}, [defaults]")
-    entries, outputs = {}, {}
+    entries, outputs = dict[str, Entry](), dict[Path, str]()
     for name, table in models.items():
         place = f"{path}, [models.{name}]"
         own = _with_known_keys(table, place)
