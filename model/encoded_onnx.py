@@ -67,7 +67,7 @@ def _encode(g: _Nodes, encoding: Encoding) -> str:
     first, second = (np.array(values) @ np.linalg.inv(np.vander(discs)).T).astype(np.float32)
     x = "board"
     if encoding.top_row_first:
-        x = g.add("Gather", x, np.arange(ROWS - 1, -1, -1, np.int64), axis=1)
+        x = g.add("Gather", x, np.arange(ROWS - 1, -1, -1, dtype=np.int64), axis=1)
     x = g.reshape(x, *BOARD_SHAPE, 1) if encoding.has_planes_last else g.reshape(x, 1, *BOARD_SHAPE)
     layout = (1, 1, 1, -1) if encoding.has_planes_last else (1, -1, 1, 1)
     terms: list[str | Array] = [term.reshape(layout) for term in first.T]

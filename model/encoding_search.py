@@ -103,7 +103,7 @@ def _with_shape(encoding: Encoding, declared: Shape | None, player_for: PlayerFo
 
 
 def _clear_winner(stated: Encoding, declared: Shape | None, player_for: PlayerFor, name: str) -> Encoding:
-    candidates, errors = [], []
+    candidates, errors = list[Encoding](), []
     for planes in {len(planes): planes for planes in reversed(USUAL_PLANES)}.values():
         try:
             candidates += _variants(_with_shape(replace(stated, planes=planes), declared, player_for))

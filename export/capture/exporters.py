@@ -117,7 +117,7 @@ def _quietly() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _without_importing_onnx() -> Iterator[None]:
-    """The tracer imports onnx only to add custom functions, which takes half as long as importing torch."""
+    """The tracer imports onnx only to add custom functions, which would add a third to an export."""
     try:
         from torch.onnx._internal.torchscript_exporter import onnx_proto_utils as utils
 

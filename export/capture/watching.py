@@ -164,7 +164,7 @@ class Watcher(TorchFunctionMode):
         )
         self.run.calls.append(name)
         if varies:
-            self.run.constants.update(x for x in plain if type(x) in (int, float))
+            self.run.constants.update(x for x in plain if isinstance(x, int | float) and type(x) is not bool)
             self.run.constants.update(
                 float(x)
                 for x, each in zip(operands, origins, strict=True)

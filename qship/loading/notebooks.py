@@ -14,6 +14,7 @@ from typing import Any
 from qship import BadInputError
 from qship.console import note
 from qship.errors import first_line
+from qship.text import read_text
 
 _DEFINITIONS = (ast.FunctionDef, ast.ClassDef)
 _CHANGING_METHODS = ("append", "extend", "insert", "update", "setdefault", "add")
@@ -57,7 +58,7 @@ class Notebook(ModuleType):
 def _statements(file: Path) -> Iterator[_Statement]:
     try:
         cells = [
-            "".join(x["source"]) for x in json.loads(file.read_bytes())["cells"] if x["cell_type"] == "code"
+            "".join(x["source"]) for x in json.loads(read_text(file))["cells"] if x["cell_type"] == "code"
         ]
     except (ValueError, KeyError, TypeError) as error:
         raise BadInputError(f"{file} is not a Jupyter notebook.", "Save or download it again.") from error

@@ -5,7 +5,6 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import reduce
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -84,9 +83,10 @@ class UserCode:
         place, name = _split(reference)
         with self.running(f"importing {place}"):
             module = self._import(place)
-            if (
-                found := reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
-            ) is not None:
+            found: object = module
+            for part in name.split("."):
+                found = getattr(found, part, None)
+            if found is not None:
                 return found
             known = [
                 key
