@@ -53,7 +53,7 @@ class Arguments:
         yield from itertools.islice(self._completed(names, routes), _MOST_GROUPINGS)
         # `x_min` may be a key of some dict, and no part of the argument `x`.
         if any(route and len(route) > 1 for route in routes):
-            plain = [route if route and len(route) == 1 else None for route in routes]
+            plain = [None if len(route or ()) > 1 else route for route in routes]
             yield from itertools.islice(self._completed(names, plain), _MOST_GROUPINGS)
 
     def _completed(self, names: Sequence[str], routes: list[Route | None]) -> Iterator[list[Route]]:
