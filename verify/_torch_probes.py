@@ -98,7 +98,8 @@ def _stable(sort: Any, input: Tensor, dim: int = -1, descending: bool = False, s
 
 
 def _stable_topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
-    return torch.return_types.topk([x.narrow(dim, 0, k) for x in _stable(torch.sort, input, dim, largest)])
+    values, indices = (x.narrow(dim, 0, k) for x in _stable(torch.sort, input, dim, largest))
+    return torch.return_types.topk((values, indices))
 
 
 class Jitter(TorchFunctionMode):
