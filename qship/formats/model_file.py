@@ -40,7 +40,7 @@ class ModelFile:
             raise BadInputError(f"{path} is neither an ONNX nor a TFLite file.", "Give an exported file.")
         try:
             if kind == "tflite":
-                return cls.parse(read_array(array) if array else path.read_bytes(), kind, path)
+                return cls.parse(read_array(array) if array else path.read_bytes(), kind, array or path)
             from qship.formats.onnx_file import read_onnx
 
             return cls.of_onnx(read_onnx(path.read_bytes(), path.parent), path)

@@ -65,11 +65,16 @@ def _needs_micro(micro):
 
 
 @pytest.fixture
-def folder(ship, tmp_path):
+def layer():
+    linear = nn.Linear(4, 3)
+    linear.bias.data = torch.tensor([-3.0, 0, 3])
+    return linear
+
+
+@pytest.fixture
+def folder(layer, ship, tmp_path):
     (labels := tmp_path / "labels.txt").write_text("\n".join(LABELS), "utf-8")
-    keywords = {"precision": "int8-full", "labels": labels, "input_ranges": [(-1, 1)], "min_agreement": 0}
-    layer = nn.Linear(4, 3)
-    layer.bias.data = torch.tensor([-3.0, 0, 3])
+    keywords = {"precision": "int8-full", "labels": labels, "input_ranges": [(-1, 1)]}
     return ship(layer, target="c", **keywords).path
 
 
@@ -92,7 +97,8 @@ def test_c_firmware_builds_with_cmake_and_calls_it(folder, tmp_path):
     assert labels == LABELS
 
 
-def test_the_folder_is_read_back(folder):
+def test_the_folder_is_read_back(layer, folder, check):
+    assert check(layer, folder, runtimes=["micro"]).passed
     file = Micro(CSettings()).reopen(folder)
     assert (file.kind, file.precision, list(file.contract.outputs[0].labels)) == (
         "tflite",
