@@ -4,13 +4,15 @@ import math
 from collections.abc import Collection
 
 from export.ir.graph import Graph, Op, Tensor
+from export.ir.ops import Trait
 from export.quantise.calibration import Seen
-from export.quantise.flow import carries, computed
+from export.quantise.flow import after_layers, carries, computed
 from export.quantise.grids import LIMITS, Grid
 from export.quantise.ranges import needed_ranges
 
 _HEADROOM = 2  # For values beyond those seen, where it costs nothing.
 _TABLE_HEADROOM = 1.25
+_LATE_HEADROOM = 1.5
 
 
 def learned_grid(op: Op) -> Grid:
@@ -29,6 +31,21 @@ class GridPlan:
             if len(layers) > 1 and inexact:
                 lows, highs = zip(*(self.ranges[op.data] for op in layers), strict=True)
                 self.ranges.update(dict.fromkeys(inexact, (min(lows), max(highs))))
+
+    def leave_room_after(self, layers: Collection[Op]) -> None:
+        """For the last hidden layers. A rare input that saturates one shows undiluted in the outputs."""
+        final = after_layers(self._graph, set(self._graph.outputs.values()))
+        wider = {op.output for op in layers} - final
+        for op in self._graph.ops:
+            if not op.has(Trait.WEIGHTED) and wider.intersection(op.inputs):
+                wider.update(op.outputs)
+        for x in wider:
+            (low, high), seen = self.ranges[x], self.seen[x]
+            if seen.spacing is None:  # An end that readers cannot tell from what lies beyond it stays.
+                self.ranges[x] = (
+                    low * _LATE_HEADROOM if low == seen.low < 0 else low,
+                    high * _LATE_HEADROOM if high == seen.high > 0 else high,
+                )
 
     def is_finite(self, tensor: Tensor) -> bool:
         low, high = self.ranges[tensor]

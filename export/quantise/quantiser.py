@@ -167,6 +167,7 @@ class Quantiser:
                 f"An input or output holds NaN or infinity, and {self._ends} cannot.", "Leave out --io-type."
             )
         small = [] if self._learned or self._dtype == "int16" else worth_repeating(graph, inexact)
+        plan.leave_room_after(small)
         if ends or is_full:
             self._untied = [op for op in small if often_ties(graph, op, plan)]
             self.notes["small last layer repeated to break ties"] = len(self._untied)
