@@ -23,6 +23,7 @@ FUNCTIONS |= {
     "Elu<alpha=0.3>(x)": lambda x: F.elu(x, 0.3),
     "Celu<alpha=2.0>(x)": lambda x: F.celu(x, 2.0),
     "Swish(x)": F.silu,
+    "ThresholdedRelu(x)": lambda x: F.threshold(x, 1, 0),
 }
 # XNNPACK's LOG is this coarse near 1. The others subtract nearly equal numbers, in PyTorch too.
 ABSOLUTE = {
@@ -50,6 +51,24 @@ def test_relative_error(node, runtimes):
 @pytest.mark.parametrize("node", ABSOLUTE)
 def test_absolute_error(node, runtimes):
     sweep(node, ABSOLUTE[node], runtimes, atol=2e-7)
+
+
+PAIRS = {
+    "Add": torch.add, "Sub": torch.sub, "Mul": torch.mul, "Div": torch.div, "Max": torch.maximum,
+    "Min": torch.minimum, "Mean": lambda a, b: (a + b) / 2, "PRelu": lambda a, b: torch.where(a < 0, a * b, a),
+    "Clip": torch.clamp_min, "Equal": torch.eq, "Greater": torch.gt, "GreaterOrEqual": torch.ge,
+    "Less": torch.lt, "LessOrEqual": torch.le,
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", PAIRS)
+def test_every_pair_of_magnitudes(name, runtimes):
+    sizes = np.logspace(-30, 30, 38, dtype=np.float32)
+    a, b = (each.ravel() for each in np.meshgrid(*[np.concatenate([-sizes, sizes])] * 2))
+    want = PAIRS[name](torch.tensor(a), torch.tensor(b)).numpy()
+    a, b, want = (each[np.isfinite(want)] for each in (a, b, want))
+    model = onnx_model(f"y = {name}(x, x1)", a, b, result="bool" if want.dtype == bool else "float")
+    check(model, [a, b], [want], runtimes, 2e-7, 1e-37)
 
 
 @pytest.mark.parametrize("name", ["Sin", "Cos", "Tan"])
