@@ -87,7 +87,8 @@ class SolvedGames:
             # Beside a win at once, the other moves' scores teach too little to be worth a long search.
             if discs < BOOK_DISCS or discs >= (SOLVED_AGAIN[1] if can_win else solved_again):
                 scores = self.solver.score_board(board)
-                yield (*board.rawState()[:2], scores)
+                filled, mover = board.rawState()[:2]
+                yield filled, mover, scores
             if can_win:
                 return
             moves = board.legalMoves(nonLosing=True, orderMoves=True)

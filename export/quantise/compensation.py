@@ -51,7 +51,8 @@ def _row_blocks(count: int) -> Iterator[slice]:
 
 def _moments(uses: Sequence[tuple[Op, list[Array]]], groups: int, channels: slice) -> tuple[Array, Array]:
     """Rows that read the same channels share a Hessian. It is centred, as the bias takes the mean."""
-    products, sums, count = np.zeros(()), np.zeros(()), 0
+    products: Array = np.zeros(())
+    sums, count = np.zeros(()), 0
     for op, kept in uses:
         for x in _patches(op, np.concatenate(kept), groups, channels, max(1, _MOST_PATCHES // len(uses))):
             product = x.transpose(0, 2, 1) @ x
@@ -61,7 +62,8 @@ def _moments(uses: Sequence[tuple[Op, list[Array]]], groups: int, channels: slic
     products /= count
     products -= 0.99 * means[:, :, None] * means[:, None]
     # Few samples leave directions unseen, which a share of the diagonal guards.
-    products[:, *np.diag_indices(columns)] *= 1 + 0.02 * min(columns / count, 50)
+    diagonal = np.arange(columns)
+    products[:, diagonal, diagonal] *= 1 + 0.02 * min(columns / count, 50)
     return products, means
 
 

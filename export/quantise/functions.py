@@ -29,11 +29,11 @@ _PLAIN: dict[str, Callable[..., Array]] = {
     **{code: getattr(np, code.lower()) for code in _AS_IN_NUMPY},
     "SUB": np.subtract, "MUL": np.multiply, "DIV": np.divide, "NEG": np.negative, "POW": np.power,
     "ROUND": np.rint, "FLOOR_DIV": np.floor_divide, "FLOOR_MOD": np.mod,
-    "SELECT_V2": lambda condition, x, y: np.where(condition, x, y),
+    "SELECT_V2": lambda condition, x, y: np.asarray(np.where(condition, x, y)),
     "CAST": _FUSED["NONE"], "RELU": _FUSED["RELU"], "RELU6": _FUSED["RELU6"],
     "RSQRT": lambda x: 1 / np.sqrt(x),
     "LOGISTIC": lambda x: 1 / (1 + np.exp(-x)),
-    "ELU": lambda x: np.where(x > 0, x, np.expm1(x)),
+    "ELU": lambda x: np.maximum(x, np.expm1(np.minimum(x, 0))),
     "HARD_SWISH": lambda x: x * np.clip(x / 6 + 0.5, 0, 1),
 }  # fmt: skip
 

@@ -55,9 +55,9 @@ def test_absolute_error(node, runtimes):
 
 PAIRS = {
     "Add": torch.add, "Sub": torch.sub, "Mul": torch.mul, "Div": torch.div, "Max": torch.maximum,
-    "Min": torch.minimum, "Mean": lambda a, b: (a + b) / 2, "PRelu": lambda a, b: torch.where(a < 0, a * b, a),
-    "Clip": torch.clamp_min, "Equal": torch.eq, "Greater": torch.gt, "GreaterOrEqual": torch.ge,
-    "Less": torch.lt, "LessOrEqual": torch.le,
+    "Min": torch.minimum, "Clip": torch.clamp_min, "Equal": torch.eq, "Greater": torch.gt,
+    "GreaterOrEqual": torch.ge, "Less": torch.lt, "LessOrEqual": torch.le,
+    "Mean": lambda a, b: (a + b) / 2, "PRelu": lambda a, b: torch.where(a < 0, a * b, a),
 }  # fmt: skip
 
 
