@@ -55,10 +55,10 @@ def erf(x: Value) -> Value:
 def gelu(x: Value, approximate: bool) -> Value:
     """(1 + tanh(y)) / 2 is logistic(2 y), which does not cancel for negative y."""
     if approximate:
-        slope = polynomial(mul(x, x), [each * math.sqrt(8 / math.pi) for each in (0.044715, 1)])
+        factors = [each * math.sqrt(8 / math.pi) for each in (0.044715, 1)]
     else:
-        scaled = [each * math.sqrt(2) / 2**power for power, each in enumerate(_ERF[::-1])]
-        slope = polynomial(minimum(mul(x, x), 32.0), scaled[::-1])
+        factors = [each * math.sqrt(2) / 2**power for power, each in enumerate(_ERF[::-1])][::-1]
+    slope = polynomial(minimum(mul(x, x), 32.0), factors)
     return mul(x, unary("LOGISTIC", mul(slope, x)))
 
 

@@ -82,8 +82,8 @@ def test_train_leaves_a_network_and_its_inputs(holdem, tmp_path):
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        (["replay", "absent.txt"], "Cannot read absent.txt"),
-        (["replay", SHIPPED_NETWORK], "not plain text"),
+        (["replay", "absent.txt"], "absent.txt does not exist"),
+        (["replay", SHIPPED_NETWORK], "not a text file"),
         (["replay", SAMPLE, "--hand", 7], "no hand #7"),
         (["simulate", "--bot", "shark"], "one of: nono, fish, random, rule"),
         (["simulate", "--hands", 0], "whole number above 0"),

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from tests.lowering.direct import check, codes, onnx_model
+from tests.lowering.direct import check, codes, lowered, onnx_model
 
 _SIZES = np.concatenate([np.logspace(-30, 30, 601), np.linspace(0, 30, 601), 1 - np.logspace(-7, -1, 25)])
 SWEEP = np.concatenate([-_SIZES, _SIZES, 1 + np.logspace(-7, -1, 25)]).astype(np.float32)
@@ -110,6 +110,15 @@ def test_a_huge_bound_still_clips(low, runtimes):
     x = np.float32([0, 1, 0])
     model = onnx_model("l = Log(x) y = Clip(l, c)", x, c=np.float32(low))
     check(model, [x], [np.float32([low, 0, low])], runtimes)
+
+
+def test_a_sigmoid_is_bounded_under_a_mask_and_not_after_a_layer(runtimes):
+    x, weights = np.float32([[1, -2]]), np.eye(2, dtype=np.float32)
+    mask, layer = np.float32([0, -1e30]), "h = MatMul(x, w) "
+    masked = onnx_model(layer + "m = Add(h, c) y = Sigmoid(m)", x, w=weights, c=mask)
+    assert "MAXIMUM" in codes(check(masked, [x], [np.float32([[0.7310586, 0]])], runtimes, 1e-6))
+    plain = onnx_model(layer + "y = Sigmoid(h)", x, w=weights)
+    assert codes(lowered(plain, [x])) == ["FULLY_CONNECTED", "LOGISTIC"]
 
 
 MASKS = {

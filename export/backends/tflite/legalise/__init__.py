@@ -3,7 +3,7 @@
 from export.backends.tflite.legalise.concatenations import limit_concatenations
 from export.backends.tflite.legalise.functions import spell_out_gelu, spell_out_powers
 from export.backends.tflite.legalise.groups import split_groups
-from export.backends.tflite.legalise.infinities import restore_infinities
+from export.backends.tflite.legalise.infinities import bound_huge_logits, restore_infinities
 from export.backends.tflite.legalise.integers import carry_booleans_as_floats, carry_integers_as_floats
 from export.backends.tflite.legalise.ranks import limit_ranks
 from export.passes import Pass
@@ -14,7 +14,7 @@ __all__ = ["legalising"]
 def legalising(native_groups: bool, integer: bool = False) -> tuple[Pass, ...]:
     """With `integer`, a function that the quantiser makes one lookup table of stays whole."""
     return (
-        *(() if integer else (spell_out_gelu, spell_out_powers, restore_infinities)),
+        *(() if integer else (spell_out_gelu, spell_out_powers, restore_infinities, bound_huge_logits)),
         *(() if native_groups else (split_groups,)),
         carry_booleans_as_floats if integer else carry_integers_as_floats,
         limit_ranks,

@@ -1,4 +1,4 @@
-"""Infinities, which Micro and LiteRT's reference kernels clamp to ±3.4e38 after arithmetic."""
+"""The ends of float32. Micro and LiteRT's reference kernels clamp infinities to ±3.4e38 after arithmetic."""
 
 import math
 from collections import Counter
@@ -7,11 +7,12 @@ from export.ir.builder import rebuild
 from export.ir.graph import Graph, Op, Tensor
 from export.ir.ops import Trait
 from export.ir.ranges import LARGEST_FLOAT, Ranges
-from export.lowering.arithmetic import compare, select
+from export.lowering.arithmetic import compare, maximum, minimum, select, unary
 from export.lowering.value import Builder
 
 _CLAMPING = ("ADD", "SUB", "MUL", "DIV", "REDUCE_MAX", "REDUCE_MIN", "MAX_POOL_2D")
 _SATURATING = ("SOFTMAX", "EXP", "LOGISTIC", "TANH", "ARG_MAX", "ARG_MIN")  # 3.4e38 is as good to these.
+_LARGEST_LOGIT = 1e26
 
 
 def restore_infinities(graph: Graph) -> Counter[str]:
@@ -41,3 +42,22 @@ def restore_infinities(graph: Graph) -> Counter[str]:
         return [x.plain()]
 
     return rebuild(g, replacement) if sides else Counter()
+
+
+def bound_huge_logits(graph: Graph) -> Counter[str]:
+    """With AVX-512, XNNPACK's LOGISTIC gives NaN from 4e26 on. A layer's results are taken to be smaller."""
+    ranges, huge = Ranges(graph, likely=True), set(graph.inputs.values())
+    for op in graph.ops:
+        is_layer = op.has(Trait.WEIGHTED) or op.code == "BATCH_MATMUL"
+        sources = () if is_layer else (x for x in op.carried if x in huge or x.data is not None)
+        if any(ranges.magnitude(x) > _LARGEST_LOGIT for x in sources):
+            huge.update(op.outputs)
+    g, unbounded = Builder(graph), {op for op in graph.ops if op.code == "LOGISTIC" and op.output in huge}
+
+    def replacement(op: Op) -> list[Tensor] | None:
+        if op not in unbounded:
+            return None
+        bounded = minimum(maximum(g.value(op.data), -_LARGEST_LOGIT), _LARGEST_LOGIT)
+        return [unary("LOGISTIC", bounded).plain()]
+
+    return rebuild(g, replacement) if unbounded else Counter()
