@@ -13,6 +13,7 @@ from export.quantise.flow import after_layers
 
 _UNEVEN = 6  # The range of all columns, over that of the narrowest.
 _CONSTANT = 1e-5  # Of a column's size: a range that is only float32's noise.
+_HEADROOM = 2  # Each column would otherwise saturate at its own extremes, which are soon passed.
 
 
 def even_out_columns(graph: Graph, layers: Collection[Op], seen: dict[Tensor, Seen]) -> list[Op]:
@@ -33,11 +34,13 @@ def _evened(layer: Op, seen: dict[Tensor, Seen]) -> list[Op]:
     whole = (max(before.high, 0) - min(before.low, 0)) / (1 + (fused == "NONE"))
     if fused not in ("NONE", "RELU") or not live.any() or whole < _UNEVEN * sizes[live].min():
         return []
-    sizes = np.where(live, sizes, np.maximum(before.reach, sizes.max() * (before.reach == 0)))
+    roomy = np.minimum(_HEADROOM * sizes, whole)
+    sizes = np.where(live, roomy, np.maximum(before.reach, sizes.max() * (before.reach == 0)))
     layer.inputs[-1] = constant(layer.inputs[-1].values - centres)
     scale_outputs(layer, 1 / sizes)
     layer.outputs = [even := replace(result)]
-    seen[even] = before.less(centres).divided(sizes)
+    ends = np.ones_like(sizes)
+    seen[even] = replace(before.less(centres).divided(sizes), lows=-ends * (fused == "NONE"), highs=ends)
     plain = {"fusedActivationFunction": "NONE"}
     if not centres.any():
         return [Op("MUL", [even, constant(sizes)], [result], plain)]
