@@ -1,6 +1,8 @@
 """Making an exporter's ONNX fit to ship: widely accepted, the same each time, and naming no local path."""
 
 import copy
+import hashlib
+import math
 import re
 from collections import Counter
 from typing import Any
@@ -14,6 +16,7 @@ from qship.formats.onnx_file import module_of
 from qship.signature import Signature
 
 IR_VERSION = 8  # With opset 18, what onnxruntime has accepted since 1.14.
+_SMALL_CONSTANT = 256  # Values. Readers of a graph expect shapes and axes to stand where they are used.
 
 
 def tidy(content: bytes, signature: Signature, batch: int | None) -> onnx.ModelProto:
@@ -23,6 +26,7 @@ def tidy(content: bytes, signature: Signature, batch: int | None) -> onnx.ModelP
     graph, uses = model.graph, Counter[str]()
     _rename_inputs(graph, signature)
     _keep_small_sigmoids(graph)
+    _store_constants_once(graph)
     for node in graph.node:
         name = "/".join(["", *filter(None, [module_of(node)]), node.op_type])
         node.name = f"{name}_{uses[name]}" if uses[name] else name
@@ -73,6 +77,18 @@ def _keep_small_sigmoids(graph: onnx.GraphProto) -> None:
                 added = graph.node[index + step]
                 added.op_type, added.input[0], added.output[0] = op_type, ends[step], ends[step + 1]
             node.op_type, node.input[0] = "Exp", ends[3]
+
+
+def _store_constants_once(graph: onnx.GraphProto) -> None:
+    """The tracer writes a tensor that is no weight again for each use."""
+    first: dict[bytes, str] = {}
+    for node in graph.node:
+        if node.op_type == "Constant" and math.prod(node.attribute[0].t.dims) > _SMALL_CONSTANT:
+            digest = hashlib.sha256(node.attribute[0].t.SerializeToString()).digest()
+            if (name := first.setdefault(digest, node.output[0])) != node.output[0]:
+                node.op_type = "Identity"
+                node.input.append(name)
+                node.ClearField("attribute")
 
 
 def require_valid(model: onnx.ModelProto, name: str) -> None:
