@@ -6,10 +6,8 @@ from torch import Tensor, nn
 def _conv_bn(
     inputs: int, outputs: int, kernel: int, stride: int = 1, groups: int = 1, relu: bool = True
 ) -> nn.Sequential:
-    conv, norm = (
-        nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False),
-        nn.BatchNorm2d(outputs),
-    )
+    conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
+    norm = nn.BatchNorm2d(outputs)
     nn.init.kaiming_normal_(conv.weight, nonlinearity="relu" if relu else "linear")
     nn.init.normal_(norm.bias, std=0.1)  # Equal biases would be stored once, and flatter some converters.
     return nn.Sequential(conv, norm, *([nn.ReLU6()] if relu else []))

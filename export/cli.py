@@ -64,10 +64,8 @@ def _add_export_flags(parser: argparse.ArgumentParser, target: Target) -> None:
 def _export(args: argparse.Namespace) -> int:
     target = TARGETS[args.target]
     settings = taken_from(args, target.settings)
-    models, output = (
-        list(dict.fromkeys(map(model_path, args.models))),
-        Path(args.output) if args.output else None,
-    )
+    models = list(dict.fromkeys(map(model_path, args.models)))
+    output = Path(args.output) if args.output else None
     several = len(models) > 1
     if several and output and output.suffix in (".tflite", ".onnx"):
         raise BadInputError(f"{len(models)} models cannot share the file {output}.", "Give -o a folder.")

@@ -112,7 +112,7 @@ class Conversion:
         costly = quantised.costly_layers() if settings.verify else ""
         guessed = self._evidence.guess_warning(quantised.contract.precision, "calibrated and checked")
         guessed *= quantised.calibrated
-        return Converted(file, quantised.notes + rewritten, guessed + graph.doubts + quantised.doubts, costly)
+        return Converted(file, quantised.notes + rewritten, guessed + graph.doubts, costly)
 
     def _lower(self, source: ModelFile, settings: GraphSettings) -> tuple[Graph, Counter[str]]:
         shapes = [spec.unit_shape for spec in self._reference.signature.inputs]

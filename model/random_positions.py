@@ -16,10 +16,8 @@ def random_positions(count: int, rng: np.random.Generator) -> Positions:
         tries = np.repeat(pending, max(1, 256 // len(pending)))
         positions, reached = _play_without_winning(discs[tries], rng)
         done, first = np.unique(tries[reached], return_index=True)
-        result.mover[done], result.filled[done] = (
-            positions.mover[reached][first],
-            positions.filled[reached][first],
-        )
+        result.mover[done] = positions.mover[reached][first]
+        result.filled[done] = positions.filled[reached][first]
         pending = np.setdiff1d(pending, done, assume_unique=True)
     return result
 

@@ -61,10 +61,8 @@ def q_loss(q: Tensor, targets: Tensor, ranking_weight: float) -> Tensor:
     known = ~targets.isnan()
     targets = targets.nan_to_num(ILLEGAL_REWARD)
     squared = ((q - targets).square() * known).sum() / known.sum()
-    wanted, given = (
-        (targets / TARGET_TEMPERATURE).log_softmax(dim=1),
-        (q / NETWORK_TEMPERATURE).log_softmax(dim=1),
-    )
+    wanted = (targets / TARGET_TEMPERATURE).log_softmax(dim=1)
+    given = (q / NETWORK_TEMPERATURE).log_softmax(dim=1)
     divergence = (wanted.exp() * (wanted - given)).sum(dim=1)
     return squared + ranking_weight * (divergence * known.all(dim=1)).mean()
 

@@ -38,10 +38,8 @@ def onnx_jittered(model: "ModelProto", amount: float, rng: np.random.Generator) 
     }
     for node in graph.node:
         nodes.append(node)
-        name, rounds = (
-            node.output[0],
-            node.op_type in _ROUNDING_WHOLE or any(x in node.op_type for x in _ROUNDING),
-        )
+        name = node.output[0]
+        rounds = node.op_type in _ROUNDING_WHOLE or any(x in node.op_type for x in _ROUNDING)
         if rounds and name in floats:
             plain, noise = f"{name}.plain", f"{name}.noise"
             node.output[0] = plain

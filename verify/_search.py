@@ -98,9 +98,8 @@ class Search:
             for name, noise in noises.items():
                 if chosen := [place for place in places if self._reaches(place, noise)]:
                     yield name, role, dict.fromkeys(chosen, noise)
-        for place in (
-            floats[:4] if len(floats) > 1 else ()
-        ):  # Inputs of different kinds, as pixels and a mask.
+        # Inputs of different kinds, as pixels and a mask.
+        for place in floats[:4] if len(floats) > 1 else ():
             for name in ("values of 0 to 255", "values of some hundreds"):
                 if self._reaches(place, noise := _noise.FLOAT_SWEEP[name]):
                     yield f"{name} in {self._specs[place].name}", "search", {place: noise}
@@ -154,10 +153,8 @@ class Search:
         return _noise.whole(0, max(tables, default=3) - 1)
 
     def _reaches(self, place: int, noise: Noise) -> bool:
-        values, (low, high) = (
-            noise((64, 1), np.random.default_rng(0)),
-            self._range(place) or self._stated[place],
-        )
+        values = noise((64, 1), np.random.default_rng(0))
+        (low, high) = self._range(place) or self._stated[place]
         return bool(((low <= values) & (values <= high)).mean() > 0.2)
 
     def _draw(self, noises: Mapping[int, Noise]) -> Draw:

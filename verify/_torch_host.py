@@ -13,10 +13,11 @@ from torch.overrides import TorchFunctionMode
 from qship.arrays import Array
 from qship.layers import Layer, without_wrappers
 from qship.loading.network import Network
+from qship.loading.operands import tensors_in
 from qship.loading.outputs import named_outputs
 from qship.runtimes.calls import invoke_each
 from qship.signature import Signature
-from verify._torch_probes import FirstAmongEquals, Jitter, TraitFinder, jitter_in_scripts, op_name, tensors_in
+from verify._torch_probes import FirstAmongEquals, Jitter, TraitFinder, jitter_in_scripts, op_name
 from verify._traits import Traits
 
 
@@ -100,7 +101,7 @@ class _Recorder(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        operands = tensors_in([args, list((kwargs or {}).values())])
+        operands = tensors_in((args, kwargs))
         read = [self._places[id(tensor)] for tensor in operands if id(tensor) in self._places]
         op = op_name(func)
         written = [args[0], args[0]._base] if op == "setitem" else result

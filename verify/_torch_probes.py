@@ -1,12 +1,12 @@
 """Watching a PyTorch network as it runs: for its edges, and for how much rounding moves its answer."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from qship.loading.operands import tensors_in
 from verify._traits import FEW_CONSTANTS, Traits, traits_of
 
 
@@ -35,14 +35,6 @@ _FLUSHED = 1e-36  # Runtimes make zero of what is not far below this, so such va
 
 def op_name(func: Any) -> str:
     return getattr(func, "__name__", "op").split(".")[0].strip("_")
-
-
-def tensors_in(value: object) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from tensors_in(item)
 
 
 class TraitFinder(TorchFunctionMode):

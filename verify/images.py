@@ -30,10 +30,6 @@ class ImageSamples(Sequence[Array]):
     spec: TensorSpec
     normalisation: Normalisation
 
-    @property
-    def range(self) -> tuple[float, float]:
-        return self.normalisation.range if self.spec.dtype.startswith("float") else (0, 255)
-
     def __len__(self) -> int:
         return len(self.paths)
 

@@ -2,7 +2,7 @@
 
 import linecache
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import FrameType
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from export.capture.findings import Site
+from qship.loading.operands import tensors_in
 from qship.loading.tracebacks import is_library
 
 BRANCHES = ("__bool__", "__contains__", "is_nonzero", "equal", "allclose")
@@ -64,16 +65,6 @@ def name_of(func: Any) -> str:
     if name in ("__get__", "__set__"):
         return getattr(func.__self__, "__name__", "") + "=" * (name == "__set__")
     return name.split(".")[0]
-
-
-def tensors_in(value: object) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, slice):
-        yield from tensors_in((value.start, value.stop, value.step))
-    elif isinstance(value, list | tuple | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from tensors_in(item)
 
 
 def is_in_place(name: str) -> bool:

@@ -9,9 +9,10 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from export.capture.aliases import CARRIED_WRITES, is_basic
-from export.capture.calls import READS, Place, is_in_place, name_of, tensors_in
+from export.capture.calls import READS, Place, is_in_place, name_of
 from export.capture.findings import Pinned
 from export.capture.forms import FORMS
+from qship.loading.operands import tensors_in
 
 _SIZES = ("size", "shape", "numel")
 # They have the name of a form, and other arguments.

@@ -15,9 +15,10 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from export.capture.aliases import Aliases
-from export.capture.calls import READS, SIZE_READS, Place, name_of, sizes_by_value, tensors_in, written_by
+from export.capture.calls import READS, SIZE_READS, Place, name_of, sizes_by_value, written_by
 from qship.arrays import Array
 from qship.loading.network import Network
+from qship.loading.operands import tensors_in
 from qship.loading.outputs import named_outputs
 
 _OVERWRITES = ("copy_", "zero_", "fill_", "__setitem__")
@@ -100,10 +101,8 @@ class Watcher(TorchFunctionMode):
         except (Exception, SystemExit, _Endless) as error:
             run.failure = error
             return run
-        run.origins, run.outputs = (
-            list(map(self._origin, outputs)),
-            [x.numpy(force=True).copy() for x in outputs],
-        )
+        run.origins = list(map(self._origin, outputs))
+        run.outputs = [x.numpy(force=True).copy() for x in outputs]
         if any(lent.tobytes() != kept.tobytes() for lent, kept in self._lent):
             run.origins.append(Origin())  # A write through NumPy, which shares the tensor's memory.
         self._aliases.read(outputs)

@@ -20,10 +20,8 @@ from verify.samples import show_range
 def describe(path: Path, options: ModelOptions) -> Contents:
     file = ModelFile.read(path)
     if file.tflite:
-        details, layers = (
-            f"written by {file.tflite.description or 'an unnamed tool'}",
-            _tflite_layers(file.tflite),
-        )
+        details = f"written by {file.tflite.description or 'an unnamed tool'}"
+        layers = _tflite_layers(file.tflite)
     else:
         assert file.onnx
         opsets = ", ".join(f"{entry.domain} {entry.version}".strip() for entry in file.onnx.opset_import)

@@ -10,10 +10,6 @@ import numpy as np
 from export.ir.ops import OPS, OpDef, Trait
 from qship.arrays import Array, Shape
 
-WEIGHTED = {
-    code: (op.data_operand, op.channel_axis) for code, op in OPS.items() if Trait.WEIGHTED in op.traits
-}
-
 
 @dataclass(frozen=True, eq=False)
 class Quantisation:
@@ -76,6 +72,11 @@ class Op:
     @property
     def definition(self) -> OpDef:
         return OPS[self.code]
+
+    @property
+    def activation(self) -> str:
+        """The one that is fused into it, or NONE."""
+        return self.options.get("fusedActivationFunction", "NONE")
 
     def has(self, traits: Trait) -> bool:
         """Any of them."""

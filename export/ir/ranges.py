@@ -70,8 +70,8 @@ class Ranges:
         found = None if dtype == "bool" or op.output.quantisation else _apply(op, operands)
         if found is None or any(map(math.isnan, found)):
             return _of_type(dtype)
-        if op.options.get("fusedActivationFunction") in ("RELU", "RELU6"):
-            found = _RULES[op.option("fusedActivationFunction")](found)
+        if op.activation in ("RELU", "RELU6"):
+            found = _RULES[op.activation](found)
         if dtype == "int32":
             return found if found[0] >= -LARGEST_INT32 - 1 and found[1] <= LARGEST_INT32 else WRAPPED
         if op.code == "LOG" or any(math.isinf(_magnitude(each)) for each in operands):

@@ -4,27 +4,23 @@ They differ in the order of their products, so it is known by its values and not
 function of one tensor is also computed at a few points.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from export.ir.curves import erf, gelu
 from export.lowering.arithmetic import unary
 from export.lowering.value import Value
 from qship.arrays import Array
 
 _POINTS = np.array([-3.1, -1.7, -0.6, 0.01, 0.4, 1.3, 2.6, 50, -50])
-_erf = np.vectorize(math.erf)
 # All are smooth, so two that agree at those points cannot part company elsewhere.
 _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide, "Pow": np.power,
-    "Erf": _erf, "Tanh": np.tanh,
+    "Erf": erf, "Tanh": np.tanh,
 }  # fmt: skip
-_GELUS = {
-    False: _POINTS * (1 + _erf(_POINTS / math.sqrt(2))) / 2,
-    True: _POINTS * (1 + np.tanh(math.sqrt(2 / math.pi) * (_POINTS + 0.044715 * _POINTS**3))) / 2,
-}
+_GELUS = {approximate: gelu(_POINTS, approximate) for approximate in (False, True)}
 
 
 class Curves:
@@ -41,8 +37,8 @@ class Curves:
         if others:
             return result
         values = _FUNCTIONS[op_type](*(curves[x][1] if isinstance(x, Value) else float(x) for x in inputs))
-        for approximate, gelu in _GELUS.items():
-            if np.allclose(values, gelu, rtol=2e-7, atol=1e-7):
+        for approximate, wanted in _GELUS.items():
+            if np.allclose(values, wanted, rtol=2e-7, atol=1e-7):
                 return unary("GELU", root, approximate=approximate)
         self._known[result] = root, values
         return result

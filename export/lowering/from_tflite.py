@@ -15,18 +15,11 @@ from export.ir.validation import InvalidGraphError, validate
 from qship import BadInputError
 from qship.errors import first_line
 from qship.formats.model_file import ModelFile
+from qship.formats.tflite_file import OPTION_ENUMS, enum_names
 
 _LARGEST_TENSOR, _MOST_AXES = 2**27, 8
 _TYPES = ("float32", "float16", "int8", "uint8", "int16", "int32", "int64", "bool")
-_ENUMS = {
-    field: {value: name for name, value in vars(enum).items() if not name.startswith("_")}
-    for field, enum in {
-        "padding": schema.Padding,
-        "fusedActivationFunction": schema.ActivationFunctionType,
-        "mode": schema.MirrorPadMode,
-        **dict.fromkeys(("outputType", "outType", "quantizedBiasType"), schema.TensorType),
-    }.items()
-}
+_ENUMS = {field: enum_names(enum) for field, enum in OPTION_ENUMS.items()}
 
 
 def read_graph(file: ModelFile) -> Graph:

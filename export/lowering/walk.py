@@ -84,7 +84,7 @@ def lower_model(
             for (what, remedy), places in problems.items()
         ]
         refusal = UnsupportedOpsError(
-            "\n".join(["These ops cannot be exported to TFLite:", *lines]),
+            "\n".join(["These ops cannot be exported to TFLite, C or WebAssembly:", *lines]),
             "docs/ops.md lists the supported ops.",
         )
         refused = {what.partition(" with ")[0] for what, _ in problems}

@@ -17,7 +17,7 @@ def fuse_activations(graph: Graph) -> Counter[str]:
         if op.code in ("RESHAPE", "CONCATENATION"):
             parts = list(map(takers, op.carried))
             return [taker for part in parts for taker in part or ()] if all(parts) else None
-        return [op] if op.has(Trait.FUSES) and op.option("fusedActivationFunction") == "NONE" else None
+        return [op] if op.has(Trait.FUSES) and op.activation == "NONE" else None
 
     for op in graph.ops:
         if op.code in ("RELU", "RELU6") and (found := takers(op.inputs[0])):

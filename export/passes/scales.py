@@ -36,7 +36,7 @@ def fold_scales_and_shifts(graph: Graph) -> Counter[str]:
         other = op.inputs[0 if op.code in ("ADD", "MUL") and op.inputs[1] is x else 1]
         if (
             other.data is None or other.size not in (1, *other.shape[-1:])
-            or any(each.option("fusedActivationFunction") != "NONE" for each in (layer, op))
+            or any(each.activation != "NONE" for each in (layer, op))
             or not np.isfinite(other.data).all() or (op.code == "DIV" and not other.data.all())
         ):  # fmt: skip
             return None

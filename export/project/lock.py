@@ -25,10 +25,8 @@ class Lock:
         if self._path.exists():
             try:
                 document = json.loads(read_text(self._path))
-                is_ours, self._built = (
-                    (document["format"], document["version"]) == (FORMAT, VERSION),
-                    dict(document["outputs"]),
-                )
+                is_ours = (document["format"], document["version"]) == (FORMAT, VERSION)
+                self._built = dict(document["outputs"])
             except (ValueError, LookupError, TypeError):
                 is_ours = False
             if not is_ours:

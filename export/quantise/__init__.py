@@ -24,7 +24,6 @@ class Quantised:
     graph: Graph
     contract: Contract
     notes: Counter[str] = field(default_factory=Counter)
-    doubts: list[str] = field(default_factory=list)  # Each becomes a warning.
     costly_layers: Callable[[], str] = str
     calibrated: bool = False  # Whether the samples chose grids, which then suit only inputs like them.
 
@@ -43,7 +42,7 @@ def at_precision(graph: Graph, settings: GraphSettings, samples: Samples, run: G
     validate(graph := quantiser.graph(), "quantising")
     contract = quantised_contract(contract, graph, precision)
     return Quantised(
-        graph, contract, notes + quantiser.notes, [], quantiser.costly_layers, quantiser.is_calibrated
+        graph, contract, notes + quantiser.notes, quantiser.costly_layers, quantiser.is_calibrated
     )
 
 

@@ -155,6 +155,6 @@ class IntegerAssembly:
         kernel = replace(weights, shape=(rows, 1, 1, columns), data=weights.values[:, None, None])
         cells = b.reshaped(x, (1, x.size // columns, 1, columns), (1,) * bool(x.open_axes))
         window = {"padding": "VALID", "strideH": 1, "strideW": 1, "dilationHFactor": 1, "dilationWFactor": 1}
-        like, fused = replace(cells, shape=(*cells.shape[:3], rows)), op.option("fusedActivationFunction")
+        like, fused = replace(cells, shape=(*cells.shape[:3], rows)), op.activation
         result = b.emit("CONV_2D", [cells, kernel, bias], grid, like, fusedActivationFunction=fused, **window)
         return b.reshaped(result, op.output.shape, op.output.open_axes)

@@ -129,7 +129,7 @@ def _joins_channels(op: Op) -> bool:
 
 
 def _keeps_scale(op: Op) -> bool:
-    return op.options.get("fusedActivationFunction", "NONE") in ("NONE", "RELU")
+    return op.activation in ("NONE", "RELU")
 
 
 def _linked(op: Op) -> list[Tensor]:

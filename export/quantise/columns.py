@@ -25,7 +25,7 @@ def even_out_columns(graph: Graph, layers: Collection[Op], seen: dict[Tensor, Se
 
 
 def _evened(layer: Op, seen: dict[Tensor, Seen]) -> list[Op]:
-    result, fused = layer.output, layer.option("fusedActivationFunction")
+    result, fused = layer.output, layer.activation
     before = seen[result]
     # A RELU that is fused must keep its bend at 0.
     centres = (before.lows + before.highs) / 2 * (fused == "NONE")

@@ -54,10 +54,6 @@ def _operand(a: Assembly, tensor: Tensor) -> Operand:
     return a.integer(tensor) if tensor.data is None else tensor.data.astype(np.float64)
 
 
-def _fused(op: Op) -> str:
-    return op.options.get("fusedActivationFunction", "NONE")
-
-
 def _same_op(a: Assembly, op: Op, operands: dict[Tensor, Tensor], grid: Grid) -> list[Tensor]:
     inputs = [operands.get(tensor) or a.plain(tensor) for tensor in op.inputs]
     outputs = [grid.tensor(x.shape, x.source, x.open_axes) for x in op.outputs]
@@ -157,7 +153,7 @@ def _learned(a: Assembly, op: Op) -> Tensor:
 @_form("ADD", "SUB")
 def _add(a: Assembly, op: Op) -> Tensor:
     x, y = (_operand(a, each) for each in op.inputs)
-    return a.builder.add(x, y, a.grid_for(op.output), op.code, _fused(op))
+    return a.builder.add(x, y, a.grid_for(op.output), op.code, op.activation)
 
 
 @_form("MUL", "LOGICAL_AND", "NEG", "SQUARE", "ZEROS_LIKE")
@@ -165,7 +161,7 @@ def _multiply(a: Assembly, op: Op) -> Tensor:
     x, *others = sorted(op.inputs, key=lambda each: each.data is not None)
     factor = {"NEG": -1.0, "ZEROS_LIKE": 0.0}.get(op.code)
     y = _operand(a, (others or [x])[0]) if factor is None else factor
-    return a.builder.multiply(a.integer(x), y, a.grid_for(op.output), _fused(op))
+    return a.builder.multiply(a.integer(x), y, a.grid_for(op.output), op.activation)
 
 
 @_form("DIV")
@@ -181,7 +177,7 @@ def _divide(a: Assembly, op: Op) -> Tensor:
     else:
         y = 1 / np.where(y, y, 1e-30)
     assert isinstance(x, Tensor)
-    return a.builder.multiply(x, y, a.grid_for(op.output), _fused(op))
+    return a.builder.multiply(x, y, a.grid_for(op.output), op.activation)
 
 
 @_form(*(code for code, op in OPS.items() if Trait.COMPARES in op.traits))

@@ -1,12 +1,12 @@
 """Functions of one tensor. However many ops spell one, a lookup table can take their place."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from export.ir.curves import gelu
 from export.ir.graph import Graph, Op, Tensor
 from export.ir.ops import OpDef, Trait
 from export.quantise.flow import carries, computed
@@ -14,7 +14,6 @@ from qship.arrays import Array
 
 Function = Callable[[Array], Array]
 _LONGEST_CHAIN = 4  # Every op rounds, so a longer one is better off as a table.
-_erf = np.vectorize(math.erf, otypes=[float])
 _FUSED: dict[str, Function] = {
     "NONE": lambda x: x,
     "RELU": lambda x: np.maximum(x, 0),
@@ -37,16 +36,9 @@ _PLAIN: dict[str, Callable[..., Array]] = {
     "HARD_SWISH": lambda x: x * np.clip(x / 6 + 0.5, 0, 1),
 }  # fmt: skip
 
-
-def _gelu(op: Op, x: Array) -> Array:
-    if op.option("approximate"):
-        return x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
-    return x / 2 * (1 + _erf(x / math.sqrt(2)))
-
-
 _WITH_OPTIONS: dict[str, Callable[[Op, Array], Array]] = {
     "LEAKY_RELU": lambda op, x: np.where(x > 0, x, x * op.option("alpha")),
-    "GELU": _gelu,
+    "GELU": lambda op, x: gelu(x, op.option("approximate")),
 }
 # What LiteRT or Micro lacks in integers, and what no few integer ops can do.
 _STEPS = ("CEIL", "FLOOR", "ROUND", "SIGN")
@@ -84,7 +76,7 @@ def function_of(op: Op) -> Function:
                 operands = [values[each] if each.data is None else each.data.ravel() for each in step.inputs]
                 special = _WITH_OPTIONS.get(step.code)
                 result = special(step, *operands) if special else _PLAIN[step.code](*operands)
-                fused = _FUSED[step.options.get("fusedActivationFunction", "NONE")]
+                fused = _FUSED[step.activation]
                 values[step.output] = fused(result).astype(step.output.dtype)
         return values[op.output].astype(np.float64)
 

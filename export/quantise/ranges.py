@@ -61,7 +61,7 @@ def implied_by_training(graph: Graph) -> dict[Tensor, Bounds]:
             values = np.concatenate(ends)
         elif op.code in _ARITHMETIC:
             values = _ARITHMETIC[op.code].outer(ends[0], ends[1])
-            values = values.clip(None if op.option("fusedActivationFunction") == "NONE" else 0, np.inf)
+            values = values.clip(None if op.activation == "NONE" else 0, np.inf)
         else:
             continue
         if np.isfinite(values).all():

@@ -27,7 +27,7 @@ def worth_repeating(graph: Graph, layers: list[Op]) -> list[Op]:
     ends, uses = after_layers(graph, set(graph.outputs.values())), Counter(op.inputs[1] for op in layers)
     budget, chosen = _NEGLIGIBLE * sum(map(_multiply_adds, layers)), []
     for op in reversed(layers):
-        if op.output in ends or op.option("fusedActivationFunction") == "NONE":
+        if op.output in ends or op.activation == "NONE":
             if (budget := budget - _multiply_adds(op)) < 0 or uses[op.inputs[1]] > 1:
                 break
             chosen.append(op)

@@ -21,11 +21,17 @@ def labels_entry(output: int) -> str:
     return f"labels{output or ''}.txt"
 
 
-def _names(enum: type) -> dict[int, str]:
+def enum_names(enum: type) -> dict[int, str]:
     return {value: name for name, value in vars(enum).items() if not name.startswith("_")}
 
 
-_OP_NAMES, _TYPE_NAMES = _names(schema.BuiltinOperator), _names(schema.TensorType)
+_OP_NAMES, _TYPE_NAMES = enum_names(schema.BuiltinOperator), enum_names(schema.TensorType)
+OPTION_ENUMS = {
+    "padding": schema.Padding,
+    "fusedActivationFunction": schema.ActivationFunctionType,
+    "mode": schema.MirrorPadMode,
+    **dict.fromkeys(("outputType", "outType", "quantizedBiasType"), schema.TensorType),
+}
 
 
 @dataclass(frozen=True, eq=False)

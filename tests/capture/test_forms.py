@@ -80,10 +80,8 @@ def test_unfold_is_one_gather():
     captured = capture(module, x, batch=None)
     assert op_types(captured) == ["Gather"]
     assert_right(captured, module, torch.randn(3, 16000))
-    patches, image = (
-        Net(lambda x: (x.unfold(2, 2, 2).unfold(-2, 3, 1), F.unfold(x, 2))),
-        torch.randn(1, 2, 4, 5),
-    )
+    patches = Net(lambda x: (x.unfold(2, 2, 2).unfold(-2, 3, 1), F.unfold(x, 2)))
+    image = torch.randn(1, 2, 4, 5)
     assert_right(capture(patches, image, exporter="torchscript"), patches, image)
 
 

@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 import export
-from export.backends.micro.sources import identifier
+from export.backends.compiled.syntax import identifier
 from export.inspect import show_file
 from export.inspect.files import describe
 from qship import BadInputError, CheckFailedError

@@ -104,10 +104,8 @@ def branches(rng, c, h, w):
 
 def movement(rng, c, h, w):
     order, axis, groups = rng.sample([1, 2, 3], 3), rng.randint(1, 3), divisor(rng, c)
-    pads, scale = (
-        [rng.randint(-1, 2) for _ in range(4)],
-        torch.randn(rng.choice([(1,), (w,), (h, 1), (c, 1, 1)])),
-    )
+    pads = [rng.randint(-1, 2) for _ in range(4)]
+    scale = torch.randn(rng.choice([(1,), (w,), (h, 1), (c, 1, 1)]))
     size, mode = (rng.randint(1, 9), rng.randint(1, 9)), rng.choice(["bilinear", "bicubic"])
     return Net(
         rng.choice(

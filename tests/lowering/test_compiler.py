@@ -157,10 +157,8 @@ def test_planes_of_one_input_share_its_reshape():
 
 
 def test_channels_last_ends_need_no_transpose():
-    network, x = (
-        Net(lambda x, c: c(x - torch.arange(3.0)[:, None, None])[:, 1:], nn.Conv2d(3, 4, 2)),
-        torch.randn(1, 3, 5, 6),
-    )
+    network = Net(lambda x, c: c(x - torch.arange(3.0)[:, None, None])[:, 1:], nn.Conv2d(3, 4, 2))
+    x = torch.randn(1, 3, 5, 6)
     graph = lowered(captured(network, [x]), [x], channels_last=True)
     assert "TRANSPOSE" not in codes(graph)
     (y,) = run_on("litert", graph, [x.permute(0, 2, 3, 1)])

@@ -125,11 +125,9 @@ STEPS = [
 @pytest.mark.parametrize("seed", range(int(os.environ.get("QSHIP_RANDOM_NETWORKS", "40"))))
 def test_random_int32_programs(seed, runtimes):
     """Whatever mixture of floats and int32 the range analysis picks for them."""
-    rng, lines, x = (
-        random.Random(seed),
-        ["v0 = Identity(x)"],
-        WIDE.ravel()[:16].reshape(4, 4).astype(np.int32),
-    )
+    rng = random.Random(seed)
+    lines = ["v0 = Identity(x)"]
+    x = WIDE.ravel()[:16].reshape(4, 4).astype(np.int32)
     for number in range(1, 7):
         step = (
             rng.choice(STEPS).replace("(x", f"(v{number - 1}").replace("earlier", f"v{rng.randrange(number)}")

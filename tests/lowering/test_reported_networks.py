@@ -111,10 +111,8 @@ def test_a_scatter_that_would_exhaust_memory_is_refused():
 
 
 def test_bit_masks(runtimes):
-    x, masks = (
-        np.array([[-1], [2**31 - 1], [-77], [123_456_789]]),
-        np.array([0, 1, 8, 255, 0b1011010, 2**29 + 3]),
-    )
+    x = np.array([[-1], [2**31 - 1], [-77], [123_456_789]])
+    masks = np.array([0, 1, 8, 255, 0b1011010, 2**29 + 3])
     model = onnx_model("y = BitwiseAnd(masks, x)", x, result="int64", masks=masks)
     assert check(model, [x], [x & masks], runtimes).doubts == []
 

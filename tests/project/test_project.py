@@ -188,10 +188,8 @@ def test_saving_keeps_comments_and_gives_the_same_settings_back(project, monkeyp
     (project / "qship.toml").write_text(text)
     (project / "weights" / "net.py").touch()
     monkeypatch.chdir(project / "weights")
-    target, keywords = (
-        TARGETS["tflite"],
-        {"input_shapes": ((1, 4),), "input_ranges": ((0, np.inf),), "strict": True},
-    )
+    target = TARGETS["tflite"]
+    keywords = {"input_shapes": ((1, 4),), "input_ranges": ((0, np.inf),), "strict": True}
     for name, output in (("", "../out/half.tflite"), ("new", "../out/small.tflite.bin")):
         Path(output).write_bytes(b"file")
         Saving(

@@ -111,9 +111,8 @@ def test_a_run_learns_from_the_cache_without_the_solver(train, cached_games):
         "--config", "pretrained", *SMALL, "--solved-games", 1, "--steps", 2, "--batch-size", 64, "-o", "a"
     )
     assert result.status == 0 and "solved positions" in result.out
-    assert (
-        torch.load("a/state.bin")["monitor"]["history"][-1]["sound_moves"] > 0.55
-    )  # Random moves have 0.41.
+    last = torch.load("a/state.bin")["monitor"]["history"][-1]
+    assert last["sound_moves"] > 0.55  # Random moves have 0.41.
     assert train("-o", "a", "--resume", "--solved-games", 4001).status == 3
 
 

@@ -6,8 +6,8 @@ from export.backends.c.folder import own_files
 from export.backends.c.self_test import self_test
 from export.backends.c.sources import c_sources
 from export.backends.compiled.backend import CompilingBackend, as_file
+from export.backends.compiled.syntax import identifier
 from export.backends.interface import Handover, Job
-from export.backends.micro.sources import identifier
 from export.ir.graph import Graph
 from qship.formats.compiled import Compiled
 from qship.formats.contract import Contract

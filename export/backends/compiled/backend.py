@@ -74,7 +74,6 @@ def _tolerance(port: Port, values: Array, file: ModelFile) -> float:
     if not manifest["floats"] or (port.scale is None and values.dtype.kind != "f"):
         return 0.0
     sizes = np.abs(values.astype(np.float64) - port.zero_point)
-    usual = float(
-        sizes[sizes < 1e6 * (np.median(sizes[np.isfinite(sizes)]) + 1)].max(initial=0)
-    )  # Not masks.
+    unmasked = sizes < 1e6 * (np.median(sizes[np.isfinite(sizes)]) + 1)
+    usual = float(sizes[unmasked].max(initial=0))
     return usual * (1e-4 if file.precision in ("fp32", "fp16", "int8-weights") else 0.05)

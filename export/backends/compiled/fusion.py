@@ -25,9 +25,8 @@ class Fused(Op):
 def fuse(graph: Graph) -> list[Op]:
     """A PAD that is fused away stays in the list, but nothing reads it."""
     producers, readers = graph.producers(), graph.readers()
-    chains: dict[
-        Tensor, tuple[Fused, list[Op]]
-    ] = {}  # A layer's only use so far, and the reshapes before it.
+    # A layer's only use so far, and the reshapes before it.
+    chains: dict[Tensor, tuple[Fused, list[Op]]] = {}
     places: dict[Op, int] = {}
     for place, op in enumerate(graph.ops):
         ready = [x for x in op.inputs if x in chains and len(readers[x]) == 1]
@@ -60,7 +59,7 @@ def _can_add(layer: Op, add: Op) -> bool:
     if layer.code == "DEPTHWISE_CONV_2D" or any(x.shape != add.output.shape for x in add.inputs):
         return False
     if add.output.dtype == "float32":
-        return layer.option("fusedActivationFunction") == "NONE"
+        return layer.activation == "NONE"
     is_grouped = layer.code == "CONV_2D" and layer.data.shape[-1:] != layer.inputs[1].shape[-1:]
     return add.output.dtype == "int8" and not is_grouped
 

@@ -72,10 +72,8 @@ class MemoryPlan:
                 source, target = (self._lives.get(self.home(x.buffer)) for x in (view, step.target))
                 if source and target and source.last == time == target.first:
                     lead = min(aligned(lead - view.offset * view.buffer.itemsize), target.size)
-                    source.clashes[target], target.clashes[source] = (
-                        (-source.size, lead),
-                        (-lead, source.size),
-                    )
+                    source.clashes[target] = (-source.size, lead)
+                    target.clashes[source] = (-lead, source.size)
 
 
 def _lives(steps: list[Step], setup: int) -> dict[Buffer, _Life]:

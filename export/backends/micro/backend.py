@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from export.backends.c.folder import CMAKE, own_files
+from export.backends.compiled.syntax import identifier
 from export.backends.interface import Handover, Job
 from export.backends.micro.arena import arena_for
-from export.backends.micro.sources import identifier, micro_sources
+from export.backends.micro.sources import micro_sources
 from export.backends.tflite.backend import Tflite
 from export.lowering.from_tflite import check_tensors
 from qship import BadInputError

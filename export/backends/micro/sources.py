@@ -1,7 +1,6 @@
 """C sources for TensorFlow Lite Micro: the model array, its op resolver, and functions that run it."""
 
 import re
-import unicodedata
 
 from export.backends.c.folder import CMAKE
 from export.backends.c.sources import NOTICE, End, end_macros, ends_of
@@ -26,12 +25,6 @@ def micro_sources(name: str, file: ModelFile, arena: Arena) -> dict[str, str]:
         f"{name}_example.cc": _example(name, ends),
     }
     return {path: f"{NOTICE}\n{text}" for path, text in sources.items()} | {CMAKE: _cmake(name)}
-
-
-def identifier(text: str) -> str:
-    plain = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
-    name = "_".join(re.findall("[a-z0-9]+", plain.lower()))
-    return name if name[:1].isalpha() else f"model_{name}".rstrip("_")
 
 
 def _run_signature(name: str, ends: list[End]) -> str:

@@ -57,7 +57,7 @@ def _by_form(op: Op) -> int:
             return 6
         case "DEPTHWISE_CONV_2D" if max(op.option("dilationHFactor"), op.option("dilationWFactor")) > 1:
             return 2
-        case "TRANSPOSE_CONV" if op.option("fusedActivationFunction") != "NONE":
+        case "TRANSPOSE_CONV" if op.activation != "NONE":
             return 4
         case "TRANSPOSE_CONV" if len(op.inputs) == 4:
             return 3

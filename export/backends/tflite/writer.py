@@ -16,7 +16,7 @@ from export.ir.graph import Graph, Op, Tensor
 from qship import BadInputError
 from qship.arrays import Array
 from qship.formats.contract import Contract
-from qship.formats.tflite_file import CONTRACT_ENTRY
+from qship.formats.tflite_file import CONTRACT_ENTRY, OPTION_ENUMS
 
 ALIGNMENT = 16  # Runtimes read weights in place, with vector loads.
 _LARGEST_FILE = 2**31 - 2**24
@@ -29,14 +29,6 @@ _OPTION_TABLES = {
     "L2_NORMALIZATION": "L2Norm",
     **dict.fromkeys(("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN"), "Reducer"),
     "BATCH_MATMUL": "BatchMatMul",
-}
-_ENUMS = {
-    "padding": schema.Padding,
-    "fusedActivationFunction": schema.ActivationFunctionType,
-    "mode": schema.MirrorPadMode,
-    "outputType": schema.TensorType,
-    "outType": schema.TensorType,
-    "quantizedBiasType": schema.TensorType,
 }
 
 
@@ -166,7 +158,8 @@ def _operator(op: Op, code_index: int, places: dict[Tensor, int]) -> Any:
         entry.builtinOptions = getattr(schema, table + "T")()
         for field, value in op.options.items():
             assert hasattr(entry.builtinOptions, field), f"{table} has no field {field}"
-            setattr(entry.builtinOptions, field, getattr(_ENUMS[field], value) if field in _ENUMS else value)
+            stored = getattr(OPTION_ENUMS[field], value) if field in OPTION_ENUMS else value
+            setattr(entry.builtinOptions, field, stored)
     return entry
 
 

@@ -30,9 +30,8 @@ _FLAGS = [
     *("-fno-math-errno", "-fno-unroll-loops"),
     *("-mllvm", "-disable-lsr"),  # It keeps constant offsets from being folded into loads.
     *("-mllvm", "-disable-loop-idiom-all"),  # memory.copy is slow on short runs.
-    *(
-        f"-fno-builtin-{name}" for name in ("powf", "sinf", "cosf")
-    ),  # The loader supplies these, and no relatives.
+    # The loader supplies these, and no relatives.
+    *(f"-fno-builtin-{name}" for name in ("powf", "sinf", "cosf")),
 ]
 
 

@@ -13,33 +13,10 @@ from export.capture.forms.arithmetic import atan2
 
 # Calls that treat the two parts alike and apart.
 _LINEAR = (
-    *(
-        "__getitem__",
-        "reshape",
-        "view",
-        "flatten",
-        "unflatten",
-        "squeeze",
-        "unsqueeze",
-        "transpose",
-        "permute",
-    ),
-    *(
-        "movedim",
-        "narrow",
-        "select",
-        "flip",
-        "roll",
-        "contiguous",
-        "clone",
-        "detach",
-        "cpu",
-        "sum",
-        "mean",
-        "neg",
-    ),
-    *("cat", "stack", "resolve_conj"),
-)
+    "__getitem__", "reshape", "view", "flatten", "unflatten", "squeeze", "unsqueeze", "transpose", "permute",
+    "movedim", "narrow", "select", "flip", "roll", "contiguous", "clone", "detach", "cpu", "sum", "mean",
+    "neg", "cat", "stack", "resolve_conj",
+)  # fmt: skip
 _OF_EITHER_PART = ("shape", "size", "ndim", "dim", "numel", "device")
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from export.capture.calls import tensors_in
 from export.capture.forms.table import replaces
+from qship.loading.operands import tensors_in
 
 
 @replaces("data")

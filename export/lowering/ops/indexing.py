@@ -19,10 +19,8 @@ def slice_(
     g: Builder, x: Value, starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None
 ) -> Value:
     first, last = fixed_ints(starts, "bounds"), fixed_ints(ends, "bounds")
-    sliced, strides = (
-        fixed_ints(axes, "axes") or range(len(first)),
-        fixed_ints(steps, "steps") or [1] * len(first),
-    )
+    sliced = fixed_ints(axes, "axes") or range(len(first))
+    strides = fixed_ints(steps, "steps") or [1] * len(first)
     ranges = {}
     for axis, start, end, step in zip(sliced, first, last, strides, strict=True):
         size = x.shape[axis]
@@ -100,11 +98,9 @@ def gather_nd(g: Builder, x: Value, indices: Value | Array, *, batch_dims: int =
 
 @lowers("OneHot")
 def one_hot(g: Builder, indices: Value, depth: Array, values: Array, *, axis: int = -1) -> Value:
-    count, (off, on), axis = (
-        int(fixed(depth, "depth").item()),
-        fixed(values, "values"),
-        axis % (indices.ndim + 1),
-    )
+    count = int(fixed(depth, "depth").item())
+    (off, on) = fixed(values, "values")
+    axis = axis % (indices.ndim + 1)
     column = truncated(indices).typed("int64") if indices.is_float else indices
     wanted = _positions(count, axis, indices.ndim + 1)
     may_be_negative = g.ranges[column.tensor][0] < 0

@@ -85,10 +85,8 @@ def _taps(coordinate: Value, size: int, mode: str, padding: str, corners: bool) 
     shifted = add(coordinate, 1.0)
     place = mul(shifted, (size - 1) / 2) if corners else sub(mul(shifted, size / 2), 0.5)
     if mode == "nearest":
-        cells, weights = (
-            unary("ROUND", _reflected(place, size, corners) if padding == "reflection" else place),
-            None,
-        )
+        cells = unary("ROUND", _reflected(place, size, corners) if padding == "reflection" else place)
+        weights = None
     else:
         start = unary("FLOOR", place)
         cells = add(start, np.array(_TAPS[mode]))
@@ -112,8 +110,6 @@ def _reflected(place: Value, size: int, corners: bool) -> Value:
 def _kernel(distance: Value, mode: str) -> Value:
     if mode == "linear":
         return sub(1.0, distance)
-    near, far = (
-        polynomial(distance, [_A + 2, -_A - 3, 0, 1]),
-        polynomial(distance, [_A, -5 * _A, 8 * _A, -4 * _A]),
-    )
+    near = polynomial(distance, [_A + 2, -_A - 3, 0, 1])
+    far = polynomial(distance, [_A, -5 * _A, 8 * _A, -4 * _A])
     return select(np.array([False, True, True, False]), near, far)

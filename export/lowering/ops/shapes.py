@@ -122,10 +122,8 @@ def pad(
     *,
     mode: str = "constant",
 ) -> Value:
-    amounts, padded = (
-        fixed_ints(pads, "pads"),
-        [x.axis(axis) for axis in fixed_ints(axes, "axes") or range(x.ndim)],
-    )
+    amounts = fixed_ints(pads, "pads")
+    padded = [x.axis(axis) for axis in fixed_ints(axes, "axes") or range(x.ndim)]
     by_axis = {axis: (amounts[index], amounts[index + len(padded)]) for index, axis in enumerate(padded)}
     pairs = [by_axis.get(axis, (0, 0)) for axis in range(x.ndim)]
     if mode == "constant":

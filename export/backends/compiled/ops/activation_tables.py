@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from export.backends.compiled import fixed_point as fixed
 from export.backends.compiled.builder import QUANTISED_RULES, Builder, compiles
 from export.backends.compiled.fixed_point import Grid
 from export.backends.compiled.values import Value, apply, look_up, stored
+from export.ir.curves import gelu
 from export.ir.graph import Op
 from qship.arrays import Array
 
@@ -16,7 +18,6 @@ _FUNCTIONS: dict[str, Callable[[Array], Array]] = {
     "COS": np.cos,
     "ELU": lambda x: np.where(x < 0, np.expm1(x), x),
     "EXP": np.exp,
-    "GELU": lambda x: x * np.vectorize(math.erfc)(-x / math.sqrt(2)) / 2,
     "LOG": np.log,
     "LOGISTIC": lambda x: 1 / (1 + np.exp(-x)),
     "SIN": np.sin,
@@ -26,7 +27,7 @@ _FUNCTIONS: dict[str, Callable[[Array], Array]] = {
 _USUAL_SCALES = {"LOGISTIC": 2**-8, "TANH": 2**-7}
 
 
-@compiles(" ".join([*_FUNCTIONS, "HARD_SWISH"]), QUANTISED_RULES)
+@compiles(" ".join([*_FUNCTIONS, "GELU", "HARD_SWISH"]), QUANTISED_RULES)
 def by_table(b: Builder, op: Op) -> Value | None:
     x, y, value = Grid.of(op.data), Grid.of(op.output), b.read(op.data)
     if op.data.dtype == op.output.dtype == "int16":
@@ -51,9 +52,7 @@ def _steps(op: Op, inputs: range, x: Grid, y: Grid) -> Array | list[int]:
 
 
 def _function(op: Op) -> Callable[[Array], Array]:
-    if op.code == "GELU" and op.option("approximate"):
-        return lambda x: x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2
-    return _FUNCTIONS[op.code]
+    return partial(gelu, approximate=op.option("approximate")) if op.code == "GELU" else _FUNCTIONS[op.code]
 
 
 def _squashed(code: str, n: int, x: Grid) -> int:

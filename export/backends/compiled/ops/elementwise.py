@@ -94,7 +94,7 @@ def activated(value: Value, activation: str, tensor: Tensor | None = None) -> Va
 @compiles(" ".join({**_FLOATS, **_INTEGERS}))
 def by_table(b: Builder, op: Op) -> Value:
     value = apply(template_of(op.code, op.data.dtype), op.output.dtype, *b.operands(op))
-    return activated(value, op.options.get("fusedActivationFunction", "NONE"))
+    return activated(value, op.activation)
 
 
 @compiles(" ".join(ACTIVATION_RANGES.keys() - {"NONE"}))

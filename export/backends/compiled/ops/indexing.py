@@ -59,11 +59,9 @@ def taken(b: Builder, value: Value, axis: int, places: Array) -> Value:
 
 @compiles("GATHER")
 def gather(b: Builder, op: Op) -> Value:
-    axis, indices, batch_axes = (
-        axis_of(op.option("axis"), len(op.data.shape)),
-        op.inputs[1],
-        op.option("batchDims"),
-    )
+    axis = axis_of(op.option("axis"), len(op.data.shape))
+    indices = op.inputs[1]
+    batch_axes = op.option("batchDims")
     batch_axes += len(indices.shape) if batch_axes < 0 else 0
     require(0 <= batch_axes <= axis, "absurd batch axes")
     index = b.read(indices) if indices.size == op.output.size else b.view(indices)

@@ -18,10 +18,8 @@ def integer_layer(b: Builder, layer: Layer) -> View:
         dtype in ("int8", "int16") and layer.result.dtype == dtype,
         f"{dtype} inputs and {layer.result.dtype} outputs",
     )
-    x, result = (
-        Grid.of(layer.op.data),
-        Grid.of(layer.result, layer.op.options.get("fusedActivationFunction", "NONE")),
-    )
+    x = Grid.of(layer.op.data)
+    result = Grid.of(layer.result, layer.op.activation)
     require(dtype == "int8" or x.zero == 0, "int16 inputs that have a zero point")
     narrow = (
         layer.bias.dtype == "int32" if layer.bias else layer.op.options.get("quantizedBiasType") == "INT32"
@@ -124,7 +122,7 @@ def _addition(layer: Layer) -> Struct:
         (grid.zero, *multiplier_of(factor)) for grid, factor in zip(grids, sum_factors(add)[1], strict=True)
     ]
     require(parts[2][2] <= 0, "scales too far apart")
-    own, total = add.inputs.index(layer.result), Grid.of(add.output, add.option("fusedActivationFunction"))
+    own, total = add.inputs.index(layer.result), Grid.of(add.output, add.activation)
     fields = {
         "own": parts[own],
         "other": parts[1 - own],

@@ -48,7 +48,7 @@ class Layer:
     @property
     def activation(self) -> str:
         """After any ADD."""
-        return (self.add or self.op).options.get("fusedActivationFunction", "NONE")
+        return (self.add or self.op).activation
 
     def float_fields(self) -> dict[str, object]:
         low, high = activation_range(self.activation)

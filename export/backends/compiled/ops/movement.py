@@ -103,7 +103,7 @@ def concatenate(b: Builder, op: Op) -> Value:
     for part, tensor in zip(_parts(sizes), op.inputs, strict=True):
         target = sliced(result, axis, part)
         b.store(target, b.reshape(b.read(tensor), target.shape))
-    return activated(result, op.options.get("fusedActivationFunction", "NONE"), op.output)
+    return activated(result, op.activation, op.output)
 
 
 def _parts(sizes: Sequence[int]) -> list[slice]:

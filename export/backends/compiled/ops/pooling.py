@@ -15,21 +15,19 @@ def pool(b: Builder, op: Op) -> Value | None:
         require(op.data.quantisation, f"{op.data.dtype} values")
         return None
     result = _pooled(b, op, b.read(op.data), "max" if op.code == "MAX_POOL_2D" else "average")
-    return activated(result, op.option("fusedActivationFunction"), op.output)
+    return activated(result, op.activation, op.output)
 
 
 @compiles("L2_POOL_2D")
 def root_mean_square(b: Builder, op: Op) -> Value:
     squares = _pooled(b, op, apply("(float){0} * {0}", "float32", b.read(op.data)), "average")
-    return activated(apply("sqrtf({0})", "float32", squares), op.option("fusedActivationFunction"))
+    return activated(apply("sqrtf({0})", "float32", squares), op.activation)
 
 
 def _pooled(b: Builder, op: Op, value: Value, kind: str) -> Value:
     batch, height, width, channels = value.shape
-    down, across = (
-        Axis.of(op, "H", height, op.option("filterHeight")),
-        Axis.of(op, "W", width, op.option("filterWidth")),
-    )
+    down = Axis.of(op, "H", height, op.option("filterHeight"))
+    across = Axis.of(op, "W", width, op.option("filterWidth"))
     window, x = Window(batch, down, across, channels), b.contiguous(value)
     require(value.dtype != "int16" or down.taps * across.taps < 2**16, "a window too large for int16")
     y = allocate(x.dtype, *window.output_shape(channels))

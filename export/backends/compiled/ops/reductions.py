@@ -85,10 +85,8 @@ def running_sum(b: Builder, op: Op) -> Value:
     result = allocate(x.dtype, *x.shape)
     order, last = [*(each for each in range(len(x.shape)) if each != axis), axis], len(x.shape) - 1
     direction = slice(None, None, -1 if op.option("reverse") else 1)
-    x, target = (
-        sliced(transposed(x, order), last, direction),
-        sliced(transposed(result, order), last, direction),
-    )
+    x = sliced(transposed(x, order), last, direction)
+    target = sliced(transposed(result, order), last, direction)
     if op.option("exclusive"):
         b.store(sliced(target, last, slice(1)), stored(0, x.dtype))
         x, target = sliced(x, last, slice(-1)), sliced(target, last, slice(1, None))
@@ -103,7 +101,7 @@ def normalise(b: Builder, op: Op) -> Value:
     require(x.dtype == "float32", f"{x.dtype} values")
     squares = reduced(b, "ADD", apply("{0} * {0}", "float32", x), [-1])
     length = b.contiguous(apply(f"qs_clampf(sqrtf({{0}}), {literal(1e-6)}, INFINITY)", "float32", squares))
-    return activated(apply("{0} / {1}", "float32", x, length), op.option("fusedActivationFunction"))
+    return activated(apply("{0} / {1}", "float32", x, length), op.activation)
 
 
 @compiles("L2_NORMALIZATION", QUANTISED_RULES)

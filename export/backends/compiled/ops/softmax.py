@@ -55,10 +55,8 @@ def softmax_quantised(b: Builder, op: Op) -> Value | None:
 
 def _from_int8(b: Builder, op: Op, factor: float, y: Grid) -> Value:
     fraction, shift = math.frexp(min(factor * 2**26, 2**31 - 1))
-    multiplier, reach = (
-        min(math.floor(fraction * 2**31 + 0.5), 2**31 - 1),
-        math.floor(31 * 2.0 ** (26 - shift)),
-    )
+    multiplier = min(math.floor(fraction * 2**31 + 0.5), 2**31 - 1)
+    reach = math.floor(31 * 2.0 ** (26 - shift))
     table = [
         fixed.exp_of_negative(fixed.rescale(-n, multiplier, shift), 5) for n in range(min(reach, 255) + 1)
     ]

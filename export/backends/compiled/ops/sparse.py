@@ -37,7 +37,7 @@ def sparse_linear(b: Builder, op: Fused) -> Value:
             b.contiguous(taken(b, dense, 0, used)) if b.has_setup else stored(np.asarray(dense.array)[used])
         )
 
-    low, high = activation_range(op.option("fusedActivationFunction"))
+    low, high = activation_range(op.activation)
     y = allocate("float32", outputs, rows)
     arguments: list[Argument] = [
         Struct("qs_sparse_shape", {"rows": rows, "outputs": outputs, "low": low, "high": high}),
@@ -52,5 +52,5 @@ def sparse_linear(b: Builder, op: Fused) -> Value:
     result = b.reshape(transposed(y, [1, 0]), op.output.shape)
     if op.add and op.residual:
         total = apply("{0} + {1}", "float32", result, b.read(op.residual))
-        return activated(total, op.add.option("fusedActivationFunction"))
+        return activated(total, op.add.activation)
     return result
