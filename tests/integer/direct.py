@@ -33,7 +33,7 @@ def quantised(workers, model, *samples, **settings):
     calibration = Samples(len(stacks[0]), "", lambda: iter([stacks]))
     result = at_precision(graph, backend.settings, calibration, litert_runner(workers))
     file = ModelFile.parse(write_tflite(result.graph, result.contract), "tflite", None)
-    return SimpleNamespace(file=file, notes=result.notes, doubts=result.doubts, calibrated=result.calibrated)
+    return SimpleNamespace(file=file, notes=result.notes, calibrated=result.calibrated)
 
 
 def answers(file, *samples, runtime="litert"):
