@@ -17,6 +17,7 @@ from qship import BadInputError, CheckFailedError
 from qship.arrays import Array
 from qship.console import note
 from qship.formats.model_file import ModelFile
+from qship.memory import release_freed_memory
 from qship.settings.declaring import as_flags, taken_from
 from qship.settings.exporting import Batch, GraphSettings
 from qship.settings.precision import PrecisionSettings
@@ -83,6 +84,7 @@ class Conversion:
         backend.check(converted.file, self.job)
         self._check_size(converted.file, "A TFLite file with a lower --precision is smaller.")
         if self._settings.verify:
+            release_freed_memory()
             is_between = source.kind != backend.kind and source is not self._reference.file
             converted.verdict = pass_gate(
                 self._reference,
@@ -104,6 +106,7 @@ class Conversion:
         if source.tflite:  # It is lowered and quantised already.
             return Converted(backend.write(read_graph(source), source.contract, self.job))
         graph, rewritten = self._lower(source, settings)
+        release_freed_memory()
         run, calibration = litert_runner(self.job.workers), self._evidence.calibration
         quantised = at_precision(graph, settings, calibration, run)
         file = backend.write(quantised.graph, quantised.contract, self.job)

@@ -12,6 +12,7 @@ import traceback
 from typing import Any, BinaryIO
 
 from qship.errors import QshipError, first_line
+from qship.memory import release_freed_memory
 from qship.names import our_packages
 from qship.workers import WorkerError
 
@@ -35,6 +36,7 @@ def _read_requests(requests: BinaryIO, inbox: "queue.SimpleQueue[bytes]") -> Non
 def _perform(objects: dict[int, Any], action: str, key: int, name: Any, arguments: tuple[Any, ...]) -> Any:
     if action == "create":
         objects[key] = name(*arguments)
+        release_freed_memory()
         return None
     member = getattr(objects.pop(key) if name == "close" else objects[key], name)
     return member(*arguments) if callable(member) else member
