@@ -13,7 +13,7 @@ from benchmarks.web_demo_visit import hosting
 from qship.runtimes.browser.chromium import shared_browser
 from web_demo.cli import main as web_demo
 
-HEIGHT = 790
+HEIGHT = 850
 FINISHED = "23345444555"
 SHEET = """<!doctype html><style>
     body {{ display: flex; align-items: start; gap: 24px; width: fit-content; margin: 0; }}
