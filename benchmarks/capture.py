@@ -53,12 +53,14 @@ def command(target: str, checkpoint: Path, arch: str, arguments: object, shape: 
 def memory(folder: Path, megabytes: int, precision: str) -> None:
     rows, values = [], megabytes * 250_000
     for build, shape in SUBJECTS.items():
+        torch.manual_seed(0)
         torch.save(build(values).state_dict(), checkpoint := folder / "net.pth")
         size = checkpoint.stat().st_size / 1e6
-        for target in ("tflite", "onnx") if precision == "fp32" else ("tflite",):
-            flags = ["--precision", precision] if target == "tflite" else []
+        for target in ("tflite", "onnx", "wasm") if precision == "fp32" else ("tflite",):
+            output = folder / f"{build.__name__}.{target}"
+            flags = ["-o", str(output), *(["--precision", precision] if target == "tflite" else [])]
             peak = peak_megabytes([*command(target, checkpoint, build.__name__, values, shape), *flags])
-            checkpoint.with_suffix(f".{target}").unlink()  # It fails if the export did.
+            assert output.exists(), "The export failed."
             figures = size, peak, ALLOWANCE + COPIES * size
             rows.append([build.__name__, target, *(f"{x:,.0f} MB" for x in figures)])
     print_markdown(("Network", "Target", "Checkpoint", "Peak", "Allowed"), rows)

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from export.capture.attempts import CaptureMismatchError
 from qship import CheckFailedError, NotInstalledError
@@ -38,6 +39,11 @@ def pass_gate(
 
     `captured` is the ONNX form that it was made from, which tells a fault of the capture from one of ours.
     """
+    if len(runtimes) > 1 and isinstance(file.for_runtimes, Path):  # Each would hold the large weights.
+        first = pass_gate(reference, file, runtimes[:1], captured, evidence, settings)
+        rest = pass_gate(reference, file, runtimes[1:], None, evidence, settings)
+        warnings = list(dict.fromkeys(first.warnings + rest.warnings))
+        return replace(first, results=first.results + rest.results, warnings=warnings)
     with ExitStack() as closing:
         trials = []
         if captured:

@@ -1,5 +1,6 @@
 """source -> capture -> lower -> optimise -> quantise -> back end -> gate. Nothing here writes a file."""
 
+import gc
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
@@ -17,6 +18,7 @@ from qship import BadInputError, CheckFailedError
 from qship.arrays import Array
 from qship.console import note
 from qship.formats.model_file import ModelFile
+from qship.formats.scratch import LARGE
 from qship.memory import release_freed_memory
 from qship.settings.declaring import as_flags, taken_from
 from qship.settings.exporting import Batch, GraphSettings
@@ -84,6 +86,8 @@ class Conversion:
         backend.check(converted.file, self.job)
         self._check_size(converted.file, "A TFLite file with a lower --precision is smaller.")
         if self._settings.verify:
+            if converted.file.size > LARGE:
+                gc.collect()  # The graph has cycles, and holds the weights.
             release_freed_memory()
             is_between = source.kind != backend.kind and source is not self._reference.file
             converted.verdict = pass_gate(

@@ -88,7 +88,7 @@ def load_opponent(path: Path, options: ModelOptions, precision: str | None) -> O
             expected = [_expect(reference.engine, q, precision)]
     if precision != "fp32":
         # Rounding leaves so much room around the reference that the check needs a closer one too.
-        expected.append(_on_litert(ModelFile.parse(content, "tflite", path)))
+        expected.append(_on_litert(ModelFile.of_tflite(content, path)))
     return Opponent(name, precision, content, expected)
 
 
@@ -105,7 +105,7 @@ def _from_tflite(path: Path, options: ModelOptions, precision: str | None) -> Op
 
 def on_engine(opponent: Opponent, engine: bytes) -> Opponent:
     """Tries a compiled engine as the page will, where Node.js can run it, and allows for its rounding."""
-    file = ModelFile.parse(opponent.content, "tflite", Path(opponent.name))
+    file = ModelFile.of_tflite(opponent.content, Path(opponent.name))
     try:
         results = list(_run_engine(file, engine))
     except RuntimeError as error:

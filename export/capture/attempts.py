@@ -74,8 +74,8 @@ def with_tinynn(on_network: OnNetwork, native_groups: bool, allowed: Allowed | N
     findings = _survey(on_network, allowed)
     if findings.wrong:
         raise _refusal(findings.wrong)
-    file = ModelFile.parse(
-        on_network(remote.to_tflite_with_tinynn, native_groups, findings), "tflite", Path("tflite")
+    file = ModelFile.of_tflite(
+        on_network(remote.to_tflite_with_tinynn, native_groups, findings), Path("tflite")
     )
     return Captured(file, list(map(str, findings.guesses_of("torchscript"))))
 

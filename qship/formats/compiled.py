@@ -50,8 +50,8 @@ class Compiled:
         return cls(kind, {path.name: path.read_bytes() for path in map(main.with_suffix, SUFFIXES[kind])})
 
     @classmethod
-    def unzip(cls, content: bytes) -> Self:
-        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+    def unzip(cls, content: bytes | Path) -> Self:
+        with open_archive(content) as archive:
             files = {name: archive.read(name) for name in archive.namelist()}
         return cls("c" if next(iter(files)).endswith(".c") else "wasm", files)
 
@@ -68,7 +68,7 @@ class Compiled:
         texts = (
             _COMMENT.findall(second)
             if self.kind == "c"
-            else [x for name, x in sections(main) if name == "qship"]
+            else [bytes(x) for name, x in sections(main) if name == "qship"]
         )
         if not texts:
             raise ValueError("it lacks the manifest that qship writes")
@@ -89,6 +89,10 @@ class Compiled:
         )
 
 
+def open_archive(content: bytes | Path) -> zipfile.ZipFile:
+    return zipfile.ZipFile(content if isinstance(content, Path) else io.BytesIO(content))
+
+
 def manifest_text(contract: Contract, **more: object) -> str:
     """ASCII, in which nothing can end a C comment or form a trigraph. An open batch becomes 1."""
     ends = {"inputs": list(map(_entry, contract.inputs)), "outputs": list(map(_entry, contract.outputs))}
@@ -103,11 +107,15 @@ def manifest_comment(contract: Contract, **more: object) -> str:
 
 def custom_section(name: str, content: bytes) -> bytes:
     """It may be appended to any WebAssembly module."""
-    head = _number(len(name)) + name.encode()
-    return b"\0" + _number(len(head) + len(content)) + head + content
+    return section_head(name, len(content)) + content
 
 
-def sections(module: bytes) -> Iterator[tuple[str, bytes]]:
+def section_head(name: str, size: int) -> bytes:
+    label = _number(len(name)) + name.encode()
+    return b"\0" + _number(len(label) + size) + label
+
+
+def sections(module: bytes) -> Iterator[tuple[str, memoryview]]:
     """The custom ones."""
     if not module.startswith(_WASM_START):
         raise ValueError("it is no WebAssembly module")
@@ -118,7 +126,7 @@ def sections(module: bytes) -> Iterator[tuple[str, bytes]]:
             raise ValueError("it ends too early")
         if module[at] == 0:
             length, name = _read_number(module, start)
-            yield module[name : name + length].decode(), module[name + length : start + size]
+            yield module[name : name + length].decode(), memoryview(module)[name + length : start + size]
         at = start + size
 
 

@@ -40,7 +40,7 @@ class ModelFile:
             raise BadInputError(f"{path} is neither an ONNX nor a TFLite file.", "Give an exported file.")
         try:
             if kind == "tflite":
-                return cls.parse(read_array(array) if array else path.read_bytes(), kind, array or path)
+                return cls.of_tflite(read_array(array) if array else path.read_bytes(), array or path)
             from qship.formats.onnx_file import read_onnx
 
             return cls.of_onnx(read_onnx(path.read_bytes(), path.parent), path)
@@ -56,8 +56,7 @@ class ModelFile:
     @classmethod
     def _read_compiled(cls, main: Path) -> Self:
         try:
-            model = Compiled.read(main)
-            return cls.parse(model.zip(), model.kind, main)
+            return cls.of_compiled(Compiled.read(main), main)
         except Exception as error:
             raise BadInputError(
                 f"{main} is not a whole compiled model ({first_line(error, 160)}).",
@@ -65,14 +64,16 @@ class ModelFile:
             ) from error
 
     @classmethod
-    def parse(cls, content: bytes, kind: Literal["tflite", "c", "wasm"], path: Path) -> Self:
-        if kind in ("c", "wasm"):
-            return cls(path, kind, content, Compiled.unzip(content).contract)
+    def of_compiled(cls, model: Compiled, path: Path) -> Self:
+        return cls(path, model.kind, _stored(model.zip()), model.contract)
+
+    @classmethod
+    def of_tflite(cls, content: bytes, path: Path) -> Self:
         from qship.formats.tflite_file import read_tflite
 
-        stored = Scratch(content) if len(content) > LARGE else content
+        stored = _stored(content)
         graph = read_tflite(stored.mapped() if isinstance(stored, Scratch) else stored)
-        return cls(path, kind, stored, graph.contract, tflite=graph)
+        return cls(path, "tflite", stored, graph.contract, tflite=graph)
 
     @classmethod
     def of_onnx(cls, model: "ModelProto", path: Path) -> Self:
@@ -115,3 +116,7 @@ class ModelFile:
     def is_ours(self) -> bool:
         maker = self.tflite.description if self.tflite else self.onnx.producer_name if self.onnx else "qship"
         return maker.startswith("qship")
+
+
+def _stored(content: bytes) -> bytes | Scratch:
+    return Scratch(content) if len(content) > LARGE else content

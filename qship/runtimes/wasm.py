@@ -11,7 +11,7 @@ import numpy as np
 
 from qship.arrays import Array
 from qship.errors import NotInstalledError
-from qship.formats.compiled import Compiled
+from qship.formats.compiled import open_archive
 from qship.signature import Signature
 
 _HOST = Path(__file__).with_name("wasm_host.js")
@@ -29,23 +29,17 @@ class Wasm:
     """The build that `load()` chooses: with relaxed SIMD."""
 
     relaxed = True
+    opens_paths = True
 
-    def __init__(self, content: bytes, signature: Signature) -> None:
-        model, self._outputs = Compiled.unzip(content), signature.outputs
+    def __init__(self, content: bytes | Path, signature: Signature) -> None:
+        self._outputs = signature.outputs
         self._scratch = tempfile.TemporaryDirectory(prefix="qship-")
         self._folder = Path(self._scratch.name)
-        for name, data in {
-            **model.files,
-            "package.json": b'{"type": "module"}',
-            ".host.js": _HOST.read_bytes(),
-        }.items():
-            (self._folder / name).write_bytes(data)
-        command: list[str | Path] = [
-            node(),
-            self._folder / ".host.js",
-            self._folder / list(model.files)[1],
-            json.dumps(self.relaxed),
-        ]
+        with open_archive(content) as archive:
+            _, loader = (archive.extract(name, self._folder) for name in archive.namelist())
+        (self._folder / "package.json").write_bytes(b'{"type": "module"}')
+        host = shutil.copyfile(_HOST, self._folder / ".host.js")
+        command: list[str | Path] = [node(), host, loader, json.dumps(self.relaxed)]
         self._node = subprocess.Popen(
             command, cwd=self._folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE
         )

@@ -51,7 +51,7 @@ def contract_of(graph):
 
 
 def file_of(graph):
-    return ModelFile.parse(write_tflite(graph), "tflite", Path("model.tflite"))
+    return ModelFile.of_tflite(write_tflite(graph), Path("model.tflite"))
 
 
 def run_file(runtime, content, signature, inputs):

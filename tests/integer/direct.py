@@ -32,7 +32,7 @@ def quantised(workers, model, *samples, **settings):
     stacks = [np.asarray(x)[:, None] for x in samples]
     calibration = Samples(len(stacks[0]), "", lambda: iter([stacks]))
     result = at_precision(graph, backend.settings, calibration, litert_runner(workers))
-    file = ModelFile.parse(write_tflite(result.graph, result.contract), "tflite", None)
+    file = ModelFile.of_tflite(write_tflite(result.graph, result.contract), None)
     return SimpleNamespace(file=file, notes=result.notes, calibrated=result.calibrated)
 
 

@@ -25,7 +25,7 @@ TYPES = ("float32", "int8", "int16", "int32", "bool")
 
 
 def as_file(graph):
-    return ModelFile.parse(write_tflite(graph), "tflite", None)
+    return ModelFile.of_tflite(write_tflite(graph), None)
 
 
 def runs(workers, runtime, file):

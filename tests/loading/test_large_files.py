@@ -34,6 +34,24 @@ def test_the_bytes_are_the_same_and_nothing_is_left(target, ship, check, tmp_pat
     assert not list(scratch.glob("qship-*"))
 
 
+@pytest.mark.parametrize("target", ["wasm", "c"])
+def test_compiled_files_too(target, ship, check, tmp_path, monkeypatch):
+    def exported():
+        done = ship(module, tmp_path / "net", target, **({"standalone": True} if target == "c" else {}))
+        files = {path: path.read_bytes() for path in done.path.rglob("*.*")}
+        return files, done.summary
+
+    module = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 3))
+    usual = exported()
+    monkeypatch.setattr(model_file, "LARGE", 1000)
+    assert exported() == usual
+    assert isinstance(model_file.ModelFile.read(tmp_path / "net").stored, Scratch)
+    assert check(module, tmp_path / "net").status == 0
+    with torch.no_grad():
+        module[0].weight[5] += 1
+    assert check(module, tmp_path / "net").status == 1
+
+
 def test_no_room_is_explained(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
     with pytest.raises(BadInputError, match=r"(?s)Cannot write 3 bytes.*TMPDIR"):

@@ -69,7 +69,7 @@ def compiled(runtime, graph):
 
 def run_on(runtime, graph, arrays):
     file = (
-        ModelFile.parse(write_tflite(graph), "tflite", None)
+        ModelFile.of_tflite(write_tflite(graph), None)
         if runtime not in COMPILERS
         else compiled(runtime, graph)
     )

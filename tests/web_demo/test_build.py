@@ -100,7 +100,7 @@ def test_auto_falls_back_with_a_note_and_compiled_does_not(
 
 
 def test_an_engine_that_computes_something_else_is_not_shipped(model, tmp_path, monkeypatch, capsys, sites):
-    without_bias = read_graph(ModelFile.parse(linear_player(WEIGHTS)[0], "tflite", model))
+    without_bias = read_graph(ModelFile.of_tflite(linear_player(WEIGHTS)[0], model))
     monkeypatch.setattr("export.backends.wasm.module.read_graph", lambda _: without_bias)
     assert build(model, "-o", tmp_path / "site", "--cdn") == 0
     out, notes = capsys.readouterr()

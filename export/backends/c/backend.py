@@ -35,14 +35,14 @@ class StandaloneC(CompilingBackend):
         self.settings.check_ram(self.ram(file, file.path), f"Try {smaller}.")
 
     def ram(self, file: ModelFile, output: Path) -> int:
-        return entry_of(Compiled.unzip(file.content))[1]
+        return entry_of(Compiled.unzip(file.for_runtimes))[1]
 
     def size(self, file: ModelFile) -> int:
         """The constants. The size of the code depends on the processor."""
-        return Compiled.unzip(file.content).manifest["constants"]
+        return Compiled.unzip(file.for_runtimes).manifest["constants"]
 
     def hand_over(self, file: ModelFile, job: Job) -> Handover:
-        model = Compiled.unzip(file.content)
+        model = Compiled.unzip(file.for_runtimes)
         name = model.manifest["name"]
         test = self_test(name, file.contract, self.stored_samples(file, job))
         files: dict[str, bytes | str] = {**model.files, f"self_test/{name}_self_test.c": test}

@@ -56,7 +56,7 @@ class CompilingBackend(Backend):
             np.resize(port.to_stored(x), (count, *port.stored.unit_shape))
             for port, x in zip(ports, examples, strict=True)
         ]
-        runner = RUNTIMES[self.runtimes[0]].open(job.workers, file.content, file.signature)
+        runner = RUNTIMES[self.runtimes[0]].open(job.workers, file.for_runtimes, file.signature)
         runner.created.result(_TIMEOUT)
         outputs, _ = runner.start("run", inputs).result(_TIMEOUT)
         runner.start("close").result(_TIMEOUT)
@@ -65,12 +65,12 @@ class CompilingBackend(Backend):
 
 
 def as_file(model: Compiled) -> ModelFile:
-    return ModelFile.parse(model.zip(), model.kind, Path(model.kind))
+    return ModelFile.of_compiled(model, Path(model.kind))
 
 
 def _tolerance(port: Port, values: Array, file: ModelFile) -> float:
     """Processors round floats differently, and such a difference may tip a value onto the next integer."""
-    manifest = Compiled.unzip(file.content).manifest
+    manifest = Compiled.unzip(file.for_runtimes).manifest
     if not manifest["floats"] or (port.scale is None and values.dtype.kind != "f"):
         return 0.0
     sizes = np.abs(values.astype(np.float64) - port.zero_point)

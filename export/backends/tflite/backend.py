@@ -29,7 +29,7 @@ class Tflite(Backend):
         return (*legalising(self._native_groups, self.settings.precision in FULLY_INTEGER), *OPTIMISATIONS)
 
     def write(self, graph: Graph, contract: Contract, job: Job) -> ModelFile:
-        return ModelFile.parse(write_tflite(graph, contract), "tflite", Path("tflite"))
+        return ModelFile.of_tflite(write_tflite(graph, contract), Path("tflite"))
 
     def hand_over(self, file: ModelFile, job: Job) -> Handover:
         assert file.tflite

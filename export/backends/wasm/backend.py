@@ -39,14 +39,15 @@ class Wasm(CompilingBackend):
         self.settings.check_ram(self.ram(file, file.path), remedy)
 
     def ram(self, file: ModelFile, output: Path) -> int:
-        return Compiled.unzip(file.content).manifest["memory"]
+        return Compiled.unzip(file.for_runtimes).manifest["memory"]
 
     def size(self, file: ModelFile) -> int:
-        return len(next(iter(Compiled.unzip(file.content).files.values())))
+        return len(next(iter(Compiled.unzip(file.for_runtimes).files.values())))
 
     def hand_over(self, file: ModelFile, job: Job) -> Handover:
-        model, name = Compiled.unzip(file.content), identifier(job.name)
+        name = identifier(job.name)
         page = _page(name, self.stored_samples(file, job))
+        model = Compiled.unzip(file.for_runtimes)
         files: dict[str, bytes | str] = {
             **model.files,
             f"{name}.d.ts": _types(file.contract),

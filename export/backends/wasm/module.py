@@ -19,7 +19,7 @@ from export.backends.compiled.values import Buffer
 from export.ir.graph import Graph
 from export.lowering.from_tflite import read_graph
 from qship import BadInputError
-from qship.formats.compiled import custom_section, manifest_text
+from qship.formats.compiled import manifest_text, section_head
 from qship.formats.contract import Contract
 from qship.formats.model_file import ModelFile
 from qship.runtimes.toolchain import OUTPUT, build, zig, zig_clang
@@ -38,7 +38,7 @@ _FLAGS = [
 def compile_engine(tflite: bytes) -> bytes:
     """A module of code alone, which takes its weights from these very bytes when it is loaded."""
     zig()
-    file = ModelFile.parse(tflite, "tflite", Path("The model"))
+    file = ModelFile.of_tflite(tflite, Path("The model"))
     return wasm_module(read_graph(file), file.contract, "The model", tflite)
 
 
@@ -57,11 +57,12 @@ def wasm_module(graph: Graph, contract: Contract, name: str, weights_file: bytes
         floats=program.has_floats,
         **({"weights": [len(weights_file), zlib.crc32(weights_file)]} if weights_file else {}),
     )
-    parts = {"relaxed": relaxed} if relaxed != plain else {}
+    parts: dict[str, bytes | bytearray] = {"relaxed": relaxed} if relaxed != plain else {}
     parts["qship"] = manifest.encode()
     if weights_file is None:
-        parts["weights"] = bytes(weights.content)
-    return plain + b"".join(custom_section(*part) for part in parts.items())
+        parts["weights"] = weights.content
+    pieces = (piece for label, part in parts.items() for piece in (section_head(label, len(part)), part))
+    return b"".join([plain, *pieces])
 
 
 class _Weights:
