@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from export.capture.attempts import CaptureMismatchError
 from qship import CheckFailedError, NotInstalledError
@@ -39,7 +38,7 @@ def pass_gate(
 
     `captured` is the ONNX form that it was made from, which tells a fault of the capture from one of ours.
     """
-    if len(runtimes) > 1 and isinstance(file.for_runtimes, Path):  # Each would hold the large weights.
+    if len(runtimes) > 1 and file.is_large:  # Each would hold the large weights.
         first = pass_gate(reference, file, runtimes[:1], captured, evidence, settings)
         rest = pass_gate(reference, file, runtimes[1:], None, evidence, settings)
         warnings = list(dict.fromkeys(first.warnings + rest.warnings))

@@ -18,7 +18,6 @@ from qship import BadInputError, CheckFailedError
 from qship.arrays import Array
 from qship.console import note
 from qship.formats.model_file import ModelFile
-from qship.formats.scratch import LARGE
 from qship.memory import release_freed_memory
 from qship.settings.declaring import as_flags, taken_from
 from qship.settings.exporting import Batch, GraphSettings
@@ -86,7 +85,7 @@ class Conversion:
         backend.check(converted.file, self.job)
         self._check_size(converted.file, "A TFLite file with a lower --precision is smaller.")
         if self._settings.verify:
-            if converted.file.size > LARGE:
+            if converted.file.is_large:
                 gc.collect()  # The graph has cycles, and holds the weights.
             release_freed_memory()
             is_between = source.kind != backend.kind and source is not self._reference.file

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -44,7 +43,7 @@ class Trial:
         self.running = True  # Until the runtime refuses, crashes or hangs.
         self._runner = self._open()
         self._seconds, self._calls = 0.0, 0
-        if isinstance(file.for_runtimes, Path):  # Large files load in turn, as loading takes the most memory.
+        if file.is_large:  # Large files load in turn, as loading takes the most memory.
             with suppress(WorkerError, QshipError):
                 self._runner.created.result(timeout)
 

@@ -82,9 +82,10 @@ class ModelFile:
         signature = onnx_signature(model)
         inputs, outputs = (tuple(map(Port, specs)) for specs in (signature.inputs, signature.outputs))
         contract = Contract(inputs, outputs, onnx_precision(model))
-        if len(content := model.SerializeToString()) <= LARGE:
-            return cls(path, "onnx", content, contract, model)
-        return cls(path, "onnx", Scratch(content), contract, outline_of(model))
+        stored = _stored(model.SerializeToString())
+        return cls(
+            path, "onnx", stored, contract, outline_of(model) if isinstance(stored, Scratch) else model
+        )
 
     @property
     def content(self) -> bytes:
@@ -95,13 +96,17 @@ class ModelFile:
         return len(self.stored)
 
     @property
+    def is_large(self) -> bool:
+        return isinstance(self.stored, Scratch)
+
+    @property
     def for_runtimes(self) -> bytes | Path:
         """A path lasts as long as this object."""
         return self.stored.path if isinstance(self.stored, Scratch) else self.stored
 
     def onnx_with_weights(self) -> "ModelProto":
         assert self.onnx
-        return type(self.onnx).FromString(self.content) if isinstance(self.stored, Scratch) else self.onnx
+        return type(self.onnx).FromString(self.content) if self.is_large else self.onnx
 
     @property
     def signature(self) -> Signature:

@@ -60,20 +60,21 @@ class CompilingBackend(Backend):
         runner.created.result(_TIMEOUT)
         outputs, _ = runner.start("run", inputs).result(_TIMEOUT)
         runner.start("close").result(_TIMEOUT)
+        has_floats = Compiled.unzip(file.for_runtimes).manifest["floats"]
         pairs = zip(file.contract.outputs, outputs, strict=True)
-        return StoredSamples(inputs, outputs, [_tolerance(port, x, file) for port, x in pairs])
+        tolerances = [_tolerance(port, x, file.precision) if has_floats else 0.0 for port, x in pairs]
+        return StoredSamples(inputs, outputs, tolerances)
 
 
 def as_file(model: Compiled) -> ModelFile:
     return ModelFile.of_compiled(model, Path(model.kind))
 
 
-def _tolerance(port: Port, values: Array, file: ModelFile) -> float:
+def _tolerance(port: Port, values: Array, precision: str) -> float:
     """Processors round floats differently, and such a difference may tip a value onto the next integer."""
-    manifest = Compiled.unzip(file.for_runtimes).manifest
-    if not manifest["floats"] or (port.scale is None and values.dtype.kind != "f"):
+    if port.scale is None and values.dtype.kind != "f":
         return 0.0
     sizes = np.abs(values.astype(np.float64) - port.zero_point)
     unmasked = sizes < 1e6 * (np.median(sizes[np.isfinite(sizes)]) + 1)
     usual = float(sizes[unmasked].max(initial=0))
-    return usual * (1e-4 if file.precision in ("fp32", "fp16", "int8-weights") else 0.05)
+    return usual * (1e-4 if precision in ("fp32", "fp16", "int8-weights") else 0.05)

@@ -47,7 +47,7 @@ class Wasm(CompilingBackend):
     def hand_over(self, file: ModelFile, job: Job) -> Handover:
         name = identifier(job.name)
         page = _page(name, self.stored_samples(file, job))
-        model = Compiled.unzip(file.for_runtimes)
+        model = Compiled.unzip(file.for_runtimes)  # Only now, as the runtime has let go of its copy.
         files: dict[str, bytes | str] = {
             **model.files,
             f"{name}.d.ts": _types(file.contract),
