@@ -11,7 +11,7 @@ import threading
 import traceback
 from typing import Any, BinaryIO
 
-from qship.errors import QshipError, first_line
+from qship.errors import QshipError, first_line, naming_shortages
 from qship.memory import release_freed_memory
 from qship.names import our_packages
 from qship.workers import WorkerError
@@ -33,6 +33,7 @@ def _read_requests(requests: BinaryIO, inbox: "queue.SimpleQueue[bytes]") -> Non
     os._exit(0)  # The caller is gone, perhaps killed: do not outlive it.
 
 
+@naming_shortages()
 def _perform(objects: dict[int, Any], action: str, key: int, name: Any, arguments: tuple[Any, ...]) -> Any:
     if action == "create":
         objects[key] = name(*arguments)

@@ -6,6 +6,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeAlias, TypeVar, cast, overload
 
+from qship.errors import naming_shortages
 from qship.names import UserPackages, our_packages
 from qship.results import Exported, Report
 from qship.settings.compiling import CSettings, WasmSettings
@@ -78,7 +79,7 @@ def to_wasm(model: _Model, output: _Path | None = None, **keywords: Any) -> Expo
 def check(model: _Model, *files: _Path, **keywords: Any) -> Report:
     """Do what `qship verify` does, and write nothing. A mismatch is in the report, not raised."""
     settings, packages = _settings("check", CheckSettings, keywords), UserPackages.of_caller()
-    with our_packages():
+    with our_packages(), naming_shortages():
         from qship.workers import Workers
         from verify.checking import check_files
         from verify.source import as_model
@@ -95,7 +96,7 @@ def _settings(function: str, kind: type[_S], keywords: dict[str, Any]) -> _S:
 
 def _export(target: str, model: _Model, output: _Path | None, settings: ExportSettings) -> Exported:
     packages = UserPackages.of_caller()
-    with our_packages():
+    with our_packages(), naming_shortages():
         from export.backends import TARGETS
         from export.job import destination, run_export
         from qship.workers import Workers

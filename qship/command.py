@@ -12,7 +12,7 @@ import sys
 import threading
 from collections.abc import Sequence
 
-from qship.errors import QshipError, first_line
+from qship.errors import QshipError, first_line, naming_shortages
 
 INTERRUPTED = 130
 UNITS = {"": 1, "K": 1000, "M": 1000**2, "G": 1000**3, "KI": 1024, "MI": 1024**2, "GI": 1024**3}
@@ -43,7 +43,8 @@ def run_command(parser: argparse.ArgumentParser, argv: Sequence[str], *, intermi
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up as after Ctrl-C.
     try:
-        status = args.handler(args) or 0
+        with naming_shortages():
+            status = args.handler(args) or 0
         sys.stdout.flush()
         return status
     except KeyboardInterrupt:

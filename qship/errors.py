@@ -1,5 +1,10 @@
 """The errors that users see, each with its exit status."""
 
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class QshipError(Exception):
     """A problem that the user can act on: `cause` says what is wrong, `remedy` what to do."""
@@ -27,6 +32,12 @@ class BadInputError(QshipError):
     status = 2
 
 
+class OutOfResourcesError(QshipError):
+    """The machine ran out of disk space or memory, which says nothing of the model or the file."""
+
+    status = 2
+
+
 class NotInstalledError(QshipError):
     """Something that was asked for is not installed."""
 
@@ -37,6 +48,35 @@ def missing_extra(what: str, extra: str) -> NotInstalledError:
     return NotInstalledError(
         f"{what} is not installed.", f'In a checkout of qship, run: pip install ".[{extra}]"'
     )
+
+
+def out_of_space(what: str) -> OutOfResourcesError:
+    folder = os.environ.get("TMPDIR") or "the temporary folder"
+    return OutOfResourcesError(
+        f"There is no room left in {folder} ({what}).", "Make room there, or name another folder in TMPDIR."
+    )
+
+
+def out_of_memory(who: str) -> OutOfResourcesError:
+    return OutOfResourcesError(
+        f"{who} ran out of memory.", "Close other programs, or use a smaller input or a larger machine."
+    )
+
+
+@contextmanager
+def naming_shortages() -> Iterator[None]:
+    """Outputs report their own errors, so a full disk that gets this far is the temporary one."""
+    try:
+        yield
+    except MemoryError as error:
+        raise out_of_memory("qship") from error
+    except OSError as error:
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        if is_full or "No usable temporary directory" in str(error):
+            raise out_of_space(
+                os.strerror(error.errno if is_full and error.errno else errno.ENOSPC)
+            ) from error
+        raise
 
 
 def first_line(error: BaseException, limit: int = 300) -> str:
