@@ -3,7 +3,9 @@
 import io
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import TYPE_CHECKING
 
@@ -12,6 +14,8 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 STYLES = {"pass": "green", "FAIL": "bold red", "unavailable": "yellow"}
+# Seconds before progress is first shown, and between its updates.
+ON_A_TERMINAL, IN_A_LOG = (2.0, 0.25), (5.0, 15.0)
 
 
 def console(*, stderr: bool = False) -> "Console":
@@ -57,6 +61,36 @@ def progress_bar() -> "Progress":
         transient=True,
         disable=not sys.stderr.isatty(),
     )
+
+
+@contextmanager
+def progress(description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+    """Say what is going on, once it has taken a few seconds. The function given counts work that is done."""
+    stream, began, finished, done = sys.stderr, time.monotonic(), threading.Event(), 0
+    is_terminal = stream.isatty()
+    delay, interval = ON_A_TERMINAL if is_terminal else IN_A_LOG
+
+    def advance(count: int) -> None:
+        nonlocal done
+        done += count
+
+    def show() -> None:
+        if finished.wait(delay):
+            return
+        while not finished.is_set():
+            count = f"{done:,} of {total:,}, " if total else f"{done:,}, " if done else ""
+            line = f"{description} ({count}{time.monotonic() - began:.0f} s)"
+            print(f"\r{line}\x1b[K" if is_terminal else f"{line}\n", end="", file=stream, flush=True)
+            finished.wait(interval)
+        if is_terminal:
+            print("\r\x1b[K", end="", file=stream, flush=True)
+
+    (thread := threading.Thread(target=show, daemon=True)).start()
+    try:
+        yield advance
+    finally:
+        finished.set()
+        thread.join()
 
 
 @contextmanager
