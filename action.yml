@@ -6,7 +6,7 @@ inputs:
     description: The project file, or its folder.
     default: qship.toml
   models:
-    description: The names of the models to check, with spaces between them. By default, all.
+    description: The names of the models to check, with spaces or line breaks between them. By default, all.
     default: ""
   extras:
     description: The extras to install, such as "micro,compile". The runtimes of the project need them.
@@ -42,7 +42,7 @@ runs:
         STRICT: ${{ inputs.strict }}
         REPORTS: ${{ inputs.reports }}
       run: |
-        read -ra words <<<"$MODELS"
+        read -rd "" -a words <<<"$MODELS" || true  # It reads all lines, and calls their end a failure.
         if [ "$STRICT" = true ]; then words+=(--strict); fi
         status=0
         python -m qship check --project "$PROJECT" --junit "$REPORTS/junit.xml" --json "$REPORTS/report.json" \

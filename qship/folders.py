@@ -1,5 +1,6 @@
-"""Writing several files that belong together: all of them, or none."""
+"""Listing a folder, and writing several files that belong together: all of them, or none."""
 
+import os
 import shutil
 import signal
 import tempfile
@@ -10,6 +11,17 @@ from pathlib import Path
 
 from qship.errors import BadInputError
 from qship.files import CHOOSE_ANOTHER, check_writable, write_flushed
+
+
+def files_under(folder: Path, deep: bool = True) -> list[Path]:
+    """Sorted, without hidden names. Links are followed, to each folder once."""
+    found, seen = [], set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        is_new = (real := os.path.realpath(parent)) not in seen
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if deep and is_new and not name.startswith("."))
+        found += [Path(parent, name) for name in names if is_new and not name.startswith(".")]
+    return sorted(found)
 
 
 def check_replaceable(folder: Path) -> None:

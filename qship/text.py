@@ -7,18 +7,32 @@ from qship.errors import BadInputError
 from qship.files import read_head
 
 LARGEST = 100_000_000
-# Short files fit many code pages, so the choice is among those that Windows and everything else write.
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 def read_text(path: Path) -> str:
     """Lines end in a plain newline."""
-    from charset_normalizer import from_bytes
+    return io.StringIO(read_encoded(path)[0], newline=None).read()
+
+
+def read_encoded(path: Path) -> tuple[str, str]:
+    """The text as it stands, and its encoding: UTF-8, or what a byte order mark says."""
+    import webencodings
 
     read_head(path)  # Explains a missing or unreadable file.
     if path.stat().st_size > LARGEST:
         raise BadInputError(f"{path} is over {LARGEST:,} bytes.", "Check the path.")
-    match = from_bytes(path.read_bytes(), cp_isolation=ENCODINGS, threshold=1).best()
-    if match is None or "\0" in (text := str(match)):
-        raise BadInputError(f"{path} is not a text file.", "Check the path, or save it as UTF-8.")
-    return io.StringIO(text, newline=None).read()
+    try:
+        text, encoding = webencodings.decode(path.read_bytes(), webencodings.UTF8, errors="strict")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise BadInputError(
+            f"{path} is not a text file in the UTF-8 encoding: line {line} has the byte "
+            f"0x{error.object[error.start]:02x}.",
+            "Save it as UTF-8, or check the path.",
+        ) from None
+    if "\0" in text:
+        raise BadInputError(
+            f"{path} is not a text file in the UTF-8 encoding: it has zero bytes.",
+            "Save it as UTF-8, or check the path.",
+        )
+    return text, encoding.name

@@ -1,9 +1,11 @@
 """A folder of images as samples. Each is scaled until it covers the input, and its middle is cut out."""
 
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, overload
 
@@ -12,14 +14,35 @@ import numpy as np
 from qship import BadInputError
 from qship.arrays import Array
 from qship.errors import first_line, missing_extra
+from qship.folders import files_under
 from qship.formats.contract import Normalisation, channel_axis
 from qship.signature import TensorSpec
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".avif")
+SUFFIXES = (
+    *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".webp"),
+    *(".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".pnm", ".avif"),
+)
+_UNREAD = (".heic", ".heif", ".dcm", ".exr", ".jxl")  # Skipping these could lose a whole class.
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_OWN_LOADER = "Save the images with 8 bits, or load them as training does, with --inputs FILE.py:FUNCTION."
+_DIM = 64  # Of 256. Data of 14 bits or fewer, in a 16-bit file, stays below it.
+
+
+@dataclass(frozen=True)
+class _Folder:
+    paths: tuple[Path, ...]
+
+    @cached_property
+    def uses_16_bits(self) -> bool:
+        """One dim picture may be a night shot. If all are dim, they come from a sensor with fewer bits."""
+        for path in self.paths:
+            with _opened(path) as image:
+                if _has_16_bits(image) and not _is_dim(_with_8_bits(image, path)):
+                    return True
+        return False
 
 
 @dataclass(frozen=True)
@@ -29,6 +52,7 @@ class ImageSamples(Sequence[Array]):
     paths: tuple[Path, ...]
     spec: TensorSpec
     normalisation: Normalisation
+    folder: _Folder
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -42,8 +66,8 @@ class ImageSamples(Sequence[Array]):
             return replace(self, paths=self.paths[index])
         shape = self.spec.unit_shape
         channels, height, width = _image_sizes(shape)
-        pixels = _read(self.paths[index], _MODES[channels], (width, height)).reshape(height, width, channels)
-        pixels = np.moveaxis(pixels, -1, channel_axis(shape)).reshape(shape)
+        pixels = _read(self.paths[index], _MODES[channels], (width, height), self.folder)
+        pixels = np.moveaxis(pixels.reshape(height, width, channels), -1, channel_axis(shape)).reshape(shape)
         is_float = self.spec.dtype.startswith("float")
         return (self.normalisation.normalised(pixels) if is_float else pixels).astype(self.spec.dtype)
 
@@ -52,13 +76,10 @@ def image_samples(
     folder: Path, spec: TensorSpec | None, normalisation: Normalisation, seed: int = 0
 ) -> ImageSamples:
     """Subfolders count too. Without a `spec`, the images give it, if they all have one size."""
-    found = sorted(
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in SUFFIXES
-        and path.is_file()
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-    )
+    files = files_under(folder)
+    if foreign := next((path for path in files if path.suffix.lower() in _UNREAD), None):
+        raise BadInputError(f"{foreign} is in an image format that qship does not read.", _OWN_LOADER)
+    found = [path for path in files if path.suffix.lower() in SUFFIXES]
     if not found:
         raise BadInputError(f"{folder} holds no images.", f"Their names end in {', '.join(SUFFIXES)}.")
     spec = spec or _common_spec(folder, found)
@@ -75,7 +96,7 @@ def image_samples(
         )
     # Folders are often sorted by class, and only the first few hundred may be read.
     order = np.random.default_rng(seed).permutation(len(found))
-    return ImageSamples(tuple(found[index] for index in order), spec, normalisation)
+    return ImageSamples(tuple(found[index] for index in order), spec, normalisation, _Folder(tuple(found)))
 
 
 def _image_sizes(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -112,12 +133,51 @@ def _opened(path: Path) -> Iterator["Image"]:
         ) from error
 
 
-def _read(path: Path, mode: str, size: tuple[int, int]) -> Array:
+def _read(path: Path, mode: str, size: tuple[int, int], folder: _Folder) -> Array:
     with _opened(path) as image:
         from PIL import Image, ImageOps
 
         image.draft(None, (2 * max(size),) * 2)  # A large JPEG is decoded at a fraction of its size.
-        upright = ImageOps.exif_transpose(image)
-        if upright.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it.
-            upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
-        return np.asarray(ImageOps.fit(upright.convert(mode), size, Image.Resampling.BILINEAR))
+        has_16_bits = _has_16_bits(image)
+        picture = _with_8_bits(ImageOps.exif_transpose(image), path)
+        if has_16_bits and _is_dim(picture) and not folder.uses_16_bits:
+            raise BadInputError(
+                f"{path} is a 16-bit image whose values fill 14 bits at most, so white is unknown.",
+                _OWN_LOADER,
+            )
+        if picture.has_transparency_data and mode != "RGBA":
+            picture = _on_white(picture.convert("RGBA"), path)
+        return np.asarray(ImageOps.fit(picture.convert(mode), size, Image.Resampling.BILINEAR))
+
+
+def _has_16_bits(image: "Image") -> bool:
+    """Ask before it is loaded: Pillow keeps only the high byte of a colour, and then calls it RGB."""
+    return image.mode.startswith("I") or any(re.search(r";16[BLN]", str(tile[3])) for tile in image.tile)  # type: ignore[attr-defined]
+
+
+def _with_8_bits(image: "Image", path: Path) -> "Image":
+    from PIL import Image
+
+    if image.mode == "F" or (image.mode == "I" and path.suffix.lower() in (".tif", ".tiff")):
+        kind = "floats" if image.mode == "F" else "signed or 32-bit integers"
+        raise BadInputError(f"{path} holds {kind}, so black and white are unknown.", _OWN_LOADER)
+    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it.
+        return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    return image
+
+
+def _is_dim(image: "Image") -> bool:
+    return bool(np.asarray(image.convert("RGB")).max() < _DIM)
+
+
+def _on_white(image: "Image", path: Path) -> "Image":
+    """As a viewer shows it. Dropping the alpha channel would leave black ink on a black ground."""
+    from PIL import Image
+
+    shown = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
+    if np.asarray(shown).min() == 255 and np.ptp(np.asarray(image.getchannel("A"))):
+        raise BadInputError(
+            f"{path} is white on a transparent ground, which shows nothing on white.",
+            "Save the images on the ground that the model was trained with.",
+        )
+    return shown

@@ -8,19 +8,10 @@ from export.ir.graph import Graph, Tensor
 from export.quantise.grids import Grid
 from qship import BadInputError
 from qship.formats.contract import Contract, Port, channel_axis
+from qship.formats.labels import read_labels
 from qship.settings.exporting import GraphSettings
 from qship.signature import TensorSpec
-from qship.text import read_text
 from verify.samples import Samples
-
-
-def read_labels(settings: GraphSettings) -> tuple[str, ...]:
-    if settings.labels is None:
-        return ()
-    labels = tuple(line.strip() for line in read_text(Path(settings.labels)).strip().split("\n"))
-    if not labels[0]:
-        raise BadInputError(f"{settings.labels} holds no labels.", "Write one to a line.")
-    return labels
 
 
 def float_contract(graph: Graph, settings: GraphSettings, samples: Samples) -> Contract:
@@ -94,12 +85,18 @@ def _with_images(ports: list[Port], settings: GraphSettings) -> list[Port]:
 
 def _with_labels(ports: list[Port], settings: GraphSettings) -> list[Port]:
     """They go to the first output with as many scores, or as many channels."""
-    if not (labels := read_labels(settings)):
+    if settings.labels is None:
         return ports
-    for index, port in enumerate(ports):
-        shape = port.real.unit_shape
-        if len(labels) in (math.prod(shape[-1:]), shape[channel_axis(shape)] if len(shape) == 4 else None):
-            return [*ports[:index], replace(port, labels=labels), *ports[index + 1 :]]
+    lines = read_labels(Path(settings.labels))
+    # An empty line stands for a class with no name only where the count says so.
+    for labels in (lines, tuple(filter(None, lines))):
+        for index, port in enumerate(ports):
+            shape = port.real.unit_shape
+            if len(labels) in (
+                math.prod(shape[-1:]),
+                shape[channel_axis(shape)] if len(shape) == 4 else None,
+            ):
+                return [*ports[:index], replace(port, labels=labels), *ports[index + 1 :]]
     raise BadInputError(
         f"{settings.labels} has {len(labels):,} labels, and the model gives "
         f"{', '.join(str(port.real) for port in ports)}.",

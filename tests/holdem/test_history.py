@@ -61,7 +61,6 @@ SAVED_FORMS = {
     "CRLF and a BOM": TEXT.replace("\n", "\r\n").encode("utf-8-sig"),
     "CR": TEXT.replace("\n", "\r").encode(),
     "UTF-16": TEXT.encode("utf-16"),
-    "Windows-1252": TEXT.encode("cp1252"),
     "blank lines and padding": TEXT.replace("\n", " \t\n\n  ").encode(),
     "joined files": TEXT.replace("Starting", "\ufeffStarting").encode(),
     "decomposed accents": unicodedata.normalize("NFD", TEXT).encode(),

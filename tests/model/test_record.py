@@ -44,7 +44,7 @@ def test_a_record_prints_as_a_log_and_parses_back(record, last_line, winner):
     assert record.snapshot().winner == winner
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_record_survives_a_windows_editor(tmp_path, encoding):
     text = SAMPLE.read_text(encoding="utf-8").replace("\n", " \r\n\r\n") + "# A note"
     (tmp_path / "game.txt").write_bytes(text.encode(encoding))

@@ -21,7 +21,7 @@ def test_random_moves_have_the_published_rates():
         TABLE.encode(),
         TABLE.replace("\n", "\r\n").encode("utf-8-sig"),
         TABLE.replace(",", "\t").encode("utf-16"),
-        ("Résumé\n\n" + TABLE.upper().replace(",", "; ") + ";;;\n").encode("cp1252"),
+        ("Résumé\n\n" + TABLE.upper().replace(",", "; ") + ";;;\n").encode(),
         "".join(",".join([*line.split(",")[::-1], "note"]) + "\n" for line in TABLE.split()).encode(),
     ],
 )
