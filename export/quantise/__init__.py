@@ -25,7 +25,7 @@ class Quantised:
     contract: Contract
     notes: Counter[str] = field(default_factory=Counter)
     costly_layers: Callable[[], str] = str
-    calibrated: bool = False  # Whether the samples chose grids, which then suit only inputs like them.
+    calibrated: bool = False  # Whether the samples chose the scales of activations.
 
 
 def at_precision(graph: Graph, settings: GraphSettings, samples: Samples, run: GraphRunner) -> Quantised:

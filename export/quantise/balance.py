@@ -17,6 +17,7 @@ from qship.settings.precision import FULLY_INTEGER
 # How far to even out activations rather than weights: the less, the finer their grid.
 _SHARES = {"int8": 0.5, "int8-full": 0.5, "int16x8": 0.25, "int8-weights": 0}
 _LARGEST_FACTOR = 64
+_LARGEST_FLOAT_FACTOR = 2**16  # Where activations stay in float, and only weights are rounded.
 _WORTH_AN_OP = 4  # How much less error earns a MUL of its own.
 
 
@@ -32,7 +33,8 @@ class _Stream:
 
 def balance_channels(graph: Graph, layers: list[Op], seen: dict[Tensor, Seen], precision: str) -> list[Op]:
     """Changes the graph, and `seen` to match. Gives the MULs that it had to add."""
-    balancer = _Balancer(graph, layers, seen)
+    # A linear layer has one grid for all its weights, which scaling its rows would coarsen.
+    balancer = _Balancer(graph, layers, seen, writers=[op for op in layers if op.code != "FULLY_CONNECTED"])
     for op in balancer.reading:
         if op not in balancer.done and seen[op.data].spacing is None:
             balancer.balance(op, precision)
@@ -40,15 +42,32 @@ def balance_channels(graph: Graph, layers: list[Op], seen: dict[Tensor, Seen], p
     return [each for ops in balancer.added.values() for each in ops]
 
 
+def balance_weights(graph: Graph, layers: list[Op]) -> None:
+    """Evens out the columns of weights that get a scale for each row. That takes no samples."""
+    readers = [op for op in layers if op.code != "DEPTHWISE_CONV_2D"]
+    balancer = _Balancer(graph, readers, {}, writers=layers)
+    for op in balancer.reading:
+        if op not in balancer.done:
+            balancer.even_out_weights(op)
+
+
 class _Balancer:
-    def __init__(self, graph: Graph, layers: list[Op], seen: dict[Tensor, Seen]) -> None:
+    def __init__(self, graph: Graph, layers: list[Op], seen: dict[Tensor, Seen], writers: list[Op]) -> None:
         # A native grouped conv has fewer channels in its weights than in its input.
         self.reading = {op: None for op in layers if op.inputs[1].shape[-1] % op.data.shape[-1] == 0}
-        # A linear layer has one grid for all its weights, which scaling its rows would coarsen.
-        self._writing = {op for op in layers if op.code != "FULLY_CONNECTED" and _keeps_scale(op)}
+        self._writing = set(filter(_keeps_scale, writers))
         self._producers, self._readers, self._seen = graph.producers(), graph.readers(), seen
         self.added: dict[Op, list[Op]] = {}
         self.done: set[Op] = set()
+
+    def even_out_weights(self, op: Op) -> None:
+        """The median channel keeps its size, so that the biases still show where the network works."""
+        stream = self._stream_of(op.data)
+        if stream and not stream.joins:
+            reach = np.max(list(map(_weight_reach, stream.readers)), axis=0)
+            if (live := reach > 0).any():
+                shares = np.where(live, reach.astype(np.float64) / np.median(reach[live]), 1)
+                self._scale(stream, 1 / shares.clip(1 / _LARGEST_FLOAT_FACTOR, _LARGEST_FLOAT_FACTOR))
 
     def balance(self, op: Op, precision: str) -> None:
         """A MUL helps only ahead of the shared grid: in float, or on the parts of a concatenation."""

@@ -6,16 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from export.ir.graph import Graph, Op, Tensor
+from export.ir.graph import Graph, Op, Tensor, constant
 from export.ir.ops import Trait
 from export.quantise.assembly import IntegerAssembly
-from export.quantise.balance import balance_channels
+from export.quantise.balance import balance_channels, balance_weights
 from export.quantise.calibration import Calibration, Seen
 from export.quantise.columns import even_out_columns
 from export.quantise.flow import after_layers, carries, reaching
 from export.quantise.functions import with_lookups
 from export.quantise.grids import Grid
-from export.quantise.halves import halved_layers
+from export.quantise.harm import harmless_layers, shows_real_inputs
 from export.quantise.placement import all_in_integers, around_layers
 from export.quantise.plan import GridPlan
 from export.quantise.ranges import implied_by_training, ranked_tensors
@@ -55,19 +55,24 @@ class Quantiser:
             raise BadInputError(
                 "The model has no conv or linear layer to make smaller.", "Use --precision fp32."
             )
-        self._layers = halved_layers(self._graph, calibration) if precision == "fp16" else self._in_int8()
+        if precision == "fp16":
+            self._layers = self._halved()
+        elif precision == "int8-weights" and not shows_real_inputs(calibration):
+            self._layers = self._in_int8_without_samples()
+        else:
+            self._layers = self._in_int8()
+        if not self._plan:
+            self._layers = harmless_layers(self._graph, self._layers, precision, calibration)
         if precision not in FULLY_INTEGER:
             self.notes["layer kept in fp32, to stay exact or finite"] = len(weighted) - len(self._layers)
-            if not self._layers:
-                raise BadInputError(
-                    f"No layer of the model can be held in {precision}.", "Use --precision fp32."
-                )
+        if precision == "int8" and not self._layers:
+            raise BadInputError("No layer of the model can be held in int8.", "Use --precision fp32.")
 
     @property
     def is_calibrated(self) -> bool:
-        """Whether the samples chose grids, which then suit only inputs like them."""
+        """Whether the samples chose the scales of activations, which then suit only inputs like them."""
         if not self._learned:
-            return self._precision != "fp16"
+            return bool(self._plan)
         learned = {*reaching(self._graph, "FAKE_QUANT"), *implied_by_training(self._graph)}
         rounding = (op for op in self._integer if not carries(op) and op.code not in _WITHOUT_A_GRID)
         return any(op.output not in learned for op in rounding)
@@ -104,11 +109,36 @@ class Quantiser:
             return with_stored_weights(self._graph, layers)
         return IntegerAssembly(self._plan, layers, ops).assemble(self._graph, shifted=self._shifted)
 
+    def _halved(self) -> dict[Op, Rounded]:
+        layers: dict[Op, Rounded] = {}
+        for weights, uses in self._graph.layers_by_weights().items():
+            with np.errstate(over="ignore"):
+                halves = constant(weights.values, "float16")
+            if np.isfinite(halves.values).all():
+                layers.update(dict.fromkeys(uses, Rounded(halves)))
+        return layers
+
+    def _in_int8_without_samples(self) -> dict[Op, Rounded]:
+        """What is fitted to guessed inputs may be wrong on real ones, so the weights alone decide."""
+        graph = self._graph
+        shared = [uses for x, uses in graph.layers_by_weights().items() if np.isfinite(x.values).all()]
+        alone = [uses[0] for uses in shared if len(uses) == 1]
+        balance_weights(graph, [op for op in alone if exact_steps(rows_of(op), by_row=True) is None])
+        layers: dict[Op, Rounded] = {}
+        compared = _compared(graph)
+        for uses in shared:
+            rounded, rows = round_weights([(op, []) for op in uses], per_channel=True), rows_of(uses[0])
+            # A layer that counts or matches patterns must be exact for the comparison that reads it.
+            counts = any(op.output in compared for op in uses) and len(np.unique(rows)) <= _FEW_VALUES
+            if not counts or np.array_equal(rounded.rows(uses[0]), rows):
+                layers.update(dict.fromkeys(uses, rounded))
+        return layers
+
     def _in_int8(self) -> dict[Op, Rounded]:
         runnable, is_full = self._graph, self._precision in FULLY_INTEGER
         graph = self._graph = with_lookups(runnable, self._dtype) if is_full else runnable
         weighted = [op for op in graph.ops if op.has(Trait.WEIGHTED)]
-        compared = after_layers(graph, {x for op in graph.ops if op.has(Trait.COMPARES) for x in op.inputs})
+        compared = _compared(graph)
         watched = [x for op in weighted for x in (op.data, op.output)]
         if self._precision in USUAL_ENDS:
             watched = [*graph.inputs.values(), *(x for op in graph.ops for x in op.outputs)]
@@ -191,6 +221,10 @@ class Quantiser:
         )
         step = min(self._plan.own(op.data).step for op in layers)
         return round_weights(uses, per_channel, step * _BIAS_STEPS[self._dtype])
+
+
+def _compared(graph: Graph) -> set[Tensor]:
+    return after_layers(graph, {x for op in graph.ops if op.has(Trait.COMPARES) for x in op.inputs})
 
 
 def _is_exact(op: Op, seen: dict[Tensor, Seen]) -> bool:

@@ -25,16 +25,16 @@ _FINER = 1.5
 def worth_repeating(graph: Graph, layers: list[Op]) -> list[Op]:
     """The last layers, as far back as they are negligible together. A fused RELU halves the range already."""
     ends, uses = after_layers(graph, set(graph.outputs.values())), Counter(op.inputs[1] for op in layers)
-    budget, chosen = _NEGLIGIBLE * sum(map(_multiply_adds, layers)), []
+    budget, chosen = _NEGLIGIBLE * sum(map(multiply_adds, layers)), []
     for op in reversed(layers):
         if op.output in ends or op.activation == "NONE":
-            if (budget := budget - _multiply_adds(op)) < 0 or uses[op.inputs[1]] > 1:
+            if (budget := budget - multiply_adds(op)) < 0 or uses[op.inputs[1]] > 1:
                 break
             chosen.append(op)
     return chosen
 
 
-def _multiply_adds(op: Op) -> int:
+def multiply_adds(op: Op) -> int:
     return math.prod(op.output.shape[:-1]) * op.inputs[1].size
 
 

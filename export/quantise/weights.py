@@ -20,10 +20,19 @@ class Rounded:
     weights: Tensor
     shift: Array | float = 0.0  # For the bias: the mean error of the rounding.
 
+    def rows(self, op: Op) -> Array:
+        """The real values that the file will hold, laid out as by `rows_of`."""
+        rows, grid = _as_rows(self.weights, op).astype(np.float32), self.weights.quantisation
+        return rows * grid.scale[:, None] if grid else rows
+
 
 def rows_of(op: Op) -> Array:
     """The weights, with a row for each output channel."""
-    moved = np.moveaxis(op.inputs[1].values, op.definition.channel_axis, 0)
+    return _as_rows(op.inputs[1], op)
+
+
+def _as_rows(weights: Tensor, op: Op) -> Array:
+    moved = np.moveaxis(weights.values, op.definition.channel_axis, 0)
     return moved.reshape(len(moved), -1)
 
 

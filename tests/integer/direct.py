@@ -19,7 +19,7 @@ from tests.lowering.direct import captured, torch_outputs
 from verify.samples import Samples
 
 
-def quantised(workers, model, *samples, **settings):
+def quantised(workers, model, *samples, guessed=False, **settings):
     """`model` is a network or an ONNX model. Gives the file, and what the quantiser says of it."""
     backend = Tflite(TfliteSettings(**settings))
     onnx_model = model if hasattr(model, "graph") else captured(model, samples)
@@ -30,7 +30,7 @@ def quantised(workers, model, *samples, **settings):
         passes=backend.passes(),
     )
     stacks = [np.asarray(x)[:, None] for x in samples]
-    calibration = Samples(len(stacks[0]), "", lambda: iter([stacks]))
+    calibration = Samples(len(stacks[0]), "", lambda: iter([stacks]), guessed=guessed)
     result = at_precision(graph, backend.settings, calibration, litert_runner(workers))
     file = ModelFile.of_tflite(write_tflite(result.graph, result.contract), None)
     return SimpleNamespace(file=file, notes=result.notes, calibrated=result.calibrated)

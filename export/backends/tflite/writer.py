@@ -1,6 +1,7 @@
 """Writing a graph as a flatbuffer, through Google's generated schema. Equal graphs give equal bytes."""
 
 import hashlib
+import struct
 from collections import Counter
 from typing import Any
 
@@ -72,9 +73,8 @@ def write_tflite(graph: Graph, contract: Contract | None = None) -> bytes:
     )
     model.signatureDefs = [signature]
     if contract:
-        _add_metadata(
-            model, {CONTRACT_ENTRY: contract.record().encode(), STANDARD_ENTRY: standard_metadata(contract)}
-        )
+        entries = {CONTRACT_ENTRY: contract.record().encode(), STANDARD_ENTRY: standard_metadata(contract)}
+        _add_metadata(model, entries | _bar_to_micro(graph))
 
     weights = sum(buffer.data.nbytes for buffer in model.buffers[1:])
     if weights > _LARGEST_FILE:
@@ -87,6 +87,17 @@ def write_tflite(graph: Graph, contract: Contract | None = None) -> bytes:
     builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
     content = bytes(memoryview(builder.Bytes)[builder.head :])
     return with_label_files(content, contract) if contract else content
+
+
+def _bar_to_micro(graph: Graph) -> dict[str, bytes]:
+    """Micro's DEQUANTIZE applies the first channel's scale to all, without an error.
+
+    Only Micro reads an offline memory plan, and it refuses to load a file whose plan lacks its tensors.
+    """
+    grids = (op.data.quantisation for op in graph.ops if op.code == "DEQUANTIZE")
+    if any(grid and grid.scale.size > 1 for grid in grids):
+        return {"OfflineMemoryAllocation": struct.pack("<3i", 1, 0, 0)}  # Version, subgraph, tensors.
+    return {}
 
 
 def _add_metadata(model: Any, entries: dict[str, bytes | None]) -> None:

@@ -1,0 +1,90 @@
+"""Choosing the layers that stay in float32 beside rounded weights, by what rounding does to the outputs."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from export.ir.graph import Graph, Op, Tensor
+from export.ir.ops import Trait
+from export.quantise.calibration import Calibration
+from export.quantise.flow import after_layers
+from export.quantise.fragile import fragile_layers
+from export.quantise.scores import multiply_adds
+from export.quantise.stored import with_stored_weights
+from export.quantise.weights import Rounded
+from qship.arrays import Array
+
+# The mean error that a layer may cause, as a share of what the outputs vary by.
+_HARMLESS = {"fp16": 0.005, "int8-weights": 0.04}
+_SLICE_ALLOWANCE = 3  # The worst of many slices is always worse than the whole.
+_FLOAT_NOISE = 1e-4  # Of an output's size. Under this, its variation is mostly float32's own rounding.
+_GUESSED_VARIATION = 0.5  # Of an output's size. Noise may hardly move a network that real inputs do move.
+_GUESSED_PROBABILITY = 0.01  # On noise a detector may stay near 1e-9, where errors do not matter.
+_FEWEST_SAMPLES, _MOST_SAMPLES = 4, 256
+_MOST_VALUES, _MOST_MULTIPLY_ADDS = 4e6, 1e10  # In one trial.
+
+
+def shows_real_inputs(calibration: Calibration) -> bool:
+    """Whether the samples are real, and enough to show what varies."""
+    return not calibration.samples.guessed and calibration.samples.count >= _FEWEST_SAMPLES
+
+
+def harmless_layers(
+    graph: Graph, layers: Mapping[Op, Rounded], precision: str, calibration: Calibration
+) -> dict[Op, Rounded]:
+    """Real samples decide alone. Guessed ones can only add to the layers that their weights rule out."""
+    limit, is_real = _HARMLESS[precision], shows_real_inputs(calibration)
+    fragile = set() if is_real else fragile_layers(graph, layers, limit)
+    candidates = [
+        uses for uses in graph.layers_by_weights().values() if uses[0] in layers and fragile.isdisjoint(uses)
+    ]
+    if not candidates:
+        return {}
+    judged = Graph(graph.inputs, {f"out{i}": x for i, x in enumerate(_judged_tensors(graph))}, graph.ops)
+    count = _affordable_samples(judged)
+    expected = calibration.outputs(judged, count)
+
+    def harmless(groups: list[list[Op]]) -> dict[Op, Rounded]:
+        """Bisection, so that an ordinary network takes one trial."""
+        rounded = {op: layers[op] for uses in groups for op in uses}
+        actual = calibration.outputs(with_stored_weights(judged, rounded), count)
+        pairs = zip(actual, expected, strict=True)
+        if all(harm <= limit for pair in pairs for harm in _harms(*pair, is_real)):
+            return rounded
+        if len(groups) == 1:
+            return {}
+        return harmless(groups[: len(groups) // 2]) | harmless(groups[len(groups) // 2 :])
+
+    return harmless(candidates)
+
+
+def _judged_tensors(graph: Graph) -> list[Tensor]:
+    """A close decision flips at any precision, so the scores behind it are judged in its place."""
+    outputs = graph.outputs.values()
+    decided = after_layers(graph, {x for x in outputs if x.dtype != "float32"})
+    scores = [op.output for op in graph.ops if op.has(Trait.WEIGHTED) and op.output in decided]
+    return list(dict.fromkeys([*(x for x in outputs if x.dtype == "float32"), *scores]))
+
+
+def _affordable_samples(graph: Graph) -> int:
+    values = sum(x.size for x in (*graph.inputs.values(), *graph.outputs.values()))
+    work = sum(multiply_adds(op) for op in graph.ops if op.has(Trait.WEIGHTED))
+    return int(max(_FEWEST_SAMPLES, min(_MOST_SAMPLES, _MOST_VALUES / values, _MOST_MULTIPLY_ADDS / work)))
+
+
+def _harms(actual: Array, expected: Array, is_real: bool) -> Iterator[float]:
+    """The error over the variation, for the whole output and then for its worst slice along each axis."""
+    finite = np.isfinite(expected)
+    actual, expected = (np.where(finite, each, 0).astype(np.float64) for each in (actual, expected))
+    errors, deviations = np.abs(actual - expected), np.abs(expected - expected.mean(axis=0))
+    least = np.abs(expected).mean(axis=0) * (_FLOAT_NOISE if is_real else _GUESSED_VARIATION)
+    if not is_real and 0 <= expected.min() <= expected.max() <= 1:
+        least = np.maximum(least, _GUESSED_PROBABILITY)
+    variation = np.maximum(deviations.mean(axis=0), least)
+    variation += np.finfo(np.float32).tiny  # An output may always be 0.
+    yield errors.mean() / variation.mean()
+    for axis in range(variation.ndim):
+        others = [other for other in range(variation.ndim) if other != axis]
+        # The median passes over a unit that seldom fires, and whose few values say little.
+        typical = np.median(errors.mean(axis=tuple(other + 1 for other in others)), axis=0)
+        yield (typical / variation.mean(axis=tuple(others))).max() / _SLICE_ALLOWANCE
