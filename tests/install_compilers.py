@@ -1,4 +1,4 @@
-"""`make test` runs this: install the C compilers and the linter that are missing."""
+"""`make test` runs this: install the C compilers, the linter and the AVR simulator that are missing."""
 
 import os
 import shutil
@@ -11,8 +11,11 @@ _SOURCE = b"#include <math.h>\nint main(void) { return 0; }\n"
 # Debian's packages, and a command that works once they are there.
 _NEEDS = {
     "gcc libc6-dev": "gcc -fsanitize=address,undefined",
+    "g++": "g++",
     "clang libclang-rt-dev": "clang -fsanitize=address,undefined",
     "gcc-arm-none-eabi libnewlib-arm-none-eabi": "arm-none-eabi-gcc --specs=nosys.specs",
+    "gcc-avr avr-libc": "avr-gcc -mmcu=atmega1284p",
+    "gcc-mingw-w64-x86-64-win32": "x86_64-w64-mingw32-gcc -c",
 }
 
 
@@ -25,7 +28,7 @@ def builds(compiler):
 
 if __name__ == "__main__" and sys.platform == "linux":
     missing = [name for names, command in _NEEDS.items() if not builds(command) for name in names.split()]
-    missing += [] if shutil.which("clang-tidy") else ["clang-tidy"]
+    missing += [name for name in ("clang-tidy", "simavr") if not shutil.which(name)]
     if missing and (not shutil.which("apt-get") or os.geteuid() != 0):
         sys.exit(f"The tests of compiled code need these packages, as Debian names them: {' '.join(missing)}")
     if missing:

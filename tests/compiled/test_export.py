@@ -12,6 +12,8 @@ import torch
 from torch import nn
 
 from export.backends import TARGETS
+from export.backends.c.sources import c_sources
+from export.ir.graph import Graph, Op, Tensor
 from export.job import run_export
 from qship import BadInputError, CheckFailedError, NotInstalledError
 from qship.formats.model_file import ModelFile
@@ -19,7 +21,7 @@ from qship.runtimes import toolchain
 from qship.runtimes.browser.tab import Tab
 from qship.runtimes.wasm import node
 from tests.browser_support import skip_outside_ci
-from tests.compiled.support import STRICT, program, run_cleanly, run_file
+from tests.compiled.support import STRICT, contract_of, program, run_cleanly, run_file
 from tests.conftest import ROOT
 from tests.lowering.direct import captured, torch_outputs
 
@@ -83,6 +85,21 @@ def test_two_models_link_into_one_program(made, tmp_path):
     )
     printed = run_cleanly([tmp_path / "a.out"]).split()
     np.testing.assert_allclose(list(map(float, printed)), [*scores, *level, 5.5], atol=1e-5)
+
+
+@pytest.mark.parametrize("command", ["gcc -std=c11", "g++ -std=c++11", "clang++ -xc++ -std=c++20"])
+def test_the_manuals_example(tmp_path, command):
+    board, q = Tensor((2,), "float32"), Tensor((2,), "float32")
+    graph = Graph({"board": board}, {"q": q}, [Op("SQUARE", [board], [q])])
+    for name, content in c_sources(graph, contract_of(graph), "net").files.items():
+        (tmp_path / name).write_bytes(content)
+    example = re.search(r"```c\n(.*?)```", (ROOT / "docs" / "compiling.md").read_text(), re.DOTALL)[1]
+    (tmp_path / "main.c").write_text(
+        example + "int main(void) { board[1] = 3; think(); return q[1] != 9; }\n"
+    )
+    compiler, *flags = command.split()
+    run_cleanly([program(compiler), *flags, *STRICT[1:], "main.c", "net.c", "-lm"], cwd=tmp_path)
+    run_cleanly([tmp_path / "a.out"])
 
 
 def with_a_wrong_weight(folder, copy):

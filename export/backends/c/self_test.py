@@ -5,6 +5,19 @@ from export.backends.compiled.backend import StoredSamples
 from export.backends.compiled.syntax import initialiser, literal
 from qship.formats.contract import Contract
 
+_IS_CLOSE = """
+/* Infinities and NaN are told by their bits, since -ffast-math assumes that there are none. */
+static int is_close(const float *got, const float *wanted, float tolerance) {
+  const uint32_t infinite = 0x7F800000u, size = 0x7FFFFFFFu;
+  uint32_t a, b;
+  memcpy(&a, got, sizeof a);
+  memcpy(&b, wanted, sizeof b);
+  if ((a & size) > infinite) return (b & size) > infinite;
+  if ((a & size) == infinite || (b & size) >= infinite) return a == b;
+  return fabsf(*got - *wanted) - 1e-5f * fabsf(*wanted) <= tolerance;
+}
+"""
+
 
 def self_test(name: str, contract: Contract, samples: StoredSamples) -> str:
     ends, count, macro = ends_of(contract), len(samples.inputs[0]), name.upper()
@@ -12,7 +25,8 @@ def self_test(name: str, contract: Contract, samples: StoredSamples) -> str:
     arrays = "".join(
         f"static const {end.type} stored_{end.word}[{count * end.count}] = {initialiser(values)};\n"
         for end, values in zip(ends, [*samples.inputs, *samples.outputs], strict=True)
-    )
+    ).replace("QS_INFINITY", "INFINITY")
+    is_close = _IS_CLOSE if any(end.type == "float" for end in outputs) else ""
     results = "".join(f"  static {end.type} {end.word}[{end.count}];\n" for end in outputs)
     arguments = [
         *(f"stored_{end.word} + sample * {end.count}" for end in inputs),
@@ -24,13 +38,11 @@ def self_test(name: str, contract: Contract, samples: StoredSamples) -> str:
  *   On a computer: cc -O2 {name}_self_test.c ../{name}.c -lm -o self_test && ./self_test
  *   On a board: define QSHIP_NO_MAIN, and call {name}_self_test. */
 #include <math.h>
+#include <string.h>
 
 #include "../{name}.h"
 
-{arrays}
-/* Returns how many output values are wrong. */
-int {name}_self_test(void *arena);
-
+{arrays}{is_close}
 int {name}_self_test(void *arena) {{
 {results}  int wrong = 0;
   for (int sample = 0; sample < {count}; sample++) {{
@@ -53,14 +65,15 @@ int main(void) {{
 
 
 def _check(end: End, tolerance: float) -> str:
-    same = "got == wanted"
     if end.type == "float":
-        same += " || (isnan(got) && isnan(wanted)) ||\n                 "
-        same += f"fabsf(got - wanted) - 1e-5f * fabsf(wanted) <= {literal(tolerance)}"
+        same = f"is_close(got, wanted, {literal(tolerance)})"
     elif tolerance:
-        same = f"got - wanted <= {int(tolerance) + 1} && wanted - got <= {int(tolerance) + 1}"
+        steps = int(tolerance) + 1
+        same = f"(int32_t)*got - *wanted <= {steps} && (int32_t)*wanted - *got <= {steps}"
+    else:
+        same = "*got == *wanted"
     return f"""    for (int32_t i = 0; i < {end.count}; i++) {{
-      const {end.type} got = {end.word}[i], wanted = stored_{end.word}[sample * {end.count} + i];
+      const {end.type} *got = {end.word} + i, *wanted = stored_{end.word} + sample * {end.count} + i;
       wrong += !({same});
     }}
 """

@@ -5,6 +5,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from export.backends.compiled import compile_graph
 from export.backends.compiled.memory import MemoryPlan
 from export.backends.compiled.render import Renderer
@@ -64,10 +66,11 @@ def c_sources(graph: Graph, contract: Contract, name: str) -> Compiled:
     unused = "".join(
         f"  (void){end.word};\n" for x, end in zip(program.inputs, ends, strict=False) if x not in read
     )
+    not_finite = "#define QS_NOT_FINITE\n\n" if _needs_non_finite(graph) else ""
     source = f"""{NOTICE}
 #include "{name}.h"
 
-{renderer.definitions()}
+{not_finite}{renderer.definitions()}
 {signature} {{
   uint8_t *const memory = (uint8_t *)arena;
   (void)memory;
@@ -78,6 +81,17 @@ def c_sources(graph: Graph, contract: Contract, name: str) -> Compiled:
     )
     header = _header(name, ends, plan.size, signature, manifest)
     return Compiled("c", {f"{name}.c": source.encode(), f"{name}.h": header.encode()})
+
+
+def _needs_non_finite(graph: Graph) -> bool:
+    """Whether it tests for NaN, or holds a constant that is not finite, beyond the padding of a max pool."""
+    for op in graph.ops:
+        if op.code in ("EQUAL", "NOT_EQUAL") and op.inputs[0] is op.inputs[1]:
+            return True
+        constants = [x.data for x in op.inputs if x.data is not None and x.dtype.startswith("float")]
+        if op.code != "PADV2" and not all(np.isfinite(x).all() for x in constants):
+            return True
+    return False
 
 
 def _header(name: str, ends: Sequence[End], arena: int, signature: str, manifest: str) -> str:
@@ -97,6 +111,9 @@ extern "C" {{
 
 /* Arrays are row-major, and must not overlap. Calls with different arenas may run at once. */
 {signature};
+
+/* In self_test/{name}_self_test.c. It returns how many output values are wrong. */
+int {name}_self_test(void *arena);
 
 #ifdef __cplusplus
 }}

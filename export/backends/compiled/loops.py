@@ -36,7 +36,7 @@ class LoopWriter:
     def text(self) -> str:
         """From the parameters on."""
         parameters = (
-            f"{'const ' * bool(place)}{C_TYPES[view.dtype]} *restrict p{place}"
+            f"{'const ' * bool(place)}{C_TYPES[view.dtype]} *QS_RESTRICT p{place}"
             for place, view in enumerate(self.pointers)
         )
         return f"({', '.join(parameters)}) {{\n" + "\n".join(self._lines) + "\n}"

@@ -33,7 +33,7 @@ class Loop:
 
 @dataclass(frozen=True)
 class Struct:
-    """A constant that a kernel takes by pointer."""
+    """A constant that a kernel takes by pointer. Its fields are in the order of their declaration."""
 
     type: str
     fields: Mapping[str, object]

@@ -22,7 +22,8 @@ _PER_LINE = 12
 def literal(number: object) -> str:
     """A float is a float32. A mapping or a tuple is the contents of a struct."""
     if isinstance(number, Mapping):
-        return "{" + ", ".join(f".{name} = {literal(field)}" for name, field in number.items()) + "}"
+        # C++ has no designators before 2020.
+        return "{" + ", ".join(f"/* {name} */ {literal(field)}" for name, field in number.items()) + "}"
     if isinstance(number, tuple):
         return "{" + ", ".join(map(literal, number)) + "}"
     if isinstance(number, float | np.floating):
@@ -30,7 +31,7 @@ def literal(number: object) -> str:
             return "NAN"
         with np.errstate(over="ignore"):
             single = np.float32(number)
-        return f"{single!s}f" if math.isfinite(single) else "INFINITY" if single > 0 else "-INFINITY"
+        return f"{single!s}f" if math.isfinite(single) else "QS_INFINITY" if single > 0 else "-QS_INFINITY"
     assert isinstance(number, int | np.integer | np.bool_)
     return {-(2**31): "INT32_MIN", -(2**63): "INT64_MIN"}.get(int(number), str(int(number)))
 

@@ -1,10 +1,10 @@
-/* What every kernel stands on. */
+/* What every kernel stands on. All of it is both C99 and C++11, and an `int` may have only 16 bits. */
 #pragma once
 #include <math.h>
 #include <stdint.h>
 #include <string.h>
 
-/* QS_PORTABLE turns off every compiler extension, and leaves plain C99. */
+/* QS_PORTABLE turns off every vector type and all assembly, and leaves plain C99. */
 #if defined(__GNUC__) && !defined(QS_PORTABLE)
 #define QS_INLINE static inline __attribute__((always_inline, unused))
 #define QS_KERNEL static __attribute__((noinline, unused))
@@ -12,13 +12,35 @@
 #define QS_SIMD
 #elif defined(__thumb2__) && defined(__ARM_FEATURE_DSP) && defined(__ARM_FEATURE_UNALIGNED) && !defined(__ARM_BIG_ENDIAN)
 #define QS_DSP
-/* The hottest loops need every register, which no compiler grants to inline assembly at every level. */
-#define QS_ASSEMBLY static __attribute__((naked, noinline, unused))
-#define QS_IN_REGISTER __attribute__((unused))
+/* The hottest loops need every register, which no compiler grants to inline assembly at every level, so they save
+ * and restore r4 to r11 and lr themselves. A `naked` function would not do: gcc puts its stack protector and its
+ * instrumentation even there. */
+#define QS_SAVING_REGISTERS(code) "push {r4-r11, lr}\n" code "pop {r4-r11, lr}"
 #endif
+#elif defined(__clang__) /* It warns even of an inline function that is not used. */
+#define QS_INLINE static inline __attribute__((unused))
+#define QS_KERNEL QS_INLINE
 #else
 #define QS_INLINE static inline
 #define QS_KERNEL static inline
+#endif
+
+#if defined(__cplusplus) || defined(_MSC_VER)
+#define QS_RESTRICT __restrict
+#else
+#define QS_RESTRICT restrict
+#endif
+
+/* Under -ffast-math, code that meets an infinity or NaN is undefined. Most networks need one only as a bound. */
+#if !defined(__FINITE_MATH_ONLY__) || !__FINITE_MATH_ONLY__
+#define QS_INFINITY INFINITY
+#elif !defined(QS_NOT_FINITE)
+#define QS_INFINITY 3.40282347e38f
+#elif defined(__GNUC__) && !defined(__clang__)
+#pragma GCC optimize("no-fast-math")
+#define QS_INFINITY INFINITY
+#else
+#error "This network computes with infinities or NaN. Add -fno-finite-math-only to this file's flags."
 #endif
 
 /* For a loop of a few turns, which would only grow. */

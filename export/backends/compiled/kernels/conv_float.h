@@ -5,9 +5,9 @@
 
 typedef struct {
   qs_window window;
+  float low, high;
   int32_t depth, outputs, output_stride;
   int32_t block; /* Pixels that meet one panel of weights before the next is read. */
-  float low, high;
 } qs_conv_shape;
 
 /* What turns the sums of one panel into outputs. */

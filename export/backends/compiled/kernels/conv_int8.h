@@ -14,7 +14,7 @@ typedef struct {
 } qs_add_shape;
 
 QS_INLINE int32_t qs_addend(const qs_grid *grid, int32_t x) {
-  return qs_shift_right(qs_multiply_high((x - grid->zero) * (1 << 20), grid->multiplier), -grid->shift);
+  return qs_shift_right(qs_multiply_high((x - grid->zero) * ((int32_t)1 << 20), grid->multiplier), -grid->shift);
 }
 
 /* No shift is positive. */
@@ -38,9 +38,9 @@ typedef struct {
 } qs_pixels_job;
 
 /* The job is copied to the stack, from where one instruction brings most of it back after each channel. */
-QS_ASSEMBLY void qs_four_pixels_dsp(QS_IN_REGISTER const qs_pixels_job *job, QS_IN_REGISTER const int8_t *weights,
-                                    QS_IN_REGISTER const qs_channel *channels) {
-  __asm__("push {r4-r11, lr}\n"
+QS_KERNEL void qs_four_pixels_dsp(const qs_pixels_job *job, const int8_t *weights, const qs_channel *channels) {
+  register const void *r0 __asm__("r0") = job, *r1 __asm__("r1") = weights, *r2 __asm__("r2") = channels;
+  __asm__ volatile(QS_SAVING_REGISTERS(
           "mov r11, r1\n"
           "ldm r0, {r4, r5, r8, r9, r10, r12, lr}\n"
           "push {r4, r5, r8, r9, r10, r12, lr}\n"
@@ -64,8 +64,8 @@ QS_ASSEMBLY void qs_four_pixels_dsp(QS_IN_REGISTER const qs_pixels_job *job, QS_
           "sub r11, r11, r0\n"
           "cmp lr, r9\n"
           "bne 0b\n"
-          "add sp, sp, #28\n"
-          "pop {r4-r11, pc}");
+          "add sp, sp, #28\n")
+          : "+r"(r0), "+r"(r1), "+r"(r2) : : "r3", "r12", "cc", "memory");
 }
 #endif
 
@@ -87,10 +87,11 @@ QS_INLINE void qs_four_pixels_quickly(const qs_integer_shape *shape, const int16
                                       const qs_channel *channels, int8_t *y) {
 #ifdef QS_DSP
   if (shape->shifts_right) {
-    const qs_pixels_job job = {shape->output_zero, shape->output_stride,   y, channels + shape->outputs,
-                               patches,            (shape->depth - 1) / 8, -shape->depth & 7};
+    const qs_pixels_job job = {shape->output_zero, shape->output_stride,    y, channels + shape->outputs,
+                               patches,            (shape->depth - 1) >> 3, -shape->depth & 7};
     qs_four_pixels_dsp(&job, weights, channels);
-    for (int32_t i = 0; shape->high - shape->low < 255 && i < 4; i++) qs_narrow_range(shape, y + i * job.step, shape->outputs);
+    if (shape->high - shape->low < 255)
+      for (int32_t i = 0; i < 4; i++) qs_narrow_range(shape, y + i * shape->output_stride, shape->outputs);
     return;
   }
 #endif

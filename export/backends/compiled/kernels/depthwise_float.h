@@ -49,8 +49,8 @@ QS_INLINE qs_vector qs_add_column(qs_vector sum, qs_three x, qs_three w) {
 
 /* Pixels whose nine taps all lie inside the image. The weights stay in registers, and each column of the image
  * is read once for all the pixels that it touches. */
-QS_KERNEL void qs_depthwise_run(const qs_depthwise_shape *shape, int32_t count, const float *image, const float *weights,
-                                const float *bias, float *out) {
+QS_KERNEL void qs_depthwise_inside(const qs_depthwise_shape *shape, int32_t count, const float *image,
+                                   const float *weights, const float *bias, float *out) {
   const int32_t channels = shape->window.channels, down = shape->window.x.size * channels;
   const int skips = shape->window.x.stride == 2;
   const qs_vector low = qs_splat(shape->low), high = qs_splat(shape->high);
@@ -95,7 +95,7 @@ QS_KERNEL void qs_depthwise_float(const qs_depthwise_shape *given, const float *
     if (shape.run > 1 && lines == 3 && taps == 3) {
       const int32_t inside = (window->x.size - 3 - patch.x.position) / window->x.stride + 1;
       const int32_t count = qs_min(inside, shape.run);
-      qs_depthwise_run(given, count, x, weights, bias, y);
+      qs_depthwise_inside(given, count, x, weights, bias, y);
       pixel += count - 1, y += (count - 1) * channels;
       continue;
     }

@@ -56,8 +56,9 @@ typedef struct {
 
 /* One pixel, four channels at a time. Neighbouring taps are as far apart in the image as in the weights.
  * The job is copied to the stack. r8 is the image, r9 the weights, r10 the tap, and lr counts the lines. */
-QS_ASSEMBLY void qs_depthwise_dsp(QS_IN_REGISTER const qs_depthwise_job *job) {
-  __asm__("push {r4-r11, lr}\n"
+QS_INLINE void qs_depthwise_dsp(const qs_depthwise_job *job) {
+  register const void *r0 __asm__("r0") = job;
+  __asm__ volatile(QS_SAVING_REGISTERS(
           "ldm r0, {r1-r9, r11, r12, lr}\n"
           "push {r1-r9, r11, r12, lr}\n"
           "0:\n"
@@ -98,8 +99,8 @@ QS_ASSEMBLY void qs_depthwise_dsp(QS_IN_REGISTER const qs_depthwise_job *job) {
           "strd r8, r9, [sp, #28]\n"
           "cmp r8, r7\n"
           "bne 0b\n"
-          "add sp, sp, #48\n"
-          "pop {r4-r11, pc}");
+          "add sp, sp, #48\n")
+          : "+r"(r0) : : "r1", "r2", "r3", "r12", "cc", "memory");
 }
 #endif
 

@@ -19,7 +19,7 @@ QS_INLINE int32_t qs_slot(int32_t k, int32_t pixels) { return (k & ~7) * pixels 
 typedef int16_t qs_i16x8 __attribute__((vector_size(16)));
 typedef int32_t qs_sums __attribute__((vector_size(16)));
 
-QS_INLINE qs_i16x8 qs_widen_run(const int8_t *from) {
+QS_INLINE qs_i16x8 qs_widen_eight(const int8_t *from) {
 #ifdef __clang__
   int8_t bytes __attribute__((vector_size(8)));
   memcpy(&bytes, from, sizeof bytes);
@@ -29,7 +29,8 @@ QS_INLINE qs_i16x8 qs_widen_run(const int8_t *from) {
   typedef int64_t qs_words __attribute__((vector_size(16)));
   int64_t word;
   memcpy(&word, from, sizeof word);
-  const qs_bytes bytes = (qs_bytes)(qs_words){word, 0};
+  const qs_words words = {word, 0};
+  const qs_bytes bytes = (qs_bytes)words;
   return (qs_i16x8)__builtin_ia32_punpcklbw128(bytes, bytes) >> 8;
 #endif
 }
@@ -45,7 +46,10 @@ QS_INLINE qs_sums qs_paired_products(const int16_t *run, qs_i16x8 weights) {
 }
 
 /* {a0 + a2, b0 + b2, a1 + a3, b1 + b3} */
-QS_INLINE qs_sums qs_fold(qs_sums a, qs_sums b) { return (qs_sums){a[0], b[0], a[1], b[1]} + (qs_sums){a[2], b[2], a[3], b[3]}; }
+QS_INLINE qs_sums qs_fold(qs_sums a, qs_sums b) {
+  const qs_sums first = {a[0], b[0], a[1], b[1]}, second = {a[2], b[2], a[3], b[3]};
+  return first + second;
+}
 #endif
 
 /* `patch` points at this pixel's first run, of `pixels` that are interleaved. */
@@ -71,7 +75,7 @@ QS_INLINE void qs_widen(const int8_t *row, int32_t depth, int32_t zero, int16_t 
                      : "cc", "memory");
 #elif defined(QS_PAIRED_PRODUCTS)
   for (; k + 8 <= depth; k += 8) {
-    const qs_i16x8 run = qs_widen_run(row + k) - (int16_t)zero;
+    const qs_i16x8 run = qs_widen_eight(row + k) - (int16_t)zero;
     memcpy(patch + k * pixels, &run, sizeof run);
   }
 #endif
@@ -109,30 +113,23 @@ typedef struct {
   "bcc 2f\n" \
   "1:\n" QS_FOUR_RUNS QS_FOUR_RUNS "2:\n" QS_FOUR_RUNS QS_FOUR_RUNS "subs r12, r12, #1\n" \
   "bpl 1b\n"
-
-QS_ASSEMBLY void qs_dot_four_dsp(QS_IN_REGISTER qs_four_sums *sums, QS_IN_REGISTER const int16_t *patches,
-                                 QS_IN_REGISTER const int8_t *weights, QS_IN_REGISTER int32_t eights) {
-  __asm__("push {r4-r11, lr}\n"
-          "mov lr, r0\n"
-          "mov r10, r1\n"
-          "mov r11, r2\n"
-          "sub r12, r3, #1\n"
-          "ldr r0, [lr]\n" QS_FOUR_SUMS "stm lr, {r0-r3}\n"
-          "pop {r4-r11, pc}");
-}
 #endif
 
 /* Each sum begins at `start`, and takes `eights` times 8 products: at least 8. */
 QS_INLINE qs_four_sums qs_dot_four(const int16_t *patches, const int8_t *weights, int32_t eights, int32_t start) {
 #if defined(QS_DSP)
-  qs_four_sums sums = {start, start, start, start};
-  qs_dot_four_dsp(&sums, patches, weights, eights);
-  return sums;
+  register int32_t a __asm__("r0") = start, d __asm__("r3") = eights;
+  register int32_t b __asm__("r1") = (int32_t)(intptr_t)patches, c __asm__("r2") = (int32_t)(intptr_t)weights;
+  __asm__(QS_SAVING_REGISTERS("mov r10, r1\n"
+                              "mov r11, r2\n"
+                              "sub r12, r3, #1\n" QS_FOUR_SUMS)
+          : "+r"(a), "+r"(b), "+r"(c), "+r"(d) : : "r12", "cc", "memory");
+  const qs_four_sums sums = {a, b, c, d};
 #elif defined(QS_PAIRED_PRODUCTS)
   typedef uint32_t qs_wrapping __attribute__((vector_size(16)));
   qs_sums a = {0}, b = {0}, c = {0}, d = {0};
   do {
-    const qs_i16x8 w = qs_widen_run(weights);
+    const qs_i16x8 w = qs_widen_eight(weights);
     a += qs_paired_products(patches, w);
     b += qs_paired_products(patches + 8, w);
     c += qs_paired_products(patches + 16, w);
@@ -140,7 +137,7 @@ QS_INLINE qs_four_sums qs_dot_four(const int16_t *patches, const int8_t *weights
     patches += 32, weights += 8;
   } while (--eights);
   a = (qs_sums)((qs_wrapping)qs_fold(qs_fold(a, c), qs_fold(b, d)) + (uint32_t)start);
-  return (qs_four_sums){a[0], a[1], a[2], a[3]};
+  const qs_four_sums sums = {a[0], a[1], a[2], a[3]};
 #else
   uint32_t a = (uint32_t)start, b = a, c = a, d = a;
   for (; eights > 0; eights--, patches += 32, weights += 8)
@@ -150,8 +147,9 @@ QS_INLINE qs_four_sums qs_dot_four(const int16_t *patches, const int8_t *weights
       c += (uint32_t)((int32_t)patches[16 + k] * weights[k]);
       d += (uint32_t)((int32_t)patches[24 + k] * weights[k]);
     }
-  return (qs_four_sums){(int32_t)a, (int32_t)b, (int32_t)c, (int32_t)d};
+  const qs_four_sums sums = {(int32_t)a, (int32_t)b, (int32_t)c, (int32_t)d};
 #endif
+  return sums;
 }
 
 QS_INLINE int32_t qs_dot_one(const int16_t *patch, const int8_t *weights, int32_t eights, int32_t start) {
@@ -177,7 +175,7 @@ QS_INLINE int32_t qs_dot_one(const int16_t *patch, const int8_t *weights, int32_
           : "r8", "r10", "r11", "r12", "cc", "memory");
 #elif defined(QS_PAIRED_PRODUCTS)
   qs_sums sums = {0};
-  for (; eights > 0; eights--, patch += 8, weights += 8) sums += qs_paired_products(patch, qs_widen_run(weights));
+  for (; eights > 0; eights--, patch += 8, weights += 8) sums += qs_paired_products(patch, qs_widen_eight(weights));
   sum += (uint32_t)(sums[0] + sums[1] + sums[2] + sums[3]);
 #else
   for (int32_t k = 0; k < 8 * eights; k++) sum += (uint32_t)((int32_t)patch[k] * weights[k]);

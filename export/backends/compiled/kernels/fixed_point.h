@@ -7,7 +7,7 @@ QS_INLINE int32_t qs_multiply_high(int32_t a, int32_t b) { return (int32_t)(((in
 
 /* x / 2^shift, with halves rounded away from zero. */
 QS_INLINE int32_t qs_shift_right(int32_t x, int32_t shift) {
-  const int32_t mask = (int32_t)((1u << shift) - 1);
+  const int32_t mask = (int32_t)(((uint32_t)1 << shift) - 1);
   return (x >> shift) + ((x & mask) > (mask >> 1) + (x < 0));
 }
 
@@ -44,7 +44,7 @@ QS_INLINE int32_t qs_reciprocal(int32_t x) {
   const int32_t half = (int32_t)((uint32_t)x << qs_leading_zeros(x) >> 1);
   int32_t guess = 1515870810 + qs_multiply_high(half, -1010580540); /* 48/17 - 32/17 * half */
   for (int step = 0; step < 3; step++)
-    guess += 4 * qs_multiply_high(guess, (1 << 29) - qs_multiply_high(half, guess));
+    guess += 4 * qs_multiply_high(guess, ((int32_t)1 << 29) - qs_multiply_high(half, guess));
   return qs_saturate((int64_t)guess * 2);
 }
 
@@ -53,10 +53,10 @@ QS_INLINE int32_t qs_over_root(int32_t x, int32_t square, int32_t shift) {
   if (square <= 1) return qs_rescale(x, INT32_MAX, shift);
   const int32_t pairs = (qs_leading_zeros(square) - 1) / 2 - 1;
   const int32_t half = qs_shift_right((pairs < 0 ? square >> 2 : square << 2 * pairs) >> 1, 1);
-  int32_t guess = 1 << 28;
+  int32_t guess = (int32_t)1 << 28;
   for (int step = 0; step < 5; step++) {
     const int32_t cube = qs_saturate((int64_t)qs_multiply_high(qs_multiply_high(guess, guess), guess) * 64);
-    guess = qs_saturate((int64_t)(qs_multiply_high(3 << 27, guess) - qs_multiply_high(half, cube)) * 8);
+    guess = qs_saturate((int64_t)(qs_multiply_high((int32_t)3 << 27, guess) - qs_multiply_high(half, cube)) * 8);
   }
   guess = qs_multiply_high(guess, 1518500250); /* sqrt(1/2) */
   return qs_rescale(x, guess << qs_max(pairs - 11, 0), shift + qs_min(pairs - 11, 0));
@@ -77,10 +77,10 @@ QS_INLINE int32_t qs_logistic_of_size(const uint16_t *table, int32_t x, int32_t 
 
 QS_INLINE int32_t qs_logistic_int16(const uint16_t *table, int32_t x) {
   const int32_t upper = qs_logistic_of_size(table, x, 9, 65534);
-  return ((x >= 0 ? upper : (1 << 25) - 1 - upper) + 512) >> 10;
+  return ((x >= 0 ? upper : ((int32_t)1 << 25) - 1 - upper) + 512) >> 10;
 }
 
 QS_INLINE int32_t qs_tanh_int16(const uint16_t *table, int32_t x) {
-  const int32_t size = qs_logistic_of_size(table, x, 8, 65535) - (1 << 23);
+  const int32_t size = qs_logistic_of_size(table, x, 8, 65535) - ((int32_t)1 << 23);
   return (x >= 0 ? size + 128 : 127 - size) >> 8;
 }

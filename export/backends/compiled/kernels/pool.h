@@ -9,7 +9,7 @@ QS_INLINE void qs_pool_float(const qs_window *window, const float *image, float 
   for (int32_t pixel = 0; pixel < window->pixels; pixel++, y += channels) {
     const qs_patch patch = qs_patch_at(window, pixel);
     const int32_t lines = patch.y.last - patch.y.first, taps = patch.x.last - patch.x.first;
-    for (int32_t c = 0; c < channels; c++) y[c] = average ? 0.0f : -INFINITY;
+    for (int32_t c = 0; c < channels; c++) y[c] = average ? 0.0f : -QS_INFINITY;
     for (int32_t row = 0; row < lines; row++)
       for (int32_t tap = 0; tap < taps; tap++) {
         const float *x = image + patch.offset + (row * window->x.size + tap) * channels;

@@ -20,8 +20,8 @@ QS_INLINE float qs_exp(float x) {
 }
 
 QS_INLINE float qs_expm1(float x) {
-  const float near = qs_small_expm1(x), far = qs_exp(x) - 1.0f;
-  return fabsf(x) < 0.34f ? near : far;
+  const float series = qs_small_expm1(x), direct = qs_exp(x) - 1.0f;
+  return fabsf(x) < 0.34f ? series : direct;
 }
 
 QS_INLINE float qs_logistic(float x) {
@@ -47,16 +47,35 @@ QS_INLINE float qs_floor_modf(float a, float b) {
   return rest != 0.0f && (rest < 0.0f) != (b < 0.0f) ? rest + b : rest;
 }
 
+/* Halves go to the even neighbour. */
+QS_INLINE float qs_round_even(float x) {
+#ifdef __AVR__ /* Its library has no rintf. */
+  const float away = roundf(x);
+  return fabsf(away - x) == 0.5f ? 2.0f * roundf(0.5f * x) : away;
+#else
+  return rintf(x);
+#endif
+}
+
+#define QS_LEAST_HALF 5.96046448e-8f /* 2^-24 */
+#define QS_HALF_REBIAS 0x38000000u   /* From the exponent of a float16 to that of a float32. */
+
+/* A subnormal float16 is a count of QS_LEAST_HALF. It must not pass through a subnormal float32, which many
+ * processors flush to zero. */
+QS_INLINE float qs_from_finite_half(uint16_t half) {
+  const uint32_t moved = (uint32_t)(int32_t)(int16_t)half << 13 & 0x8FFFE000u;
+  if (half & 0x7C00) return qs_from_bits(moved + QS_HALF_REBIAS);
+  return (float)(half & 0x3FF) * (half & 0x8000 ? -QS_LEAST_HALF : QS_LEAST_HALF);
+}
+
 QS_INLINE float qs_from_half(uint16_t half) {
-  const uint32_t sign = (uint32_t)(half & 0x8000) << 16, size = (uint32_t)(half & 0x7FFF) << 13;
-  const uint32_t finite = qs_bits(qs_from_bits(size) * 0x1p112f);
-  return qs_from_bits(sign | (size >= 0x0F800000u ? size | 0x7F800000u : finite));
+  return qs_from_bits(qs_bits(qs_from_finite_half(half)) | ((half & 0x7C00) == 0x7C00 ? 0x7F800000u : 0));
 }
 
 /* C leaves the cast undefined outside the integers' range. */
-QS_INLINE int32_t qs_to_int32(float x) { return fabsf(x) < 0x1p31f ? (int32_t)x : INT32_MIN; }
+QS_INLINE int32_t qs_to_int32(float x) { return fabsf(x) < 2147483648.0f ? (int32_t)x : INT32_MIN; }
 
-QS_INLINE int64_t qs_to_int64(float x) { return fabsf(x) < 0x1p63f ? (int64_t)x : INT64_MIN; }
+QS_INLINE int64_t qs_to_int64(float x) { return fabsf(x) < 9223372036854775808.0f ? (int64_t)x : INT64_MIN; }
 
 /* Halves round away from zero. NaN gives `low`. */
 QS_INLINE int32_t qs_round_within(float x, float low, float high) {

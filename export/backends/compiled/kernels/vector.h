@@ -6,29 +6,36 @@
 #define QS_LANES 4
 typedef float qs_vector __attribute__((vector_size(16)));
 typedef int32_t qs_i32x4 __attribute__((vector_size(16)));
-typedef uint32_t qs_u32x4 __attribute__((vector_size(16)));
 typedef int16_t qs_i16x4 __attribute__((vector_size(8)));
 
-QS_INLINE qs_vector qs_splat(float x) { return (qs_vector){x, x, x, x}; }
+QS_INLINE qs_vector qs_splat(float x) {
+  const qs_vector all = {x, x, x, x};
+  return all;
+}
 
 QS_INLINE qs_vector qs_load_bytes(const int8_t *from) {
+#if __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__
   int32_t word;
   memcpy(&word, from, sizeof word);
-#if __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__
   /* Each lane keeps its own byte, less the 128 that made it unsigned, at its place in the word. */
-  const qs_i32x4 kept = ((qs_i32x4){word, word, word, word >> 24} ^ (qs_i32x4){0x80, 0x8000, 0x800000, 0x80}) &
-                        (qs_i32x4){0xFF, 0xFF00, 0xFF0000, 0xFF};
-  return __builtin_convertvector(kept, qs_vector) * (qs_vector){1.0f, 0x1p-8f, 0x1p-16f, 1.0f} - 128.0f;
+  const qs_i32x4 words = {word, word, word, word >> 24};
+  const qs_i32x4 signs = {0x80, 0x8000, 0x800000, 0x80}, own = {0xFF, 0xFF00, 0xFF0000, 0xFF};
+  const qs_vector places = {1.0f, 1.0f / 256, 1.0f / 65536, 1.0f};
+  return __builtin_convertvector((words ^ signs) & own, qs_vector) * places - 128.0f;
 #else
-  return (qs_vector){from[0], from[1], from[2], from[3]};
+  const qs_i32x4 bytes = {from[0], from[1], from[2], from[3]};
+  return __builtin_convertvector(bytes, qs_vector);
 #endif
 }
 
-/* Finite values only. */
+/* As qs_from_finite_half. */
 QS_INLINE qs_vector qs_load_halves(const uint16_t *from) {
   qs_i16x4 halves;
   memcpy(&halves, from, sizeof halves);
-  return (qs_vector)((qs_u32x4) __builtin_convertvector(halves, qs_i32x4) << 13 & 0x8FFFE000u) * 0x1p112f;
+  const qs_i32x4 wide = __builtin_convertvector(halves, qs_i32x4), size = wide & 0x7FFF, is_normal = size > 0x3FF;
+  const qs_i32x4 subnormal = (qs_i32x4)(__builtin_convertvector(size, qs_vector) * QS_LEAST_HALF);
+  const qs_i32x4 normal = (size << 13) + (int32_t)QS_HALF_REBIAS;
+  return (qs_vector)((is_normal & normal) | (~is_normal & subnormal) | (wide & INT32_MIN));
 }
 
 /* NaN passes through. */
@@ -50,7 +57,7 @@ QS_INLINE qs_vector qs_splat(float x) { return x; }
 
 QS_INLINE qs_vector qs_load_bytes(const int8_t *from) { return (float)*from; }
 
-QS_INLINE qs_vector qs_load_halves(const uint16_t *from) { return qs_from_half(*from); }
+QS_INLINE qs_vector qs_load_halves(const uint16_t *from) { return qs_from_finite_half(*from); }
 
 QS_INLINE qs_vector qs_limit(qs_vector x, qs_vector low, qs_vector high) { return qs_clampf(x, low, high); }
 #endif

@@ -6,10 +6,10 @@
 
 typedef struct {
   qs_window window;
+  float low, high;
   int32_t outputs, padded_outputs;
   int32_t tiles; /* Of 2x2 outputs, over the whole batch. */
   int32_t block; /* Tiles that are transformed together: a multiple of 4. */
-  float low, high;
 } qs_winograd_shape;
 
 typedef struct {

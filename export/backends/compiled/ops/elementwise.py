@@ -39,7 +39,7 @@ _FLOATS = {
     "RSQRT": "1.0f / sqrtf({0})",
     "CEIL": "ceilf({0})",
     "FLOOR": "floorf({0})",
-    "ROUND": "rintf({0})",
+    "ROUND": "qs_round_even({0})",
     "SIN": "sinf({0})",
     "COS": "cosf({0})",
     "LOG": "logf({0})",

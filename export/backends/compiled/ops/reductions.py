@@ -100,7 +100,7 @@ def normalise(b: Builder, op: Op) -> Value:
     x = b.view(op.data)
     require(x.dtype == "float32", f"{x.dtype} values")
     squares = reduced(b, "ADD", apply("{0} * {0}", "float32", x), [-1])
-    length = b.contiguous(apply(f"qs_clampf(sqrtf({{0}}), {literal(1e-6)}, INFINITY)", "float32", squares))
+    length = b.contiguous(apply(f"qs_clampf(sqrtf({{0}}), {literal(1e-6)}, QS_INFINITY)", "float32", squares))
     return activated(apply("{0} / {1}", "float32", x, length), op.activation)
 
 
