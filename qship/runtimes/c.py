@@ -11,7 +11,7 @@ import numpy as np
 from qship.arrays import Array
 from qship.formats.compiled import Compiled
 from qship.runtimes.calls import invoke_each
-from qship.runtimes.toolchain import OUTPUT, build, host_compiler, version_of
+from qship.runtimes.toolchain import build, host_compiler, library_command, unusable, version_of
 from qship.signature import Signature
 
 GUARD = 64  # Bytes on either side of the arena, which must stay as they are.
@@ -30,14 +30,17 @@ class HostC:
     def __init__(self, content: bytes, signature: Signature) -> None:
         model, compiler = Compiled.unzip(content), host_compiler()
         self.version, self._outputs = version_of(compiler), signature.outputs
-        source = f"./{next(iter(model.files))}"
-        library = build(
-            model.files, [*compiler, "-std=c99", "-O2", "-fPIC", "-shared", source, "-lm", "-o", OUTPUT]
-        )
+        entry, size = entry_of(model)
+        library = build(model.files, library_command(compiler, f"./{next(iter(model.files))}", entry))
         self._folder = tempfile.TemporaryDirectory(prefix="qship-", ignore_cleanup_errors=True)
         (path := Path(self._folder.name, "model.dll")).write_bytes(library)
-        entry, size = entry_of(model)
-        self._run = ctypes.CDLL(str(path))[entry]
+        try:
+            self._run = ctypes.CDLL(str(path))[entry]
+        except OSError as error:
+            self._folder.cleanup()
+            if "symbol" in str(error):  # The sources call what they lack.
+                raise
+            raise unusable(compiler[0], f"its library does not load ({error}).") from None
         if os.name != "nt":
             self._folder.cleanup()
         # Every byte of a float NaN, so that reading what was never written shows.

@@ -2,12 +2,23 @@
 
 import importlib.metadata
 import math
+import platform
+import sys
 
 from qship.arrays import Array
-from qship.errors import missing_extra
+from qship.errors import NotInstalledError, missing_extra
 from qship.formats.tflite_file import read_tflite
 from qship.runtimes.calls import invoke_each
 from qship.signature import Signature
+
+
+def _missing() -> NotInstalledError:
+    if (sys.platform, platform.machine()) == ("linux", "x86_64"):
+        return missing_extra("TensorFlow Lite Micro", "micro")
+    return NotInstalledError(
+        "TensorFlow Lite Micro's Python package exists only for Linux on x86-64.",
+        "Use `export c --standalone`, which needs no runtime, or run qship on such a machine or container.",
+    )
 
 
 class Micro:
@@ -15,7 +26,7 @@ class Micro:
         try:
             from tflite_micro.python.tflite_micro import runtime
         except ImportError as error:
-            raise missing_extra("TensorFlow Lite Micro", "micro") from error
+            raise _missing() from error
         self.version = importlib.metadata.version("tflite-micro")
         self._outputs = len(signature.outputs)
         tensors = {tensor for op in read_tflite(content).ops for tensor in (*op.inputs, *op.outputs)}

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from qship.arrays import Array
-from qship.errors import NotInstalledError
+from qship.errors import NotInstalledError, OutOfResourcesError
 from qship.formats.compiled import open_archive
+from qship.runtimes.toolchain import raise_shortage
 from qship.signature import Signature
 
 _HOST = Path(__file__).with_name("wasm_host.js")
@@ -45,14 +46,15 @@ class Wasm:
         )
         try:
             self.version = self._answer()["version"]
-        except RuntimeError:
+        except (RuntimeError, OutOfResourcesError):
             self.close()
             raise
 
     def run(self, inputs: list[Array]) -> tuple[list[Array], float]:
         assert self._node.stdin
         for index, array in enumerate(inputs):
-            array.tofile(self._folder / f".input{index}")
+            # NumPy's own `tofile` does not say that a disk is full.
+            (self._folder / f".input{index}").write_bytes(np.ascontiguousarray(array).data)
         self._node.stdin.write(b"%d\n" % len(inputs[0]))
         self._node.stdin.flush()
         seconds = self._answer()["seconds"]
@@ -67,8 +69,10 @@ class Wasm:
 
     def _answer(self) -> dict[str, Any]:
         assert self._node.stdout
-        answer = json.loads(self._node.stdout.readline() or b'{"error": "Node.js stopped"}')
+        line = self._node.stdout.readline()
+        answer = json.loads(line) if line else {"error": "Node.js stopped"}
         if "error" in answer:
+            raise_shortage("Node.js", None if line else self._node.wait(), answer["error"])
             raise RuntimeError(answer["error"])
         return answer
 
