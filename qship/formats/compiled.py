@@ -75,6 +75,8 @@ class Compiled:
         manifest = json.loads(texts[-1])
         if manifest["version"] > VERSION:
             raise ValueError("a newer qship wrote it")
+        if self.kind == "wasm" and "weights" not in {*manifest, *dict(sections(main))}:
+            raise ValueError("it ends before its weights")
         return manifest
 
     @property

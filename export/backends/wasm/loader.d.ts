@@ -20,7 +20,10 @@ export interface Network {
   outputs: Port[];
   /** Whether it runs with relaxed SIMD. */
   relaxed: boolean;
-  /** Throws a RangeError if an input is missing or has the wrong length. The outputs are new arrays. */
+  /**
+   * Throws a RangeError if an input is missing, has the wrong length, or has a value that its dtype cannot hold.
+   * The outputs are new arrays.
+   */
   run(inputs: Inputs): Outputs;
 }
 

@@ -10,6 +10,16 @@ export const ARRAYS = {
   int32: Int32Array,
   int64: BigInt64Array,
 };
+/** The least value of each integer type, and the first that is too large. @type {Record<string, number[]>} */
+const RANGES = {
+  bool: [0, 2],
+  int8: [-128, 128],
+  uint8: [0, 256],
+  int16: [-(2 ** 15), 2 ** 15],
+  int32: [-(2 ** 31), 2 ** 31],
+  int64: [-(2 ** 63), 2 ** 63],
+};
+const CUT_SHORT = "The .wasm file is cut short, or is not one of qship's.";
 const MATH = {
   logf: Math.log,
   sinf: Math.sin,
@@ -49,9 +59,46 @@ function partsOf(bytes) {
     }
     at += size;
   }
-  if (!parts.qship || at > bytes.length)
-    throw new Error("The .wasm file is cut short, or is not one of qship's.");
+  if (!parts.qship || at > bytes.length) throw new Error(CUT_SHORT);
   return parts;
+}
+
+/** A float32 holds any number that only needs rounding. @param {string} dtype @param {unknown} value */
+function holds(dtype, value) {
+  if (typeof value !== "number" && typeof value !== "bigint" && typeof value !== "boolean") return false;
+  const number = Number(value);
+  if (dtype === "float32") return Number.isFinite(Math.fround(number)) || !Number.isFinite(number);
+  const [least, beyond] = RANGES[dtype];
+  const exact = typeof value === "bigint" ? value : number;
+  return Number.isInteger(number) && exact >= least && exact < beyond;
+}
+
+/**
+ * A typed array would truncate or wrap what it cannot hold.
+ * @param {import("./loader.js").Port} port @param {any} view @param {any} values
+ */
+function fill({ name, shape, dtype, scale }, view, values) {
+  if (values?.length !== view.length) {
+    const found = values?.length === undefined ? "is missing or no array" : `has ${values.length}`;
+    throw new RangeError(
+      `The input "${name}" takes ${view.length} values (${shape.join("x")}), but ${found}.`,
+    );
+  }
+  if (values instanceof view.constructor && dtype !== "bool") {
+    view.set(values);
+    return;
+  }
+  for (let at = 0; at < view.length; at++) {
+    const value = values[at];
+    if (!holds(dtype, value)) {
+      const shown = typeof value === "string" ? JSON.stringify(value) : String(value);
+      const remedy = scale ? " Give Math.round(real / scale) + zeroPoint, clamped to that type." : "";
+      throw new RangeError(
+        `The input "${name}" is ${dtype}, which cannot hold ${shown} (at ${at}).${remedy}`,
+      );
+    }
+    view[at] = dtype === "int64" ? BigInt(value) : Number(value);
+  }
 }
 
 /** @param {Uint8Array} bytes */
@@ -69,6 +116,7 @@ function crc32(bytes) {
 export async function load({ wasm, weights, relaxed = true } = {}) {
   const parts = partsOf(await bytesOf(wasm ?? new URL("model.wasm", import.meta.url)));
   const manifest = JSON.parse(new TextDecoder().decode(parts.qship));
+  if (!parts.weights && !manifest.weights) throw new Error(CUT_SHORT);
   const stored = parts.weights ?? (await bytesOf(weights ?? new ArrayBuffer(0)));
   if (manifest.weights && `${manifest.weights}` !== `${stored.length},${crc32(stored)}`) {
     throw new Error("These weights are not from the file that the module was compiled for.");
@@ -82,9 +130,9 @@ export async function load({ wasm, weights, relaxed = true } = {}) {
 
   const { inputs, outputs } = /** @type {import("./loader.js").Network} */ (manifest);
   const [given, results] = [inputs, outputs].map((ports) =>
-    ports.map(({ name, shape, dtype }) => {
-      const length = shape.reduce((a, b) => a * b, 1);
-      return { name, shape, view: new ARRAYS[dtype](code.memory.buffer, places.shift(), length) };
+    ports.map((port) => {
+      const length = port.shape.reduce((a, b) => a * b, 1);
+      return { port: { ...port }, view: new ARRAYS[port.dtype](code.memory.buffer, places.shift(), length) };
     }),
   );
   return {
@@ -92,18 +140,9 @@ export async function load({ wasm, weights, relaxed = true } = {}) {
     outputs,
     relaxed: Boolean(quicker),
     run(arrays) {
-      for (const { name, shape, view } of given) {
-        const values = arrays?.[name];
-        if (values?.length !== view.length) {
-          const found = values?.length === undefined ? "is missing or no array" : `has ${values.length}`;
-          throw new RangeError(
-            `The input "${name}" takes ${view.length} values (${shape.join("x")}), but ${found}.`,
-          );
-        }
-        view.set(view instanceof BigInt64Array ? Array.from(/** @type {any} */ (values), BigInt) : values);
-      }
+      for (const { port, view } of given) fill(port, view, arrays?.[port.name]);
       code.run();
-      return Object.fromEntries(results.map(({ name, view }) => [name, view.slice()]));
+      return Object.fromEntries(results.map(({ port, view }) => [port.name, view.slice()]));
     },
   };
 }
