@@ -89,6 +89,7 @@ def test_an_image_classifier_for_android(tmp_path):
 
     output = recipe.run(recipe.blocks["sh"])
     assert ("image uint8 (1,96,96,3)" in output, "1 of 1 models pass" in output) == (True, True)
+    assert "MediaPipe  takes its input and outputs as they are" in output
     with zipfile.ZipFile(tmp_path / "assets" / "flowers.tflite") as metadata:
         assert metadata.read(metadata.namelist()[0]).split() == [b"poppy", b"fern", b"cornflower"]
     (tmp_path / "classify.py").write_text(recipe.blocks["python"])

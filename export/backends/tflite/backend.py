@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from export.backends.interface import Backend, Handover, Job
+from export.backends.tflite import mediapipe
 from export.backends.tflite.legalise import legalising
 from export.backends.tflite.writer import write_tflite
 from export.capture.attempts import Allowed, Captured, OnNetwork, with_tinynn
@@ -34,7 +35,9 @@ class Tflite(Backend):
     def hand_over(self, file: ModelFile, job: Job) -> Handover:
         assert file.tflite
         npu, gpu = (placement(file.tflite, each).summary() for each in (ETHOS_U, GPU_DELEGATE))
-        return Handover(file.content, [("NPU", npu), ("GPU", gpu)])
+        return Handover(
+            file.content, [("NPU", npu), ("GPU", gpu), ("MediaPipe", mediapipe.needs(file.contract))]
+        )
 
     @property
     def _native_groups(self) -> bool:

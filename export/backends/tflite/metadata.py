@@ -10,6 +10,7 @@ from typing import Any
 import flatbuffers
 import numpy as np
 
+from export.backends.tflite.mediapipe import would_be_misread
 from qship.formats.contract import Contract, Normalisation, Port, channel_axis
 from qship.formats.tflite_file import labels_entry
 
@@ -23,7 +24,8 @@ _AXIS_LABELS = 2  # AssociatedFileType
 
 def standard_metadata(contract: Contract) -> bytes | None:
     """None if there is nothing to say."""
-    if not any(port.labels or port.normalisation for port in (*contract.inputs, *contract.outputs)):
+    described = any(port.labels or port.normalisation for port in (*contract.inputs, *contract.outputs))
+    if not (described or any(x.stored.dtype == "uint8" and would_be_misread(x) for x in contract.inputs)):
         return None
     inputs = list(map(_input, contract.inputs))
     outputs = [_output(port, index) for index, port in enumerate(contract.outputs)]
@@ -47,8 +49,13 @@ def with_label_files(content: bytes, contract: Contract) -> bytes:
 
 
 def _input(port: Port) -> Table:
+    """MediaPipe refuses an input that is marked as features, and takes one without a mark for an image."""
     shape, table = port.real.unit_shape, _tensor(port)
-    if len(shape) == 4 and (port.normalisation or port.stored.dtype == "uint8"):
+    if (
+        len(shape) == 4
+        and (port.normalisation or port.stored.dtype == "uint8")
+        and not would_be_misread(port)
+    ):
         table[3] = {0: _IMAGE, 1: {0: _COLOUR_SPACES.get(shape[channel_axis(shape)], 0)}}
     if port.normalisation:
         # These tell a client what to do first, which for raw pixels is nothing.
