@@ -14,7 +14,6 @@ import torch
 from torch import nn
 
 import export
-from export.backends.compiled.syntax import identifier
 from export.inspect import show_file
 from export.inspect.files import describe
 from qship import BadInputError, CheckFailedError
@@ -144,13 +143,6 @@ def test_c_compiles_to_the_checked_bytes(tmp_path, exported, micro):
     arena = int(re.search(r"ARENA_SIZE (\d+)", (folder / "model_9_e.h").read_text())[1])
     assert 4 * 42 * 180 < arena < 40_000  # The second conv's input and output are alive at once.
     Micro(file.content, file.signature, arena).run([np.zeros((1, 1, 6, 7), np.float32)])
-
-
-@pytest.mark.parametrize(
-    ("text", "name"), [("My Net*/v2", "my_net_v2"), ("模型", "model"), ("3x3", "model_3x3")]
-)
-def test_c_names(text, name):
-    assert identifier(text) == name
 
 
 def inspected(capsys, path):

@@ -6,8 +6,8 @@ from export.backends.c.folder import own_files
 from export.backends.c.self_test import self_test
 from export.backends.c.sources import c_sources
 from export.backends.compiled.backend import CompilingBackend, as_file
-from export.backends.compiled.syntax import identifier
 from export.backends.interface import Handover, Job
+from export.backends.naming import c_name
 from export.ir.graph import Graph
 from qship.formats.compiled import Compiled
 from qship.formats.contract import Contract
@@ -26,7 +26,7 @@ class StandaloneC(CompilingBackend):
         host_compiler()
 
     def write(self, graph: Graph, contract: Contract, job: Job) -> ModelFile:
-        return as_file(c_sources(graph, contract, identifier(job.name)))
+        return as_file(c_sources(graph, contract, c_name(job.name)))
 
     def check(self, file: ModelFile, job: Job) -> None:
         smaller = (
@@ -47,4 +47,4 @@ class StandaloneC(CompilingBackend):
         test = self_test(name, file.contract, self.stored_samples(file, job))
         files: dict[str, bytes | str] = {**model.files, f"self_test/{name}_self_test.c": test}
         rows = [("arena", f"{entry_of(model)[1]:,} bytes"), ("files", ", ".join(files))]
-        return Handover(files, rows, own_files(job.output, name))
+        return Handover(files, rows, own_files(job.output, job.name))

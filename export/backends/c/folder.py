@@ -3,13 +3,19 @@
 from pathlib import Path
 
 from export.backends.c.sources import NOTICE
+from export.backends.naming import c_name, identifier
 
 CMAKE = "CMakeLists.txt"
 
 
-def own_files(folder: Path, name: str) -> list[str]:
-    """What an earlier export of this model wrote there, for Micro or standalone."""
-    names = [f"{name}_ops.h", f"{name}_example.cc", f"self_test/{name}_self_test.c", CMAKE]
+def own_files(folder: Path, model: str) -> list[str]:
+    """What an earlier export of this model wrote there, for Micro or standalone, even as math.h."""
+    return [each for name in {c_name(model), identifier(model)} for each in _files_of(folder, name)]
+
+
+def _files_of(folder: Path, name: str) -> list[str]:
+    names = [f"{name}{end}" for end in (".c", ".h", "_ops.h", "_example.cc")]
+    names += [f"self_test/{name}_self_test.c", CMAKE]
     texts = {each: (folder / each).read_bytes() for each in names if (folder / each).is_file()}
     return [
         each

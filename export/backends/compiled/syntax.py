@@ -1,8 +1,6 @@
 """Types and numbers as C writes them. No other text from a model reaches the code."""
 
 import math
-import re
-import unicodedata
 from collections.abc import Mapping
 
 import numpy as np
@@ -44,9 +42,3 @@ def initialiser(data: Array) -> str:
         words = list(map(str if flat.dtype.kind in "iu" and flat.itemsize < 4 else literal, flat.tolist()))
     step = _PER_LINE * (2 if flat.itemsize == 1 else 1)
     return "{\n" + ",\n".join(",".join(words[at : at + step]) for at in range(0, len(words), step)) + "\n}"
-
-
-def identifier(text: str) -> str:
-    plain = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
-    name = "_".join(re.findall("[a-z0-9]+", plain.lower()))
-    return name if name[:1].isalpha() else f"model_{name}".rstrip("_")

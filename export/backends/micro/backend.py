@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from export.backends.c.folder import CMAKE, own_files
-from export.backends.compiled.syntax import identifier
 from export.backends.interface import Handover, Job
 from export.backends.micro.arena import arena_for
 from export.backends.micro.sources import micro_sources
+from export.backends.naming import c_name
 from export.backends.tflite.backend import Tflite
 from export.lowering.from_tflite import check_tensors
 from qship import BadInputError
@@ -43,8 +43,8 @@ class Micro(Tflite):
         arena = arena_for(file, job.workers)
         smaller = "--standalone" if file.precision == "int8-full" else "--precision int8-full, --standalone,"
         self.settings.check_ram(arena.size, f"Try {smaller} or smaller inputs.")
-        name, kept = identifier(job.name), ""
-        sources, earlier = micro_sources(name, file, arena), own_files(job.output, name)
+        name, kept = c_name(job.name), ""
+        sources, earlier = micro_sources(name, file, arena), own_files(job.output, job.name)
         if (job.output / CMAKE).exists() and CMAKE not in earlier:
             del sources[CMAKE]
             kept = f"the {CMAKE} that was there: add {name}.c and {name}_example.cc to it"

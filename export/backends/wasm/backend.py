@@ -6,8 +6,8 @@ import string
 from pathlib import Path
 
 from export.backends.compiled.backend import CompilingBackend, StoredSamples, as_file
-from export.backends.compiled.syntax import identifier
 from export.backends.interface import Handover, Job
+from export.backends.naming import identifier
 from export.backends.wasm import LOADER, LOADER_TYPES
 from export.backends.wasm.module import wasm_module
 from export.ir.graph import Graph
