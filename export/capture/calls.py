@@ -1,11 +1,14 @@
 """What a call to a torch function reads and writes, and where in the source it stands."""
 
+import functools
+import itertools
 import linecache
 import os
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, Self
 
 import torch
@@ -13,6 +16,7 @@ from torch import Tensor
 
 from export.capture.findings import Site
 from qship.loading.operands import tensors_in
+from qship.loading.thresholds import numbers_in_reach
 from qship.loading.tracebacks import is_library
 
 BRANCHES = ("__bool__", "__contains__", "is_nonzero", "equal", "allclose")
@@ -41,22 +45,39 @@ _PLUMBING = (f"{_TORCH}overrides.py", f"{_TORCH}_", str(Path(__file__).parent) +
 @dataclass(frozen=True)
 class Place:
     site: Site
-    line: int
-    shown: str  # The user's own line that led there, if there is one.
-    constants: tuple[float, ...] = field(compare=False)  # The numbers written in that function.
+    shown: str  # The line itself, and the user's own line that led there.
+    callers: tuple[Site, ...]  # A helper may serve a check in one place and a real branch in another.
+    constants: tuple[float, ...] = field(compare=False)  # The numbers that those functions know.
 
     @classmethod
     def of(cls, frame: FrameType) -> Self:
         while frame.f_back and frame.f_code.co_filename.startswith(_PLUMBING):
             frame = frame.f_back
-        theirs: FrameType | None = frame
-        while theirs and is_library(theirs.f_code.co_filename):
-            # Beyond our own frames lies the program that asked for the export.
-            theirs = None if theirs.f_code.co_name == "watch" else theirs.f_back
-        file, line = (theirs or frame).f_code.co_filename, (theirs or frame).f_lineno
-        shown = f"{file}, line {line}: {linecache.getline(file, line).strip()}".removesuffix(": ")
-        numbers = tuple(x for x in frame.f_code.co_consts if type(x) in (int, float))
-        return cls((frame.f_code.co_filename, frame.f_lasti), frame.f_lineno, shown, numbers)
+        # Beyond our own frames lies the program that asked for the export.
+        outer = (each for each, _ in traceback.walk_stack(frame))
+        stack = list(itertools.takewhile(lambda each: each.f_code.co_name != "watch", outer)) or [frame]
+        theirs = next((each for each in stack if not is_library(each.f_code.co_filename)), frame)
+        shown = _line(frame) if theirs is frame else f"{_line(frame)}\n  called from {_line(theirs)}"
+        sites = [(each.f_code.co_filename, _position(each.f_code, each.f_lasti)) for each in stack]
+        # A helper may return the number to a caller that compares it.
+        near = [each for each in stack[:2] if not each.f_code.co_filename.startswith(_TORCH)]
+        numbers = dict.fromkeys(number for each in near for number in numbers_in_reach(each))
+        return cls(sites[0], shown, tuple(sites[1:]), tuple(numbers))
+
+
+@functools.lru_cache(4096)
+def _position(code: CodeType, offset: int) -> tuple[int | None, ...]:
+    """The offset itself moves once Python has specialised a call."""
+    return next(itertools.islice(code.co_positions(), offset // 2, None))
+
+
+def _line(frame: FrameType) -> str:
+    file, line = frame.f_code.co_filename, frame.f_lineno
+    return f"{file}, line {line}: {linecache.getline(file, line).strip()}".removesuffix(": ")
+
+
+def storage_of(tensor: Tensor) -> Any:
+    return tensor.untyped_storage() if tensor.layout == torch.strided else torch.layout
 
 
 def name_of(func: Any) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from export.capture.findings import Findings, Guess
+from export.capture.findings import Findings
 from export.capture.forms.quantised import batch_norms_folded
 from export.capture.plain_forms import PlainForms
 from export.capture.survey import survey
@@ -38,10 +38,8 @@ class _FlatOutputs(nn.Module):
         return self  # The network is in eval mode already, and exported programs refuse the call.
 
 
-def to_onnx(
-    network: Network, exporter: str, batch: int | None, findings: Findings | None = None
-) -> tuple[bytes, list[Guess]]:
-    """The model, and what it takes for granted. A batch of None is left open."""
+def to_onnx(network: Network, exporter: str, batch: int | None, findings: Findings | None = None) -> bytes:
+    """A batch of None is left open."""
     findings = findings or survey(network, None)
     signature, module, traces = network.signature, network.module, exporter == "torchscript"
     names = {
@@ -62,10 +60,9 @@ def to_onnx(
         torch.no_grad(),
         batch_norms_folded(module),
     ):
-        content = (_trace if traces else _compile)(
+        return (_trace if traces else _compile)(
             flat, examples, batch is None, opset_version=OPSETS[exporter], **names
         )
-    return content, findings.guesses_of(exporter)
 
 
 def _trace(module: nn.Module, examples: tuple[Tensor, ...], open_batch: bool, **options: Any) -> bytes:

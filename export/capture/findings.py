@@ -1,12 +1,14 @@
 """What watching `forward` showed. This side imports no torch."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from qship.arrays import Array
 
-Site = tuple[str, int]  # A file, and an instruction's offset in its function.
-Pinned = dict[tuple[Site, int], list[Any]]  # By site and line, the values that were read there, in order.
+Ranges = Sequence[tuple[float, float] | None]  # Those that each input is promised to keep to.
+Site = tuple[str, tuple[int | None, ...]]  # A file, and the lines and columns of an expression in it.
+Pinned = dict[Site, list[Any]]  # The values that were read at each site, in order.
 
 
 @dataclass(frozen=True)
@@ -15,27 +17,15 @@ class Guess:
 
     cause: str  # It ends with the line, if there is one.
     remedy: str
-    harm: str = "The file is right on the inputs tried, and may be wrong on others"
-
-    def __str__(self) -> str:
-        return f"{self.cause}. {self.harm}. {self.remedy}."
-
-    def as_cause(self) -> str:
-        return f"{self.cause}\n{self.remedy}."
+    harm: str
 
 
 @dataclass
 class Findings:
     example: list[Array]  # The inputs to trace on.
     calls: frozenset[str] = frozenset()  # The names of the torch functions that ran.
-    wrong: Guess | None = None  # It makes a traced file wrong on some allowed input.
-    unproven: list[Guess] = field(default_factory=list)  # Shown neither harmful nor harmless.
-    lost_write: Guess | None = None
+    wrong: Guess | None = None  # A traced file would be wrong on some input, or may be.
+    lost_write: Guess | None = None  # Only the dynamo exporter keeps it.
     dynamo_may_help: bool = False  # It can follow all the frozen numbers.
     pinned: Pinned = field(default_factory=dict)  # dynamo stops at a branch unless it is told the way.
-    needs_samples: bool = False  # Nothing is settled until the allowed inputs are known.
-
-    def guesses_of(self, exporter: str) -> list[Guess]:
-        if exporter == "dynamo":
-            return [] if self.dynamo_may_help else self.unproven
-        return [*self.unproven, *filter(None, [self.lost_write])]
+    needs_samples: bool = False  # Real inputs may reach what probes do not, and are the best to trace on.

@@ -32,7 +32,7 @@ class PlainForms(TorchFunctionMode):
         name, kwargs = name_of(func), kwargs or {}
         if name in READS and self._pinned:
             place = Place.of(sys._getframe())
-            if values := self._pinned.get((place.site, place.line)):
+            if values := self._pinned.get(place.site):
                 values.rotate(-1)  # An exporter may run the network again.
                 return values[-1]
         operands = list(tensors_in((args, kwargs)))

@@ -1,54 +1,116 @@
 """Inputs and values with which to reach the other side of a branch."""
 
+import hashlib
+import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
+from export.capture.findings import Ranges
+from export.capture.spans import Span
 from qship.arrays import Array
 
 _SCALES = (1.0, 255.0, 1e-3, 10.0, 1e4, 1e-6)
-_MOST_CONSTANTS = 12
+_MOST_CONSTANTS = 16
+_KINDS = {"signed": (-1, 1), "positive": (0, 1), "negative": (-1, 0), "even": (1, 1)}
 
 
-def probe_inputs(example: Sequence[Array], constants: Iterable[float]) -> Iterator[list[Array]]:
-    """The ranges that people use, then each side of each constant. Inputs vary alone and together."""
+def probe_inputs(
+    example: Sequence[Array], constants: Iterable[float], ranges: Ranges
+) -> Iterator[list[Array]]:
+    """Each is within the ranges, and none comes twice. They are drawn on demand, since they may be large."""
+    seen = set()
+    for drawn in _drawn(example, constants):
+        # Inputs vary together, and then alone.
+        alone = [[*example[:index], x, *example[index + 1 :]] for index, x in enumerate(drawn)]
+        for probe in (within(inputs, ranges) for inputs in (drawn, *alone)):
+            if (digest := hashlib.sha256(b"".join(x.tobytes() for x in probe)).digest()) not in seen:
+                seen.add(digest)
+                yield probe
+
+
+def _drawn(example: Sequence[Array], constants: Iterable[float]) -> Iterator[list[Array]]:
+    """The ranges that people use, padding, what is not finite, and then each side of each constant."""
     rng = np.random.default_rng(0)
-    edges = sorted({abs(x) for x in constants if 0 < abs(x) < 1e30}, key=lambda x: -abs(np.log(x)))
-    draws = [(scale, kind) for scale in _SCALES for kind in ("signed", "positive", "negative")] + [
-        (0, "even")
-    ]
+    for scale, kind in [
+        *itertools.product(_SCALES, ("signed", "positive", "negative")),
+        (0, "even"),
+        (1, "even"),
+    ]:
+        yield [_draw(x, scale, kind, rng) for x in example]
+    for pads_with_zeros in (True, False):
+        yield [_like(x, _is_early(x) == pads_with_zeros) for x in example]
+    for value in (math.nan, math.inf, -math.inf):
+        yield [_with_one(x, value, rng) for x in example]
+    edges = sorted({abs(x) for x in constants if 0 < abs(x) < 1e38}, key=lambda x: -abs(math.log(x)))
     for edge in edges[:_MOST_CONSTANTS]:
-        draws += [(edge * factor, "even") for factor in (1, -1, 0.5, 1.5, -1.5)]
-        draws += [(edge * factor, kind) for factor in (0.5, 3, 100) for kind in ("signed", "positive")]
-    for scale, kind in draws:
-        drawn = [_draw(x, scale, kind, rng) for x in example]
-        yield drawn
-        for index in range(len(example)) if len(example) > 1 else ():
-            yield [*example[:index], drawn[index], *example[index + 1 :]]
+        for factor in (1, -1, 0.5, 1.5, -1.5):
+            yield [_draw(x, edge * factor, "even", rng) for x in example]
+        for factor, kind in itertools.product((0.5, 3, 100), ("signed", "positive")):
+            yield [_draw(x, edge * factor, kind, rng) for x in example]
+        for factor in (1, -1, 1.5, -1.5):
+            yield [_with_one(x, edge * factor, rng) for x in example]
+
+
+def neighbours(probe: Sequence[Array], ranges: Ranges) -> Iterator[list[Array]]:
+    """The probe with some cells redrawn, since its own result may be saturated, or agree by chance."""
+    rng = np.random.default_rng(1)
+    for share, index, _ in itertools.product((0.1, 0.5, 0.9), range(len(probe)), range(3)):
+        x = probe[index]
+        mixed = np.where(rng.random(x.shape) < share, _draw(x, 2, "signed", rng), x)
+        yield within([*probe[:index], mixed, *probe[index + 1 :]], ranges)
+
+
+def within(inputs: Sequence[Array], ranges: Ranges) -> list[Array]:
+    return [
+        _like(x, np.clip(np.nan_to_num(x.astype(np.float64)), *ends)) if ends else x
+        for x, ends in itertools.zip_longest(inputs, ranges)
+    ]
+
+
+def _is_early(like: Array) -> Array:
+    if not like.ndim:
+        return np.ones((), bool)
+    return np.broadcast_to(np.arange(like.shape[-1]) < like.shape[-1] / 2, like.shape)
 
 
 def _draw(like: Array, scale: float, kind: str, rng: np.random.Generator) -> Array:
-    low, high = {"signed": (-1, 1), "positive": (0, 1), "negative": (-1, 0), "even": (1, 1)}[kind]
-    values = np.asarray(rng.uniform(low, high, like.shape) * scale)
+    return _like(like, rng.uniform(*_KINDS[kind], like.shape) * scale)
+
+
+def _with_one(like: Array, value: float, rng: np.random.Generator) -> Array:
+    values = np.asarray(rng.uniform(0, 1, like.shape))
+    values.flat[rng.integers(values.size)] = value
+    return _like(like, values)
+
+
+def _like(like: Array, values: Any) -> Array:
     if like.dtype.kind == "b":
         return np.asarray(values > 0)
     if like.dtype.kind == "f":
-        return values.astype(like.dtype)
-    limits = np.iinfo(like.dtype if like.itemsize < 8 else np.int32)
-    return np.asarray(values.round().clip(limits.min, limits.max), like.dtype)
+        return np.asarray(values, like.dtype)
+    limits = np.iinfo(like.dtype)
+    rounded = np.nan_to_num(np.asarray(values, np.float64)).round()
+    return np.asarray(rounded.clip(max(limits.min, -(2**62)), min(limits.max, 2**62)), like.dtype)
 
 
-def other_values(value: Any, constants: Iterable[float]) -> Iterator[Any]:
+def other_values(value: Any, constants: Iterable[float], span: Span) -> Iterator[Any]:
     """What a read might have given. The mild ones come first, since a large count can take long."""
     if isinstance(value, bool):
-        yield not value
+        if span.has_nan or (span.holds(0) if value else span.magnitude > 0):
+            yield not value
         return
-    near = [x + step for x in list(constants)[:_MOST_CONSTANTS] for step in (0, 1, -1, 1e-3)]
-    for number in dict.fromkeys((0, 1, -1, 0.5, 3, 1000, -1000, 1e-9, *near, 1e6, -1e6, 1e30, np.nan)):
+    edges = list(constants)[:_MOST_CONSTANTS]
+    near = [x + step for x in edges for step in (0, 1, -1, 1e-3)] + [-x for x in edges]
+    near += [(a + b) / 2 for a, b in itertools.pairwise(sorted(edges))]
+    far = (1e6, -1e6, 1e30, span.low, span.high, math.nan)
+    for number in dict.fromkeys((0, 1, -1, 0.5, 3, 1000, -1000, 1e-9, *near, *far)):
         try:
-            yield _filled(value, number)
+            if span.holds(number):
+                yield _filled(value, number)
         except (ValueError, OverflowError):
             continue
 

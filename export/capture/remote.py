@@ -3,20 +3,20 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from export.capture.findings import Findings, Guess
+    from export.capture.findings import Findings, Ranges
     from qship.arrays import Array
     from qship.loading.network import Network
 
 
-def survey(network: "Network", allowed: "list[list[Array]] | None") -> "Findings":
+def survey(
+    network: "Network", samples: "list[list[Array]] | None", ranges: "Ranges", batch: int | None
+) -> "Findings":
     from export.capture import survey
 
-    return survey.survey(network, allowed)
+    return survey.survey(network, samples, ranges, batch)
 
 
-def to_onnx(
-    network: "Network", exporter: str, batch: int | None, findings: "Findings"
-) -> "tuple[bytes, list[Guess]]":
+def to_onnx(network: "Network", exporter: str, batch: int | None, findings: "Findings") -> bytes:
     from export.capture import exporters
 
     return exporters.to_onnx(network, exporter, batch, findings)

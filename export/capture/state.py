@@ -1,84 +1,131 @@
 """What a network keeps from one call to the next."""
 
-import copy
-from collections import deque
-from collections.abc import Mapping, Sequence
+import contextlib
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch import nn
 
+from export.capture.findings import Guess, Ranges
+from export.capture.spans import Spans
 from export.capture.watching import Run, Watcher
 from qship.arrays import Array
 from qship.layers import without_wrappers
 from qship.loading.network import Network
+from qship.loading.snapshot import Snapshot
+from qship.loading.thresholds import numbers_named_by
 
-_CONTAINERS = (list, dict, set, deque)
+_NO_STATE = "Make it an argument of forward and return its new value, as nn.LSTM does"
+_MANY_CALLS = 720_720_000  # Most periods divide it.
+_MOST_COUNTS = 16
 
 
 class Trials:
     """Watched calls of a network, which can be undone: a forced value must leave no trace in it."""
 
-    def __init__(self, network: Network) -> None:
-        self.network = network
+    def __init__(self, network: Network, ranges: Ranges, batch: int | None) -> None:
+        self.network, self.ranges, self._batch = network, ranges, batch
         self._overwritten: list[tuple[torch.Tensor, torch.Tensor]] = []
-        self._layers = [
-            (without_wrappers(path), layer, dict(vars(layer)), dict(layer.named_buffers(recurse=False)))
-            for path, layer in network.module.named_modules()
-            if not isinstance(layer, torch.jit.ScriptModule)
-        ]
-        self._containers = [
-            (value, copy.copy(value))
-            for _, _, attributes, _ in self._layers
-            for name, value in attributes.items()
-            if type(value) in _CONTAINERS and (value or not name.endswith("hooks"))
-        ]
+        self._before = Snapshot(network.module)
         self._generator = torch.get_rng_state()
 
-    def call(
-        self, inputs: Sequence[Array], after: Run | None = None, forced: Mapping[int, Any] | None = None
-    ) -> Run:
+    def call(self, inputs: Sequence[Array], after: Run | None = None) -> Run:
         """It carries on from the calls since the last `undo`."""
+        return self._watch(Watcher(after), inputs)
+
+    def fresh(
+        self,
+        inputs: Sequence[Array],
+        after: Run,
+        forced: Mapping[int, Any] | None = None,
+        *,
+        bounded: bool = False,
+        as_traced: bool = False,
+        until_like: Run | None = None,
+    ) -> Run:
+        """With `bounded`, each read tells what it could have given for other inputs."""
+        self.undo()
+        spans = Spans(self._batch) if bounded else None
+        with _seeming_traced() if as_traced else contextlib.nullcontext():
+            return self._watch(Watcher(after, forced, spans, until_like), inputs)
+
+    def _watch(self, watcher: Watcher, inputs: Sequence[Array]) -> Run:
         torch.set_rng_state(self._generator)  # Randomness is refused later, in better words.
-        watcher = Watcher(forced, after)
-        run = watcher.watch(self.network, inputs)
+        run = watcher.watch(self.network, inputs, self.ranges)
         self._overwritten += watcher.overwritten
         return run
-
-    def fresh(self, inputs: Sequence[Array], after: Run, forced: Mapping[int, Any] | None = None) -> Run:
-        self.undo()
-        return self.call(inputs, after, forced)
 
     def undo(self) -> None:
         while self._overwritten:
             tensor, old = self._overwritten.pop()
             if tensor.shape == old.shape and not tensor.is_inference():
                 tensor.copy_(old)
-        for _, layer, attributes, _ in self._layers:
-            vars(layer).clear()
-            vars(layer).update(attributes)
-        for container, old in self._containers:
-            container.clear()
-            container.update(old) if isinstance(container, dict | set) else container.extend(old)
+        self._before.restore()
         torch.set_rng_state(self._generator)
 
     def changed(self) -> list[str]:
         """The attributes that the calls since the last `undo` have changed."""
         written = {id(tensor) for tensor, _ in self._overwritten}
-        written |= {id(x) for x, old in self._containers if list(map(id, x)) != list(map(id, old))}
+        written |= {id(x) for x, old in self._before.containers if list(map(id, x)) != list(map(id, old))}
         return [
-            f"{path}.{name}".lstrip(".")
-            for path, layer, attributes, buffers in self._layers
+            without_wrappers(f"{path}.{name}".lstrip("."))
+            for path, layer, attributes, buffers in self._before.layers
             for name, value in (vars(layer) | dict(layer.named_buffers(recurse=False))).items()
             if id(value) in written or value is not (attributes | buffers).get(name)
         ]
 
-    def advance_counters(self) -> bool:
-        """Move each number that has changed as a million more calls would. False if there is none."""
-        moved = False
-        for _, layer, attributes, _ in self._layers:
-            for name, old in attributes.items():
-                new = vars(layer).get(name)
-                if type(old) in (int, float) and isinstance(new, int | float) and new != old:
-                    setattr(layer, name, new + (new - old) * 10**6)
-                    moved = True
-        return moved
+    def later_counts(self) -> Iterator[None]:
+        """At each step, the numbers that have changed stand as they might after many more calls."""
+        counters = [
+            (layer, name, old, new)
+            for _, layer, attributes, _ in self._before.layers
+            for name, old in attributes.items()
+            if type(old) in (int, float) and type(new := vars(layer).get(name)) in (int, float) and new != old
+        ]
+        named = sorted({x for layer, *_ in counters for x in _numbers_in_forward(layer) if x > 2})
+        for count in [_MANY_CALLS, *named[-_MOST_COUNTS:]] if counters else []:
+            for offset in (-2, -1, 0):
+                for layer, name, old, new in counters:
+                    is_count = isinstance(new, int) and new > old
+                    setattr(layer, name, int(count) + offset if is_count else new + (new - old) * count)
+                yield
+
+
+def _numbers_in_forward(layer: nn.Module) -> tuple[float, ...]:
+    forward = inspect.unwrap(type(layer).forward)
+    return numbers_named_by(forward.__code__, forward.__globals__, [layer])
+
+
+def find_state(trials: Trials, example: Sequence[Array], first: Run, second: Run) -> Guess | None:
+    """The two runs are the calls since the last `undo`."""
+    remembered = next((origin.remembered for origin in second.origins if origin.remembered), None)
+    kept = trials.changed()
+
+    def drifts() -> bool:
+        run = trials.call(example, second)
+        return not run.was_stopped and run.recipes != second.recipes
+
+    is_steady = second.agrees(first) and not (
+        kept and (drifts() or any(drifts() for _ in trials.later_counts()))
+    )
+    if is_steady and not remembered:
+        return None
+    cause = "forward keeps state from one call to the next"
+    if kept:
+        cause += f" (in {', '.join(kept[:4])})"
+    if remembered:
+        cause += f", and reads it at {remembered.shown}"
+    return Guess(cause, _NO_STATE, "A file remembers nothing")
+
+
+@contextlib.contextmanager
+def _seeming_traced() -> Iterator[None]:
+    from unittest import mock  # It is slow to import, and few networks get here.
+
+    with (
+        mock.patch("torch.jit.is_tracing", return_value=True),
+        mock.patch("torch.onnx.is_in_onnx_export", return_value=True),
+    ):
+        yield

@@ -1,7 +1,9 @@
 """Running `forward` once, and noting all that tracing would miss. Any value that it reads can be forced."""
 
+import contextlib
 import copy
 import dis
+import itertools
 import sys
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,25 +11,42 @@ from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from export.capture.aliases import Aliases
-from export.capture.calls import READS, SIZE_READS, Place, name_of, sizes_by_value, written_by
+from export.capture.calls import READS, SIZE_READS, Place, name_of, sizes_by_value, storage_of, written_by
+from export.capture.findings import Ranges
+from export.capture.spans import Span, Spans
 from qship.arrays import Array
 from qship.loading.network import Network
 from qship.loading.operands import tensors_in
 from qship.loading.outputs import named_outputs
 
 _OVERWRITES = ("copy_", "zero_", "fill_", "__setitem__")
-_SHAPE_ONLY = ("zeros_like", "ones_like", "empty_like", "new_zeros", "new_ones", "new_empty", "zero_")
+_SHAPE_ONLY = (
+    "zeros_like",
+    "ones_like",
+    "empty_like",
+    "new_zeros",
+    "new_ones",
+    "new_empty",
+    "zero_",
+    "full_like",
+    "new_full",
+)
 _MOST_CALLS = 1_000_000
 
 
 class _Endless(BaseException):
     """A forced value sent `forward` into a long loop. The user's `except Exception` must not catch it."""
+
+
+class _Alike(BaseException):
+    """Every read has given what it gave in another run, so the rest would go the same way too."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +57,14 @@ class Read:
     place: Place
     value: Any
     varies: bool  # It follows from the inputs' values, and not from shapes or weights alone.
+    span: Span  # What the tensor could have held.
+    constants: frozenset[float]  # Those that may decide it.
+
+    def is_like(self, other: "Read") -> bool:
+        is_array = isinstance(self.value, np.ndarray)
+        return self.place == other.place and (
+            np.array_equal(self.value, other.value) if is_array else self.value == other.value
+        )
 
 
 @dataclass(frozen=True)
@@ -51,7 +78,8 @@ class Origin:
 @dataclass
 class Run:
     outputs: list[Array] | None = None  # None if it failed.
-    failure: BaseException | None = None
+    failure: type[BaseException] | None = None  # The error itself would keep the activations alive.
+    was_stopped: bool = False  # The network's own `raise` or `assert` ended it, and no op that failed.
     origins: list[Origin] = field(default_factory=list)  # Of the outputs.
     reads: list[Read] = field(default_factory=list)
     calls: list[str] = field(default_factory=list)
@@ -64,24 +92,39 @@ class Run:
         return [origin.recipe for origin in self.origins]
 
     @property
-    def was_stopped(self) -> bool:
-        """Whether the network's own `raise` or `assert` ended it, rather than an op that failed."""
-        if not isinstance(self.failure, Exception):
-            return isinstance(self.failure, SystemExit)
-        steps, last = list(traceback.walk_tb(self.failure.__traceback__)), self.failure.__traceback__
-        while last and last.tb_next:
-            last = last.tb_next
-        in_op = any(frame.f_code.co_name == "__torch_function__" for frame, _ in steps)
-        return not in_op and bool(
-            last and dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
-        )
+    def is_like_other(self) -> bool:
+        return self.failure is _Alike
+
+    def agrees(self, other: "Run") -> bool:
+        if self.outputs is None or other.outputs is None or len(self.outputs) != len(other.outputs):
+            return False
+        return all(map(_are_close, self.outputs, other.outputs))
+
+
+def _is_own(error: BaseException) -> bool:
+    if not isinstance(error, Exception):
+        return isinstance(error, SystemExit)
+    steps, last = list(traceback.walk_tb(error.__traceback__)), error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    in_op = any(frame.f_code.co_name == "__torch_function__" for frame, _ in steps)
+    return not in_op and bool(
+        last and dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+    )
 
 
 class Watcher(TorchFunctionMode):
-    def __init__(self, forced: Mapping[int, Any] | None = None, after: Run | None = None) -> None:
-        """`forced` replaces reads, by position. `after` is the call before, whose traces are looked for."""
+    def __init__(
+        self,
+        after: Run | None = None,
+        forced: Mapping[int, Any] | None = None,
+        spans: Spans | None = None,
+        until_like: Run | None = None,
+    ) -> None:
+        """`after` is the call before, whose traces are looked for. `forced` replaces reads, by position."""
         super().__init__()
         self.run, self._forced, self._after = Run(), forced or {}, after
+        self._spans, self._until_like = spans, until_like
         self._most_calls = 20 * len(after.calls) + 1000 if after else _MOST_CALLS
         self._origins, self._aliases = WeakIdKeyDictionary(), Aliases()
         self._written: WeakKeyDictionary[Any, Origin] = WeakKeyDictionary()
@@ -90,16 +133,18 @@ class Watcher(TorchFunctionMode):
         self._lent: list[tuple[Any, Any]] = []
         self.overwritten: list[tuple[Tensor, Tensor]] = []  # What outlives the call, with its old value.
 
-    def watch(self, network: Network, inputs: Sequence[Array]) -> Run:
+    def watch(self, network: Network, inputs: Sequence[Array], ranges: Ranges) -> Run:
         tensors, run = [torch.tensor(array) for array in inputs], self.run
-        for index, tensor in enumerate(tensors):
-            self._made[_storage(tensor)] = True
+        for index, (tensor, ends) in enumerate(itertools.zip_longest(tensors, ranges)):
+            self._made[storage_of(tensor)] = True
             self._note(tensor, Origin(index, varies=True))
+            if self._spans:
+                self._spans.state_input(tensor, ends)
         try:
-            with self:
+            with self._spans or contextlib.nullcontext(), self:
                 outputs = list(named_outputs(network.module(*tensors)).values())
-        except (Exception, SystemExit, _Endless) as error:
-            run.failure = error
+        except (Exception, SystemExit, _Endless, _Alike) as error:
+            run.failure, run.was_stopped = type(error), _is_own(error)
             return run
         run.origins = list(map(self._origin, outputs))
         run.outputs = [x.numpy(force=True).copy() for x in outputs]
@@ -114,7 +159,11 @@ class Watcher(TorchFunctionMode):
         operands, targets = list(tensors_in((args, kwargs))), written_by(name, args, kwargs)
         if len(self.run.calls) + len(self.run.reads) > self._most_calls:
             raise _Endless
-        self.overwritten += [(x, x.clone()) for x in targets if _storage(x) not in self._made]
+        self.overwritten += [(x, x.clone()) for x in targets if storage_of(x) not in self._made]
+        if self._spans:
+            for operand in operands:  # What an earlier call left could be anything.
+                if operand not in self._origins and self._origin(operand).varies:
+                    self._spans.forget(operand)
         result = func(*args, **kwargs)
         if name in READS or (name in SIZE_READS and self._origin(operands[0]).sized_by_values):
             result = self._read(name, operands, result)
@@ -127,7 +176,16 @@ class Watcher(TorchFunctionMode):
         self._aliases.read(operands)
         value = len(result) if name == "unbind" else copy.deepcopy(result)
         varies, position = any(self._origin(x).varies for x in operands), len(self.run.reads)
-        self.run.reads.append(Read(name, Place.of(sys._getframe(2)), value, varies))
+        is_own_value = name not in (*SIZE_READS, "equal", "allclose", "__contains__")
+        span = self._spans.of(operands[0]) if self._spans and is_own_value else Span()
+        place = Place.of(sys._getframe(2))
+        # Python compares nothing with a truth value, so the numbers in its function say nothing of one.
+        is_truth = name == "__bool__"
+        constants = frozenset((*self.run.constants, *(() if is_truth else place.constants)))
+        self.run.reads.append(Read(name, place, value, varies, span, constants))
+        other = self._until_like.reads if self._until_like else []
+        if len(other) == len(self.run.reads) and all(map(Read.is_like, other, self.run.reads)):
+            raise _Alike
         if position not in self._forced:
             return self._truths.get(operands[0], result) if name == "__bool__" else result
         forced = copy.deepcopy(self._forced[position])
@@ -170,29 +228,29 @@ class Watcher(TorchFunctionMode):
                 if not each.varies and x.ndim == 0 and not x.is_complex()
             )
         # A change to a weight is in the file whether tracing saw it or not.
-        varying = {_storage(x) for x, each in zip(operands, origins, strict=True) if each.varies}
-        followed = [x for x in targets if _storage(x) in self._made or varying - {_storage(x)}]
+        varying = {storage_of(x) for x, each in zip(operands, origins, strict=True) if each.varies}
+        followed = [x for x in targets if storage_of(x) in self._made or varying - {storage_of(x)}]
         self._aliases.follow(name, args, operands, followed, results)
         for target in targets:
-            self._written[_storage(target)] = origin
-            self._note(target, origin, outlives=_storage(target) not in self._made)
-        shared = set(map(_storage, operands))
+            self._written[storage_of(target)] = origin
+            self._note(target, origin, outlives=storage_of(target) not in self._made)
+        shared = set(map(storage_of, operands))
         for index, tensor in enumerate(results):
-            if _storage(tensor) not in shared:
-                self._made[_storage(tensor)] = True
+            if storage_of(tensor) not in shared:
+                self._made[storage_of(tensor)] = True
             if not any(tensor is target for target in targets):
                 sized = origin.sized_by_values and tensor.ndim > 0
                 self._note(tensor, Origin(hash((origin.recipe, index)), varies, sized, origin.remembered))
 
     def _note(self, tensor: Tensor, origin: Origin, outlives: bool = False) -> None:
         self._origins[tensor] = origin
-        if outlives or _storage(tensor) in self._made:
-            self.run.left[_storage(tensor)] = origin if outlives or origin.varies else None
+        if outlives or storage_of(tensor) in self._made:
+            self.run.left[storage_of(tensor)] = origin if outlives or origin.varies else None
 
     def _origin(self, tensor: Tensor) -> Origin:
         if tensor not in self._origins:
             self._origins[tensor] = self._from_outside(tensor)
-        own, written = self._origins[tensor], self._written.get(_storage(tensor))
+        own, written = self._origins[tensor], self._written.get(storage_of(tensor))
         if written is None or written is own:
             return own
         recipe = hash((own.recipe, written.recipe))
@@ -200,7 +258,7 @@ class Watcher(TorchFunctionMode):
 
     def _from_outside(self, tensor: Tensor) -> Origin:
         """A weight, a constant, what an earlier call left, or the result of code that we cannot see."""
-        storage = _storage(tensor)
+        storage = storage_of(tensor)
         is_weight = isinstance(tensor, nn.Parameter) or tensor.is_quantized
         recipe = id(tensor) if is_weight else hash(repr(tensor.sum().item()))
         self.run.left.setdefault(storage, None)
@@ -215,8 +273,15 @@ class Watcher(TorchFunctionMode):
         )
 
 
-def _storage(tensor: Tensor) -> Any:
-    return tensor.untyped_storage() if tensor.layout == torch.strided else torch.layout
+def _are_close(a: Array, b: Array) -> bool:
+    """A few large values must not excuse a change in the small ones beside them."""
+    if np.array_equal(a, b, equal_nan=True):
+        return True
+    if a.shape != b.shape or a.dtype.kind != "f":
+        return False
+    sizes = np.abs(b[np.isfinite(b) & (b != 0)])
+    floor = min(1e-5 * sizes.max(), 1e-3 * np.median(sizes)) if sizes.size else 0
+    return np.allclose(a, b, rtol=1e-5, atol=floor, equal_nan=True)
 
 
 def _plain_values(value: object) -> Iterator[object]:

@@ -11,8 +11,8 @@ from qship.names import UserPackages
 from qship.settings.reading import ModelOptions
 
 
-def capture(module, *like, exporter="auto", batch=1, allowed=None):
-    """`like` gives each input's shape and type, and `allowed` the only samples of the first that matter."""
+def capture(module, *like, exporter="auto", batch=1, allowed=None, ranges=()):
+    """`like` gives each input's shape and type, and `allowed` real samples of the first."""
     types = [str(x.dtype).removeprefix("torch.") for x in like]
     options = ModelOptions(input_shapes=[x.shape for x in like], input_types=types)
     network = adopt_network(module, options, UserPackages())
@@ -23,6 +23,7 @@ def capture(module, *like, exporter="auto", batch=1, allowed=None):
         batch,
         lambda captured: captured,
         None if allowed is None else lambda count: [allowed[:count, None].numpy()],
+        ranges,
     )
 
 

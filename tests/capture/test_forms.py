@@ -172,7 +172,6 @@ def trained_for_int8(backend):
 def test_learned_grids_become_quantize_linear(backend):
     module, x = trained_for_int8(backend), torch.randn(1, 2, 5, 5) * 3
     captured = capture(module, x, exporter="torchscript")
-    assert not captured.doubts
     assert op_types(captured).count("QuantizeLinear") == 5  # The input, and each layer's weights and output.
     assert set(op_types(captured)) <= {
         "QuantizeLinear",

@@ -135,7 +135,6 @@ HARMLESS = {
 def test_checks_and_constants_raise_no_alarm(name, capsys):
     module = HARMLESS[name] if isinstance(HARMLESS[name], nn.Module) else Net(HARMLESS[name])
     captured = capture(module, X)
-    assert not captured.doubts
     assert "dynamo" not in capsys.readouterr().err
     assert_right(captured, module, torch.rand(1, 8).softmax(1))
 
@@ -144,20 +143,7 @@ def test_ordinary_networks_show_nothing():
     for name, build in CASES.items():
         (module := build())(torch.randn(2, 4, 6, 7))
         found = findings(module, (1, 4, 6, 7))
-        assert not (found.wrong or found.unproven or found.lost_write), name
-
-
-def test_samples_on_one_side_of_a_branch_get_that_side_and_a_doubt():
-    module = Net(FROZEN["if"])
-    captured = capture(module, X, allowed=torch.rand(20, 8) * 200 + 50)
-    assert_right(captured, module, PIXELS)
-    assert "x.max() > 10" in captured.doubts[0]
-    with pytest.raises(CheckFailedError, match="froze"):
-        capture(module, X, allowed=torch.cat([PIXELS, X + 1]))
-
-
-def test_a_branch_that_no_probe_takes_is_a_doubt():
-    assert "isnan" in capture(Net(lambda x: x.nan_to_num() if x.isnan().any() else x), X).doubts[0]
+        assert not (found.wrong or found.lost_write), name
 
 
 def test_the_side_that_suits_every_input_is_traced():
@@ -194,7 +180,6 @@ COPIES = {
 def test_copies_follow_the_input(name):
     module = Net(COPIES[name])
     captured = capture(module, X, exporter="torchscript")
-    assert not captured.doubts
     assert_right(captured, module, PIXELS)
 
 
@@ -237,15 +222,14 @@ def test_dynamo_takes_writes_through_aliases_beside_a_check():
         return [after(write)(x) for write in WRITES.values()]
 
     captured = capture(module := Net(forward), X)
-    assert not captured.doubts
     assert_right(captured, module, PIXELS)
-    assert "loses a write" in capture(Net(after(WRITES["view"])), X, exporter="torchscript").doubts[0]
+    with pytest.raises(CheckFailedError, match="loses a write"):
+        capture(Net(after(WRITES["view"])), X, exporter="torchscript")
 
 
 def test_dynamo_takes_an_item():
     module = Net(lambda x: x / max(1, 2) / x.abs().max().item())
     captured = capture(module, X)
-    assert not captured.doubts
     assert_right(captured, module, PIXELS)
 
 
@@ -302,12 +286,29 @@ def scratch(self, x):
 @pytest.mark.parametrize("step", [remembers_for_show, scratch])
 def test_state_that_no_output_reads_is_harmless(step):
     captured = capture(Keeps(step), X)
-    assert not captured.doubts
     assert_right(captured, Keeps(step), PIXELS)
 
 
-def test_a_warm_up_is_a_doubt():
-    assert "calls" in capture(Keeps(lambda self, x: x * 2 if self.calls > 5000 else x), X).doubts[0]
+def counts_in_a_buffer(self, x):
+    return torch.where(self.total.add_(1) > 5000, x * 2, x)
+
+
+def fades_in(self, x):
+    return x + 1e-12 * self.total.add_(x)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda self, x: x * 2 if self.calls > 5000 else x,
+        lambda self, x: x * 2 if self.calls % 1000 == 0 else x,
+        counts_in_a_buffer,
+        fades_in,
+    ],
+)
+def test_state_that_shows_only_after_many_calls_is_refused(step):
+    with pytest.raises(CheckFailedError, match="keeps state"):
+        capture(Keeps(step), X)
 
 
 def test_looking_leaves_the_network_as_it_was():

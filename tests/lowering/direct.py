@@ -43,7 +43,7 @@ def captured(network, tensors, exporter="torchscript", batch=1):
         input_shapes=[(1, *x.shape[1:]) for x in tensors], input_types=[x.numpy().dtype.name for x in tensors]
     )
     adopted = adopt_network(network.eval(), options, UserPackages())
-    return tidy(to_onnx(adopted, exporter, batch)[0], adopted.signature, batch)
+    return tidy(to_onnx(adopted, exporter, batch), adopted.signature, batch)
 
 
 def lowered(model, arrays, passes=TFLITE_PASSES, **options):

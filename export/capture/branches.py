@@ -1,0 +1,217 @@
+"""Whether the values that `forward` takes into Python may be frozen.
+
+Each is forced to what else it could be, within the stated ranges. Where that changes what is computed, real
+inputs must be found that go that way, and the frozen path must give the same results on them all.
+"""
+
+import itertools
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from export.capture.calls import BRANCHES, SIZE_READS, Place
+from export.capture.findings import Guess
+from export.capture.probes import neighbours, other_values, probe_inputs
+from export.capture.state import Trials
+from export.capture.watching import Read, Run
+from qship.arrays import Array
+
+Inputs = list[Array]
+Outcomes = frozenset[tuple[Place, bool]]
+
+_MOST_JOINT_TRIALS = 32
+_MOST_REPEATS = 32  # Of one branch, in a loop or in a stack of layers.
+_MOST_PATHS = 4
+_TRACED_SIZES = ("size", "shape", "numel", "nelement")  # The tracer follows these, unless they steer.
+_NO_BRANCH = "Compute both sides and choose with torch.where"
+_NO_NUMBER = "Keep it a tensor: leave out .item(), float(), int(), .tolist() and .numpy()"
+
+
+@dataclass(frozen=True)
+class Detour:
+    """Another computation, to which forced reads led."""
+
+    reads: tuple[Read, ...]  # As they were before they were forced.
+    run: Run
+
+    def is_taken_by(self, run: Run) -> bool:
+        if bool(run.failure) != bool(self.run.failure):
+            return False
+        if all(isinstance(read.value, bool) for read in self.reads):
+            return {(read.place, not read.value) for read in self.reads} <= _outcomes(run)
+        return not run.failure and run.recipes == self.run.recipes
+
+
+@dataclass
+class Verdict:
+    example: Inputs
+    run: Run
+    detours: list[Detour]
+    wrong: Guess | None = None
+    others: list[Inputs] = field(default_factory=list)  # Inputs that take other paths.
+
+
+def find_detours(trials: Trials, example: Inputs, base: Run) -> list[Detour]:
+    """A read that, when forced, only raises or changes nothing is a check, and gives none."""
+    detours: list[Detour] = []
+    guilty: set[Place] = set()
+    budget, usual = _MOST_JOINT_TRIALS, {read.place for read in base.reads}
+    queue = deque(({}, (read,), position) for position, read in _worth_forcing(base.reads, 0))  # type: ignore[var-annotated]
+    while queue:
+        forced, chain, position = queue.popleft()
+        # Pairs of reads are many. One that only a forced path comes to is always tried.
+        is_rationed = len(chain) > 1 and (chain[-1].place in usual or len(chain) > _MOST_PATHS)
+        # A read that is guilty by itself would get the innocent ones beside it blamed.
+        if any(read.place in guilty for read in chain) or (is_rationed and budget <= 0):
+            continue
+        budget -= is_rationed
+        read, followed, found = chain[-1], set(), {}
+        for value in other_values(read.value, read.place.constants, read.span):
+            run = trials.fresh(example, base, changes := forced | {position: value})
+            if run.was_stopped or (run.failure and read.name not in BRANCHES):
+                continue
+            if run.calls != base.calls if read.name in _TRACED_SIZES else run.recipes != base.recipes:
+                run.outputs = None
+                found[tuple(run.recipes)] = Detour(chain, run)
+                if len(found) > _MOST_PATHS:  # It is a number, and no choice between a few paths.
+                    break
+                continue
+            # `if a and b` shows only when both are forced.
+            for later, other in _worth_forcing(run.reads, position + 1):
+                if other.place not in followed:
+                    followed.add(other.place)
+                    queue.append((changes, (*chain, other), later))
+        if found:
+            detours += found.values()
+            guilty.add(read.place)
+    return detours
+
+
+def _worth_forcing(reads: list[Read], start: int) -> list[tuple[int, Read]]:
+    by_place: dict[Place, list[int]] = {}
+    for position, read in enumerate(reads[start:], start):
+        if read.varies and any(True for _ in other_values(read.value, (), read.span)):
+            by_place.setdefault(read.place, []).append(position)
+    chosen: set[int] = set()
+    for positions in by_place.values():
+        count = _MOST_REPEATS if isinstance(reads[positions[0]].value, bool) else 1
+        chosen.update(positions[:count], positions[-1:])
+    return [(position, reads[position]) for position in sorted(chosen)]
+
+
+def judge(trials: Trials, example: Inputs, base: Run, samples: list[Inputs]) -> Verdict:
+    """The example's path may be wrong for some inputs, where another path suits them all."""
+    first = _judge_path(trials, example, base, samples)
+    for inputs in first.others if first.wrong else []:
+        verdict = _judge_path(trials, inputs, trials.fresh(inputs, base, bounded=True), [example, *samples])
+        if not verdict.wrong:
+            return verdict
+    return first
+
+
+def _judge_path(trials: Trials, example: Inputs, base: Run, samples: list[Inputs]) -> Verdict:
+    verdict = Verdict(example, base, detours := find_detours(trials, example, base))
+    if not detours:
+        return verdict
+    frozen, untaken = _Frozen(trials, example, base, detours), list(detours)
+    # What leads to a read may decide it, and what only one side uses may tell the sides apart.
+    constants = {number for x in detours for read in x.reads for number in read.constants}
+    constants.update(*(x.run.constants ^ base.constants for x in detours))
+    paths, places = {_outcomes(base)}, {read.place for read in base.reads}
+    if not frozen.agrees(example, base):
+        verdict.wrong = _refusal(trials, detours[0].reads[0], example)
+    pending: deque[Inputs] = deque()
+    probes = itertools.chain(samples[:8], probe_inputs(example, constants, trials.ranges), samples[8:])
+    for inputs in _after(pending, probes):
+        run = trials.fresh(inputs, base, until_like=base)
+        if run.is_like_other or not (run.failure or _has_answer(inputs, run)):
+            continue
+        is_new_path = not run.failure and (
+            _outcomes(run) not in paths or any(x.is_taken_by(run) for x in untaken)
+        )
+        if is_new_path and len(verdict.others) < _MOST_PATHS:
+            verdict.others.append(inputs)
+            pending += neighbours(inputs, trials.ranges)
+        if not run.failure:
+            paths.add(_outcomes(run))
+        if not (run.failure or verdict.wrong or frozen.agrees(inputs, run)):
+            verdict.wrong = _refusal(trials, _first_changed(base, run, detours), inputs)
+        if verdict.wrong and (not untaken or len(verdict.others) == _MOST_PATHS):
+            break
+        if not (run.failure or verdict.wrong) and (new := {read.place for read in run.reads} - places):
+            places |= new  # That path has branches of its own.
+            inner = find_detours(trials, inputs, trials.fresh(inputs, base, bounded=True))
+            untaken += [x for x in inner if any(read.place in new for read in x.reads)]
+        untaken = [
+            x for x in untaken if not any(x.is_taken_by(y) or frozen.is_short_cut(x, y) for y in (run, base))
+        ]
+    if untaken and not verdict.wrong:
+        verdict.wrong = _refusal(trials, untaken[0].reads[-1], None)
+    return verdict
+
+
+def _after(urgent: deque[Inputs], probes: Iterable[Inputs]) -> Iterator[Inputs]:
+    for probe in probes:
+        yield probe
+        while urgent:
+            yield urgent.popleft()
+
+
+class _Frozen:
+    """What the file would compute. Libraries take other paths when they are told that they are traced."""
+
+    def __init__(self, trials: Trials, example: Inputs, base: Run, detours: list[Detour]) -> None:
+        traced = trials.fresh(example, base, as_traced=True)
+        self._trials, self._base, self._as_traced = trials, base, not traced.failure
+        self._places = {read.place for read in traced.reads}
+        places = {read.place for detour in detours for read in detour.reads}
+        self._values: dict[int, Any] = {
+            position: read.value
+            for position, read in enumerate((base if traced.failure else traced).reads)
+            if read.varies and (read.place in places or read.name in BRANCHES)
+        }
+
+    def is_short_cut(self, detour: Detour, run: Run) -> bool:
+        """The code itself skips this test when traced, and it leads where a real input has led."""
+        is_skipped = self._as_traced and all(read.place not in self._places for read in detour.reads)
+        return is_skipped and not run.failure and run.recipes == detour.run.recipes
+
+    def agrees(self, inputs: Inputs, run: Run) -> bool:
+        return self._trials.fresh(inputs, self._base, self._values, as_traced=self._as_traced).agrees(run)
+
+
+def _outcomes(run: Run) -> Outcomes:
+    return frozenset((read.place, read.value) for read in run.reads if isinstance(read.value, bool))
+
+
+def _has_answer(inputs: Inputs, run: Run) -> bool:
+    """An infinite output is an answer, as for a masked score, unless an infinite input only ran through."""
+    assert run.outputs is not None
+    if all(np.isfinite(x).all() for x in inputs):
+        return not any(np.isnan(x).any() for x in run.outputs)
+    return all(np.isfinite(x).all() for x in run.outputs)
+
+
+def _first_changed(base: Run, run: Run, detours: Sequence[Detour]) -> Read:
+    places = {read.place for detour in detours for read in detour.reads}
+    pairs = zip(base.reads, run.reads, strict=False)
+    return next((a for a, b in pairs if a.place in places and not a.is_like(b)), detours[0].reads[0])
+
+
+def _refusal(trials: Trials, read: Read, inputs: Inputs | None) -> Guess:
+    is_branch = read.name in (*BRANCHES, *SIZE_READS)
+    what = "a branch on the input's values" if is_branch else "a number taken from the input's values"
+    remedy = _NO_BRANCH if is_branch else _NO_NUMBER
+    if not any(trials.ranges):
+        remedy += ". If the range of your inputs rules it out, state that with --input-range; samples cannot"
+    harm = "Nothing rules out an input that changes it, on which the file would be wrong"
+    if inputs is not None:
+        spans = (
+            f"NaN in {spec.name}" if np.isnan(x).any() else f"{spec.name} from {x.min():.4g} to {x.max():.4g}"
+            for spec, x in zip(trials.network.signature.inputs, inputs, strict=True)
+        )
+        harm = f"The file would be wrong on a sample with {', '.join(spans)}"
+    return Guess(f"Tracing froze {what} at {read.place.shown}", remedy, harm)

@@ -1,0 +1,222 @@
+"""What each tensor in `forward` can hold, for any inputs within their stated ranges.
+
+This is interval arithmetic on ATen's ops. It proves that a branch is never taken, which no samples can.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Self
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from export.capture.calls import SIZED_BY_VALUES, name_of, storage_of
+from qship.loading.operands import tensors_in
+
+# Each is monotonic in each operand on either side of zero, so its extremes lie at the ends or at zero.
+_ELEMENTWISE = {
+    *("add", "sub", "rsub", "mul", "div", "neg", "abs", "pow", "sqrt", "rsqrt", "reciprocal", "exp", "log"),
+    *("relu", "leaky_relu", "hardtanh", "hardsigmoid", "elu", "softplus", "sigmoid", "tanh", "log1p", "sign"),
+    *("clamp", "clamp_min", "clamp_max", "maximum", "minimum", "floor", "ceil", "round", "trunc", "where"),
+    *("gt", "ge", "lt", "le", "eq", "ne", "isnan", "isinf", "masked_fill", "_to_copy"),
+    *("logical_not", "logical_and", "logical_or"),
+}
+_ON_BOOLEANS = {"bitwise_not", "bitwise_and", "bitwise_or"}
+# The first result lies among the values of the first argument.
+_SELECTING = {
+    *("max", "min", "amax", "amin", "median", "mean", "sort", "topk", "cat", "stack", "clone", "flip"),
+    *("repeat", "index", "index_select", "gather", "embedding", "max_pool2d_with_indices"),
+    "_adaptive_avg_pool2d",
+}
+_LARGEST_BATCH = 2**31
+
+
+@dataclass(frozen=True)
+class Span:
+    low: float = -math.inf
+    high: float = math.inf
+    has_nan: bool = True
+
+    @classmethod
+    def of(cls, values: Tensor) -> Self:
+        numbers = values[values == values]
+        low, high = map(float, numbers.aminmax()) if numbers.numel() else (0.0, 0.0)
+        return cls(low, high, numbers.numel() < values.numel())
+
+    @classmethod
+    def around(cls, spans: Iterable["Span"]) -> Self:
+        lows, highs, nans = zip(*((x.low, x.high, x.has_nan) for x in spans), strict=True)
+        return cls(min(lows), max(highs), any(nans))
+
+    @property
+    def magnitude(self) -> float:
+        return math.inf if self.has_nan else max(-self.low, self.high)
+
+    def holds(self, number: float) -> bool:
+        return self.has_nan if number != number else self.low <= number <= self.high
+
+    def clip(self, number: float) -> float:
+        return min(max(number, self.low), self.high)
+
+
+class Spans(TorchDispatchMode):
+    """A span belongs to a storage, so views share it. A storage without one is a constant."""
+
+    def __init__(self, batch: int | None) -> None:
+        super().__init__()
+        self._batch = batch or _LARGEST_BATCH
+        self._spans: WeakKeyDictionary[Any, Span] = WeakKeyDictionary()
+        self._sizes_vary = False
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Otherwise torch imports its compiler, which takes seconds.
+
+    def state_input(self, tensor: Tensor, ends: tuple[float, float] | None) -> None:
+        if ends and not tensor.is_floating_point():
+            limits = Span(0, 1) if tensor.dtype == torch.bool else _of_integers(tensor.dtype)
+            ends = math.ceil(limits.clip(ends[0])), math.floor(limits.clip(ends[1]))
+        self._state(tensor, Span(*ends, has_nan=False) if ends else Span())
+
+    def forget(self, tensor: Tensor) -> None:
+        if storage_of(tensor) not in self._spans:
+            self._state(tensor, Span())
+
+    def _state(self, tensor: Tensor, span: Span) -> None:
+        if tensor.dtype == torch.bool:
+            span = Span(float(span.low > 0), float(span.high > 0), False)
+        elif not (tensor.is_floating_point() or tensor.is_complex() or tensor.is_quantized):
+            limits = _of_integers(tensor.dtype)
+            span = (
+                Span(span.low, span.high, False)
+                if limits.holds(span.low) and limits.holds(span.high)
+                else limits
+            )
+        elif tensor.is_floating_point() and max(-span.low, span.high) > torch.finfo(tensor.dtype).max:
+            largest = torch.finfo(tensor.dtype).max
+            low, high = (x if abs(x) <= largest else x * math.inf for x in (span.low, span.high))
+            span = Span(low, high, span.has_nan)
+        self._spans[storage_of(tensor)] = span
+
+    def of(self, tensor: Tensor) -> Span:
+        return self._spans.get(storage_of(tensor), Span())
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = name_of(func), kwargs or {}
+        operands = list(tensors_in((args, kwargs)))
+        if func.is_view or not any(storage_of(x) in self._spans for x in operands):
+            return func(*args, **kwargs)
+        result = func(*args, **kwargs)
+        is_masked = name == "index" and any(x.dtype == torch.bool for x in operands[1:])
+        self._sizes_vary |= is_masked or name.strip("_2") in SIZED_BY_VALUES
+        for place, tensor in enumerate(tensors_in(result)):
+            is_known = place == 0 and not self._sizes_vary and "out" not in kwargs
+            span = self._result(func, args, kwargs, tensor) if is_known else Span()
+            if func._schema.is_mutable and tensor.nbytes < tensor.untyped_storage().nbytes():
+                span = Span.around([span, self.of(tensor)])
+            self._state(tensor, span)
+        return result
+
+    def _operand(self, tensor: Tensor | None) -> Span:
+        if tensor is None:
+            return Span(0, 1, False)  # It stands for a missing weight or bias.
+        return self._spans.get(storage_of(tensor)) or Span.of(tensor)
+
+    def _result(self, func: Any, args: Any, kwargs: dict[str, Any], result: Tensor) -> Span:
+        name, operands = name_of(func).removesuffix("_"), list(tensors_in((args, kwargs)))
+        if any(x.is_complex() or x.is_quantized or x.layout != torch.strided for x in (result, *operands)):
+            return Span()
+        if func._schema.is_mutable and storage_of(args[0]) not in self._spans:
+            return Span()  # What it held before is gone.
+        if name in _ELEMENTWISE or (name in _ON_BOOLEANS and result.dtype == torch.bool):
+            return self._at_corners(func, args, kwargs, result)
+        x = Span.around(map(self._operand, list(tensors_in(args[0])) or operands))
+        if name in _SELECTING:
+            return x if name != "mean" or x.magnitude < math.inf else Span()
+        if name in ("any", "all") and args[0].dtype == torch.bool:
+            return x
+        if name == "_softmax":
+            return Span(0, 1, x.magnitude == math.inf)
+        if x.magnitude == math.inf:
+            return Span()
+        count = args[0].numel() // max(result.numel(), 1) if isinstance(args[0], Tensor) else 1
+        axes = args[1] if name == "sum" and len(args) > 1 else None
+        # A total over the first axis grows with the batch.
+        most = count if axes and all(axis % max(args[0].ndim, 1) for axis in axes) else count * self._batch
+        if name == "sum":
+            return Span(min(x.low * count, x.low * most), max(x.high * count, x.high * most), False)
+        if name in ("std", "var") and count > 1:
+            return Span(0, (x.high - x.low) ** (2 if name == "var" else 1), False)
+        if name == "linalg_vector_norm" and (len(args) < 2 or args[1] >= 1):
+            return Span(0, x.magnitude * most ** (1 / (args[1] if len(args) > 1 else 2)), False)
+        if name in ("gelu", "silu", "hardswish", "avg_pool2d"):
+            return Span(min(x.low, 0), max(x.high, 0), False)
+        size = self._layer_magnitude(name, args) if not kwargs else math.inf
+        return Span(-size, size, False) if size < torch.finfo(torch.float32).max else Span()
+
+    def _layer_magnitude(self, name: str, args: Any) -> float:
+        def size(index: int) -> float:
+            return self._operand(args[index]).magnitude
+
+        match name:
+            case "mm" | "bmm":
+                return size(0) * size(1) * args[0].shape[-1]
+            case "addmm":
+                return size(0) + size(1) * size(2) * args[1].shape[-1]
+            case "convolution":
+                return size(0) * size(1) * args[1].numel() / args[1].shape[int(args[6])] + size(2)
+            case "native_layer_norm":
+                return math.sqrt(math.prod(args[1])) * size(2) + size(3)
+            case "native_batch_norm" if not args[5]:
+                return (size(0) + size(3)) * size(1) / math.sqrt(self._operand(args[4]).low + args[7]) + size(
+                    2
+                )
+        return math.inf
+
+    def _at_corners(self, func: Any, args: Any, kwargs: dict[str, Any], result: Tensor) -> Span:
+        """The op itself runs on each combination of its operands' telling values."""
+        name, tensors = name_of(func), {id(x): x for x in tensors_in((args, kwargs))}
+        spans = {key: self._operand(x) for key, x in tensors.items()}
+        numbers = [x for x in args if isinstance(x, int | float)]
+        if not (result.is_floating_point() or result.dtype == torch.bool):
+            largest = max([*map(abs, numbers), *(x.magnitude for x in spans.values())])
+            if (
+                name.startswith(("pow", "div"))
+                or result.itemsize < 4
+                or largest >= 2 ** (4 * result.itemsize - 1)
+            ):
+                return Span()  # It may wrap round.
+        if name.startswith("pow") and len(tensors) > 1:
+            return Span()
+        inner = [0.0]
+        if name.startswith(("eq", "ne")):
+            inner += [*numbers, *(x.low for x in spans.values())]
+        points = []
+        for key, span in spans.items():
+            values = [span.low, span.high, *map(span.clip, inner)]
+            if not tensors[key].is_floating_point():
+                limit = 2**63 - 1
+                values = [min(int(x), limit) for x in values]
+            else:
+                values += [-0.0] if span.low < 0 <= span.high else []
+                values += [math.nan] if span.has_nan else []
+            points.append(torch.tensor(values, dtype=tensors[key].dtype))
+        grids = {
+            key: x.clone() for key, x in zip(tensors, torch.broadcast_tensors(*_crossed(points)), strict=True)
+        }
+        args = [grids.get(id(x), x) for x in args]
+        try:
+            return Span.of(func(*args, **{key: grids.get(id(x), x) for key, x in kwargs.items()}))
+        except RuntimeError:  # The op takes that operand only as a scalar.
+            return Span()
+
+
+def _of_integers(dtype: torch.dtype) -> Span:
+    return Span(torch.iinfo(dtype).min, torch.iinfo(dtype).max, False)
+
+
+def _crossed(points: list[Tensor]) -> list[Tensor]:
+    return [x.reshape(-1, *[1] * axis) for axis, x in enumerate(points)]
