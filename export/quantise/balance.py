@@ -18,6 +18,7 @@ from qship.settings.precision import FULLY_INTEGER
 _SHARES = {"int8": 0.5, "int8-full": 0.5, "int16x8": 0.25, "int8-weights": 0}
 _LARGEST_FACTOR = 64
 _LARGEST_FLOAT_FACTOR = 2**16  # Where activations stay in float, and only weights are rounded.
+_UNEVEN_COLUMNS = 16  # The strongest column over the weak ones. Below this, evening out gains nothing.
 _WORTH_AN_OP = 4  # How much less error earns a MUL of its own.
 
 
@@ -65,7 +66,8 @@ class _Balancer:
         stream = self._stream_of(op.data)
         if stream and not stream.joins:
             reach = np.max(list(map(_weight_reach, stream.readers)), axis=0)
-            if (live := reach > 0).any():
+            live = reach > 0
+            if live.any() and reach.max() > _UNEVEN_COLUMNS * np.quantile(reach[live], 0.25):
                 shares = np.where(live, reach.astype(np.float64) / np.median(reach[live]), 1)
                 self._scale(stream, 1 / shares.clip(1 / _LARGEST_FLOAT_FACTOR, _LARGEST_FLOAT_FACTOR))
 

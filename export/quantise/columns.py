@@ -27,7 +27,10 @@ def even_out_columns(graph: Graph, layers: Collection[Op], seen: dict[Tensor, Se
 def _evened(layer: Op, seen: dict[Tensor, Seen]) -> list[Op]:
     result, fused = layer.output, layer.activation
     before = seen[result]
-    # A RELU that is fused must keep its bend at 0.
+    # A RELU that is fused must keep its bend at 0. Where a column stays far from that, it moves to the end.
+    last = "NONE"
+    if fused != "NONE" and (before.lows > before.highs - before.lows).any():
+        fused, last = last, fused
     centres = (before.lows + before.highs) / 2 * (fused == "NONE")
     sizes = np.maximum(before.highs - centres, centres - before.lows)
     live = sizes > _CONSTANT * before.reach
@@ -36,6 +39,7 @@ def _evened(layer: Op, seen: dict[Tensor, Seen]) -> list[Op]:
         return []
     roomy = np.minimum(_HEADROOM * sizes, whole)
     sizes = np.where(live, roomy, np.maximum(before.reach, sizes.max() * (before.reach == 0)))
+    layer.options = layer.options | {"fusedActivationFunction": fused}
     layer.inputs[-1] = constant(layer.inputs[-1].values - centres)
     scale_outputs(layer, 1 / sizes)
     layer.outputs = [even := replace(result)]
@@ -47,5 +51,5 @@ def _evened(layer: Op, seen: dict[Tensor, Seen]) -> list[Op]:
     seen[scaled := replace(result)] = before.less(centres)
     return [
         Op("MUL", [even, constant(sizes)], [scaled], plain),
-        Op("ADD", [scaled, constant(centres)], [result], dict(plain)),
+        Op("ADD", [scaled, constant(centres)], [result], {"fusedActivationFunction": last}),
     ]

@@ -21,6 +21,23 @@ def round_plainly(rows: Array, steps: Array) -> Array:
     return whole
 
 
+def round_cancelling(rows: Array, steps: Array, channels: int) -> Array:
+    """Without samples, as in SQuant (Guo et al., 2022). Neighbouring inputs are alike, so the errors of
+    each kernel, or else of each row, are made to add up to 0. The weights nearest to a tie give way."""
+    whole = round_plainly(rows, steps)
+    for part in _row_blocks(len(rows)):
+        rounded, errors = whole[part], rows[part] / steps[part, None] - whole[part]
+        if 1 < channels < rows.shape[1]:
+            rounded, errors = (x.reshape(len(x), -1, channels).swapaxes(1, 2) for x in (rounded, errors))
+        owed = np.rint(errors.sum(axis=-1, keepdims=True))
+        sign = np.sign(owed).astype(np.int8)
+        order = np.argsort(-errors * sign, axis=-1)[..., : int(np.abs(owed).max())]
+        moves = sign * (np.arange(order.shape[-1]) < np.abs(owed))
+        moved = np.take_along_axis(rounded, order, axis=-1).astype(np.int16) + moves
+        np.put_along_axis(rounded, order, moved.clip(-LARGEST_WEIGHT, LARGEST_WEIGHT), axis=-1)
+    return whole
+
+
 def round_compensating(
     uses: Sequence[tuple[Op, list[Array]]], rows: Array, steps: Array
 ) -> tuple[Array, Array]:

@@ -39,7 +39,7 @@ class Quantiser:
     def __init__(
         self, graph: Graph, precision: str, ends: str | None, calibration: Calibration, quick: bool = False
     ) -> None:
-        """`quick` serves to learn the size: it rounds plainly."""
+        """`quick` serves to learn the size: it rounds without samples."""
         self._graph = replace(graph, ops=[replace(op, inputs=list(op.inputs)) for op in graph.ops])
         self._precision, self._calibration, self._quick = precision, calibration, quick
         self._ends = ends or USUAL_ENDS.get(precision, "float32")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from export.ir.graph import Op, Quantisation, Tensor
-from export.quantise.compensation import LARGEST_WEIGHT, round_compensating, round_plainly
+from export.quantise.compensation import LARGEST_WEIGHT, round_cancelling, round_compensating, round_plainly
 from export.quantise.grids import spacing_of
 from qship.arrays import Array
 
@@ -72,7 +72,7 @@ def _largest(rows: Array) -> Array:
 def round_weights(
     uses: Sequence[tuple[Op, list[Array]]], per_channel: bool, bias_unit: float = math.inf
 ) -> Rounded:
-    """`uses` are the layers, and inputs of each; without those, rounding is plain. `bias_unit` times a
+    """`uses` are the layers, and inputs of each if they are known. `bias_unit` times a
     row's step must hold its bias."""
     op = uses[0][0]
     rows, axis = rows_of(op), op.definition.channel_axis
@@ -84,6 +84,8 @@ def round_weights(
     shift: Array | float = 0.0
     if exact is None and uses[0][1] and op.code != "TRANSPOSE_CONV" and rows.size <= _MOST_COMPENSATED:
         whole, shift = round_compensating(uses, rows, steps)
+    elif exact is None and not uses[0][1]:
+        whole = round_cancelling(rows, steps, 1 if op.code == "DEPTHWISE_CONV_2D" else op.inputs[1].shape[-1])
     else:
         whole = round_plainly(rows, steps)
     shape = op.inputs[1].shape
