@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from export.backends import TARGETS, Target
-from export.job import destination, run_export
+from export.destination import destination
+from export.job import build
 from export.project.entries import PROJECT
-from export.project.saving import Saving
 from qship import BadInputError, QshipError
 from qship.command import report_error, run_command
 from qship.settings.declaring import add_flags, taken_from
@@ -82,10 +82,15 @@ def _export(args: argparse.Namespace) -> int:
     with Workers() as workers:
         for model, path in zip(models, outputs, strict=True):
             try:
-                saving = None if args.save is None else Saving(args.save, target, model, path, settings)
-                print(run_export(target, model, path, settings, workers).summary, flush=True)
-                if saving:
-                    print(saving.save())
+                if args.save is None:
+                    print(build(target, model, path, settings, workers).exported.summary, flush=True)
+                    continue
+                from export.project.saving import Saving
+
+                saving = Saving(args.save, target, model, path, settings)
+                built = build(target, model, path, settings, workers, saving.outdated)
+                print(built.exported.summary, flush=True)
+                print(saving.save(built))
             except QshipError as error:
                 if not several:
                     raise

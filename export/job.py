@@ -1,22 +1,23 @@
 """One export from start to end: check the destination, convert, and only then write."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from export.backends import Target
+from export.destination import check_destination, deliver
 from qship import BadInputError
-from qship.files import check_writable, write_atomically
-from qship.folders import check_replaceable, replace_folder
+from qship.folders import files_under
 from qship.formats.kinds import file_kind, path_beside
+from qship.reads import Reads, note_read, recording
 from qship.results import Exported
 from qship.runtimes import RUNTIMES
 from qship.settings.exporting import ExportSettings, GraphSettings
+from qship.settings.paths import named_paths
 from qship.settings.reading import InputShape
 from qship.workers import Workers
-from verify.builtin import home_of
 from verify.source import Model, start_torch
 
 if TYPE_CHECKING:
@@ -28,34 +29,52 @@ EXACT_SAMPLES = 256
 ROUNDED_SAMPLES = 1024  # A share of changed decisions needs more samples than a largest error does.
 
 
-def destination(target: Target, model: Model, output: Path | None, into_folder: bool = False) -> Path:
-    if isinstance(model, Path):
-        usual = path_beside(home_of(model), target.suffix)
-        if output is None or into_folder or (not target.is_folder and output.is_dir()):
-            return usual if output is None else output / usual.name
-    elif output is None:
-        raise BadInputError("A live module has no file to write beside.", "Give the output path.")
-    return output
+@dataclass(frozen=True)
+class Built:
+    exported: Exported
+    reads: Reads
+    files: Mapping[
+        str, bytes | str
+    ]  # By name, as they were written, whatever another process has done since.
 
 
 def run_export(
     target: Target, model: Model, output: Path, settings: ExportSettings, workers: Workers
 ) -> Exported:
-    _check_destination(target, model, output, settings)
-    start_torch(model, workers)
-    backend = target.backend(settings)
-    with open_conversion(model, backend, workers, output) as (reference, conversion):
-        converted = conversion.run()
+    return build(target, model, output, settings, workers).exported
 
-        from export._summary import summarise
 
-        handover = backend.hand_over(converted.file, conversion.job)
+def build(
+    target: Target,
+    model: Model,
+    output: Path,
+    settings: ExportSettings,
+    workers: Workers,
+    outdated: Sequence[str] = (),
+) -> Built:
+    """`outdated` are files in the output folder that this model's last build wrote."""
+    with recording() as reads:
+        for path in named_paths(settings):
+            for file in files_under(path) if path.is_dir() else [path]:
+                note_read(file)
+        start_torch(model, workers)
+        check_destination(target, model, output, reads)
+        if isinstance(settings, GraphSettings) and settings.labels:
+            from qship.formats.labels import read_labels
+
+            read_labels(Path(settings.labels))  # A fault in them should not wait for the conversion.
+        backend = target.backend(settings)
+        with open_conversion(model, backend, workers, output) as (reference, conversion):
+            converted = conversion.run()
+
+            from export._summary import summarise
+
+            handover = backend.hand_over(converted.file, replace(conversion.job, outdated=outdated))
     exported = summarise(converted, output, backend.size(converted.file), reference.engine, handover.rows)
-    if isinstance(handover.content, bytes):
-        write_atomically(output, handover.content)
-    else:
-        replace_folder(output, handover.content, handover.outdates)
-    return exported
+    content = handover.content
+    deliver(target, output, content, [*handover.outdates, *outdated], reads)
+    files = {output.name: content} if isinstance(content, bytes) else content
+    return Built(exported, reads, files)
 
 
 @contextmanager
@@ -91,23 +110,6 @@ def open_conversion(
         yield reference, Conversion(reference, evidence, backend, name, output)
     finally:
         reference.close()
-
-
-def _check_destination(target: Target, model: Model, output: Path, settings: ExportSettings) -> None:
-    if isinstance(model, Path):
-        file_kind(model)
-    for source in (model, settings.inputs):
-        if isinstance(source, Path) and source.exists() and output.exists() and output.samefile(source):
-            raise BadInputError(f"The output would overwrite {source}.", "Choose another path with -o.")
-    if target.is_folder:
-        check_replaceable(output)
-        return
-    if output.suffix.lower() in (".pth", ".pt", ".ckpt", ".safetensors", ".py"):
-        raise BadInputError(
-            f"The output {output} is named like a checkpoint or its code.",
-            f"End its name in {target.suffix}.",
-        )
-    check_writable(output)
 
 
 def per_sample(settings: ExportSettings) -> ExportSettings:

@@ -14,6 +14,7 @@ from typing import Any, BinaryIO
 from qship.errors import QshipError, first_line, naming_shortages
 from qship.memory import release_freed_memory
 from qship.names import our_packages
+from qship.reads import recording
 from qship.workers import WorkerError
 
 
@@ -61,12 +62,13 @@ def _serve() -> None:
     gc.disable()  # Collecting while torch is imported finds nothing and costs a fifth of the time.
     objects: dict[int, Any] = {}
     while True:
-        try:
-            answer = pickle.dumps(
-                (_perform(objects, *pickle.loads(inbox.get())), None), pickle.HIGHEST_PROTOCOL
-            )
-        except Exception as error:
-            answer = pickle.dumps((None, _portable(error)))
+        with recording() as reads:
+            try:
+                answer = pickle.dumps(
+                    (_perform(objects, *pickle.loads(inbox.get())), None, reads), pickle.HIGHEST_PROTOCOL
+                )
+            except Exception as error:
+                answer = pickle.dumps((None, _portable(error), reads))
         try:
             answers.write(answer)
             answers.flush()

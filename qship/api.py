@@ -98,7 +98,8 @@ def _export(target: str, model: _Model, output: _Path | None, settings: ExportSe
     packages = UserPackages.of_caller()
     with our_packages(), naming_shortages():
         from export.backends import TARGETS
-        from export.job import destination, run_export
+        from export.destination import destination
+        from export.job import run_export
         from qship.workers import Workers
         from verify.source import as_model
 

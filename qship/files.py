@@ -2,17 +2,19 @@
 
 import os
 import stat
-from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from qship.errors import BadInputError
+from qship.reads import note_read
 
 CHOOSE_ANOTHER = "Choose a path in a folder that you can write to."
+LFS_POINTER = b"version https://git-lfs"
 MODEL_SUFFIXES = (".pth", ".pt", ".ckpt", ".pth.tar", ".safetensors", ".pt2", ".onnx", ".tflite")
 
 
 def read_head(path: Path, size: int = 512) -> bytes:
     """The first bytes of a model or data file, after ruling out what downloads often leave instead."""
+    note_read(path)
     try:
         if not stat.S_ISREG(path.stat().st_mode):
             kind = "a folder" if path.is_dir() else "not a regular file"
@@ -25,7 +27,7 @@ def read_head(path: Path, size: int = 512) -> bytes:
         raise BadInputError(f"{path} cannot be read: {error.strerror}.", "Check its permissions.") from None
     if not head:
         raise BadInputError(f"{path} is empty.", "Save or download it again.")
-    if head.startswith(b"version https://git-lfs"):
+    if head.startswith(LFS_POINTER):
         raise BadInputError(f"{path} is a Git LFS pointer, not the file itself.", "Run `git lfs pull`.")
     if head.lstrip(b"\xef\xbb\xbf \t\r\n").lower().startswith((b"<!doctype html", b"<html", b"<?xml")):
         raise BadInputError(f"{path} is a web page.", "Download the raw file, not the page that shows it.")
@@ -46,26 +48,6 @@ def check_writable(path: Path) -> None:
         raise _unwritable(path, error) from None
 
 
-def check_reports_differ(paths: Mapping[str, Path]) -> None:
-    """`paths` is keyed by the name of each report's flag."""
-    flags: dict[Path, str] = {}
-    for flag, path in paths.items():
-        if (first := flags.setdefault(path.resolve(), flag)) != flag:
-            raise BadInputError(
-                f"--{first} and --{flag} would be written to the same place.", "Give each a file."
-            )
-
-
-def check_report_path(flag: str, path: Path, inputs: Iterable[Path]) -> None:
-    """`--json a.tflite b.tflite` reads as a report and an input, and must not destroy a.tflite."""
-    check_writable(path)
-    is_input = any(path.resolve() == source.resolve() for source in inputs)
-    if is_input or (path.exists() and not _may_be_a_report(path)):
-        raise BadInputError(
-            f"{flag} would overwrite {path}.", f"Follow {flag} with a name for the report itself."
-        )
-
-
 def write_atomically(path: Path, content: bytes | str) -> None:
     """Write under a temporary name and rename, so that `path` is always the old file or the new one."""
     target = path.resolve()  # Write through a symbolic link, not over it.
@@ -74,6 +56,8 @@ def write_atomically(path: Path, content: bytes | str) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             write_flushed(temporary, content)
+            if target.exists():
+                temporary.chmod(stat.S_IMODE(target.stat().st_mode))
             temporary.replace(target)
         finally:
             temporary.unlink(missing_ok=True)
@@ -93,16 +77,6 @@ def cache_folder() -> Path:
     from platformdirs import user_cache_path
 
     return Path(os.environ.get("QSHIP_CACHE") or user_cache_path("qship", appauthor=False))
-
-
-def _may_be_a_report(path: Path) -> bool:
-    if path.name.lower().endswith((*MODEL_SUFFIXES, ".py")):
-        return False
-    try:
-        with path.open("rb") as file:
-            return b"\0" not in file.read(4096)
-    except OSError:
-        return False
 
 
 def _temporary_name(path: Path) -> Path:

@@ -10,19 +10,14 @@ LARGEST = 100_000_000
 
 
 def read_text(path: Path) -> str:
-    """Lines end in a plain newline."""
-    return io.StringIO(read_encoded(path)[0], newline=None).read()
-
-
-def read_encoded(path: Path) -> tuple[str, str]:
-    """The text as it stands, and its encoding: UTF-8, or what a byte order mark says."""
+    """It is UTF-8, or what a byte order mark says. Lines end in a plain newline."""
     import webencodings
 
     read_head(path)  # Explains a missing or unreadable file.
     if path.stat().st_size > LARGEST:
         raise BadInputError(f"{path} is over {LARGEST:,} bytes.", "Check the path.")
     try:
-        text, encoding = webencodings.decode(path.read_bytes(), webencodings.UTF8, errors="strict")
+        text, _ = webencodings.decode(path.read_bytes(), webencodings.UTF8, errors="strict")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise BadInputError(
@@ -35,4 +30,4 @@ def read_encoded(path: Path) -> tuple[str, str]:
             f"{path} is not a text file in the UTF-8 encoding: it has zero bytes.",
             "Save it as UTF-8, or check the path.",
         )
-    return text, encoding.name
+    return io.StringIO(text, newline=None).read()

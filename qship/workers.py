@@ -18,6 +18,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from qship.names import ROOT
+from qship.reads import Reads, open_recordings
 
 _BOOT = "import sys; r = sys.argv.pop(); r in sys.path or sys.path.insert(0, r); import qship._worker_main"
 # Workers run side by side. Thread pools that spin for a busy core made a forward pass 40 times slower.
@@ -32,6 +33,7 @@ class Reply:
     def __init__(self, worker: "Worker | None") -> None:
         self._worker = worker
         self.abandoned = False  # Its worker had ended before this call's turn came.
+        self.recordings = open_recordings()  # What the call reads belongs to the job that made it.
         self.outcome: tuple[Any, BaseException | None] | None = None
 
     def result(self, timeout: float | None = None) -> Any:
@@ -114,7 +116,9 @@ class Worker:
         """Settle the oldest open call."""
         self._waiting[0].abandoned = not self.alive
         answer = self._next_answer(timeout) if self.alive else None
-        value, error = answer or (None, self._end)
+        value, error, reads = answer or (None, self._end, Reads())
+        for each in self._waiting[0].recordings:
+            each.add(reads)
         if answer and isinstance(error, WorkerError):
             error.args = (f"{error.args[0]}{self._last_words()}",)
         self._waiting.popleft().outcome = value, error

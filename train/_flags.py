@@ -8,7 +8,7 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
-import tomli_w
+import tomlkit
 
 from model.pretrained import PRETRAINED
 from qship import BadInputError, __version__
@@ -78,9 +78,15 @@ def read_settings(path: Path) -> dict[str, Any]:
     return settings
 
 
-def to_toml(config: Config) -> str:
+def to_toml(config: Config, path: Path) -> str:
+    """The comments of a file that is there already stay."""
     heading = f"# A run of qship {__version__}. Repeat it with: qship train --config THIS_FILE\n"
-    return heading + tomli_w.dumps({"version": VERSION, **asdict(config)})
+    document = tomlkit.parse(read_text(path) if path.exists() else heading)
+    spelled = {key.replace("-", "_"): key for key in document}
+    for name, value in {"version": VERSION, **asdict(config)}.items():
+        if document.get(key := spelled.get(name, name)) != value:
+            document[key] = value
+    return tomlkit.dumps(document)
 
 
 def _json_object(text: str) -> Any:

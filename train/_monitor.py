@@ -12,9 +12,10 @@ from model.players import GreedyPlayer
 from model.scored_positions import read_scored_positions
 from qship.files import write_atomically
 from qship.loading.checkpoint import save_checkpoint
+from qship.outputs import CHECKPOINT, check_output
 from train._curve import curve_svg
 from train._learner import Learner, as_player
-from train._run_folder import BEST, CURVE, Metrics, write_metrics
+from train._run_folder import BEST, CURVE, TENSORBOARD, Metrics, write_metrics
 from train._self_play import exploration
 from train.games import mirror_score, play_match
 
@@ -71,11 +72,12 @@ class Monitor:
 
     def _save(self, path: Path, network: Any, step: int) -> None:
         info = {"step": step, "processes": self.learner.ranks.count, "config": asdict(self.config)}
+        check_output(path, CHECKPOINT, remedy="Train in another folder.")
         save_checkpoint(path, network, self.config.arch, self.config.arch_args, info)
 
     def _log_to_tensorboard(self, rows: list[Metrics]) -> None:
         if self._tensorboard is None:
-            self._tensorboard = _tensorboard_writer(self.folder / "tensorboard")
+            self._tensorboard = _tensorboard_writer(self.folder / TENSORBOARD)
         for row in rows:
             for key, value in row.items():
                 if key != "step":

@@ -8,7 +8,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from qship.files import check_report_path, check_reports_differ, write_atomically
+from qship import BadInputError
+from qship.outputs import REPORT, check_reports, write_output
 
 VERSION = 1
 STANDARD_OUTPUT = Path("-")
@@ -22,10 +23,9 @@ class Reporter:
         self.paths: dict[str, Path] = {
             kind: path for kind in ("json", "csv") if (path := vars(args).get(kind))
         }
-        check_reports_differ(self.paths)
-        for kind, path in self.paths.items():
-            if path != STANDARD_OUTPUT:
-                check_report_path(f"--{kind}", path, map(Path, inputs))
+        if list(self.paths.values()).count(STANDARD_OUTPUT) > 1:
+            raise BadInputError("--json and --csv would be written to the same place.", "Give each a file.")
+        check_reports({kind: path for kind, path in self.paths.items() if path != STANDARD_OUTPUT}, inputs)
 
     def report(
         self,
@@ -41,7 +41,7 @@ class Reporter:
             if path == STANDARD_OUTPUT:
                 print(text, end="")
             else:
-                write_atomically(path, text)
+                write_output(path, text, REPORT)
         if STANDARD_OUTPUT not in self.paths.values():
             show()
 

@@ -13,12 +13,20 @@ from filelock import FileLock, Timeout
 from qship import BadInputError
 from qship.errors import first_line
 from qship.files import CHOOSE_ANOTHER, read_head, write_atomically
+from qship.outputs import CHECKPOINT, check_output, starting_with
 
 RUNS = Path("runs")
 CONFIG, STATE, LOCK = "config.toml", "state.bin", ".lock"
 METRICS, CURVE, BEST = "metrics.jsonl", "curve.svg", "best.pth"
 STATE_FORMAT, STATE_VERSION = "qship-training-state", 1
 METRICS_VERSION = 1
+TENSORBOARD = "tensorboard"
+_KINDS = {
+    CONFIG: starting_with("the settings of a run", rb"# A run of qship "),
+    METRICS: starting_with("the metrics of a run", rb'\{"version": \d+, "step": '),
+    CURVE: starting_with("the curve of a run", rb'<svg [^>]*role="img">\s+<title>Learning curve</title>'),
+    BEST: CHECKPOINT,
+}
 
 Metrics = dict[str, float]
 
@@ -38,17 +46,20 @@ def check_folder(folder: Path, resume: bool) -> None:
     if resume:
         if not (folder / CONFIG).is_file():
             raise BadInputError(f"{folder} holds no run to resume.", "Check -o, or leave out --resume.")
+        for name, kind in _KINDS.items():
+            if name != CONFIG or not (folder / STATE).exists():  # Beside its state, it may have been edited.
+                check_output(folder / name, kind, remedy="Resume only a folder that `train` made.")
     elif folder.exists() and not folder.is_dir():
         raise BadInputError(f"{folder} is a file.", "Give -o a folder.")
     elif (folder / STATE).exists():
         raise BadInputError(
             f"{folder} already holds a run.", "Add --resume to continue it, or choose another -o."
         )
-    elif taken := [
-        name for name in (CONFIG, METRICS, CURVE, BEST, "checkpoints") if (folder / name).exists()
-    ]:
+    elif taken := [name for name in (*_KINDS, "checkpoints", TENSORBOARD) if (folder / name).exists()]:
         remedy = "Choose another -o" + (", or add --resume to continue that run." if CONFIG in taken else ".")
         raise BadInputError(f"{folder} already holds {taken[0]}.", remedy)
+    if (folder / LOCK).is_file() and (folder / LOCK).stat().st_size:  # Ours is empty.
+        raise BadInputError(f"{folder} already holds {LOCK}.", "Choose another -o.")
 
 
 @contextmanager

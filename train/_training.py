@@ -134,7 +134,7 @@ def train(config: Config, folder: Path, resume: bool, ranks: Ranks) -> None:
         if state:
             run.restore(state)
         if ranks.leads:
-            write_atomically(folder / CONFIG, to_toml(config))
+            write_atomically(folder / CONFIG, to_toml(config, folder / CONFIG))
             run.monitor.publish()
             note(_opening_line(run))
         try:

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from qship.command import run_command
-from qship.files import check_report_path, check_reports_differ, write_atomically
+from qship.outputs import REPORT, check_reports, write_output
 from qship.settings.declaring import add_flags, taken_from
 from qship.settings.judging import CheckSettings
+from qship.settings.paths import named_paths
 from qship.workers import Workers
 from verify.builtin import model_path
 from verify.source import start_torch
@@ -32,9 +33,7 @@ def main(argv: Sequence[str], prog: str) -> int:
 def _verify(args: argparse.Namespace) -> int:
     model, settings = model_path(args.model), taken_from(args, CheckSettings)
     paths = {kind: path for kind in ("json", "junit", "html") if (path := getattr(args, kind))}
-    check_reports_differ(paths)
-    for kind, path in paths.items():
-        check_report_path(f"--{kind}", path, filter(None, (model, *args.files, vars(args).get("inputs"))))
+    check_reports(paths, [model, *args.files, *named_paths(settings)])
     with Workers() as workers:
         start_torch(model, workers)
 
@@ -46,6 +45,6 @@ def _verify(args: argparse.Namespace) -> int:
         report = check_files(model, args.files, settings, workers, save_worst=True)
     writers = {"json": as_json, "junit": as_junit, "html": as_html}
     for kind, path in paths.items():
-        write_atomically(path, writers[kind](report))
+        write_output(path, writers[kind](report), REPORT)
     print_report(report)
     return report.status

@@ -1,16 +1,17 @@
 """Writing a site into a folder that may hold an older one, and files of the user's."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from qship import BadInputError
-from qship.files import check_writable
 from qship.folders import replace_folder
+from qship.outputs import Replaceable, check_output
 
 MANIFEST = "qship-site.json"
 FORMAT, VERSION = "qship-site", 1
+_ANOTHER_FOLDER = "Choose another folder with -o."
 
 
 def own_files(folder: Path) -> set[str]:
@@ -33,17 +34,17 @@ def own_files(folder: Path) -> set[str]:
     )
 
 
-def check_destination(folder: Path, names: Iterable[str]) -> None:
+def check_destination(folder: Path, names: Iterable[str], sources: Sequence[Path] = ()) -> None:
     if folder.exists() and not folder.is_dir():
         raise BadInputError(f"Cannot write the site to {folder}: it is a file.", "Give a folder with -o.")
-    own = own_files(folder)
+    own = {folder / name for name in own_files(folder)}
+    kind = Replaceable("from an earlier build of the site", own.__contains__)
     for name in names:
-        if not _is_inside(folder, name) or ((folder / name).exists() and name not in own):
+        if not _is_inside(folder, name):
             raise BadInputError(
-                f"{folder / name} is in the way, and an earlier build did not write it.",
-                "Move it, or choose another folder with -o.",
+                f"{folder / name} is in the way: it leads out of the folder.", _ANOTHER_FOLDER
             )
-        check_writable(folder / name)
+        check_output(folder / name, kind, sources, _ANOTHER_FOLDER)
 
 
 def write_site(folder: Path, files: Mapping[str, bytes]) -> None:

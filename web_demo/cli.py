@@ -77,7 +77,7 @@ def _build_into(folder: Path, args: argparse.Namespace) -> str:
     path = model_path(args.model)
     file_kind(path)  # Everything that can fail quickly does so before the export.
     plan = EnginePlan(args.engine or "auto", cdn=args.cdn)
-    check_destination(folder, file_names(plan.litert))
+    check_destination(folder, file_names(plan.litert), [path])
 
     from web_demo._opponent import load_opponent
 

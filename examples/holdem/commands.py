@@ -12,6 +12,7 @@ from rich.progress import Progress
 
 from examples.holdem.files import replacing
 from qship import BadInputError
+from qship.outputs import Replaceable, check_output, saved_inputs, starting_with
 from qship.text import read_text
 
 
@@ -20,8 +21,9 @@ def simulate(args: argparse.Namespace) -> None:
     from examples.holdem.simulation import Simulation
 
     kinds = [args.bot, *args.opponents]
-    if args.log and args.log.resolve() in [Path(kind).resolve() for kind in kinds if Path(kind).is_file()]:
-        raise BadInputError(f"The log would overwrite the network {args.log}.", "Give --log another name.")
+    if args.log:
+        earlier = starting_with("a log of this program", rb"History Format: \d")
+        check_output(args.log, earlier, kinds, "Give --log another name.")
     simulation = Simulation(kinds, args.seed, args.time_limit)
     with replacing(args.log) if args.log else nullcontext() as log, _progress() as progress:
         if log:
@@ -50,6 +52,9 @@ def replay(args: argparse.Namespace) -> None:
 
 def train(args: argparse.Namespace) -> None:
     network_path, inputs_path = args.output / "nono.pth", args.output / "inputs.npz"
+    for path in (network_path, args.output / "interrupted.pth"):
+        check_output(path, Replaceable("a checkpoint of Nono", _is_nono))
+    check_output(inputs_path, saved_inputs(["cards", "context"]))
     with replacing(network_path) as network_file, replacing(inputs_path) as inputs_file:
         from examples.holdem import checkpoint
         from examples.holdem.training import Trainer
@@ -66,6 +71,16 @@ def train(args: argparse.Namespace) -> None:
         checkpoint.save(trainer.network, network_file)
         trainer.save_inputs(inputs_file)
     print(f"Trained on {trainer.hands:,} hands. Wrote {network_path} and {inputs_path}")
+
+
+def _is_nono(path: Path) -> bool:
+    from examples.holdem import checkpoint
+
+    try:
+        checkpoint.load(path.read_bytes(), path)
+    except BadInputError:
+        return False
+    return True
 
 
 def _rounds(count: int | None, minutes: float) -> Iterator[float]:

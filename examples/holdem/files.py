@@ -26,8 +26,6 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     """Opens at once, so a bad path fails before the work. `path` changes only if the block succeeds."""
     try:
         target = path.resolve()
-        if target.exists() and not target.is_file():
-            raise BadInputError(f"Cannot write {path}: it is not a regular file.", "Give a file name.")
         target.parent.mkdir(parents=True, exist_ok=True)
         draft = target.with_name(f".holdem-{os.urandom(4).hex()}.tmp")
         try:

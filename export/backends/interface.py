@@ -26,6 +26,7 @@ class Job:
     workers: Workers
     # That many samples and the reference's outputs for them, each stacked by call, as the model has them.
     examples: Callable[[int], tuple[list[Array], list[Array]]]
+    outdated: Sequence[str] = ()  # Files in `output` that are replaced or removed, whatever name they bear.
 
 
 @dataclass(frozen=True)

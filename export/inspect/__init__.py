@@ -10,9 +10,9 @@ from export.inspect.contents import Contents
 from qship import BadInputError
 from qship.console import console, note, print_table
 from qship.errors import first_line, missing_extra
-from qship.files import check_report_path, write_atomically
 from qship.formats.kinds import file_kind
 from qship.formats.micro_folder import find_array
+from qship.outputs import REPORT, check_reports, write_output
 from qship.settings.reading import ModelOptions
 from qship.signature import show_shape
 from qship.workers import Worker, WorkerError
@@ -29,7 +29,7 @@ def show_file(path: Path, options: ModelOptions, json_path: str | None, netron: 
         except ImportError as error:
             raise missing_extra("Netron", "netron") from error
     if json_path and json_path != "-":
-        check_report_path("--json", Path(json_path), [path])
+        check_reports({"json": Path(json_path)}, [path])
     contents = _read(path, options)
     report = json.dumps(
         {"format": FORMAT, "version": VERSION, **asdict(contents), **contents.totals()}, indent=2
@@ -39,7 +39,7 @@ def show_file(path: Path, options: ModelOptions, json_path: str | None, netron: 
     else:
         _print(contents)
         if json_path:
-            write_atomically(Path(json_path), report + "\n")
+            write_output(Path(json_path), report + "\n", REPORT)
     if netron:
         host, port = viewer.start(str(path), address=("127.0.0.1", 0))
         note(f"Netron shows it at http://{host}:{port}. Ctrl-C ends it.")

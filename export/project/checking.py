@@ -10,6 +10,7 @@ from export.project.lock import Lock
 from qship import QshipError
 from qship.command import command_line
 from qship.formats.kinds import file_kind
+from qship.formats.labels import read_labels
 from qship.formats.model_file import ModelFile
 from qship.results import Report
 from qship.settings.declaring import taken_from
@@ -17,6 +18,8 @@ from qship.settings.exporting import GraphSettings
 from qship.settings.judging import CheckSettings
 from qship.workers import Workers
 from verify.checking import check_files
+
+_MOST_CHANGES = 5
 
 
 @dataclass
@@ -55,17 +58,22 @@ def check_entry(entry: Entry, lock: Lock, workers: Workers, strict: bool) -> Che
     try:
         file_kind(entry.model)
         backend = entry.target.backend(settings)
-        if file := _reopen(backend, entry.output, checked, rebuild):
-            if change := lock.change_since_build(entry) or _other_precision(file, entry):
-                checked.fail(f"{entry.output} is stale: {change}. {rebuild}")
-            _hold_to_budgets(backend, file, entry.output, checked)
+        changes = lock.changes_since_build(entry)
+        main = entry.main_file if entry.main_file.exists() else entry.output
+        if changes:
+            more = f"; and {len(changes) - _MOST_CHANGES} more" if len(changes) > _MOST_CHANGES else ""
+            checked.fail(f"{entry.output} is stale: {'; '.join(changes[:_MOST_CHANGES])}{more}. {rebuild}")
+        if file := _reopen(backend, main, checked, rebuild):
+            if not changes and (changes := _other_precision(file, entry) + _other_labels(file, entry)):
+                checked.fail(f"{entry.output} is stale: {'; '.join(changes)}. {rebuild}")
+            _hold_to_budgets(backend, file, main, checked)
             plan = replace(
                 taken_from(per_sample(settings), CheckSettings),
                 runtimes=entry.runtimes or backend.runtimes,
                 strict=strict or settings.strict,
             )
             checked.report = check_files(entry.model, [file], plan, workers)
-            if any(result.status == "fail" for result in checked.report.results) and not change:
+            if any(result.status == "fail" for result in checked.report.results) and not changes:
                 checked.fail(f"{entry.output} is stale or wrong: it differs from {entry.model}. {rebuild}")
             checked.status = worst_status([checked.status, checked.report.status])
     except QshipError as error:
@@ -85,11 +93,22 @@ def _reopen(backend: Backend, output: Path, checked: Checked, rebuild: str) -> M
     return file
 
 
-def _other_precision(file: ModelFile, entry: Entry) -> str:
+def _other_precision(file: ModelFile, entry: Entry) -> list[str]:
     """In fp32 a model keeps the precision that it came with."""
     wanted = entry.settings.precision if isinstance(entry.settings, GraphSettings) else "fp32"
     is_stale = file.precision != wanted and (wanted != "fp32" or file.precision in ("fp16", "int8-weights"))
-    return f"it is {file.precision}, not {wanted}" if is_stale and file_kind(entry.model) != "tflite" else ""
+    return (
+        [f"it is {file.precision}, not {wanted}"] if is_stale and file_kind(entry.model) != "tflite" else []
+    )
+
+
+def _other_labels(file: ModelFile, entry: Entry) -> list[str]:
+    """For an output that the lock does not know, or knows from version 1."""
+    if not isinstance(entry.settings, GraphSettings) or not entry.settings.labels:
+        return []
+    held = [label for port in file.contract.outputs for label in port.labels if label]
+    is_fresh = held == list(filter(None, read_labels(Path(entry.settings.labels))))
+    return [] if is_fresh else [f"its labels are not those of {entry.settings.labels}"]
 
 
 def _hold_to_budgets(backend: Backend, file: ModelFile, output: Path, checked: Checked) -> None:

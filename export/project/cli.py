@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from export.job import run_export
+from export.job import build
 from export.project.entries import PROJECT, Entry, find_project, read_entries
 from export.project.lock import Lock
 from qship import QshipError
 from qship.command import report_error, run_command
-from qship.files import check_report_path, check_reports_differ, write_atomically
+from qship.outputs import REPORT, check_reports, write_output
 from qship.workers import Workers
 from verify.source import start_torch
 
@@ -58,10 +58,11 @@ def _build(args: argparse.Namespace) -> int:
         for entry in entries:
             settings = replace(entry.settings, strict=args.strict or entry.settings.strict)
             try:
-                print(
-                    run_export(entry.target, entry.model, entry.output, settings, workers).summary, flush=True
+                built = build(
+                    entry.target, entry.model, entry.output, settings, workers, lock.files_built(entry)
                 )
-                lock.record(entry)
+                lock.record(entry, built)
+                print(built.exported.summary, flush=True)
             except QshipError as error:
                 statuses.append(report_error(type(error)(f"{entry.name}: {error.cause}", error.remedy)))
     print(f"Built {len(entries) - len(statuses)} of {len(entries)} models.")
@@ -72,14 +73,8 @@ def _check(args: argparse.Namespace) -> int:
     project = find_project(args.project)
     entries = read_entries(project, args.names)
     paths = {kind: path for kind in _REPORTS if (path := getattr(args, kind))}
-    check_reports_differ(paths)
-    own = [
-        project,
-        project.with_suffix(".lock"),
-        *(project.parent / x for e in entries for x in (e.model, e.output)),
-    ]
-    for kind, path in paths.items():
-        check_report_path(f"--{kind}", path, own)
+    own = [project.parent / path for entry in entries for path in (entry.model, entry.output)]
+    check_reports(paths, [project, project.with_suffix(".lock"), *own])
     with _opened(project, entries) as (lock, workers):
         from export.project import reports
         from export.project.checking import check_entry, worst_status
@@ -92,6 +87,6 @@ def _check(args: argparse.Namespace) -> int:
         "markdown": reports.as_markdown,
     }
     for kind, path in paths.items():
-        write_atomically(path, writers[kind](models))
+        write_output(path, writers[kind](models), REPORT)
     reports.print_checked(models)
     return worst_status([checked.status for checked in models])

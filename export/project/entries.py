@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from export.backends import TARGETS, Target
+from export.destination import main_file
 from qship import BadInputError
 from qship.runtimes import RUNTIMES, choose_runtimes
 from qship.settings.declaring import Declaration, choices_of, comma_list, declarations
@@ -32,6 +33,10 @@ class Entry:
     runtimes: tuple[str, ...]
     settings: ExportSettings
 
+    @property
+    def main_file(self) -> Path:
+        return main_file(self.target, self.model, self.output)
+
 
 def find_project(given: Path | None) -> Path:
     """In the current folder or the nearest above it, as git finds its own."""
@@ -45,9 +50,9 @@ def find_project(given: Path | None) -> Path:
     )
 
 
-def read_document(path: Path) -> Table:
+def parse_document(text: str, path: Path) -> Table:
     try:
-        document = tomllib.loads(read_text(path))
+        document = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         remedy = "Put text in quotes, and write paths with / in place of \\."
         raise BadInputError(f"{path} is not valid TOML: {error}.", remedy) from None
@@ -68,7 +73,10 @@ def read_document(path: Path) -> Table:
 
 
 def read_entries(path: Path, names: Sequence[str] = ()) -> list[Entry]:
-    document = read_document(path)
+    return entries_of(parse_document(read_text(path), path), path, names)
+
+
+def entries_of(document: Table, path: Path, names: Sequence[str] = ()) -> list[Entry]:
     if not (models := document.get("models")):
         raise BadInputError(
             f"{path} lists no model.", "Add a table [models.NAME], or add --save to an export."
@@ -83,10 +91,10 @@ def read_entries(path: Path, names: Sequence[str] = ()) -> list[Entry]:
             entry = entries[name] = _entry(name, own, defaults)
         except BadInputError as error:
             raise BadInputError(f"{place}: {error.cause}", error.remedy) from None
-        if (other := outputs.setdefault((path.parent / entry.output).resolve(), name)) != name:
-            raise BadInputError(
-                f"{path}: {other} and {name} both write {entry.output}.", "Give each its own."
-            )
+        # Models may share a folder, if their files have different names.
+        written = entry.main_file
+        if (other := outputs.setdefault((path.parent / written).resolve(), name)) != name:
+            raise BadInputError(f"{path}: {other} and {name} both write {written}.", "Give each its own.")
     return [entries[name] for name in dict.fromkeys(names or entries)]
 
 
@@ -128,7 +136,7 @@ def _entry(name: str, own: Table, defaults: Table) -> Entry:
     declared = {each.name: (each, declaration) for each, declaration in declarations(target.settings)}
     if foreign := own.keys() - {*declared, *OWN_KEYS}:
         raise BadInputError(f"the target {target.name} takes no {min(foreign)}.", "Leave it out.")
-    values = {key: _value(*declared[key], value) for key, value in table.items() if key in declared}
+    values = {key: setting_value(*declared[key], value) for key, value in table.items() if key in declared}
     runtimes = _runtimes(table.get("runtimes", ()))
     if "runtimes" not in own:  # The defaults serve all targets, and each takes the runtimes that fit it.
         kind = "tflite" if target.name == "c" and not values.get("standalone") else target.name
@@ -144,7 +152,7 @@ def _runtimes(value: Any) -> tuple[str, ...]:
     return names
 
 
-def _value(each: "Field[Any]", declared: Declaration, value: Any) -> Any:
+def setting_value(each: "Field[Any]", declared: Declaration, value: Any) -> Any:
     """As the API takes it, or as text as its flag does. Either way it passes the flag's own check."""
     try:
         if isinstance(each.default, bool):

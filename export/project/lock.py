@@ -1,65 +1,158 @@
-"""qship.lock: what each output was built from. Rounding can hide a small change of weights from parity."""
+"""qship.lock: what each output was built from, and what was written. Parity alone misses small changes."""
 
 import hashlib
 import json
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from export.job import Built
 from export.project.entries import Entry
+from export.project.sources import UNSETTLED, digest, digest_as_read, file_digest, folder_digest, sources_of
 from qship import BadInputError
-from qship.files import write_atomically
+from qship.outputs import starting_with, write_output
+from qship.reads import absolute
 from qship.settings.declaring import as_flags, replaced_by_defaults
 from qship.settings.judging import Limits
 from qship.text import read_text
 
-FORMAT, VERSION = "qship-lock", 1
+FORMAT, VERSION = "qship-lock", 2
 # These only judge a file, so it stays fresh when they change.
-_JUDGING = (*(each.name for each in fields(Limits)), "strict", "verify", "max_size", "max_ram")
+JUDGING = (*(each.name for each in fields(Limits)), "strict", "max_size", "max_ram")
+_LOCK = starting_with("a lock of qship's", rb'(?s).*"qship-lock"')
+_PARTS = {"name": str, "model": str, "flags": str, "sources": dict, "folders": dict, "files": dict}
+
+Record = dict[str, Any]
+
+
+@contextmanager
+def editing(project: Path) -> Iterator[None]:
+    """One process at a time reads, changes and writes a project's file and its lock."""
+    from filelock import FileLock
+
+    folder = project.resolve().parent.stat()
+    owner = hashlib.sha256(os.fsencode(Path.home())).hexdigest()[:8]  # No one may open another user's.
+    with FileLock(Path(tempfile.gettempdir(), f"qship-{owner}-{folder.st_dev}-{folder.st_ino}.lock")):
+        yield
 
 
 class Lock:
+    """Use it from the project's folder. Records are keyed by the output's main file."""
+
     def __init__(self, project: Path) -> None:
         self._path = project.with_suffix(".lock")
-        self._built: dict[str, Any] = {}
-        if self._path.exists():
-            try:
-                document = json.loads(read_text(self._path))
-                is_ours = (document["format"], document["version"]) == (FORMAT, VERSION)
-                self._built = dict(document["outputs"])
-            except (ValueError, LookupError, TypeError):
-                is_ours = False
-            if not is_ours:
-                raise BadInputError(
-                    f"{self._path} is damaged, or from a newer qship.",
-                    "Delete it and build again, or upgrade.",
-                )
+        self._records = self._read()
 
-    def record(self, entry: Entry) -> None:
-        self._built[entry.output.as_posix()] = _sources(entry) | {"sha256": _digest(entry.output)}
-        document = {"format": FORMAT, "version": VERSION, "outputs": dict(sorted(self._built.items()))}
-        write_atomically(self._path, json.dumps(document, indent=2) + "\n")
+    def record(self, entry: Entry, built: Built) -> None:
+        sources, folders = sources_of(entry, built.reads)
+        record = {
+            "name": entry.name,
+            "model": digest_as_read(entry.model, built.reads.files.get(absolute(entry.model))),
+            "flags": _flags(entry),
+            "sources": sources,
+            "folders": folders,
+            "files": {name: digest(content) for name, content in sorted(built.files.items())},
+        }
+        with editing(self._path):
+            self._records = self._read()  # Another build may have written it meanwhile.
+            self._records.pop(self._key(entry), None)
+            self._records[entry.main_file.as_posix()] = record
+            document = {"format": FORMAT, "version": VERSION, "outputs": dict(sorted(self._records.items()))}
+            write_output(self._path, json.dumps(document, indent=2) + "\n", _LOCK)
 
-    def change_since_build(self, entry: Entry) -> str:
-        """Nothing for an output that was made some other way: there, parity alone decides."""
-        built, now = self._built.get(entry.output.as_posix(), {}), _sources(entry)
-        if built.get("sha256") != _digest(entry.output):
-            return ""
-        if built.get("model") != now["model"]:
-            return f"{entry.model} has changed since it was built"
-        if built.get("flags") != now["flags"]:
-            before, after = (flags or "no settings" for flags in (built.get("flags"), now["flags"]))
-            return f"it was built with {before}, and now has {after}"
-        return ""
+    def files_built(self, entry: Entry) -> list[str]:
+        """What its last build put into its folder, and no one has edited since."""
+        files = self._records.get(self._key(entry), {}).get("files", {}) if entry.target.is_folder else {}
+        inside = (name for name in files if not Path(name).anchor and ".." not in Path(name).parts)
+        return [name for name in inside if file_digest(entry.output / name) == files[name]]
+
+    def changes_since_build(self, entry: Entry) -> list[str]:
+        """None for an output that the lock does not know: there, parity alone decides."""
+        key = self._key(entry)
+        if not (record := self._records.get(key)):
+            return []
+        if "files" not in record:
+            return _changes_since_version_1(record, entry)
+        changes = []
+        if key != entry.main_file.as_posix():
+            changes.append(f"it was built as {key}, and {entry.model} would give {entry.main_file}")
+        found = {entry.model: (record["model"], file_digest(entry.model))}
+        for name, then in record["sources"].items():
+            found[Path(name)] = then, file_digest(Path(name))
+        for name, folder in record["folders"].items():
+            now = folder_digest(Path(name), folder["suffixes"], folder["deep"])
+            found[Path(name)] = folder["sha256"], now if Path(name).is_dir() else None
+        for name, then in record["files"].items():
+            path = entry.output / name if entry.target.is_folder else entry.output
+            found[path] = then, file_digest(path)
+        changes += [_change(path, then, now) for path, (then, now) in found.items() if then != now]
+        return _changed_flags(record, entry) + changes
+
+    def _key(self, entry: Entry) -> str:
+        """Under another name, a model's earlier files are found by the name of its table."""
+        renamed = (
+            key
+            for key, record in self._records.items()
+            if record.get("name") == entry.name and Path(key).parent == entry.output
+        )
+        keys = entry.main_file.as_posix(), *renamed, entry.output.as_posix()
+        return next((key for key in keys if key in self._records), "")
+
+    def _read(self) -> dict[str, Record]:
+        if not self._path.exists():
+            return {}
+        try:
+            document = json.loads(read_text(self._path))
+            records = document["outputs"]
+            if (
+                document["format"] == FORMAT
+                and document["version"] in (1, VERSION)
+                and all(map(_is_whole, records.values()))
+            ):
+                return records
+        except (ValueError, LookupError, TypeError, AttributeError):
+            pass
+        raise BadInputError(
+            f"{self._path} is damaged, or from a newer qship.", "Delete it and build again, or upgrade."
+        )
 
 
-def _sources(entry: Entry) -> dict[str, str]:
-    flags = " ".join(as_flags(replaced_by_defaults(entry.settings, _JUDGING)))
-    return {"model": _digest(entry.model), "flags": flags.replace("\\", "/")}
+def _is_whole(record: Record) -> bool:
+    if "files" not in record:
+        return {"model", "flags", "sha256"} <= record.keys()
+    has_parts = all(isinstance(record[part], kind) for part, kind in _PARTS.items())
+    return has_parts and all({"suffixes", "deep", "sha256"} <= x.keys() for x in record["folders"].values())
 
 
-def _digest(path: Path) -> str:
-    """A folder may hold the user's files too, so only the sources and modules at its top count."""
+def _change(path: Path, then: str, now: str | None) -> str:
+    if now is None:
+        return f"{path} is missing"
+    return f"{path} {UNSETTLED}" if then == UNSETTLED else f"{path} has changed since it was built"
+
+
+def _flags(entry: Entry) -> str:
+    return " ".join(as_flags(replaced_by_defaults(entry.settings, (*JUDGING, "verify")))).replace("\\", "/")
+
+
+def _changed_flags(record: Record, entry: Entry) -> list[str]:
+    before, after = (flags or "no settings" for flags in (record["flags"], _flags(entry)))
+    return [] if before == after else [f"it was built with {before}, and now has {after}"]
+
+
+def _changes_since_version_1(record: Record, entry: Entry) -> list[str]:
+    """Such a record stays until its output is built again. It knows only the model and the flags."""
+    if record["sha256"] != _version_1_digest(entry.output):
+        return []
+    if record["model"] != _version_1_digest(entry.model):
+        return [f"{entry.model} has changed since it was built"]
+    return _changed_flags(record, entry)
+
+
+def _version_1_digest(path: Path) -> str:
     if path.is_file():
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()

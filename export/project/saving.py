@@ -2,33 +2,38 @@
 
 import contextlib
 import os
-import re
 import tomllib
+from collections.abc import Iterator, MutableMapping
+from dataclasses import Field
 from pathlib import Path
 from typing import Any
 
-import tomli_w
+import tomlkit
 
 from export.backends import Target
+from export.destination import main_file
+from export.job import Built
 from export.project.entries import (
     PROJECT,
+    SETTING_KEYS,
     VERSION,
+    Entry,
     Table,
+    entries_of,
     find_project,
-    read_document,
-    read_entries,
+    parse_document,
+    setting_value,
     target_of,
 )
-from export.project.lock import Lock
+from export.project.lock import JUDGING, Lock, editing
 from qship import BadInputError
 from qship.command import command_line
 from qship.files import check_writable, write_atomically
 from qship.settings.declaring import Declaration, changed, declarations
 from qship.settings.exporting import ExportSettings
+from qship.settings.paths import module_as_file, split_path
 from qship.text import read_text
-from verify.builtin import home_of
-
-_HEADING = re.compile(r"^[ \t]*\[[^\[\],\n]+\][ \t]*(#.*)?$", re.MULTILINE)
+from verify.builtin import home_of, model_path
 
 
 class Saving:
@@ -42,106 +47,135 @@ class Saving:
         except BadInputError:
             self.path = PROJECT
         check_writable(self.path)
-        document = self._document()
-        self._table = self._table_for(target, model, output, settings, document.get("defaults", {}))
-        models = document.get("models", {})
-        writer = next((key for key, x in models.items() if x.get("output") == self._table["output"]), None)
-        if name and writer not in (None, name):
-            raise BadInputError(f"{writer} in {self.path} writes {output} already.", f"Give --save {writer}.")
-        usual = output.stem if output.stem not in models else f"{output.stem}-{target.name}"
-        self.name = name or writer or usual
-        if not name and not writer and self.name in models:
-            raise BadInputError(f"{self.path} has a model {self.name} already.", "Give --save another name.")
-        self._text()
+        self._asked, self._target, self._model, self._output = name, target, model, output
+        self._settings, self._folder = settings, self.path.parent
+        _, entry, _ = self._edited()
+        with contextlib.chdir(self._folder):
+            self.outdated = Lock(PROJECT).files_built(entry)
 
-    def save(self) -> str:
-        write_atomically(self.path, self._text())
-        [entry] = read_entries(self.path, [self.name])
-        with contextlib.chdir(self.path.parent):
-            Lock(PROJECT).record(entry)
-        return f"Saved as {self.name} in {self.path}. Repeat it with: {command_line('build', self.name)}"
+    def save(self, built: Built) -> str:
+        with editing(self.path):
+            text, entry, replaced = self._edited()
+            is_crlf = self.path.exists() and b"\r" in self.path.read_bytes()
+            write_atomically(self.path, text.replace("\n", "\r\n") if is_crlf else text)
+        with contextlib.chdir(self._folder):
+            Lock(PROJECT).record(entry, built)
+        lines = [f"Saved as {entry.name} in {self.path}. Repeat it with: {command_line('build', entry.name)}"]
+        return "\n".join([*lines, *(f"  It had {line}" for line in replaced)])
 
-    @property
-    def _is_started(self) -> bool:
-        return self.path.exists() and self.path.stat().st_size > 0
-
-    def _document(self) -> Table:
-        return read_document(self.path) if self._is_started else {}
-
-    def _table_for(
-        self, target: Target, model: Path, output: Path, settings: ExportSettings, defaults: Table
-    ) -> Table:
-        folder, values = self.path.parent, changed(settings)
-        table: Table = {"model": _relative(model, folder) if home_of(model) == model else model.stem}
-        table["output"] = _relative(output, folder)
-        if target_of(table["output"]) is not target:
-            table["target"] = target.name
-        defaults = {key.replace("-", "_"): value for key, value in defaults.items()}
-        for each, declared in declarations(type(settings)):
-            if each.name in values:
-                items = values[each.name] if declared.repeated else [values[each.name]]
-                stored = [_stored(declared, item, folder) for item in items]
-                value: Any = stored if declared.repeated else stored[0]
-            else:
-                value = each.default if isinstance(each.default, str | int) else False
-            if value != defaults.get(each.name, None if each.name in values else value):
-                table[each.name] = value
-        return table
-
-    def _text(self) -> str:
-        document = self._document()
-        text = read_text(self.path) if self._is_started else f"version = {VERSION}\n"
-        kept = {
-            key: x for key, x in document.get("models", {}).get(self.name, {}).items() if key == "runtimes"
-        }
-        added = _compact(tomli_w.dumps({"models": {self.name: self._table | kept}}))
-        starts = [match.start() for match in _HEADING.finditer(text)]
-        parts = [text[start:end] for start, end in zip([0, *starts], [*starts, len(text)], strict=True)]
-        own = [index for index, part in enumerate(parts) if index and self._is_own(part)]
-        for index in own:  # Comments at the end of a table belong to the next one.
-            tail = re.search(r"(^[ \t]*(#.*)?\n)*\Z", parts[index], re.MULTILINE)
-            parts[index] = added * (index == own[0]) + (tail[0] if tail else "")
-        text = "".join(parts) if own else f"{text.rstrip()}\n\n{added}"
+    def _edited(self) -> tuple[str, Entry, list[str]]:
+        """The new text, the entry that it gives, and the earlier values that this export replaces."""
+        is_started = self.path.exists() and self.path.stat().st_size > 0
+        text = read_text(self.path) if is_started else f"version = {VERSION}\n"
+        before = parse_document(text, self.path)
+        name = self._name(entries_of(before, self.path) if before.get("models") else [])
+        own = before.get("models", {}).get(name, {})
+        spelled = {key.replace("-", "_"): key for key in own}
+        defaults = {key.replace("-", "_"): value for key, value in before.get("defaults", {}).items()}
+        edits = {spelled.get(key, key): value for key, value in self._edits(own, spelled, defaults)}
+        document = tomlkit.parse(text if text.endswith("\n") else f"{text}\n")
+        _apply(document.setdefault("models", tomlkit.table(is_super_table=True)), name, edits)
+        text = tomlkit.dumps(document)
+        wanted = {key: value for key, value in (own | edits).items() if value is not None}
         try:
-            models = tomllib.loads(text)["models"]
+            after = tomllib.loads(text)
         except ValueError:
-            models = None
-        if models != document.get("models", {}) | {self.name: self._table | kept}:
+            after = None
+        if after != before | {"models": before.get("models", {}) | {name: wanted}}:
             raise BadInputError(
-                f"{self.path} is laid out so that {self.name} cannot be put in safely.",
+                f"{self.path} is laid out so that {name} cannot be put in safely.",
                 "Give each model a table of its own, as [models.NAME].",
             )
-        return text
+        assert after
+        [entry] = entries_of(after, self.path, [name])
+        return text, entry, [f"{key} = {_item(own[key]).as_string()}" for key in edits if key in own]
 
-    def _is_own(self, part: str) -> bool:
-        try:
-            return self.name in tomllib.loads(part.partition("\n")[0]).get("models", {})
-        except ValueError:
-            return False
-
-
-def _stored(declared: Declaration, value: Any, folder: Path) -> Any:
-    if declared.names_file:
-        # In FILE.py:NAME only the file moves. A name such as `auto` or `package.module:Net` stays.
-        file, name = re.split(r"(?=:[\w.]+$)|$", os.fspath(value), maxsplit=1)
-        return (
-            _relative(Path(file), folder) + name
-            if Path(file).exists() and _is_path(value, file)
-            else str(value)
+    def _name(self, entries: list[Entry]) -> str:
+        """An export to the same file is the same model. Other models may share its folder."""
+        main = main_file(self._target, self._model, self._output)
+        writer = next(
+            (x.name for x in entries if (self._folder / x.main_file).resolve() == main.resolve()), None
         )
-    if isinstance(value, tuple) and not getattr(value, "name", ""):
-        return list(value)
-    return value if isinstance(value, str | int | float) else declared.show(value)
+        if self._asked and writer not in (None, self._asked):
+            raise BadInputError(f"{writer} in {self.path} writes {main} already.", f"Give --save {writer}.")
+        if name := self._asked or writer:
+            return name
+        stem, taken = self._output.resolve().stem, {entry.name for entry in entries}
+        names = stem, main.stem, f"{stem}-{self._target.name}"
+        if name := next((each for each in names if each not in taken), ""):
+            return name
+        raise BadInputError(f"{self.path} has a model {stem} already.", "Give --save another name.")
+
+    def _edits(self, own: Table, spelled: dict[str, str], defaults: Table) -> Iterator[tuple[str, Any]]:
+        """Only what differs from the file. None takes a key out."""
+        own = {key: own[typed] for key, typed in spelled.items()}
+        table, given = defaults | own, changed(self._settings)
+        for key, path in (("model", self._model), ("output", self._output)):
+            if key not in table or (self._folder / model_path(table[key])).resolve() != path.resolve():
+                yield key, self._relative(path) if home_of(path) == path else path.stem
+        usual = target_of(self._relative(self._output))
+        if own.get("target", usual.name if usual else None) != self._target.name:
+            yield "target", self._target.name
+        declared = {
+            each.name: (each, declaration) for each, declaration in declarations(type(self._settings))
+        }
+        for key in own.keys() & SETTING_KEYS - declared.keys():
+            yield key, None
+        for key, (each, declaration) in declared.items():
+            if key in JUDGING and key not in given:
+                continue  # A team's limits and budgets stay, since they do not change the output.
+            value = each.default if isinstance(each.default, str | int) else False
+            if key in given:
+                items = given[key] if declaration.repeated else [given[key]]
+                stored = [self._stored(key, declaration, item) for item in items]
+                value = stored if declaration.repeated else stored[0]
+            if key not in table:
+                if key in given:
+                    yield key, value
+            elif _meaning(each, declaration, table[key]) != _meaning(each, declaration, value):
+                yield key, value
+
+    def _stored(self, key: str, declared: Declaration, value: Any) -> Any:
+        if declared.names_file:
+            found = split_path(key, value)
+            if not found and self._folder.resolve() != Path.cwd():
+                found = module_as_file(value)  # `build` runs in the project's folder, and would not find it.
+            return self._relative(found[0]) + found[1] if found else str(value)
+        if isinstance(value, tuple) and not getattr(value, "name", ""):
+            return list(value)
+        return value if isinstance(value, str | int | float) else declared.show(value)
+
+    def _relative(self, path: Path) -> str:
+        return Path(os.path.relpath(path, self._folder)).as_posix()
 
 
-def _is_path(value: object, file: str) -> bool:
-    return isinstance(value, Path) or Path(file).suffix in (".py", ".ipynb")
+def _meaning(each: "Field[Any]", declared: Declaration, value: Any) -> object:
+    """The same for `"100K"` and `100000`."""
+    parsed = setting_value(each, declared, value)
+    if parsed == each.default:
+        return None
+    return list(map(declared.show, parsed if declared.repeated else [parsed]))
 
 
-def _relative(path: Path, folder: Path) -> str:
-    return Path(os.path.relpath(path, folder)).as_posix()
+def _item(value: Any) -> tomlkit.items.Item:
+    if not isinstance(value, dict):
+        return tomlkit.item(value)
+    (table := tomlkit.inline_table()).update(value)
+    return table
 
 
-def _compact(toml: str) -> str:
-    """tomli-w gives each number of a shape a line of its own."""
-    return re.sub(r",\n *(?=\])|(?<=\[)\n +", "", re.sub(r",\n +(?![\] ])", ", ", toml))
+def _apply(models: MutableMapping[str, Any], name: str, edits: Table) -> None:
+    if name not in models:
+        models[name] = edits
+        return
+    table, closing = models[name], []
+    # The comments at the end of a table are about the next one, so new keys go before them.
+    while isinstance(table, tomlkit.items.Table) and table.value.body and table.value.body[-1][0] is None:
+        closing.append(table.value.body.pop())
+    for key, value in edits.items():
+        if value is None:
+            del table[key]
+        else:
+            table[key] = value
+    if closing:
+        table.value.body.extend(reversed(closing))

@@ -18,14 +18,17 @@ def path_beside(model: Path, suffix: str) -> Path:
 
 def file_kind(path: Path) -> FileKind:
     """Judged by content where that is certain, since people name files freely."""
-    head = read_head(path)
+    if kind := kind_by_content(read_head(path)):
+        return kind
+    if path.suffix.lower() == ".tflite":
+        raise BadInputError(f"{path} is not a TFLite file.", "Export or download it again.")
+    return "onnx" if path.suffix.lower() == ".onnx" else "checkpoint"
+
+
+def kind_by_content(head: bytes) -> FileKind | None:
     if head[4:8] == b"TFL3":
         return "tflite"
     if head.startswith((b"PK\x03\x04", b"\x80\x02\x8a")) or head[8:10] == b'{"':
         return "checkpoint"
     # An ONNX file opens with its IR version: field 1, a small number, then another field's tag.
-    if path.suffix.lower() == ".onnx" or re.match(rb"\x08[\x03-\x20][\x12\x1a\x22\x28\x32\x3a\x42]", head):
-        return "onnx"
-    if path.suffix.lower() == ".tflite":
-        raise BadInputError(f"{path} is not a TFLite file.", "Export or download it again.")
-    return "checkpoint"
+    return "onnx" if re.match(rb"\x08[\x03-\x20][\x12\x1a\x22\x28\x32\x3a\x42]", head) else None

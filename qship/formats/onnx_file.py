@@ -3,12 +3,15 @@
 import ast
 import math
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import onnx
+from google.protobuf.message import Message
 from onnx import TensorProto
 
 from qship.layers import without_wrappers
+from qship.reads import note_read
 from qship.signature import Signature, TensorSpec
 
 _SMALL_WEIGHTS = 1024  # Values. Shapes, axes and thresholds have fewer.
@@ -19,8 +22,21 @@ def read_onnx(content: bytes, folder: Path) -> onnx.ModelProto:
     model = onnx.load_model_from_string(content)
     if not model.graph.output or not model.opset_import:
         raise ValueError("it has no outputs or no opset")
+    for name in set(_side_files(model)):
+        note_read(folder / name)
     onnx.load_external_data_for_model(model, str(folder))
     return model
+
+
+def _side_files(message: Message) -> Iterator[str]:
+    """Tensors lie in initializers, attributes, subgraphs and functions."""
+    if isinstance(message, TensorProto):
+        yield from (entry.value for entry in message.external_data if entry.key == "location")
+        return
+    for field, value in message.ListFields():
+        if field.message_type and field.message_type.name != "ValueInfoProto":
+            for part in [value] if isinstance(value, Message) else value:
+                yield from _side_files(part)
 
 
 def outline_of(model: onnx.ModelProto) -> onnx.ModelProto:

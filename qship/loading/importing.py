@@ -3,8 +3,9 @@
 import importlib
 import importlib.util
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
@@ -12,39 +13,62 @@ from types import ModuleType
 from qship import BadInputError
 from qship.loading.tracebacks import is_library
 from qship.names import SHARED_NAMES
+from qship.reads import Reads, is_installed, stamp_of, watching
 
 _Folders = tuple[Path, ...]
+
+
+@dataclass
+class _Project:
+    """A module stays imported for the next model that names the same files, so what it read counts again."""
+
+    modules: dict[str, ModuleType] = field(default_factory=dict)
+    imports_read: Reads = field(default_factory=Reads)
+    calls_read: dict[tuple[str, ...], Reads] = field(default_factory=dict)  # They may be cached too.
 
 
 class _Projects:
     """One process may load several projects, each with its own `layers.py`."""
 
     def __init__(self) -> None:
-        self._current: _Folders = ()
-        self._modules: dict[_Folders, dict[str, ModuleType]] = {(): {}}
+        self._current = _Project()
+        self._all: dict[tuple[_Folders, frozenset[str]], _Project] = {}
+
+    def find(self, folders: _Folders, places: Iterable[str]) -> _Project:
+        """If one of its files has changed, all are imported afresh."""
+        key = folders, frozenset(places)
+        stamps = self._all.setdefault(key, _Project()).imports_read.files
+        if any(stamp_of(path) != stamp for path, stamp in stamps.items()):
+            self._all[key] = _Project()
+        return self._all[key]
 
     @contextmanager
-    def within(self, folders: _Folders) -> Iterator[None]:
-        if folders and folders != self._current:
-            for name in self._modules[self._current]:
+    def within(self, project: _Project, folders: _Folders, calls_read: Reads) -> Iterator[None]:
+        if folders and project is not self._current:
+            for name in self._current.modules:
                 sys.modules.pop(name, None)
-            sys.modules.update(self._modules.setdefault(folders, {}))
-            self._current = folders
+            sys.modules.update(project.modules)
+            self._current = project
         before = len(sys.modules)
         try:
-            yield
+            with watching() as reads:
+                yield
         finally:
-            if folders and len(sys.modules) > before:
-                new = list(sys.modules.items())[before:]
-                self._modules[folders].update({name: x for name, x in new if _belongs(name, x, folders)})
+            new = list(sys.modules.items())[before:] if folders and len(sys.modules) > before else []
+            packages = {name for name, _ in new} | project.modules.keys()
+            own = {name: x for name, x in new if _belongs(name, x, folders, packages)}
+            project.modules.update(own)
+            (project.imports_read if own else calls_read).add(reads)
 
 
-def _belongs(name: str, module: ModuleType, folders: _Folders) -> bool:
+def _belongs(name: str, module: ModuleType, folders: _Folders, packages: set[str]) -> bool:
     known = getattr(module, "__dict__", {})
     place = known.get("__file__") or next(iter(known.get("__path__") or ()), None)
     if not isinstance(place, str) or is_library(place) or name.split(".")[0] in SHARED_NAMES:
         return False
-    return any(map(Path(place).is_relative_to, folders))
+    # A package may also be on the path or installed as editable. Only its Python files can be imported twice.
+    is_source = place.endswith(".py") and name.split(".")[0] in packages and not is_installed(place)
+    return is_source or any(map(Path(place).is_relative_to, folders))
 
 
 PROJECTS = _Projects()

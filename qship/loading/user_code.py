@@ -13,6 +13,7 @@ from qship import BadInputError, QshipError
 from qship.loading.importing import PROJECTS, import_place, import_root, is_file
 from qship.loading.tracebacks import describe
 from qship.names import UserPackages
+from qship.reads import Reads, note, note_read
 
 if TYPE_CHECKING:
     from torch import nn
@@ -39,12 +40,22 @@ class UserCode:
         folders = [folder for file in files if file.is_file() for folder in (import_root(file), file.parent)]
         if references or beside:
             folders.append(Path.cwd())
+        # `build` runs in a project's folder, above the one from which the export was saved.
+        folders += [x for file in files for x in file.parents if Path.cwd() in x.parents]
         if beside:
             folders.append(beside.resolve().parent)
         self._folders = tuple(dict.fromkeys(folders))
         self._packages = packages or UserPackages(self._folders)
         self._references = references
         self._modules: dict[str, ModuleType] = {}
+        self._project = PROJECTS.find(self._folders, places)
+        self._calls_read = (
+            self._project.calls_read.setdefault(tuple(references), Reads()) if references else Reads()
+        )
+        note(self._project.imports_read)
+        for path in self._calls_read.files:
+            note_read(path)
+        note(Reads(listed=self._calls_read.listed, written=self._calls_read.written))
 
     @contextmanager
     def running(self, doing: str, remedy: str = "Mend it and run the command again.") -> Iterator[None]:
@@ -52,7 +63,7 @@ class UserCode:
             # Warnings here are for whoever trains the network, and would recur with every sample.
             with (
                 self._packages.active(),
-                PROJECTS.within(self._folders),
+                PROJECTS.within(self._project, self._folders, self._calls_read),
                 warnings.catch_warnings(action="ignore"),
             ):
                 yield

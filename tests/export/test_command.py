@@ -105,7 +105,7 @@ def test_help_imports_nothing_heavy(run, tmp_path, command):
 )
 def test_a_failure_leaves_everything_as_it_was(run, tmp_path, exported, words, status, message):
     content = exported["onnx"].read_bytes()
-    files = {"net.onnx": content, "cut.onnx": content[:9000], "old.tflite": b"earlier"}
+    files = {"net.onnx": content, "cut.onnx": content[:9000], "old.tflite": b"\0\0\0\0TFL3 earlier"}
     for name, content in files.items():
         (tmp_path / name).write_bytes(content)
     done = run("export", "tflite", *words.split())

@@ -88,7 +88,7 @@ def test_train_leaves_a_network_and_its_inputs(holdem, tmp_path):
         (["simulate", "--bot", "shark"], "one of: nono, fish, random, rule"),
         (["simulate", "--hands", 0], "whole number above 0"),
         (["simulate", "--opponents", "fish:10"], "1 to 9 opponents"),
-        (["simulate", "--log", "."], "not a regular file"),
+        (["simulate", "--log", "."], "is a folder"),
         (["simulate", "--bot", SHIPPED_NETWORK, "--log", SHIPPED_NETWORK], "would overwrite"),
         (["train", "--minutes", "nan"], "number above 0"),
         (["train", "-o", SAMPLE], "Cannot write"),
@@ -107,10 +107,12 @@ def test_an_interruption_keeps_earlier_files(holdem, tmp_path, monkeypatch):
 
     monkeypatch.setattr(Simulation, "play", interrupt)
     monkeypatch.setattr(Trainer, "run", interrupt)
-    (tmp_path / "nono.pth").write_text("earlier")
-    assert holdem("simulate", "--log", "nono.pth")[0] == holdem("train", "-o", ".")[0] == 130
-    assert (tmp_path / "nono.pth").read_text() == "earlier"
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["interrupted.pth", "nono.pth"]
+    earlier = {"nono.pth": SHIPPED_NETWORK.read_bytes(), "log.txt": SAMPLE.read_bytes()}
+    for name, content in earlier.items():
+        (tmp_path / name).write_bytes(content)
+    assert holdem("simulate", "--log", "log.txt")[0] == holdem("train", "-o", ".")[0] == 130
+    assert all((tmp_path / name).read_bytes() == content for name, content in earlier.items())
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["interrupted.pth", "log.txt", "nono.pth"]
 
 
 def test_a_missing_extra_exits_3():

@@ -5,7 +5,6 @@ import os
 import shutil
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -15,10 +14,8 @@ import torch
 import yaml
 from torch import nn
 
-from export.backends import TARGETS
 from export.project.entries import read_entries
 from export.project.lock import Lock
-from export.project.saving import Saving
 from qship import BadInputError
 from tests.conftest import ROOT
 from tests.export.conftest import run_tflite
@@ -108,6 +105,12 @@ def test_the_action_passes_a_fresh_build(project):
     assert r"| &lt;b&gt;\|small | out/small.tflite | pass |" in summary
 
 
+def test_the_action_takes_one_model_to_a_line(project):
+    (project / "out" / "half.tflite").unlink()
+    done = run_action(project, models="plain\nfirmware half\n")
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (1, "2 of 3 models pass")
+
+
 def test_each_failure_shows_in_every_report(project):
     weights = torch.load(project / "weights" / "b.pth")
     weights["bias"] += 1e-4  # Far less than its rounding.
@@ -183,27 +186,6 @@ def test_a_file_as_windows_saves_it(tmp_path):
     assert read_entries(tmp_path / "a.toml") == read_entries(tmp_path / "b.toml")
 
 
-def test_saving_keeps_comments_and_gives_the_same_settings_back(project, monkeypatch):
-    text = PROJECT.replace("[models.firmware]", "# For the sensor.\n[models.firmware]  # Rev B")
-    (project / "qship.toml").write_text(text)
-    (project / "weights" / "net.py").touch()
-    monkeypatch.chdir(project / "weights")
-    target = TARGETS["tflite"]
-    keywords = {"input_shapes": ((1, 4),), "input_ranges": ((0, np.inf),), "strict": True}
-    for name, output in (("", "../out/half.tflite"), ("new", "../out/small.tflite.bin")):
-        Path(output).write_bytes(b"file")
-        Saving(
-            name, target, Path("a.pth"), Path(output), target.settings(arch="net.py:Net", **keywords)
-        ).save()
-    saved = (project / "qship.toml").read_text()
-    assert "\n\n# For the sensor.\n[models.firmware]  # Rev B\n" in saved
-    assert "input_shapes = [[1, 4]]" in saved
-    assert list(tomllib.loads(saved)["models"]) == ["plain", "<b>|small", "half", "firmware", "new"]
-    for entry in read_entries(project / "qship.toml", ["half", "new"]):
-        assert (entry.model, entry.target) == (Path("weights/a.pth"), target)
-        assert entry.settings == target.settings(arch="weights/net.py:Net", **keywords)
-
-
 def test_an_export_starts_a_project(run, tmp_path, exported):
     shutil.copy(exported["onnx"], tmp_path / "net.onnx")
     done = run("export", "tflite", "net.onnx", "--precision", "fp16", "--domain", "connect4", "--save")
@@ -218,6 +200,6 @@ def test_the_released_project_and_its_lock_still_open(monkeypatch):
     monkeypatch.chdir(SAMPLES)
     [entry] = read_entries(Path("qship.toml"))
     assert (entry.settings.precision, entry.settings.max_size) == ("fp16", 5000)
-    assert Lock(Path("qship.toml")).change_since_build(entry) == ""
+    assert Lock(Path("qship.toml")).changes_since_build(entry) == []
     other = type(entry)(**vars(entry) | {"model": Path("qship.toml")})
-    assert "has changed" in Lock(Path("qship.toml")).change_since_build(other)
+    assert "has changed" in Lock(Path("qship.toml")).changes_since_build(other)[0]

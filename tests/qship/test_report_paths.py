@@ -4,8 +4,7 @@ import shutil
 
 import pytest
 
-from qship import BadInputError
-from qship.files import check_report_path
+from tests.conftest import ROOT
 
 
 @pytest.mark.parametrize(
@@ -26,16 +25,7 @@ def test_a_report_never_replaces_a_model(run, tmp_path, exported, words):
     assert (tmp_path / "net.tflite").read_bytes() == exported["tflite"].read_bytes()
 
 
-@pytest.mark.parametrize(
-    ("name", "content"), [("model.py", b"import torch"), ("weights", b"PK\3\4\0\0"), ("in.csv", b"moves")]
-)
-def test_code_binary_files_and_inputs_are_kept(tmp_path, name, content):
-    (tmp_path / name).write_bytes(content)
-    with pytest.raises(BadInputError, match="would overwrite"):
-        check_report_path("--json", tmp_path / name, [tmp_path / "in.csv"])
-
-
 def test_an_earlier_report_is_replaced(run, tmp_path, exported):
-    (tmp_path / "report.out").write_text("{}")
+    shutil.copy(ROOT / "tests" / "samples" / "verify-report-v1.json", tmp_path / "report.out")
     assert run("export", "inspect", exported["onnx"], "--json", "report.out").returncode == 0
     assert "qship-inspection" in (tmp_path / "report.out").read_text()

@@ -111,7 +111,7 @@ def test_an_engine_that_computes_something_else_is_not_shipped(model, tmp_path, 
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("index.html", "mine", "index.html is in the way"),
+        ("index.html", "mine", "index.html, which is not from an earlier build"),
         ("qship-site.json", "{", "is damaged"),
         ("qship-site.json", '{"format": "qship-site", "version": 2, "files": []}', "newer qship"),
     ],

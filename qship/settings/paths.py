@@ -1,0 +1,45 @@
+"""The files and folders that settings name."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from qship.settings.declaring import Settings, changed, declarations
+
+_CODE = ("arch", "wrapper", "domain")  # These name no data, so a word stays one beside a file of its name.
+
+
+def split_path(key: str, value: object) -> tuple[Path, str] | None:
+    """A value as its file and the `:NAME` after it. None for a word, a module's name or an object."""
+    if not isinstance(value, str | os.PathLike):
+        return None
+    text = os.fspath(value)
+    if key not in _CODE and _exists(text):
+        return Path(text), ""
+    place, name = re.split(r"(?=:[\w.]+$)|$", text, maxsplit=1)
+    names_file = place.lower().endswith((".py", ".ipynb")) or "/" in place or "\\" in place
+    return (Path(place), name) if names_file and _exists(place) else None
+
+
+def module_as_file(value: object) -> tuple[Path, str] | None:
+    """`package.module:NAME` as a file and `:NAME`, if the current folder holds it."""
+    text = str(value)
+    module, _, name = text.rpartition(":" if ":" in text else ".")
+    if not all(part.isidentifier() for part in module.split(".")):
+        return None
+    place = Path(*module.split("."))
+    return next(
+        ((x, f":{name}") for x in (place / "__init__.py", place.with_suffix(".py")) if x.is_file()), None
+    )
+
+
+def named_paths(settings: Settings) -> Iterator[Path]:
+    values = changed(settings)
+    for each, declared in declarations(type(settings)):
+        if declared.names_file and (found := split_path(each.name, values.get(each.name))):
+            yield found[0]
+
+
+def _exists(text: str) -> bool:
+    return os.path.exists(text)  # noqa: PTH110  # Path.exists raises on a name that is too long.
