@@ -93,7 +93,8 @@ def sources_of(entry: Entry, reads: Reads) -> tuple[dict[str, str], dict[str, Fo
             kinds |= set(present.values()) & set(_NATIVE)
         if kinds:
             folders.setdefault(_portable(folder), _folder(folder, kinds, deep, reads))
-            opened = {path: stamp for path, stamp in opened.items() if present.get(path) not in kinds}
+            for path in [path for path, suffix in present.items() if suffix in kinds]:
+                opened.pop(path, None)
     stamps = {_portable(Path(path)): stamp for path, stamp in opened.items()}
     for path in named.keys() - named_folders:
         stamps[named[path].as_posix()] = reads.files.get(path, ())
@@ -107,9 +108,10 @@ def sources_of(entry: Entry, reads: Reads) -> tuple[dict[str, str], dict[str, Fo
 def _folder(path: Path, suffixes: Collection[str], deep: bool, reads: Reads) -> Folder:
     found = folder_digest(path, suffixes, deep)
     members = set(map(str, _members(path, suffixes, deep)))
-    for file, stamp in reads.files.items():
+    inside = f"{path}{os.sep}"
+    for file in (file for file in reads.files if file.startswith(inside) and file not in reads.written):
         now = stamp_of(file)
-        if now != stamp and (file in members or (now is None and Path(file).is_relative_to(path))):
+        if now != reads.files[file] and (now is None or file in members):
             found = UNSETTLED
     if str(path) not in reads.listed and any(stamp_of(file) for file in members - reads.files.keys()):
         found = UNSETTLED  # Every file of a named folder was noted at the start, so this one came later.

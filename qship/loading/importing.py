@@ -15,6 +15,7 @@ from qship.loading.tracebacks import is_library
 from qship.names import SHARED_NAMES
 from qship.reads import Reads, is_installed, stamp_of, watching
 
+REFUSAL = "__refusal__"  # In a notebook's globals: a function that says why a name is missing there.
 _Folders = tuple[Path, ...]
 
 

@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from qship import BadInputError, QshipError
-from qship.loading.importing import PROJECTS, import_place, import_root, is_file
+from qship.loading.importing import PROJECTS, REFUSAL, import_place, import_root, is_file
 from qship.loading.tracebacks import describe
 from qship.names import UserPackages
 from qship.reads import Reads, note, note_read
@@ -70,6 +71,8 @@ class UserCode:
         except QshipError:
             raise
         except (Exception, SystemExit) as error:
+            if isinstance(error, NameError) and (refusal := _left_out_of_a_notebook(error)):
+                raise refusal from error
             if isinstance(error, ModuleNotFoundError) and doing.startswith("importing"):
                 remedy = f"Install {error.name} beside qship, or run from the folder that holds it."
             raise BadInputError(describe(error, doing), remedy) from error
@@ -141,6 +144,11 @@ def call_factory(
     if not isinstance(network, nn.Module):
         raise BadInputError(f"{name} gave a {type(network).__name__}.", "It must give a torch.nn.Module.")
     return network
+
+
+def _left_out_of_a_notebook(error: NameError) -> BadInputError | None:
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    return frame.f_globals[REFUSAL](error.name) if REFUSAL in frame.f_globals else None
 
 
 def _is_defined_in(value: object, module: ModuleType) -> bool:
