@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from export.backends import Target
+from export.backends.naming import c_name, identifier
 from qship import BadInputError
 from qship.files import write_atomically
 from qship.folders import check_replaceable, replace_folder
@@ -31,9 +32,8 @@ def main_file(target: Target, model: Path, output: Path) -> Path:
     """The output itself, or the model's .c or .wasm file in a folder that several models may share."""
     if not target.is_folder:
         return output
-    from export.backends.compiled.syntax import identifier
-
-    return output / (identifier(path_beside(model, "").name) + SUFFIXES[target.name][0])
+    name = (c_name if target.name == "c" else identifier)(path_beside(model, "").name)
+    return output / (name + SUFFIXES[target.name][0])
 
 
 def check_destination(target: Target, model: Model, output: Path, reads: Reads) -> None:
