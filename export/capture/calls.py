@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from export.capture.findings import Site
+from qship.loading import float_types
 from qship.loading.operands import tensors_in
 from qship.loading.thresholds import numbers_in_reach
 from qship.loading.tracebacks import is_library
@@ -39,7 +40,7 @@ _OPERATORS = ("add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow", "
 _AUGMENTED = {f"__i{op}__" for op in (*_OPERATORS, "lshift", "rshift")}
 _NO_WRITES = ("requires_grad_", "detach_", "share_memory_")
 _TORCH = str(Path(torch.__file__).parent) + os.sep
-_PLUMBING = (f"{_TORCH}overrides.py", f"{_TORCH}_", str(Path(__file__).parent) + os.sep)
+_PLUMBING = (f"{_TORCH}overrides.py", f"{_TORCH}_", str(Path(__file__).parent) + os.sep, float_types.__file__)
 
 
 @dataclass(frozen=True)

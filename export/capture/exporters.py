@@ -8,15 +8,18 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from export.capture.findings import Findings
 from export.capture.forms.quantised import batch_norms_folded
+from export.capture.padded_encoders import padding_zeroed
+from export.capture.parametrised import weights_settled
 from export.capture.plain_forms import PlainForms
 from export.capture.survey import survey
 from qship.console import silenced_output
-from qship.loading.network import Network
+from qship.loading.network import LARGE_SAMPLE, Network
 from qship.loading.outputs import named_outputs
 
 OPSETS = {"torchscript": 17, "dynamo": 18}
@@ -46,10 +49,10 @@ def to_onnx(network: Network, exporter: str, batch: int | None, findings: Findin
         "input_names": [s.name for s in signature.inputs],
         "output_names": [s.name for s in signature.outputs],
     }
-    # Exporters take a size of 1 for a constant.
-    examples = tuple(
-        torch.cat([x] * (batch or 2)) if batch != 1 else x for x in map(torch.tensor, findings.example)
-    )
+    # Exporters may take a size of 1 for a constant. The tracer seldom does, so it gets one large sample.
+    is_large = traces and sum(x.size for x in findings.example) >= LARGE_SAMPLE
+    count = batch or (1 if is_large else 2)
+    examples = tuple(torch.tensor(x if count == 1 else np.concatenate([x] * count)) for x in findings.example)
     forms = PlainForms({} if traces else findings.pinned, carry_writes=traces or not findings.lost_write)
     is_script = isinstance(module, torch.jit.ScriptModule)
     flat = module if is_script else _FlatOutputs(module, forms, copies_inputs=bool(findings.lost_write))
@@ -59,6 +62,8 @@ def to_onnx(network: Network, exporter: str, batch: int | None, findings: Findin
         warnings.catch_warnings(action="ignore"),
         torch.no_grad(),
         batch_norms_folded(module),
+        padding_zeroed(module),
+        weights_settled(module),
     ):
         return (_trace if traces else _compile)(
             flat, examples, batch is None, opset_version=OPSETS[exporter], **names

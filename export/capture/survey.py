@@ -12,11 +12,11 @@ import torch
 
 from export.capture.branches import Inputs, find_detours, judge
 from export.capture.findings import Findings, Guess, Pinned, Ranges
-from export.capture.probes import within
+from export.capture.probes import probe_inputs, within
 from export.capture.state import Trials, find_state
 from export.capture.watching import Read, Run
 from qship.console import silenced_output
-from qship.loading.network import Network
+from qship.loading.network import Network, varying_outputs
 
 _NO_ALIAS = "Use the form that returns a new tensor, such as x.clamp(...) for x.clamp_(...)"
 
@@ -44,6 +44,10 @@ def _survey(trials: Trials, samples: list[Inputs] | None) -> Findings:
     findings = Findings(example, frozenset(run.calls))
     if first.failure:  # The exporter will say why.
         return findings
+    if any(origin.sized_by_values for origin in run.origins):
+        _require_fixed_outputs(trials, example, run)
+        trials.undo()
+        run = trials.call(example, first := trials.call(example))
     findings.wrong = find_state(trials, example, first, run)
     if findings.wrong:
         return findings
@@ -59,6 +63,15 @@ def _survey(trials: Trials, samples: list[Inputs] | None) -> Findings:
         cause = f"Tracing loses a write to memory that another tensor shares, at {run.lost_write.shown}"
         findings.lost_write = Guess(cause, _NO_ALIAS, "The file would lack it")
     return findings
+
+
+def _require_fixed_outputs(trials: Trials, example: Inputs, base: Run) -> None:
+    """A selection may also end in a fixed size, as its sum does."""
+    shapes = [spec.shape for spec in trials.network.signature.outputs]
+    for inputs in probe_inputs(example, base.constants, trials.ranges):
+        outputs = trials.fresh(inputs, base).outputs
+        if outputs and [x.shape for x in outputs] != shapes:
+            raise varying_outputs(trials.network.arch)
 
 
 def _settle_reads(findings: Findings, trials: Trials, base: Run, samples: list[Inputs] | None) -> Run:

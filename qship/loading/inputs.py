@@ -9,6 +9,7 @@ from torch import nn
 from qship import BadInputError
 from qship.arrays import Shape
 from qship.loading.arguments import Arguments, Regrouped, Route, is_chosen
+from qship.loading.float_types import taking_float32
 from qship.loading.load import Opened
 from qship.loading.network import Network
 from qship.loading.outputs import named_outputs
@@ -128,7 +129,7 @@ def _described(
 
 
 def _only_possible_shape(opened: Opened, guess: ShapeGuess) -> Shape:
-    module, arch, errors = opened.program.module, opened.program.kind, list[BadInputError]()
+    module, arch, errors = taking_float32(opened.program.module), opened.program.kind, list[BadInputError]()
 
     def output_shapes(shape: Shape, given: object = None) -> list[Shape]:
         try:

@@ -1,5 +1,6 @@
 """From a checkpoint or a live module to a module with its weights, ready to run."""
 
+import contextlib
 import copy
 import warnings
 from dataclasses import dataclass, replace
@@ -12,11 +13,12 @@ from qship import BadInputError
 from qship.errors import first_line
 from qship.loading.program import Program
 from qship.loading.reading import read_checkpoint
+from qship.loading.recorded_mode import require_eval_mode
 from qship.loading.unsaved import hidden_modules
 from qship.loading.user_code import UserCode, is_code_reference
 from qship.loading.weights import Architectures, restore_network
 from qship.names import UserPackages
-from qship.settings.reading import ModelOptions
+from qship.settings.reading import NOT_NORMALISED, ModelOptions
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,9 @@ class Opened:
 def open_checkpoint(path: Path, options: ModelOptions, architectures: Architectures) -> Opened:
     references = [text for text in (options.arch, options.wrapper) if text and is_code_reference(text)]
     code = UserCode(references, beside=path if options.trust_pickle else None)
-    content = read_checkpoint(path, code, options.trust_pickle, has_class=bool(options.arch))
+    content = read_checkpoint(path, code, options.trust_pickle, bool(options.arch), options.vec_normalize)
+    if not (isinstance(content, Program) and content.is_agent):
+        _refuse_statistics(options, str(path))
     if not isinstance(content, Program):
         content = Program(*restore_network(content, path, options, code, architectures))
     elif options.key:
@@ -47,6 +51,7 @@ def open_module(module: nn.Module, options: ModelOptions, packages: UserPackages
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
         module = module.module
     name = type(module).__name__
+    _refuse_statistics(options, name)
     if options.key:
         raise _has_no_keys(f"The live module {name}")
     code = UserCode([options.wrapper] if options.wrapper else [], packages=packages)
@@ -55,15 +60,23 @@ def open_module(module: nn.Module, options: ModelOptions, packages: UserPackages
     attributes += [item for value in attributes if isinstance(value, list | tuple) for item in value]
     computed = {id(value): value.detach() for value in attributes if getattr(value, "grad_fn", None)}
     try:
-        with packages.active(), warnings.catch_warnings(action="ignore"):
+        with packages.active(), warnings.catch_warnings(action="ignore"), torch.no_grad():
             module = copy.deepcopy(module, computed)
     except Exception as error:
         raise BadInputError(
             f"{name} cannot be copied: {first_line(error)}", "Save its state dict and export that file."
         ) from error
     for _, hidden in hidden_modules(module):
-        hidden.cpu().float().eval().requires_grad_(False)
+        hidden.cpu().eval().requires_grad_(False)
     return _finish(Opened(Program(module, name), name, code), options)
+
+
+def _refuse_statistics(options: ModelOptions, name: str) -> None:
+    if options.vec_normalize not in (None, NOT_NORMALISED):
+        raise BadInputError(
+            f"--vec-normalize is for a Stable-Baselines3 archive without --arch, and not for {name}.",
+            "Leave it out, and normalise in your class or in a --wrapper.",
+        )
 
 
 def _has_no_keys(what: str) -> BadInputError:
@@ -82,11 +95,14 @@ def _finish(opened: Opened, options: ModelOptions) -> Opened:
 
 
 def _prepared(module: nn.Module, name: str) -> nn.Module:
-    module.cpu().float()
+    module.cpu()
+    with contextlib.suppress(NotImplementedError):
+        module.eval()
     for layer in module.modules():  # Exported programs refuse eval(), and a user's train() may not recurse.
         layer.training = False
         if hasattr(layer, "fake_quant_enabled"):  # Its observer would go on learning, in eval mode too.
             layer.get_buffer("observer_enabled").zero_()
+    require_eval_mode(module, name)
     for parameter in module.parameters():
         parameter.requires_grad_(False)
     # An infinite buffer is a usual way to write a mask.

@@ -1,6 +1,8 @@
 """A loaded network, run on NumPy arrays."""
 
+import contextlib
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -11,6 +13,8 @@ from torch import Tensor, nn
 
 from qship import BadInputError
 from qship.arrays import Array, same_values
+from qship.loading.batch_size import suits_any_batch
+from qship.loading.float_types import Float32Ends, cast_floats, other_float_types, taking_float32
 from qship.loading.outputs import named_outputs
 from qship.loading.program import InputRanges, spec_of
 from qship.loading.simple_inputs import simple_inputs
@@ -19,9 +23,23 @@ from qship.settings.reading import require_modest_inputs
 from qship.signature import Signature, TensorSpec, show_shape
 
 _INPUT_REMEDY = "If the input is at fault, set it with --input-shape and --input-type, or give --inputs."
+LARGE_SAMPLE = 2**20  # Values. From here on, a few samples at once take memory that matters.
+_SHORTER_AXIS = 224
+
+
+def varying_outputs(
+    arch: str, what: str = "gives an output whose size depends on its input's values"
+) -> BadInputError:
+    return BadInputError(
+        f"{arch} {what}, which a file cannot hold.",
+        "In place of a selection such as boxes[score > 0.5], return all rows with their scores, "
+        "or a fixed number of them from topk. --wrapper can do that.",
+    )
 
 
 class Network:
+    """`original` is the user's model, and `module` the same with float32 at its ends, which is captured."""
+
     def __init__(
         self,
         module: nn.Module,
@@ -30,12 +48,21 @@ class Network:
         code: UserCode,
         input_ranges: InputRanges = (),
     ) -> None:
-        self.module, self.arch, self.code = module, arch, code
+        self.original, self.module, self.arch, self.code = module, taking_float32(module), arch, code
+        self._reference, self._float_type = self.module, torch.float32
         self.input_ranges = input_ranges  # For each input, what the checkpoint itself says. Empty if nothing.
         self.takes_domain = False  # Whether it is certain that the inputs are those of the built-in domain.
         require_modest_inputs([spec.unit_shape for spec in inputs])
         self.example, results = self._first_that_runs(inputs)
-        outputs = tuple(spec_of(name, value) for name, value in results.items())
+        if any(x.is_floating_point() and x.dtype != torch.float32 for x in results.values()):
+            self.module = Float32Ends(self.module, None)
+        if any(0 in x.shape for x in results.values()):
+            raise varying_outputs(
+                arch, "gives an empty output, or one whose size depends on its input's values"
+            )
+        if other_float_types(module):
+            self._run_as_the_user_does()
+        outputs = tuple(spec_of(name, cast_floats(value, torch.float32)) for name, value in results.items())
         taken = {spec.name for spec in inputs}
         outputs = tuple(replace(s, name=f"{s.name}_out") if s.name in taken else s for s in outputs)
         self.signature = Signature(inputs, outputs)
@@ -49,36 +76,77 @@ class Network:
         return [np.concatenate(parts) for parts in zip(*map(self.call, pieces), strict=True)]
 
     def call(self, inputs: Sequence[Array]) -> list[Array]:
-        return [value.numpy(force=True) for value in self._forward(inputs).values()]
+        """What the user's own model gives, in its own types. Floats come and go as float32."""
+        outputs = [cast_floats(x, torch.float32).numpy(force=True) for x in self._forward(inputs).values()]
+        is_unit = all(
+            x.shape == spec.unit_shape for x, spec in zip(inputs, self.signature.inputs, strict=True)
+        )
+        if is_unit and [x.shape for x in outputs] != [spec.shape for spec in self.signature.outputs]:
+            raise varying_outputs(self.arch)
+        return outputs
+
+    def _run_as_the_user_does(self) -> None:
+        """A model that runs on none of its own types was only stored in them."""
+        for kind in (torch.float32, *other_float_types(self.original)):
+            self._reference, self._float_type = self.original, kind
+            with contextlib.suppress(BadInputError):
+                self._forward(self.example)
+                return
+        self._reference, self._float_type = self.module, torch.float32
 
     @cached_property
     def takes_batches(self) -> bool:
-        """Whether samples stacked on the first axis give what they give one by one."""
+        """Whether any number of samples, stacked on the first axis, give what they give one by one."""
         specs = self.signature.inputs
         if any(spec.shape[:1] != (1,) for spec in (*specs, *self.signature.outputs)):
             return False
+        if sum(math.prod(spec.unit_shape) for spec in specs) < LARGE_SAMPLE:
+            return bool(self._takes_batches_of(specs, 3))
+        # Most networks for large pictures take smaller ones too, and treat their batch alike.
+        smaller = [replace(x, shape=tuple(min(n, _SHORTER_AXIS) for n in x.unit_shape)) for x in specs]
+        return bool(self._takes_batches_of(smaller, 3) or self._takes_batches_of(specs, 2))
+
+    def _takes_batches_of(self, specs: Sequence[TensorSpec], count: int) -> bool | None:
         rng = np.random.default_rng(0)
-        shapes = [(3, *spec.unit_shape[1:]) for spec in specs]
         mixed = [
-            rng.integers(-1 if spec.dtype == "float32" else 0, 2, shape).astype(spec.dtype)
-            for spec, shape in zip(specs, shapes, strict=True)
+            rng.integers(
+                -1 if spec.dtype == "float32" else 0, 2, (count, *spec.unit_shape[1:]), np.int8
+            ).astype(spec.dtype)
+            for spec in specs
         ]
         # A network may refuse some values.
-        answers = map(self._keeps_samples_apart, itertools.chain([mixed], simple_inputs(specs, batch=3)))
-        return next((answer for answer in answers if answer is not None), False)
+        for batch in itertools.chain([mixed], simple_inputs(specs, batch=count)):
+            if (answer := self._keeps_samples_apart(batch)) is not None:
+                return answer and self._suits_any_batch([array[:1] for array in batch])
+        return None
 
     def _keeps_samples_apart(self, batch: list[Array]) -> bool | None:
         """None if it fails on these values even one by one."""
         try:
-            apart = [self.call([array[index : index + 1] for array in batch]) for index in range(3)]
+            apart = [
+                self._call_plainly([x[index : index + 1] for x in batch]) for index in range(len(batch[0]))
+            ]
         except BadInputError:
             return None
         try:
-            together = self.call(batch)
+            together = self._call_plainly(batch)
             joined = [np.concatenate(parts) for parts in zip(*apart, strict=True)]
         except (BadInputError, ValueError):
             return False
         return len(together) == len(joined) and all(map(same_values, together, joined))
+
+    def _call_plainly(self, inputs: list[Array]) -> list[Array]:
+        """With no half precision, whose rounding differs with the batch size."""
+        with self.code.running(f"running {self.arch}"), torch.no_grad():
+            outputs = named_outputs(self.module(*map(torch.tensor, inputs)))
+        return [value.numpy(force=True) for value in outputs.values()]
+
+    def _suits_any_batch(self, sample: list[Array]) -> bool:
+        try:
+            with self.code.running(f"running {self.arch}"), torch.no_grad():
+                return suits_any_batch(self.module, sample)
+        except BadInputError:
+            return False
 
     def _first_that_runs(self, specs: tuple[TensorSpec, ...]) -> tuple[list[Array], dict[str, Tensor]]:
         """One call's inputs, and its results."""
@@ -96,4 +164,4 @@ class Network:
         shapes = ", ".join(show_shape(array.shape) for array in inputs)
         tensors = [torch.tensor(np.ascontiguousarray(array).reshape(array.shape)) for array in inputs]
         with self.code.running(f"running {self.arch} on {shapes}", _INPUT_REMEDY), torch.no_grad():
-            return named_outputs(self.module(*tensors))
+            return named_outputs(self._reference(*cast_floats(tensors, self._float_type)))

@@ -16,6 +16,7 @@ class Program:
     inputs: tuple[TensorSpec, ...] = ()
     ranges: InputRanges = ()
     fixes_inputs: bool = False  # Otherwise they are only an example.
+    is_agent: bool = False
 
 
 def spec_of(name: str, tensor: Tensor) -> TensorSpec:

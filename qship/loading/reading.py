@@ -18,13 +18,20 @@ from qship.loading.pre_zip import MAGIC, read_pre_zip
 from qship.loading.program import Program, spec_of
 from qship.loading.user_code import UserCode
 from qship.loading.weight_sets import LIMIT_REMEDY, MAX_BYTES
+from qship.settings.reading import NOT_NORMALISED
 
 MAX_PICKLE_BYTES = 50_000_000  # The part that is not tensors.
 _AGENT = "Stable-Baselines3"
 TRUST_REMEDY = "If you trust its author, add --trust-pickle. Otherwise ask for its state_dict()."
 
 
-def read_checkpoint(path: Path, code: UserCode, trusted: bool, has_class: bool = False) -> object:
+def read_checkpoint(
+    path: Path,
+    code: UserCode,
+    trusted: bool,
+    has_class: bool = False,
+    vec_normalize: str | None = NOT_NORMALISED,
+) -> object:
     """`has_class` asks for the weights alone, where a file describes its network too."""
     head = read_head(path)
     _check_limit(path, "is", path.stat().st_size, MAX_BYTES)
@@ -38,7 +45,7 @@ def read_checkpoint(path: Path, code: UserCode, trusted: bool, has_class: bool =
             if head.startswith(b"PK"):
                 kind = _archive_kind(path, file)
                 if kind == _AGENT:
-                    return _read_agent(path, file, code, trusted, has_class)
+                    return _read_agent(path, file, code, trusted, has_class, vec_normalize)
                 if kind != "checkpoint":
                     return _read_program(path, file, kind, trusted)
             elif MAGIC not in head[:32]:
@@ -84,7 +91,9 @@ def _archive_kind(path: Path, file: BinaryIO) -> str:
     return "checkpoint"
 
 
-def _read_agent(path: Path, file: BinaryIO, code: UserCode, trusted: bool, has_class: bool) -> object:
+def _read_agent(
+    path: Path, file: BinaryIO, code: UserCode, trusted: bool, has_class: bool, vec_normalize: str | None
+) -> object:
     from qship.loading.sb3.archive import read_policy
 
     with zipfile.ZipFile(file) as archive:
@@ -92,7 +101,7 @@ def _read_agent(path: Path, file: BinaryIO, code: UserCode, trusted: bool, has_c
         description, inner = archive.read(entries["data"]), io.BytesIO(archive.read(entries["policy.pth"]))
     _archive_kind(path, inner)
     weights: Any = _unpickle(path, inner, code, trusted, zipped=True)
-    return weights if has_class else read_policy(path, description, weights, code, trusted)
+    return weights if has_class else read_policy(path, description, weights, code, trusted, vec_normalize)
 
 
 def _read_program(path: Path, file: BinaryIO, kind: str, trusted: bool) -> Program:

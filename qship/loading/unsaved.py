@@ -20,6 +20,8 @@ def _plain_attributes(module: nn.Module) -> Iterator[tuple[str, object]]:
             yield name, value
 
     for prefix, layer in module.named_modules():
+        if isinstance(layer, torch.jit.ScriptModule):
+            continue
         unsaved = {name: layer._buffers[name] for name in layer._non_persistent_buffers_set}
         for name, value in (vars(layer) | unsaved).items():
             # weight_norm and its kin keep a plain `weight` that they compute from saved ones.

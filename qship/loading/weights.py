@@ -65,8 +65,18 @@ def restore_network(
         raise _misfit(fits[0], path, arch)
     _require_one([fit.key for fit in fits if not fit.problems], path)
     with code.running(f"loading the weights into {arch}"):
+        if is_code_reference(arch):
+            _keep_doubles(module, fits[0].weights)
         module.load_state_dict(fits[0].weights, strict=False)  # _fits has checked the keys.
     return module, arch
+
+
+def _keep_doubles(module: nn.Module, saved: Weights) -> None:
+    """They show how the model was run, and loading would round them to the class's float32."""
+    for key, tensor in module.state_dict(keep_vars=True).items():
+        is_double = key in saved and saved[key].dtype == torch.float64
+        if is_double and tensor.is_floating_point() and not nn.parameter.is_lazy(tensor):
+            tensor.data = tensor.data.double()
 
 
 def _no_weights(path: Path) -> BadInputError:

@@ -4,11 +4,13 @@ import argparse
 import ast
 import json
 import math
+import os
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from numbers import Integral
 from typing import Any, Self
 
 from qship.errors import BadInputError
@@ -23,6 +25,7 @@ from qship.settings.declaring import (
 
 INPUT_TYPES = ("float32", "bool", "int8", "uint8", "int16", "int32", "int64")
 MOST_INPUT_VALUES = 2**26  # In one call. A check holds many copies of them.
+NOT_NORMALISED = "none"
 _FOR_FILES_TOO = ("input_shapes", "trust_pickle", "planes", "top_row_first", "q_output")
 
 _reading = partial(setting, group="reading MODEL")
@@ -76,6 +79,28 @@ def _shape(text: str) -> tuple[int, ...]:
     return InputShape.named(name, list(map(int, sizes))) if name else tuple(map(int, sizes))
 
 
+def _listed(value: Any, keyword: str) -> Sequence[Any]:
+    if not isinstance(value, list | tuple):
+        raise BadInputError(
+            f"{keyword}={value!r} is not a list.", "Give a list with one item for each input."
+        )
+    return value
+
+
+def _sizes(shape: Any) -> tuple[int, ...]:
+    if not isinstance(shape, list | tuple) or not all(isinstance(n, Integral) and int(n) > 0 for n in shape):
+        raise BadInputError(
+            f"In input_shapes, {shape!r} is not a shape of positive whole numbers.",
+            'Give one for each input, as in [(1, 3, 32, 32)]. To leave the batch open, give batch="dynamic".',
+        )
+    return tuple(map(int, shape))
+
+
+def _type_name(kind: Any) -> str:
+    """It may be a type of torch's or NumPy's."""
+    return str(getattr(kind, "__name__", kind)).removeprefix("torch.")
+
+
 def _show_shape(shape: Sequence[int]) -> str:
     return f"{shape.name}={with_commas(shape)}" if isinstance(shape, InputShape) else with_commas(shape)
 
@@ -122,15 +147,39 @@ class ModelOptions(Settings):
         None, "your module that is built around the network", metavar="FILE.py:CLASS", names_file=True
     )
 
+    vec_normalize: str | None = _reading(
+        None,
+        "the saved VecNormalize of a Stable-Baselines3 agent, which is built in; none leaves it out",
+        metavar="FILE|none",
+        names_file=True,
+    )
+
     def __post_init__(self) -> None:
         super().__post_init__()
         given: dict[str, Any] = vars(self)  # Its fields are frozen.
+        for name in ("arch", "key", "wrapper", "vec_normalize"):
+            if isinstance(given[name], os.PathLike):
+                given[name] = os.fspath(given[name])
+            if not isinstance(given[name], str | None):
+                raise BadInputError(
+                    f"{name} is a {type(given[name]).__name__}.", "Give it as text, as on the command line."
+                )
+        if not isinstance(given["arch_args"], Mapping | Sequence | int | float | None):
+            raise BadInputError(
+                f"arch_args is a {type(given['arch_args']).__name__}.", "Give a dict or a list."
+            )
         if isinstance(given["arch_args"], str | int | float):
             given["arch_args"] = [given["arch_args"]]
         if isinstance(given["planes"], str):
             given["planes"] = comma_list(given["planes"])
         if isinstance(shapes := given["input_shapes"], Mapping):
-            given["input_shapes"] = tuple(InputShape.named(*entry) for entry in shapes.items())
+            given["input_shapes"] = tuple(InputShape.named(str(k), _sizes(x)) for k, x in shapes.items())
+        else:
+            given["input_shapes"] = tuple(
+                InputShape.of(x, _sizes(x)) for x in _listed(shapes, "input_shapes")
+            )
+        types = given["input_types"]
+        given["input_types"] = tuple(map(_type_name, _listed(types, "input_types")))
         require_modest_inputs(self.input_shapes)
 
 

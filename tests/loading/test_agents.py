@@ -185,20 +185,93 @@ def test_no_pickle_in_an_archive_runs(tmp_path):
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "ran"),)
 
-    (made := AGENTS["DQN"]()).save(tmp_path / "a.zip")
+    AGENTS["DQN"]().save(tmp_path / "a.zip")
     with zipfile.ZipFile(tmp_path / "a.zip") as source, zipfile.ZipFile(tmp_path / "b.zip", "w") as changed:
         data = json.loads(source.read("data"))
         for entry in [x for x in data.values() if isinstance(x, dict) and ":serialized:" in x]:
             entry[":serialized:"] = base64.b64encode(pickle.dumps(MakesAFolder())).decode()
         changed.writestr("data", json.dumps(data))
         changed.writestr("policy.pth", source.read("policy.pth"))
-    network = load_network(tmp_path / "b.zip", ModelOptions())
-    assert_acts_as(made, network.signature, network.run)
+    with pytest.raises(BadInputError, match="a space of the kind"):
+        load_network(tmp_path / "b.zip", ModelOptions())
+    (tmp_path / "stats.pkl").write_bytes(pickle.dumps(MakesAFolder()))
+    with pytest.raises(BadInputError, match="not a saved VecNormalize"):
+        load_network(tmp_path / "a.zip", ModelOptions(vec_normalize=tmp_path / "stats.pkl"))
     assert not (tmp_path / "ran").exists()
 
 
-def test_normalised_observations_are_not_bounded_by_the_space(tmp_path, capsys):
-    env = VecNormalize(DummyVecEnv([lambda: Noise(VECTOR, TORQUES)]))
-    A2C("MlpPolicy", env).learn(5).save(tmp_path / "a.zip")
-    assert load_network(tmp_path / "a.zip", ModelOptions()).input_ranges == ()
-    assert "VecNormalize" in capsys.readouterr().err
+def test_bounds_are_exact_however_numpy_prints(tmp_path):
+    limits = np.linspace(0.001, 0.004, 1200, dtype=np.float32)
+    made = agent(SAC, spaces.Dict({"x": spaces.Box(-0.004, 0.003, (5,))}), spaces.Box(-limits, limits))
+    with np.printoptions(precision=2, suppress=True):
+        made.save(tmp_path / "a.zip")
+    network = load_network(tmp_path / "a.zip", ModelOptions())
+    assert network.input_ranges == ((np.float32(-0.004), np.float32(0.003)),)
+    assert_acts_as(made, network.signature, network.run)
+
+
+class Sensors(Noise):
+    """Its space does not say where its readings lie."""
+
+    def __init__(self, keys=()):
+        box = spaces.Box(-np.inf, np.inf, (4,))
+        super().__init__(spaces.Dict(dict.fromkeys(keys, box)) if keys else box, TORQUES)
+        self.keys, self.rng = keys, np.random.default_rng(0)
+
+    def reset(self, *, seed=None, options=None):
+        readings = self.rng.normal([300, 0, -40, 0.1], [20, 5, 1, 0.01], (2, 4)).astype(np.float32)
+        return dict(zip(self.keys, readings, strict=True)) if self.keys else readings[0], {}
+
+    def step(self, action):
+        return self.reset()[0], 0.0, False, False, {}
+
+
+def trained(kind, env, path, steps=40):
+    name = "MultiInputPolicy" if isinstance(env.observation_space, spaces.Dict) else "MlpPolicy"
+    options = {} if kind is A2C else {"buffer_size": 64}
+    (made := kind(name, env, seed=0, policy_kwargs={"net_arch": [8]}, **options).learn(steps)).save(path)
+    return made
+
+
+@pytest.mark.parametrize(("kind", "keys"), [(A2C, ()), (SAC, ()), (A2C, ("a", "b"))])
+def test_the_statistics_of_vec_normalize_are_demanded_and_built_in(kind, keys, tmp_path, ship):
+    env = VecNormalize(
+        DummyVecEnv([lambda: Sensors(keys)]), clip_obs=1.5, norm_obs_keys=list(keys[1:]) or None
+    )
+    made, path = trained(kind, env, tmp_path / "a.zip"), tmp_path / "a.zip"
+    env.save(tmp_path / "stats.pkl")
+    with pytest.raises(BadInputError, match="--vec-normalize FILE"):
+        load_network(path, ModelOptions())
+    assert load_network(path, ModelOptions(vec_normalize="none")).input_ranges == ()
+    file, sensors = (
+        LoadedFile(ModelFile.read(ship(path, vec_normalize=tmp_path / "stats.pkl").path)),
+        Sensors(keys),
+    )
+    for seen in (sensors.reset()[0] for _ in range(20)):
+        action = file.run([x[None] for x in (seen.values() if keys else [seen])])[0][0]
+        np.testing.assert_allclose(
+            action, made.predict(env.normalize_obs(seen), deterministic=True)[0], atol=1e-4
+        )
+
+
+@pytest.mark.parametrize(
+    ("kind", "make"),
+    [
+        (DQN, lambda: gym.make("CartPole-v1")),
+        (SAC, lambda: gym.make("Pendulum-v1")),
+        (SAC, Sensors),
+        (SAC, lambda: VecNormalize(DummyVecEnv([lambda: gym.make("Pendulum-v1")]), norm_obs=False)),
+        (A2C, lambda: VecNormalize(DummyVecEnv([Sensors]), norm_obs=False)),
+    ],
+)
+def test_raw_observations_need_no_statistics(kind, make, tmp_path):
+    made = trained(kind, make(), tmp_path / "a.zip")
+    network, seen = load_network(tmp_path / "a.zip", ModelOptions()), made.get_env().reset()
+    np.testing.assert_allclose(network.run([seen])[0], made.predict(seen, deterministic=True)[0], atol=1e-4)
+
+
+def test_statistics_of_another_agent_are_refused(tmp_path):
+    AGENTS["DQN"]().save(tmp_path / "a.zip")
+    VecNormalize(DummyVecEnv([Sensors])).save(tmp_path / "stats.pkl")
+    with pytest.raises(BadInputError, match="other observations"):
+        load_network(tmp_path / "a.zip", ModelOptions(vec_normalize=tmp_path / "stats.pkl"))

@@ -152,6 +152,18 @@ def copysign(input: Tensor, other: Any) -> Tensor:
     return torch.where(_has_minus(sign), -size, size)
 
 
+@replaces("fmax")
+def fmax(input: Tensor, other: Tensor) -> Tensor:
+    a, b = _alike(input, other)
+    return torch.where((a >= b) | (b != b), a, b)
+
+
+@replaces("fmin")
+def fmin(input: Tensor, other: Tensor) -> Tensor:
+    a, b = _alike(input, other)
+    return torch.where((a <= b) | (b != b), a, b)
+
+
 @replaces("hypot")
 def hypot(input: Tensor, other: Tensor) -> Tensor:
     scale = torch.maximum(input.abs(), other.abs()).clamp(min=1e-37)

@@ -65,12 +65,27 @@ for _name in ("cummax", "cummin"):
     FORMS[_name] = partial(_running_extreme, _name)
 
 
+@replaces("embedding")
+def embedding(input: Tensor, weight: Any, *others: Any, **options: Any) -> Tensor | None:
+    """With `max_norm`, torch shrinks the rows in the table itself as it looks them up."""
+    if options.get("max_norm") is None:
+        return None
+    return _shrunk(functional.embedding(input, weight), options["max_norm"], options["norm_type"])
+
+
+def _shrunk(rows: Tensor, max_norm: float, norm_type: float) -> Tensor:
+    norms = torch.linalg.vector_norm(rows, norm_type, dim=-1, keepdim=True)
+    return rows * (max_norm / (norms + 1e-7)).clamp(max=1)
+
+
 @replaces("embedding_bag")
 def embedding_bag(input: Tensor, weight: Tensor, *others: Any, **options: Any) -> Tensor | None:
     """For bags of one length. The exporters write a loop."""
-    if others or input.ndim != 2 or options.get("max_norm") is not None:
+    if others or input.ndim != 2:
         return None
     rows, mode, padding = functional.embedding(input, weight), options["mode"], options.get("padding_idx")
+    if options.get("max_norm") is not None:
+        rows = _shrunk(rows, options["max_norm"], options["norm_type"])
     if (shares := options.get("per_sample_weights")) is not None:
         rows = rows * shares[..., None]
     if padding is None:

@@ -8,21 +8,29 @@ from typing import Any
 from torch import nn
 
 from qship import BadInputError, NotInstalledError
-from qship.console import silenced_output, warn
+from qship.console import silenced_output
 from qship.loading.program import Program
+from qship.loading.sb3.normalising import Normalised, read_normalisers, was_normalised
+from qship.loading.sb3.pickles import stored
 from qship.loading.sb3.policies import TrustedPolicy, rebuild
 from qship.loading.sb3.spaces import Space, UnusualError, observation_spaces, space_of
 from qship.loading.user_code import UserCode
 from qship.loading.weight_sets import Weights
+from qship.settings.reading import NOT_NORMALISED
 
 KIND = "Stable-Baselines3"
 _BY_HAND = "Write the policy as a class, and name it with --arch FILE.py:CLASS."
 
 
-def read_policy(path: Path, description: bytes, weights: Weights, code: UserCode, trusted: bool) -> Program:
+def read_policy(
+    path: Path, description: bytes, weights: Weights, code: UserCode, trusted: bool, vec_normalize: str | None
+) -> Program:
     data = json.loads(description)
     try:
-        observations, actions = observation_spaces(data["observation_space"]), space_of(data["action_space"])
+        observations, actions = (
+            observation_spaces(stored(data["observation_space"])),
+            space_of(stored(data["action_space"])),
+        )
         if any(key.startswith("lstm_actor.") for key in weights):
             raise UnusualError("a recurrent policy")
     except UnusualError as error:
@@ -37,14 +45,23 @@ def read_policy(path: Path, description: bytes, weights: Weights, code: UserCode
                 "If you trust its author, add --trust-pickle.",
             ) from None
         module = _unpickled(path, data, weights, code, list(observations), actions)
-    if data.get("_last_original_obs"):
-        warn(
-            f"{path} was trained under VecNormalize, whose statistics it does not hold. Like predict, "
-            "the file takes observations that are normalised already. A --wrapper can normalise them."
-        )
+    ranges = {name: space.range for name, space in observations.items()}
+    if vec_normalize not in (None, NOT_NORMALISED):
+        normalisers = read_normalisers(Path(str(vec_normalize)), observations)
+        module = Normalised(module, [normalisers.get(name, nn.Identity()) for name in observations])
+        # Of a picture, the archive holds the normalised space.
+        ranges |= {name: None for name, x in normalisers.items() if ranges[name] == (-x.clip, x.clip)}
+    elif was_normalised(data, observations):
+        if vec_normalize is None:
+            raise BadInputError(
+                f"{path} shows signs of training under VecNormalize, whose statistics it does not hold. "
+                "Without them the agent would act wrongly.",
+                "Give the file from env.save(...) as --vec-normalize FILE. If observations were not "
+                "normalised, or you normalise them yourself, give --vec-normalize none.",
+            )
+        ranges = {}
     specs = tuple(space.spec(name) for name, space in observations.items())
-    ranges = () if data.get("_last_original_obs") else tuple(space.range for space in observations.values())
-    return Program(module, f"{KIND} policy", specs, ranges, fixes_inputs=True)
+    return Program(module, f"{KIND} policy", specs, tuple(ranges.values()), fixes_inputs=True, is_agent=True)
 
 
 def _unpickled(

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -51,8 +50,6 @@ class Bounds(nn.Module):
 
     def __init__(self, space: Space, is_squashed: bool) -> None:
         super().__init__()
-        if np.isnan([space.low.max(), space.high.max()]).any():
-            raise UnusualError("very many actions, each with its own bounds")
         self.shape, self.is_squashed = space.shape, is_squashed
         self.register_buffer("low", torch.tensor(space.low, dtype=torch.float32))
         self.register_buffer("high", torch.tensor(space.high, dtype=torch.float32))

@@ -1,0 +1,75 @@
+"""Networks that keep or return floats of another type than float32, which is what a file computes in."""
+
+import contextlib
+import copy
+import itertools
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from qship.loading.outputs import named_outputs
+
+
+def other_float_types(module: nn.Module) -> list[torch.dtype]:
+    """Those of its weights and buffers, widest first."""
+    tensors = itertools.chain(module.parameters(), module.buffers())
+    kinds = {x.dtype for x in tensors if x.is_floating_point()} - {torch.float32}
+    return sorted(kinds, key=lambda kind: (-kind.itemsize, str(kind)))
+
+
+def taking_float32(module: nn.Module) -> nn.Module:
+    """An ordinary network is returned as it is."""
+    if not (kinds := other_float_types(module)):
+        return module
+    if any(isinstance(layer, torch.jit.ScriptModule) for layer in module.modules()):
+        return copy.deepcopy(module).float()  # Its ops cannot be intercepted.
+    return Float32Ends(module, torch.promote_types(kinds[0], torch.float32))
+
+
+class Float32Ends(nn.Module):
+    """Takes and gives float32. Its weights are cast where they are used, so they keep all their digits.
+
+    With `working`, every op runs in that type, or in float32 while it is exported.
+    """
+
+    def __init__(self, network: nn.Module, working: torch.dtype | None) -> None:
+        super().__init__()
+        self.qship_inner, self.working, self.training = network, working, False
+
+    def forward(self, *inputs: Any) -> dict[str, Tensor]:
+        is_wide = any(getattr(x, "dtype", None) == torch.float64 for x in inputs)
+        ends = torch.float64 if is_wide else torch.float32
+        is_exported = torch.jit.is_tracing() or torch.compiler.is_exporting()
+        working = ends if is_wide or is_exported else self.working
+        with _Casting(working) if self.working and working else contextlib.nullcontext():
+            outputs = named_outputs(self.qship_inner(*inputs))
+        return {name: cast_floats(value, ends) for name, value in outputs.items()}
+
+
+def cast_floats(value: Any, dtype: torch.dtype) -> Any:
+    if isinstance(value, Tensor):
+        return value.to(dtype) if value.is_floating_point() and value.dtype != dtype else value
+    if isinstance(value, torch.dtype):
+        return dtype if value.is_floating_point else value
+    if type(value) in (list, tuple):
+        return type(value)(cast_floats(item, dtype) for item in value)
+    return value
+
+
+class _Casting(TorchFunctionMode):
+    def __init__(self, dtype: torch.dtype) -> None:
+        super().__init__()
+        self._dtype = dtype
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
+        if name in ("double", "half", "bfloat16"):
+            return args[0].to(self._dtype)
+        if name in ("__get__", "__set__", "size", "dim", "numel"):
+            return func(*args, **kwargs)
+        # What is written in place must not be a copy.
+        kept = int(name == "__setitem__" or (name.endswith("_") and not name.endswith("__")))
+        options = {key: x if key == "out" else cast_floats(x, self._dtype) for key, x in kwargs.items()}
+        return func(*args[:kept], *cast_floats(tuple(args[kept:]), self._dtype), **options)

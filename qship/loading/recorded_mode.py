@@ -1,0 +1,45 @@
+"""A traced or exported program keeps the mode in which it was recorded, and `eval()` cannot change it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import nn
+
+from qship import BadInputError
+
+_FLAGS = ("training", "train", "use_input_stats")
+
+
+def require_eval_mode(module: nn.Module, name: str) -> None:
+    for op, arguments in _recorded_calls(module):
+        # Without running statistics or a rate of dropout, the two modes are the same.
+        differs = arguments.get("running_mean") is not None or arguments.get("p") or arguments.get("dropout")
+        if differs and any(arguments.get(flag) is True for flag in _FLAGS):
+            raise BadInputError(
+                f"{name} was recorded in training mode: its {op} would not act as it does in use.",
+                "Call model.eval() before torch.export.export or torch.jit.trace, or give the state dict.",
+            )
+
+
+def _recorded_calls(module: nn.Module) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each op, with its arguments by name."""
+    if isinstance(module, torch.jit.ScriptModule):
+        if hasattr(module, "forward") and hasattr(module.forward, "inlined_graph"):
+            yield from _script_calls(module.forward.inlined_graph)
+        return
+    if isinstance(module, torch.fx.GraphModule):
+        for node in module.graph.nodes:
+            if schema := getattr(node.target, "_schema", None):
+                names = (argument.name for argument in schema.arguments)
+                yield schema.name, dict(zip(names, node.args, strict=False)) | dict(node.kwargs)
+    for child in module.children():
+        yield from _recorded_calls(child)
+
+
+def _script_calls(graph: Any) -> Iterator[tuple[str, dict[str, Any]]]:
+    for node in graph.nodes():
+        if node.kind().startswith("aten::") and any(f"bool {flag}" in node.schema() for flag in _FLAGS):
+            names = (argument.name for argument in torch._C.parse_schema(node.schema()).arguments)
+            values = (x.toIValue() if x.node().kind() == "prim::Constant" else x for x in node.inputs())
+            yield node.kind(), dict(zip(names, values, strict=False))
