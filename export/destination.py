@@ -8,13 +8,13 @@ from export.backends.naming import c_name, identifier
 from qship import BadInputError
 from qship.files import write_atomically
 from qship.folders import check_replaceable, replace_folder
-from qship.formats.compiled import SUFFIXES
 from qship.formats.kinds import path_beside
 from qship.outputs import GENERATED, check_output, model_file
 from qship.reads import Reads
 from verify.builtin import home_of
 from verify.source import Model
 
+_SUFFIXES = {"c": (".c", ".h"), "wasm": (".wasm", ".js", ".d.ts", ".html")}
 _ANOTHER_FOLDER = "Choose another output folder."
 
 
@@ -33,7 +33,7 @@ def main_file(target: Target, model: Path, output: Path) -> Path:
     if not target.is_folder:
         return output
     name = (c_name if target.name == "c" else identifier)(path_beside(model, "").name)
-    return output / (name + SUFFIXES[target.name][0])
+    return output / (name + f".{target.name}")
 
 
 def check_destination(target: Target, model: Model, output: Path, reads: Reads) -> None:
@@ -41,7 +41,7 @@ def check_destination(target: Target, model: Model, output: Path, reads: Reads) 
     if target.is_folder:
         check_replaceable(output)
         if isinstance(model, Path):
-            for path in map(main_file(target, model, output).with_suffix, SUFFIXES[target.name]):
+            for path in map(main_file(target, model, output).with_suffix, _SUFFIXES[target.name]):
                 check_output(path, GENERATED, reads.files, _ANOTHER_FOLDER)
         return
     check_output(output, model_file(target.name), reads.files)

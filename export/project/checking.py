@@ -63,6 +63,8 @@ def check_entry(entry: Entry, lock: Lock, workers: Workers, strict: bool) -> Che
         if changes:
             more = f"; and {len(changes) - _MOST_CHANGES} more" if len(changes) > _MOST_CHANGES else ""
             checked.fail(f"{entry.output} is stale: {'; '.join(changes[:_MOST_CHANGES])}{more}. {rebuild}")
+            if not entry.main_file.exists():
+                return checked
         if file := _reopen(backend, main, checked, rebuild):
             if not changes and (changes := _other_precision(file, entry) + _other_labels(file, entry)):
                 checked.fail(f"{entry.output} is stale: {'; '.join(changes)}. {rebuild}")

@@ -124,7 +124,7 @@ class Saving:
         for key, (each, declaration) in declared.items():
             if key in JUDGING and key not in given:
                 continue  # A team's limits and budgets stay, since they do not change the output.
-            value = each.default if isinstance(each.default, str | int) else False
+            value: Any = each.default if isinstance(each.default, str | int) else False
             if key in given:
                 items = given[key] if declaration.repeated else [given[key]]
                 stored = [self._stored(key, declaration, item) for item in items]

@@ -16,7 +16,7 @@ from qship.text import read_text
 _REMEDY = 'Write one name to a line, in the order of the classes, or a JSON list such as ["cat", "dog"].'
 _OTHER_FORMATS = (".yaml", ".yml", ".pbtxt", ".xml", ".toml", ".py")
 _SEPARATOR = r"(?P<mark>\s*[,;:=|\t]\s*|[.)]\s+|\s+-+>?\s+|\s+)"
-_NUMBER = r"""["']?(?P<number>[0-9]{1,9})["']?"""
+_NUMBER = r"""["']?(?P<number>[0-9]{1,9})(?:\.0)?["']?"""
 _NUMBERED = (
     re.compile(rf"{_NUMBER}{_SEPARATOR}(?P<name>.+)"),
     re.compile(rf"(?P<name>.+?){_SEPARATOR}{_NUMBER}"),
@@ -34,6 +34,8 @@ def read_labels(path: Path) -> tuple[str, ...]:
             raise ValueError(f"labels are not read from {path.suffix} files")
         data = _as_data(text, path)
         labels = _from_data(data) if data else _from_lines([line.strip() for line in text.split("\n")])
+        if odd := next((name for name in labels if re.search(r"[\x00-\x08\n-\x1f]", name)), ""):
+            raise ValueError(f"{odd[:40]!r} has a line break or a control character in it")
         if not any(labels):
             raise ValueError("it holds no labels")
     except ValueError as error:
@@ -65,15 +67,13 @@ def _from_data(data: Any) -> list[str]:
         data = _in_order([(int(number), name) for number, name in data.items()])
     if not isinstance(data, list) or not all(isinstance(name, str) for name in data):
         raise ValueError("its JSON is neither a list of names, nor a map between numbers and names")
-    if any("\n" in name or "\r" in name for name in data):
-        raise ValueError("a name has a line break in it")
     return data
 
 
 def _from_lines(lines: list[str]) -> list[str]:
     if all(re.search(r"\w.*[,;]$", line) for line in lines if line.strip(",;")):
         lines = [line.rstrip(",; ") for line in lines]  # A spreadsheet's empty columns.
-    rows = [line for line in lines if line]
+    rows = [line for line in lines if line.strip(",; ")]
     has_header = len(rows) > 1 and _HEADER.fullmatch(rows[0])
     body = rows[1:] if has_header else rows
     for pattern in _NUMBERED:
@@ -84,6 +84,8 @@ def _from_lines(lines: list[str]) -> list[str]:
         if len(body) > len(matches) > len(body) / 2 and _count_from_zero(matches):
             stray = next(row for row in body if not pattern.fullmatch(row))
             raise ValueError(f"line {lines.index(stray) + 1}, {stray[:40]!r}, has no number as the others do")
+    if has_header and re.search(r"[,;\t]", rows[0]):
+        raise ValueError(f"the rows under {rows[0][:40]!r} are not each a number and a name")
     if rows and all(row.startswith(("- ", "* ")) for row in rows):
         raise ValueError("its lines start with bullets")
     return list(map(_unquoted, lines))

@@ -49,7 +49,7 @@ class UserCode:
         self._packages = packages or UserPackages(self._folders)
         self._references = references
         self._modules: dict[str, ModuleType] = {}
-        self._project = PROJECTS.find(self._folders, places)
+        self._project = PROJECTS.find(self._folders, places or [str(beside)])
         self._calls_read = (
             self._project.calls_read.setdefault(tuple(references), Reads()) if references else Reads()
         )

@@ -212,7 +212,7 @@ def _is_plain(value: object) -> bool:
 
 def _parts(value: object, names: dict[str, Any]) -> dict[int, object]:
     """The objects that it holds, by id. Of a function only the defaults count, and of a library nothing."""
-    found, waiting = {}, [value]
+    found, waiting = dict[int, object](), [value]
     while waiting and len(found) < _MOST_OBJECTS:
         if id(part := waiting.pop()) in found or part is names or isinstance(part, _PLAIN):
             continue
