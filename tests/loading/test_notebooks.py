@@ -114,6 +114,7 @@ def test_the_network_is_the_authors(cell, wanted):
         ("from engine import tune as adjust\nadjust(options=cfg)", "alone"),
         ("def warm():\n    global TEMP\n    TEMP = 3\nwarm()", "alone"),
         ("torch.manual_seed(0)\nTEMP = torch.rand(1)", "random numbers"),
+        ("random.seed(0)\nTEMP = random.randint(1, 9)", "random numbers"),
         ("TEMP = json.loads('not JSON')", "JSONDecodeError"),
     ],
 )

@@ -36,6 +36,7 @@ _BLOCKS = (ast.For, ast.AsyncFor, ast.While, ast.With, ast.AsyncWith, ast.Match)
 _RUN_ALONE = ("append", "extend", "insert", "update", "setdefault", "add")
 _PLAIN = (int, float, complex, str, bytes, range, type(None), Path, np.generic, torch.device, torch.dtype)
 _REMEDY = "Assign its final value in a plain statement, or move the network into a .py file."
+_SIZE, _RANDOM = re.compile(r"\.shape|\.size\(|numel|len\("), re.compile("rand|perm|choice|sample")
 _MOST_OBJECTS = 100_000
 
 
@@ -154,8 +155,14 @@ class _Run:
         for name in statement.effects.binds:
             self._networks.pop(name, None)
             self._drawn.pop(name, None)
-        if origins and not isinstance(node, (*_DEFINITIONS, *_IMPORTS)):
+        if origins and not isinstance(node, (*_DEFINITIONS, *_IMPORTS)) and not self._measures(statement):
             self._drawn.update(dict.fromkeys(statement.sets - self._libraries, origins[0]))
+
+    def _measures(self, statement: _Statement) -> bool:
+        """Notebooks run a random input through some layers to learn the size of the next."""
+        text = ast.unparse(statement.node)
+        are_sizes = all(isinstance(self._names.get(name), int | tuple) for name in statement.sets)
+        return are_sizes and bool(_SIZE.search(text) or not _RANDOM.search(text))
 
     def leave_out(self, statement: _Statement, reason: str) -> None:
         effects, values = statement.effects, self._values()
@@ -178,8 +185,7 @@ class _Run:
     def finish(self) -> None:
         for name, reason in self._drawn.items():
             parts = _parts(self._names.get(name), self._names).values()
-            is_size = isinstance(self._names.get(name, 0), int | tuple)
-            if not is_size and not any(isinstance(part, torch.nn.Module) for part in parts):
+            if name in self._names and not any(isinstance(part, torch.nn.Module) for part in parts):
                 self._lose(name, reason)
         self._names.update(self._networks)
 
