@@ -8,7 +8,7 @@ from export.backends.interface import Row
 from export.pipeline import Converted
 from qship.results import Exported
 from qship.runtimes.portability import refusals
-from verify.reports.text import checked_range, left_out, measured
+from verify.reports.text import checked_range, kept, left_out, measured
 
 
 def summarise(converted: Converted, path: Path, size: int, engine: str, more: Sequence[Row]) -> Exported:
@@ -29,6 +29,7 @@ def summarise(converted: Converted, path: Path, size: int, engine: str, more: Se
     for result in results:
         choices = f"; {result.decisions}" if result.decisions else ""
         rows.append(("", f"{result.runtime}: largest error {result.max_error:.1e}{choices}"))
+        rows += [("kept", line) for line in kept(result) if result is results[-1]]
         rows.append(("", measured(result)))
     if verdict:
         rows += [("checked on", checked_range(verdict.coverage)), ("left out", left_out(verdict.coverage))]

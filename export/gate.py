@@ -11,15 +11,23 @@ from qship.results import Coverage, Result
 from qship.runtimes import PLAIN, RUNTIMES
 from qship.settings.judging import Judging
 from verify.diagnose import diagnose
-from verify.evidence import NARROW_THE_RANGE, Evidence
+from verify.evidence import Evidence
 from verify.reference import Reference
 from verify.reports.text import explanation
 from verify.session import run_trials
 from verify.trial import Trial
 
+_WIDER = {
+    "fp16": "Use --precision fp32.",
+    "int8-weights": "Use --precision fp16.",
+    "int8": "Try --precision int8-weights, which rounds no activations.",
+    "int8-full": "An integer output has one scale for all its values. Try --precision int8 or int16x8.",
+    "int16x8": "Try --precision int8-weights, which rounds no activations.",
+}
+
 
 @dataclass(frozen=True)
-class Verdict:
+class Passed:
     results: list[Result]
     samples: str
     coverage: Coverage
@@ -33,7 +41,7 @@ def pass_gate(
     captured: ModelFile | None,
     evidence: Evidence,
     settings: Judging,
-) -> Verdict:
+) -> Passed:
     """Run the file on each runtime beside the reference, and raise if it fails on one.
 
     `captured` is the ONNX form that it was made from, which tells a fault of the capture from one of ours.
@@ -53,6 +61,7 @@ def pass_gate(
             trials[0].is_advisory = file.precision == "fp32"
         trials += [Trial(reference, file, RUNTIMES[name]) for name in runtimes]
         for trial in trials:
+            trial.keeps_scales = True  # An export fits no others to samples that we guessed.
             closing.callback(trial.close)
         outcome = run_trials(reference, trials, evidence, settings)
         for trial in trials:
@@ -62,19 +71,20 @@ def pass_gate(
         if not all(trial.is_advisory for trial in failed):
             raise _failure(failed[0], evidence)
     results = [trial.result for trial in trials if trial not in failed]
-    return Verdict(results, evidence.description, outcome.coverage, outcome.warnings)
+    return Passed(results, evidence.description, outcome.coverage, outcome.warnings)
 
 
 def _failure(trial: Trial, evidence: Evidence) -> CheckFailedError:
     trial.result.diagnosis = diagnose(trial, evidence)
     lines = "\n  ".join(explanation(trial.result))
     cause = f"{trial.reference.name} fails parity on {trial.runtime.name}, so nothing was written:\n  {lines}"
-    remedy = NARROW_THE_RANGE if trial.blamed and not evidence.is_given and not evidence.domain else ""
+    family = trial.blamed.family if trial.blamed else None
+    remedy = evidence.advice if family and not family.is_real else ""
+    if family and family.rollout:
+        remedy = f"If you never feed that output back, give --state none. {remedy}".strip()
     if trial.file.precision != "fp32":
-        calibrate = f"calibrate on {'more' if evidence.is_given else 'real'} --inputs"
-        rounding = f"Choose a higher --precision, {calibrate}, or set --atol and --min-agreement."
-        return CheckFailedError(cause, f"{rounding} {remedy}".strip())
+        return CheckFailedError(cause, f"{_WIDER[trial.file.precision]} {remedy}".strip())
     could_be_capture = trial.file.kind == "onnx" and (
-        trial.blamed or not trial.comparisons or not trial.running
+        trial.blamed or not trial.measurements or not trial.running
     )
     return (CaptureMismatchError if could_be_capture else CheckFailedError)(cause, remedy)

@@ -2,13 +2,15 @@
 
 import gc
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from pathlib import Path
+from typing import Any
 
 from export.backends.interface import Backend, Job
 from export.capture.attempts import Captured, with_each_exporter
-from export.gate import Verdict, pass_gate
+from export.gate import Passed, pass_gate
 from export.ir.graph import Graph
 from export.lowering import lower
 from export.lowering.from_tflite import read_graph
@@ -16,15 +18,16 @@ from export.quantise import at_precision, smaller_precision
 from export.quantise.calibration import litert_runner
 from qship import BadInputError, CheckFailedError
 from qship.arrays import Array
-from qship.console import note
+from qship.console import note, progress
 from qship.formats.model_file import ModelFile
 from qship.memory import release_freed_memory
 from qship.settings.declaring import as_flags, taken_from
 from qship.settings.exporting import Batch, GraphSettings
-from qship.settings.precision import PrecisionSettings
+from qship.settings.precision import USUAL_ENDS, PrecisionSettings
 from qship.settings.reading import require_modest_inputs
-from verify.evidence import Evidence
+from verify.evidence import NARROW_THE_RANGE, Evidence
 from verify.reference import Reference
+from verify.verdict import RANDOM_INPUTS
 
 
 @dataclass
@@ -34,7 +37,7 @@ class Converted:
     warnings: list[str] = field(default_factory=list)
     costly_layers: str = ""
     limits: str = ""
-    verdict: Verdict | None = None  # None if the gate was off.
+    verdict: Passed | None = None  # None if the gate was off.
 
     @property
     def content(self) -> bytes:
@@ -67,15 +70,22 @@ class Conversion:
 
     def run(self) -> Converted:
         reference, evidence = self._reference, self._evidence
+        precision = getattr(self._settings, "precision", "fp32")
+        if precision in USUAL_ENDS and not (reference.is_rounded_already or reference.traits.may_have_scales):
+            self._require_real_samples(precision)
         allowed = evidence.families[0].first if evidence.is_bounded else None
-        if captured := self._backend.capture(reference.on_network, allowed):
+        if captured := self._backend.capture(self._on_network, allowed):
             return self._finish(captured)
         if reference.file:
             return self._finish(Captured(reference.file))
         traced = None if self._batch == "dynamic" else self._batch or 1
         return with_each_exporter(
-            reference.on_network, reference.signature, self._settings.exporter, traced, self._finish, allowed
+            self._on_network, reference.signature, self._settings.exporter, traced, self._finish, allowed
         )
+
+    def _on_network(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        with progress("Capturing the network"):
+            return self._reference.on_network(function, *arguments)
 
     def _finish(self, captured: Captured) -> Converted:
         source, backend = captured.file, self._backend
@@ -97,7 +107,7 @@ class Conversion:
                 self._evidence,
                 self._settings,
             )
-            converted.warnings += converted.verdict.warnings
+            converted.warnings = list(dict.fromkeys(converted.warnings + converted.verdict.warnings))
         if self._settings.strict and converted.warnings:
             cause = "\n  ".join(["--strict allows no warning, so nothing was written:", *converted.warnings])
             raise CheckFailedError(cause)
@@ -108,17 +118,37 @@ class Conversion:
         assert isinstance(settings, GraphSettings)
         if source.tflite:  # It is lowered and quantised already.
             return Converted(backend.write(read_graph(source), source.contract, self.job))
-        graph, rewritten = self._lower(source, settings)
+        with progress("Converting"):
+            graph, rewritten = self._lower(source, settings)
         release_freed_memory()
         run, calibration = litert_runner(self.job.workers), self._evidence.calibration
-        quantised = at_precision(graph, settings, calibration, run)
-        file = backend.write(quantised.graph, quantised.contract, self.job)
+        with progress("Quantising"):
+            quantised = at_precision(graph, settings, calibration, run)
+        contract = quantised.contract
+        if quantised.calibrated and contract.precision in USUAL_ENDS:
+            self._require_real_samples(contract.precision)
+            contract = replace(contract, calibration="" if calibration.is_real else "random")
+        with progress("Writing"):
+            file = backend.write(quantised.graph, contract, self.job)
         if settings.max_size and backend.size(file) > settings.max_size:
             self._check_size(file, smaller_precision(graph, settings, calibration, run))
-        costly = quantised.costly_layers() if settings.verify else ""
-        guessed = self._evidence.guess_warning(quantised.contract.precision, "calibrated and checked")
-        guessed *= quantised.calibrated
-        return Converted(file, quantised.notes + rewritten, guessed + graph.doubts, costly)
+        with progress("Finding the layers that cost most"):
+            costly = quantised.costly_layers() if settings.verify else ""
+        warnings = [RANDOM_INPUTS] if contract.calibration else []
+        return Converted(file, quantised.notes + rewritten, warnings + graph.doubts, costly)
+
+    def _require_real_samples(self, precision: str) -> None:
+        origin, advice = self._evidence.calibration.origin, self._evidence.advice
+        if origin in ("stated", "guessed"):
+            lack = (
+                "a range does not say where in it the inputs lie" if origin == "stated" else "there are none"
+            )
+            raise BadInputError(
+                f"{precision} fits its scales to real samples, and {lack}.",
+                "Give them with --inputs FILE.npz, FILE.py:FUNCTION or a folder of images. "
+                "--precision int8-weights needs none, and --inputs random only tries size and speed."
+                + ("" if advice == NARROW_THE_RANGE else f" {advice}"),
+            )
 
     def _lower(self, source: ModelFile, settings: GraphSettings) -> tuple[Graph, Counter[str]]:
         shapes = [spec.unit_shape for spec in self._reference.signature.inputs]

@@ -15,6 +15,7 @@ class Domain:
 
     samples_name = "samples of the domain"  # As in "256 legal boards".
     choice_name = "choice"  # As in "same move on 256 of 256".
+    measure_name = "domain's measure"  # As in "the share of boxes kept is 97.1%".
 
     def samples(self, count: int, rng: np.random.Generator) -> Any:
         """`count` real samples: a dict by name, or a tuple in order. Inputs left out are searched."""
@@ -24,6 +25,10 @@ class Domain:
         """(N, K): what each of K choices is worth. The highest legal one is the decision."""
         rows = (x for x in outputs.values() if x.ndim == 2 and x.shape[1] > 1 and x.dtype.kind == "f")
         return next(rows, None)
+
+    def measure(self, inputs: Named, expected: Named, actual: Named) -> Array | float | None:
+        """How much the file keeps of the model's outputs, from 0 to 1: one number, or one a sample."""
+        return None
 
     def legal(self, inputs: Named) -> Array | None:
         """(N, K) booleans: which choices are allowed. None allows all."""

@@ -18,11 +18,13 @@ class OutputErrors:
     mean_error: float = 0.0
     passing_atol: float = 0.0  # The least --atol that passes at this rtol.
     histogram: list[int] = field(default_factory=lambda: [0] * (len(ERROR_EDGES) + 1))
+    least_variation: float = 0.0  # The least that any of its slices varies by from sample to sample.
+    kept: str = ""  # How well the file keeps it, in the terms of its kind.
 
 
 @dataclass
 class Decisions:
-    """The best legal choice for each sample, or without a domain its highest score."""
+    """The best legal choice for each sample, or without a domain its top class."""
 
     what: str
     required: float | None
@@ -79,6 +81,7 @@ class Result:
     latency_ms: float | None = None  # Of one call.
     diagnosis: Diagnosis | None = None
     measurements: dict[str, int] = field(default_factory=dict)  # What the runtime counts, such as its RAM.
+    domain_measure: dict[str, float] = field(default_factory=dict)  # Its mean, under its name.
 
     @property
     def max_error(self) -> float:

@@ -1,9 +1,10 @@
 """The user's own samples: arrays in a file or a dict, or a stream that is read once and kept on disk."""
 
 import os
+import shutil
 import tempfile
-import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -11,55 +12,118 @@ from typing import Any
 
 import numpy as np
 
-from qship import BadInputError
+from qship import BadInputError, QshipError
 from qship.arrays import Array
-from qship.errors import first_line
+from qship.console import progress
+from qship.errors import first_line, naming_shortages
 from qship.files import read_head
 from qship.formats.contract import Normalisation
 from qship.loading.user_code import UserCode
 from qship.signature import TensorSpec, show_shape
 from verify.images import image_samples
-from verify.samples import Range, chunk_size, widened
+from verify.samples import chunk_size
+from verify.store import Store
 
-# A stream may never end.
-MOST_STREAMED, MOST_STREAMED_BYTES = 10_000, 1_000_000_000
+MOST_STREAMED, MOST_STREAMED_BYTES = 10_000, 1_000_000_000  # So much of a stream is drawn.
+MOST_READ, MOST_READ_BYTES = 1_000_000, 20_000_000_000  # One that has no length may never end.
 MOST_IMAGES = 512
 
 Item = dict[str, Array]  # One or more samples.
 
 
 class Given:
-    def __init__(self, name: str, items: Iterator[Item], is_stream: bool) -> None:
-        if not (first := next(items, None)):
-            raise BadInputError(f"{name} holds no arrays.", "Give one array per input.")
-        self.name, self.is_stream = name, is_stream
-        self._first, self._items = first, chain([first], items)
+    """Arrays. `read` gives them afresh each time, so that what was read of a large file leaves memory."""
+
+    def __init__(self, name: str, read: Callable[[], Item]) -> None:
+        self.name, self._read = name, read
 
     def readings(self) -> list[tuple[TensorSpec, ...]]:
-        """What the model's inputs may be, likeliest first. A stream may add labels or lack the batch."""
-        if not (arrays := [(name, x) for name, x in self._first.items() if x.dtype.kind in "biuf"]):
+        """What the model's inputs may be, likeliest first."""
+        return [tuple(_spec(name, x.shape[1:], x) for name, x in self._numbers())]
+
+    def stored_for(self, specs: Sequence[TensorSpec], most: int | None, seed: int) -> Store:
+        store, step = Store(specs, most, seed), 16 * chunk_size(specs)
+        while len(
+            (stacks := stacked_for(specs, self._read(), self.name, slice(store.seen, store.seen + step)))[0]
+        ):
+            store.add(stacks)
+        return store
+
+    def _numbers(self) -> list[tuple[str, Array]]:
+        if not (item := self._read()):
+            raise BadInputError(f"{self.name} holds no arrays.", "Give one array per input.")
+        if not (arrays := [(name, x) for name, x in item.items() if x.dtype.kind in "biuf"]):
             raise BadInputError(f"{self.name} holds text or objects.", "Save numbers.")
-        if not self.is_stream:
-            return [tuple(_spec(name, x.shape[1:], x) for name, x in arrays)]
+        return arrays
+
+
+class GivenStream(Given):
+    """It may add labels, lack the batch, and come in any order."""
+
+    def __init__(self, name: str, source: Any, code: UserCode, seed: int) -> None:
+        self._code, self._doing = code, f"reading samples from {name}"
+        with code.running(self._doing):
+            produced = source() if callable(source) else source
+            if isinstance(produced, Mapping) or hasattr(produced, "shape"):
+                produced = [produced]
+            if not (isinstance(produced, Iterable) or hasattr(produced, "__getitem__")):
+                raise BadInputError(
+                    f"{name} gives a {type(produced).__name__}.",
+                    "Make it yield samples, or return a DataLoader.",
+                )
+            self._ends = hasattr(getattr(produced, "dataset", produced), "__len__")
+            self._items = map(as_item, _thinned(produced, seed))
+        self._first = self._next() or {}
+        super().__init__(name, lambda: self._first)
+
+    def readings(self) -> list[tuple[TensorSpec, ...]]:
+        arrays = self._numbers()
         return [
             tuple(_spec(name, x.shape[batch_axes:], x) for name, x in arrays[:count])
             for batch_axes in (1, 0)
             for count in range(len(arrays), 0, -1)
         ]
 
-    def stored_for(self, specs: Sequence[TensorSpec], most: int | None) -> "Store":
-        store = Store(specs)
-        for item in self._items:
-            store.add(
-                [
-                    x[: most and most - store.count]
-                    for x in stacked_for(specs, item, self.name, self.is_stream)
-                ]
-            )
-            is_long = self.is_stream and (store.count >= MOST_STREAMED or store.bytes >= MOST_STREAMED_BYTES)
-            if store.count == most or (is_long and not most):
-                break
+    def stored_for(self, specs: Sequence[TensorSpec], most: int | None, seed: int) -> Store:
+        each = sum(np.empty((), spec.dtype).nbytes * int(np.prod(spec.unit_shape)) for spec in specs) or 1
+        store = Store(specs, most or int(np.clip(MOST_STREAMED_BYTES // each, 4, MOST_STREAMED)), seed)
+        with progress(f"Reading samples from {self.name}") as advance:
+            for item in chain([self._first], iter(self._next, None)):
+                store.add(stacks := stacked_for(specs, item, self.name, may_add=True))
+                advance(len(stacks[0]))
+                if not self._ends and store.seen > min(MOST_READ, MOST_READ_BYTES // each):
+                    store.is_cut = True
+                    break
         return store
+
+    def _next(self) -> Item | None:
+        with self._code.running(
+            self._doing
+        ):  # Only while their code runs, since it owns our package names then.
+            return next(self._items, None)
+
+
+def _thinned(source: Any, seed: int) -> Iterable[Any]:
+    """Of a long Dataset, alone or in a plain DataLoader, only the samples that are drawn need loading."""
+
+    def drawn(count: int) -> list[int]:
+        return sorted(np.random.default_rng(seed).choice(count, MOST_STREAMED, replace=False).tolist())
+
+    is_plain = (
+        type(source).__name__ == "DataLoader" and source.batch_size and hasattr(source.sampler, "__len__")
+    )
+    if is_plain and len(source.sampler) > MOST_STREAMED:
+        places = list(source.sampler)
+        chosen, size = [places[index] for index in drawn(len(places))], source.batch_size
+        return (
+            source.collate_fn([source.dataset[x] for x in chosen[at : at + size]])
+            for at in range(0, len(chosen), size)
+        )
+    if not isinstance(source, Iterable) and hasattr(source, "__len__"):
+        return map(
+            source.__getitem__, drawn(len(source)) if len(source) > MOST_STREAMED else range(len(source))
+        )
+    return source
 
 
 class GivenImages(Given):
@@ -70,86 +134,38 @@ class GivenImages(Given):
     def readings(self) -> list[tuple[TensorSpec, ...]]:
         return [() if self._has_shape else (self._images(None).spec,)]
 
-    def stored_for(self, specs: Sequence[TensorSpec], most: int | None) -> "Store":
+    def stored_for(self, specs: Sequence[TensorSpec], most: int | None, seed: int) -> Store:
         if len(specs) > 1:
             raise BadInputError(
                 f"{self.name} holds images, and the model takes {len(specs)} inputs.",
                 "Yield all of them from a function, and give it as --inputs FILE.py:FUNCTION.",
             )
-        store = Store(specs)
-        for image in self._images(specs[0])[: most or MOST_IMAGES]:
-            store.add([image[None]])
+        store, images = Store(specs, None, seed), self._images(specs[0])[: most or MOST_IMAGES]
+        with progress(f"Reading images from {self.name}", len(images)) as advance:
+            for image in images:
+                store.add([image[None]])
+                advance(1)
         return store
 
 
-class Store:
-    """Samples in temporary files, so that memory does not grow with their number."""
-
-    def __init__(self, specs: Sequence[TensorSpec]) -> None:
-        self._specs = specs
-        self._files = [tempfile.TemporaryFile() for _ in specs]  # noqa: SIM115
-        for file in self._files:
-            weakref.finalize(self, file.close)
-        self.count = self.bytes = 0
-        self.ranges: tuple[Range | None, ...] = (None,) * len(specs)
-
-    def add(self, stacks: list[Array]) -> None:
-        for file, stack in zip(self._files, stacks, strict=True):
-            self.bytes += file.write(np.ascontiguousarray(stack).data)
-        self.count += len(stacks[0])
-        self.ranges = tuple(map(widened, self.ranges, stacks))
-
-    def chunks(self, places: range) -> Iterator[list[Array]]:
-        step = chunk_size(self._specs)
-        for part in (places[start : start + step] for start in range(0, len(places), step)):
-            yield [
-                self._read(index, part[0], part[-1] + 1)[:: part.step] for index in range(len(self._specs))
-            ]
-
-    def _read(self, index: int, start: int, stop: int) -> Array:
-        spec, file = self._specs[index], self._files[index]
-        stack = np.empty((stop - start, *spec.unit_shape), spec.dtype)
-        file.seek(start * stack[0].nbytes)
-        file.readinto(stack.data)
-        return stack
-
-
-def open_given(inputs: Any) -> Given:
+def open_given(inputs: Any, seed: int) -> Given:
     if isinstance(inputs, Mapping):
-        return Given("the given inputs", iter([_with_first_axis(as_item(inputs))]), False)
+        return Given("the given inputs", partial(_with_first_axis, as_item(inputs)))
     if not isinstance(inputs, str | os.PathLike):
         if hasattr(inputs, "shape"):
-            return open_given({"arr_0": inputs})
-        return Given("the given inputs", _streamed(inputs, "the given inputs", UserCode([])), True)
+            return open_given({"arr_0": inputs}, seed)
+        return GivenStream("the given inputs", inputs, UserCode([]), seed)
     name = os.fspath(inputs)
     if names_code(name):
         code = UserCode([name])
-        return Given(name, _streamed(code.find(name), name, code), True)
-    return Given(name, iter([_with_first_axis(_load_arrays(Path(name)))]), False)
+        return GivenStream(name, code.find(name), code, seed)
+    return Given(name, _mapped_arrays(Path(name)))
 
 
 def names_code(name: str) -> bool:
     place, _, function = name.rpartition(":")
     is_reference = len(place) > 1 and function.replace(".", "").isidentifier()
     return name.lower().endswith(".py") or (is_reference and not Path(name).exists())
-
-
-def _streamed(source: Any, name: str, code: UserCode) -> Iterator[Item]:
-    doing = f"reading samples from {name}"
-    with code.running(doing):
-        produced = source() if callable(source) else source
-        is_whole = isinstance(produced, Mapping) or hasattr(produced, "shape")
-        if not (is_whole or isinstance(produced, Iterable) or hasattr(produced, "__getitem__")):
-            raise BadInputError(
-                f"{name} gives a {type(produced).__name__}.", "Make it yield samples, or return a DataLoader."
-            )
-        items = map(as_item, [produced] if is_whole else produced)
-    while True:
-        with code.running(doing):  # Only while their code runs, since it owns our package names meanwhile.
-            item = next(items, None)
-        if item is None:
-            return
-        yield item
 
 
 def as_item(value: Any) -> Item:
@@ -184,20 +200,41 @@ def _spec(name: str, shape: tuple[int, ...], array: Array) -> TensorSpec:
     return TensorSpec(name, (1, *shape), "float32" if array.dtype.kind == "f" else array.dtype.name)
 
 
-def _load_arrays(path: Path) -> Item:
+def _mapped_arrays(path: Path) -> Callable[[], Item]:
     remedy = "Save numeric arrays with numpy.savez(FILE, name=array)."
-    if not read_head(path).startswith((b"PK", b"\x93NUMPY")):
+    if not (head := read_head(path)).startswith((b"PK", b"\x93NUMPY")):
         raise BadInputError(f"{path} is not an .npz or .npy file.", remedy)
+    folder, files = tempfile.TemporaryDirectory(prefix="qship-", ignore_cleanup_errors=True), {"arr_0": path}
+
+    def read() -> Item:
+        # An absolute path stays as it is. The folder lasts as long as this function.
+        return _with_first_axis(
+            {name: np.load(Path(folder.name, x), mmap_mode="r") for name, x in files.items()}
+        )
+
     try:
-        with path.open("rb") as file:
-            loaded = np.load(file, allow_pickle=False)
-            arrays = {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+        with naming_shortages():
+            files["arr_0"] = path.resolve()
+            if head.startswith(b"PK"):
+                with zipfile.ZipFile(path) as archive:
+                    members = [name for name in archive.namelist() if name.endswith(".npy")]
+                    files = {
+                        name.removesuffix(".npy"): Path(str(index)) for index, name in enumerate(members)
+                    }
+                    for name, copy in zip(members, files.values(), strict=True):
+                        with archive.open(name) as member, Path(folder.name, copy).open("wb") as unpacked:
+                            shutil.copyfileobj(member, unpacked)
+            read()
+    except QshipError:
+        raise
     except Exception as error:
         raise BadInputError(f"{path} cannot be read as arrays ({first_line(error)}).", remedy) from error
-    return {name: array for name, array in arrays.items() if isinstance(array, np.ndarray)}
+    return read
 
 
-def stacked_for(specs: Sequence[TensorSpec], item: Item, source: str, may_add: bool = False) -> list[Array]:
+def stacked_for(
+    specs: Sequence[TensorSpec], item: Item, source: str, rows: slice = slice(None), may_add: bool = False
+) -> list[Array]:
     """One stack of calls for each input: by name, or else in order. `may_add` allows labels after them."""
     names = [_name_in(item, spec) for spec in specs]
     if not all(names):
@@ -214,7 +251,10 @@ def stacked_for(specs: Sequence[TensorSpec], item: Item, source: str, may_add: b
     if len({len(stack) for stack in stacks}) > 1:
         counts = ", ".join(f"{name} {len(stack)}" for name, stack in zip(names, stacks, strict=True))
         raise BadInputError(f"{source} has unequal numbers of samples: {counts}.", "Save as many of each.")
-    return stacks
+    return [
+        _cast(x[rows], f"{name} in {source}", spec)
+        for name, x, spec in zip(names, stacks, specs, strict=True)
+    ]
 
 
 def _name_in(item: Item, spec: TensorSpec) -> str:
@@ -231,10 +271,14 @@ def _stack(array: Array, what: str, spec: TensorSpec) -> Array:
             f"{what} has the shape {show_shape(array.shape)}, and the model takes {spec}.",
             f"Stack samples along the first axis, as {show_shape((None, *unit[1:]))}.",
         )
+    return array.reshape(-1, *unit)
+
+
+def _cast(array: Array, what: str, spec: TensorSpec) -> Array:
     if array.dtype.kind not in "biuf":
         raise BadInputError(f"{what} holds text or objects.", "Save numbers.")
     with np.errstate(all="ignore"):
         cast = array.astype(spec.dtype, copy=False)
     if cast.dtype.kind != "f" and (cast != array).any():
         raise BadInputError(f"{what} does not fit {spec.dtype}.", "Save it in that type.")
-    return cast.reshape(-1, *unit)
+    return cast

@@ -13,7 +13,7 @@ from qship.arrays import Array
 from qship.layers import Layer
 
 # A converter may reorder these or drop them, and they compute nothing.
-_MOVES = frozenset(
+MOVES = frozenset(
     "reshape view view_as flatten unflatten squeeze unsqueeze permute transpose t get contiguous getitem "  # noqa: SIM905
     "slice split chunk unbind expand expand_as pad clone detach to type cast dropout dropout2d identity "
     "zeros_like ones_like new_zeros new_ones strided_slice split_v padv2 quantize dequantize".split()
@@ -88,7 +88,7 @@ def _place(culprit: Layer, layers: list[Layer]) -> tuple[str | None, str]:
 
 
 def _computes(layer: Layer) -> bool:
-    return layer.op.lower() not in _MOVES
+    return layer.op.lower() not in MOVES
 
 
 def _varies(value: Array) -> bool:

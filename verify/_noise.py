@@ -24,7 +24,22 @@ def usual(shape: Shape, rng: np.random.Generator) -> Array:
     values[2::4] = values[2::4] > 0.5
     if len(shape) > 3:
         values[3::4] += rng.standard_normal(_per_channel(values[3::4]), np.float32)
+        for picture in values[1::4]:
+            _draw_patches(picture, rng)
     return values
+
+
+def _draw_patches(picture: Array, rng: np.random.Generator) -> None:
+    """Detectors see nothing in noise, so this is a plain ground with bands of coarse marks on it."""
+    height, width = picture.shape[-2:]
+    if min(height, width) < 32:
+        return
+    picture[...] = ground = rng.choice([-1, 1])
+    for _ in range(6):
+        cell, top, left = rng.integers(2, 5), rng.integers(height), rng.integers(width // 2)
+        band = picture[..., top : top + 6 * cell, left : left + width // 2]
+        marks = np.kron(rng.random((6, width)) < 0.4, np.ones((cell, cell), bool))
+        band[...] = np.where(marks[: band.shape[-2], : band.shape[-1]], -ground, ground)
 
 
 def positive(shape: Shape, rng: np.random.Generator) -> Array:
@@ -112,6 +127,7 @@ FLOAT_SWEEP: dict[str, Noise] = {
     "whole numbers of -16 to 16": whole(-16, 16),
 }
 # For a network whose weights are so small that the above hardly move it.
+WAKING = (normal(0, 100), normal(0, 1e5), normal(0, 1e8))
 FLOAT_FAR: dict[str, Noise] = {
     "values of some ten millions": normal(0, 1e7),
     "values of some ten billions": normal(0, 1e10),

@@ -11,20 +11,26 @@ from verify import _noise
 from verify._bounds import integer_bounds
 from verify._noise import Noise
 from verify.reference import Reference
-from verify.samples import Draw, Range, Role, Samples, affordable, drawn, show_range, values_per_sample
+from verify.samples import Draw, Origin, Range, Samples, affordable, drawn, show_range
 from verify.tolerance import typical_size
 
 UNBOUNDED = (-math.inf, math.inf)
 WIDEST = 1e12  # Beyond it a bound only means "none", and squares leave float32.
 LARGEST_TABLE = 2**20
-FEW_VALUES = 32  # Noise fills a box of up to so many dimensions. Pictures and sounds lie elsewhere.
 MOST_EDGES = 24
+NUMB = 2e-3  # Noise that moves an output by less than this share of its size is not what a network is for.
 
 
 class Search:
     def __init__(self, reference: Reference, stated: Sequence[Range | None]) -> None:
         self._reference, self._specs = reference, reference.signature.inputs
-        self._stated = [span or UNBOUNDED for span in stated]
+        # Beside token ids, a mask holds 0 and 1.
+        masks = [
+            x for x in self._specs if "mask" in x.name and x.dtype[:3] == "int" and reference.traits.tables
+        ]
+        self._stated = [
+            span or ((0, 1) if x in masks else UNBOUNDED) for x, span in zip(self._specs, stated, strict=True)
+        ]
         self._integers = integer_bounds(self._specs, self._stated, reference.accepts, reference.traits.tables)
 
     @property
@@ -32,77 +38,78 @@ class Search:
         """For each input, the range that it cannot leave, if there is one."""
         return tuple(self._range(place) for place in range(len(self._specs)))
 
-    def covers(self, places: Sequence[int]) -> bool:
-        """Whether noise reaches all that these inputs can be."""
-        few = values_per_sample([self._specs[place] for place in places]) <= FEW_VALUES
-        return few and all(map(self._range, places))
-
     def main_count(self, wanted: int) -> int:
         """Enough for every index of every table, as far as that is affordable."""
         needed = [
             math.ceil(sizes.max() / (sizes.size if sizes.min() == sizes.max() else 1))
             for place, (low, high) in self._integers.items()
             if self._is_table(place)
-            for sizes in [high - low + 1]
+            for sizes in [high - _first_index(low, high) + 1]
         ]
         return max(wanted, affordable(self._specs, min(4096, max(needed, default=1)), 1))
 
     @cached_property
     def main(self) -> Draw:
-        """The first kind of noise that the network takes. Logarithms and roots need positive inputs."""
-        tables = self._reference.traits.tables
-        kinds = [
-            _noise.usual,
-            _noise.positive,
-            _noise.uniform(0, 1),
-            _noise.whole(0, min(tables, default=2) - 1),
-        ]
-        draws = [self._draw({place: self._main(place, kind) for place in self._places}) for kind in kinds]
-        if all(map(self._range, self._places)):
-            return draws[0]
-        shares = []
-        for draw in draws:
-            probe = draw(affordable(self._specs, 16, 1), np.random.default_rng(0))
-            shares.append(self._reference.start_tolerant(probe)().usable.mean())
-            if shares[-1] > 0.8:
+        return self._draw({place: self._main(place, self._usual) for place in self._places})
+
+    @cached_property
+    def _usual(self) -> Noise:
+        """The first kind of noise that the network takes and that moves it. Logarithms and roots need
+        positive inputs, and tiny weights need large ones."""
+        indices = _noise.whole(0, min(self._reference.traits.tables, default=2) - 1)
+        kinds, merits = [_noise.usual, _noise.positive, _noise.uniform(0, 1), indices, *_noise.WAKING], []
+        for kind in [] if all(map(self._range, self._places)) else kinds:
+            draw = self._draw({place: self._main(place, kind) for place in self._places})
+            found = self._reference.start_tolerant(
+                draw(affordable(self._specs, 16, 2), np.random.default_rng(0))
+            )()
+            outputs = [x[found.usable] for x in found.outputs if found.usable.any()]
+            moves = any(not np.allclose(x, x[0], rtol=0, atol=NUMB * typical_size(x)) for x in outputs)
+            merits.append((min(found.usable.mean(), 0.8), moves))
+            if merits[-1] == (0.8, True):
                 break
-        return draws[int(np.argmax(shares))]
+        return kinds[merits.index(max(merits)) if merits else 0]
 
-    def families(self, each: int, seed: int) -> list[Samples]:
+    def families(self, each: int, seed: int, origin: Origin) -> list[Samples]:
         return [
-            Samples(each, name, drawn(self._specs, self._draw(noises), each, [seed, index]), role)
-            for index, (name, role, noises) in enumerate(self._sweep(each))
+            Samples(each, name, drawn(self._specs, self._draw(noises), each, [seed, index]), origin, False)
+            for index, (name, noises) in enumerate(self._sweep(each))
         ]
 
-    def _sweep(self, each: int) -> Iterator[tuple[str, Role, dict[int, Noise]]]:
+    def _sweep(self, each: int) -> Iterator[tuple[str, dict[int, Noise]]]:
         floats = [place for place in self._places if place not in self._integers]
         integers = [place for place in self._integers if not self._is_table(place)]
         traits = self._reference.traits
-        # A large input takes long, and a few of its cells already meet every edge.
-        edges = [edge for edge in traits.edges if 1 / WIDEST <= abs(edge) <= WIDEST][
-            : min(MOST_EDGES, 2 * each)
-        ]
-        groups: list[tuple[Role, list[int], Mapping[str, Noise]]] = [
-            ("search", floats, _noise.FLOAT_SWEEP),
-            ("search", integers, _noise.INTEGER_SWEEP),
-            ("search", list(self._places), {f"values about {x:g}": _noise.about(x) for x in edges}),
+        # The usual noise meets 0 and 1. A large input takes long, and a few of its cells meet every edge.
+        telling = (x for x in dict.fromkeys(traits.edges) if x != 1 and 1 / WIDEST <= abs(x) <= WIDEST)
+        edges = list(telling)[: min(MOST_EDGES, 2 * each)]
+        groups: list[tuple[list[int], Mapping[str, Noise]]] = [
             (
-                "search",
-                floats,
-                {f"whole numbers below {x:,}": _noise.whole(0, x - 1) for x in traits.tables[:2]},
+                [x for x in floats if x in traits.normalised or self._usual in _noise.WAKING],
+                {"normal values": _noise.usual},
             ),
-            ("far", [place for place in integers if not self._range(place)], _noise.INTEGER_FAR),
-            ("far", floats if each > 1 and self._is_numb(floats) else [], _noise.FLOAT_FAR),
+            (floats, _noise.FLOAT_SWEEP),
+            (integers, _noise.INTEGER_SWEEP),
+            (list(self._places), {f"values about {x:g}": _noise.about(x) for x in edges}),
+            (
+                floats,
+                {
+                    f"whole numbers below {x:,}": _noise.whole(0, x - 1)
+                    for x in list(dict.fromkeys(traits.tables))[:2]
+                },
+            ),
+            ([place for place in integers if not self._range(place)], _noise.INTEGER_FAR),
+            (floats if self._usual in _noise.WAKING else [], _noise.FLOAT_FAR),
         ]
-        for role, places, noises in groups:
+        for places, noises in groups:
             for name, noise in noises.items():
                 if chosen := [place for place in places if self._reaches(place, noise)]:
-                    yield name, role, dict.fromkeys(chosen, noise)
+                    yield name, dict.fromkeys(chosen, noise)
         # Inputs of different kinds, as pixels and a mask.
         for place in floats[:4] if len(floats) > 1 else ():
             for name in ("values of 0 to 255", "values of some hundreds"):
                 if self._reaches(place, noise := _noise.FLOAT_SWEEP[name]):
-                    yield f"{name} in {self._specs[place].name}", "search", {place: noise}
+                    yield f"{name} in {self._specs[place].name}", {place: noise}
         spans = {
             place: span for place in self._places if (span := self._range(place)) and span[1] - span[0] > 1
         }
@@ -110,18 +117,8 @@ class Search:
             name = show_range(next(iter(spans.values())))
             yield (
                 f"whole numbers of {name}",
-                "search",
                 {p: _noise.rounded(_noise.within(x)) for p, x in spans.items()},
             )
-
-    def _is_numb(self, floats: Sequence[int]) -> bool:
-        """Whether even large inputs leave an output much as it is."""
-        if not (unbounded := [place for place in floats if not self._range(place)]):
-            return False
-        probe = self._draw(dict.fromkeys(unbounded, _noise.normal(0, 1e4)))(8, np.random.default_rng(0))
-        found = self._reference.start_tolerant(probe)()
-        outputs = [x[found.usable] for x in found.outputs if x.dtype.kind == "f"]
-        return any(len(x) and np.allclose(x, x[0], rtol=0, atol=typical_size(x)) for x in outputs)
 
     @property
     def _places(self) -> range:
@@ -141,12 +138,22 @@ class Search:
     def _main(self, place: int, unbounded: Noise) -> Noise:
         span = self._range(place)
         if place not in self._integers:
+            zero, one = self._reference.traits.normalised.get(place, (0, 1))
+            if (
+                not span
+                and unbounded in (_noise.usual, *_noise.WAKING)
+                and np.all(np.isfinite(one - zero) & (one != zero))
+            ):
+                return lambda shape, rng: (unbounded(shape, rng) - np.float32(zero)) / np.float32(one - zero)
             return _noise.within(span) if span else unbounded
         if self._is_table(place):
-            return _noise.every_index(*self._integers[place])
+            low, high = self._integers[place]
+            return _noise.every_index(_first_index(low, high), high)
         if span:
             return _noise.whole(*span)
-        if unbounded is not _noise.usual:
+        if unbounded in _noise.WAKING and len(self._integers) == len(self._specs):
+            return unbounded
+        if unbounded not in (_noise.usual, *_noise.WAKING):
             return _noise.whole(0, 1)  # As a mask is.
         # An index that is wrapped or clamped before it is used has no bound, but its table is known.
         tables = () if any(map(self._is_table, self._integers)) else self._reference.traits.tables
@@ -176,8 +183,15 @@ class Search:
             values = np.clip(np.rint(values) if values.dtype.kind == "f" else values, *self._integers[place])
             return values.astype(self._specs[place].dtype)
         low, high = self._stated[place]
-        if self._stated[place] != UNBOUNDED and not self._range(place):  # Mirrored into a half-open range.
+        if self._stated[place] == UNBOUNDED:
+            return values.astype(self._specs[place].dtype, copy=False)
+        if not self._range(place):  # Mirrored into a half-open range.
             values = np.where(
                 values < low, low + np.abs(values), np.where(values > high, high - np.abs(values), values)
             )
         return np.clip(values, low, high).astype(self._specs[place].dtype)
+
+
+def _first_index(low: Array, high: Array) -> Array:
+    """A table may also be indexed from its end, which real inputs seldom do. The search still tries that."""
+    return np.where(low == -high - 1, 0, low)

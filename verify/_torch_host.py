@@ -1,8 +1,9 @@
 """The PyTorch reference, on the worker's side."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from qship import BadInputError
 from qship.arrays import Array
 from qship.layers import Layer, without_wrappers
 from qship.loading.network import Network
@@ -17,8 +19,9 @@ from qship.loading.operands import tensors_in
 from qship.loading.outputs import named_outputs
 from qship.runtimes.calls import invoke_each
 from qship.signature import Signature
-from verify._torch_probes import FirstAmongEquals, Jitter, TraitFinder, jitter_in_scripts, op_name
+from verify._torch_probes import FirstAmongEquals, Jitter, TraitFinder, in_float64, jitter_in_scripts, op_name
 from verify._traits import Traits
+from verify.probabilities import probabilities_in
 
 
 class TorchHost:
@@ -28,7 +31,6 @@ class TorchHost:
 
     def __init__(self, network: Network) -> None:
         self.network = network
-        self._may_sort = True
 
     def apply(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return function(self.network, *arguments)
@@ -36,12 +38,14 @@ class TorchHost:
     def describe(self) -> tuple[Signature, tuple[tuple[float, float] | None, ...], bool]:
         return self.network.signature, self.network.input_ranges, self.network.takes_domain
 
+    @cached_property
     def traits(self) -> Traits:
         tensors = [torch.tensor(array) for array in self.network.example]
         finder = TraitFinder(tensors)
         with self.network.code.running("tracing the network"), torch.no_grad(), finder:
             self.network.module(*tensors)
-        return finder.traits()
+        finder.traits.may_have_scales |= self._is_opaque
+        return finder.traits
 
     def run_jittered(self, inputs: list[Array], amount: float, seed: int) -> tuple[list[Array], float]:
         with jitter_in_scripts(Jitter(amount, seed)) if self._is_opaque else Jitter(amount, seed):
@@ -56,12 +60,29 @@ class TorchHost:
         return self.network.takes_batches
 
     def run(self, inputs: list[Array]) -> tuple[list[Array], float]:
-        if not self._may_sort:
+        # Any function mode turns PyTorch's fused paths off, so only a network that needs this one gets it.
+        with FirstAmongEquals() if self.traits.sorts else nullcontext():
             return invoke_each(self.network.call, inputs)
-        with FirstAmongEquals() as ties:
-            result = invoke_each(self.network.call, inputs)
-        self._may_sort = ties.was_needed
-        return result
+
+    def run_in_float64(self, inputs: list[Array]) -> list[Array] | None:
+        """None if the network cannot, as TorchScript with a cast inside cannot."""
+
+        def call(arrays: list[Array]) -> list[Array]:
+            tensors = [
+                torch.tensor(x, dtype=torch.float64 if x.dtype == np.float32 else None) for x in arrays
+            ]
+            return [x.numpy(force=True) for x in named_outputs(self.network.module(*tensors)).values()]
+
+        running = self.network.code.running("running the network")
+        with suppress(BadInputError), running, torch.no_grad(), in_float64(self.network.module):
+            return invoke_each(call, inputs)[0]
+        return None
+
+    def probabilities(self, inputs: list[Array], outputs: list[Array]) -> list[Array]:
+        """On the layers' own outputs, which a fused path may round otherwise."""
+        layers = self.layers(inputs)
+        own = {layer.output: layer.value for layer in layers}
+        return probabilities_in(layers, [own.get(place, x) for place, x in enumerate(outputs)])
 
     def layers(self, inputs: list[Array]) -> list[Layer]:
         module = self.network.module
@@ -104,6 +125,8 @@ class _Recorder(TorchFunctionMode):
         operands = tensors_in((args, kwargs))
         read = [self._places[id(tensor)] for tensor in operands if id(tensor) in self._places]
         op = op_name(func)
+        if op == "sigmoid":  # So that none is mistaken for the zero of a ReLU.
+            result.clamp_(min=1e-30)
         written = [args[0], args[0]._base] if op == "setitem" else result
         for tensor in tensors_in(written) if read else ():
             self._alive.append(tensor)

@@ -1,13 +1,16 @@
 """Watching a PyTorch network as it runs: for its edges, and for how much rounding moves its answer."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakIdKeyDictionary
 
 from qship.loading.operands import tensors_in
-from verify._traits import FEW_CONSTANTS, Traits, traits_of
+from verify._traits import FEW_CONSTANTS, Traits
 
 
 def _words(text: str) -> frozenset[str]:
@@ -29,6 +32,7 @@ _EXACT = _COMPARING | _words(
 _AVERAGING = ("mean", "norm", "std", "var", "avg_pool")
 # Runtimes compute these near 0 as a difference of values near 1.
 _CANCELLING = _words("log log2 log10 log_softmax elu selu celu")
+_AFFINE = ("add", "sub", "mul", "div")
 _SORTING = ("topk", "sort", "argsort")
 _FLUSHED = 1e-36  # Runtimes make zero of what is not far below this, so such values tie too.
 
@@ -40,46 +44,54 @@ def op_name(func: Any) -> str:
 class TraitFinder(TorchFunctionMode):
     def __init__(self, inputs: list[Tensor]) -> None:
         super().__init__()
-        self._varying = {id(tensor): tensor for tensor in inputs}  # Kept alive, so that no id is used twice.
-        self._edges: list[float] = []
-        self._tables: list[int] = []
-        self._is_recurrent = False
-
-    def traits(self) -> Traits:
-        return traits_of(self._edges, self._tables, self._is_recurrent)
+        self._varying = WeakIdKeyDictionary()
+        self._varying.update((tensor, True) for tensor in inputs)
+        self._affine = WeakIdKeyDictionary()
+        self._affine.update((x, (place, torch.zeros(()), torch.ones(()))) for place, x in enumerate(inputs))
+        self.traits = Traits()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result, name = func(*args, **(kwargs or {})), op_name(func)
         operands = [*args, *(kwargs or {}).values()]
-        if not any(id(tensor) in self._varying for tensor in tensors_in(operands)):
+        self.traits.sorts |= name in _SORTING
+        self.traits.may_have_scales |= "quant" in name
+        if not any(tensor in self._varying for tensor in tensors_in(operands)):
             return result
-        self._varying.update({id(tensor): tensor for tensor in tensors_in(result)})
-        self._is_recurrent |= name in _RECURRENT
-        if name in _COMPARING:
+        self._varying.update((tensor, True) for tensor in tensors_in(result))
+        self.traits.is_recurrent |= name in _RECURRENT
+        if (
+            name in _AFFINE
+            and len(args) == len(operands) == 2
+            and isinstance(args[0], Tensor)
+            and args[0] in self._affine
+        ):
+            if all(x not in self._varying for x in tensors_in(operands[1])) and result.shape == args[0].shape:
+                place, *ends = self._affine[args[0]]
+                ends = [getattr(torch, name)(end, operands[1]) for end in ends]
+                self._affine[result] = place, *ends
+                self.traits.normalised[place] = ends[0].double().numpy(), ends[1].double().numpy()
+        elif name in _COMPARING:
             for x in operands:
-                if isinstance(x, Tensor) and id(x) not in self._varying and x.numel() <= FEW_CONSTANTS:
-                    self._edges += x.double().flatten().tolist()
+                if isinstance(x, Tensor) and x not in self._varying and x.numel() <= FEW_CONSTANTS:
+                    self.traits.edges += x.double().flatten().tolist()
                 elif type(x) in (int, float) and name not in ("max", "min"):  # There it is an axis.
-                    self._edges.append(float(x))
+                    self.traits.edges.append(float(x))
         elif name == "embedding":
-            self._tables.append(len(args[1]))
+            self.traits.tables.append(len(args[1]))
         elif name == "one_hot":
-            self._tables.append(result.shape[-1])
-        elif name == "getitem" and id(args[0]) not in self._varying:
-            self._tables.append(len(args[0]))
+            self.traits.tables.append(result.shape[-1])
+        elif name == "getitem" and args[0] not in self._varying:
+            self.traits.tables.append(len(args[0]))
         return result
 
 
 class FirstAmongEquals(TorchFunctionMode):
     """PyTorch leaves the order of equal values open. This picks the one that ONNX and TFLite lay down."""
 
-    was_needed = False
-
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = op_name(func), kwargs or {}
         if name not in _SORTING or "out" in kwargs:
             return func(*args, **kwargs)
-        self.was_needed = True
         if name == "topk":
             return _stable_topk(*args, **kwargs)
         return _stable(getattr(torch, name), *args, **kwargs)
@@ -92,6 +104,44 @@ def _stable(sort: Any, input: Tensor, dim: int = -1, descending: bool = False, s
 def _stable_topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
     values, indices = (x.narrow(dim, 0, k) for x in _stable(torch.sort, input, dim, largest))
     return torch.return_types.topk((values, indices))
+
+
+class _Float64(TorchFunctionMode):
+    """For casts, and for the tensors that a network holds outside its parameters and buffers."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(func, "__name__", "")
+        written = int(
+            name == "__setitem__" or name.startswith("__i") or name.endswith("_") != name.endswith("__")
+        )
+        args = (*args[:written], *map(_widened, args[written:]))
+        return (Tensor.double if name == "float" else func)(*args, **_widened(kwargs or {}))
+
+
+def _widened(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_widened, value))
+    if type(value) is dict:
+        return {key: _widened(item) for key, item in value.items()}
+    if isinstance(value, Tensor) and value.dtype == torch.float32:
+        return value.double()
+    return torch.float64 if value is torch.float32 else value
+
+
+@contextmanager
+def in_float64(module: nn.Module) -> Iterator[None]:
+    held = [(x, x.data) for x in (*module.parameters(), *module.buffers()) if x.dtype == torch.float32]
+    usual = torch.get_default_dtype()
+    try:
+        for tensor, data in held:
+            tensor.data = data.double()
+        torch.set_default_dtype(torch.float64)
+        with _Float64():
+            yield
+    finally:
+        torch.set_default_dtype(usual)
+        for tensor, data in held:
+            tensor.data = data
 
 
 class Jitter(TorchFunctionMode):

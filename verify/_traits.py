@@ -1,9 +1,11 @@
 """What the search aims at in a network, and reading that from an ONNX graph."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
+
+from qship.arrays import Array
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -12,17 +14,15 @@ FEW_CONSTANTS = 16
 _COMPARING = ("Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal", "Clip", "Max", "Min")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Traits:
-    edges: tuple[float, ...] = ()  # The constants in its comparisons and clamps.
-    tables: tuple[int, ...] = ()  # The sizes of its embeddings and one-hots.
+    edges: list[float] = field(default_factory=list)  # The constants in its comparisons and clamps.
+    tables: list[int] = field(default_factory=list)  # The sizes of its embeddings and one-hots.
+    # For each input that the network normalises itself: what it makes of 0, and of 1.
+    normalised: dict[int, tuple[Array, Array]] = field(default_factory=dict)
     is_recurrent: bool = False
-
-
-def traits_of(edges: list[float], tables: list[int], is_recurrent: bool) -> Traits:
-    """The usual noise meets 0 and 1 already."""
-    telling = (edge for edge in edges if edge not in (0, 1) and np.isfinite(edge))
-    return Traits(tuple(dict.fromkeys(telling)), tuple(dict.fromkeys(tables)), is_recurrent)
+    sorts: bool = False
+    may_have_scales: bool = False  # Whether it may have been quantised in training.
 
 
 def onnx_traits(model: "ModelProto") -> Traits:
@@ -43,4 +43,5 @@ def onnx_traits(model: "ModelProto") -> Traits:
     tables = [int(x) for node in nodes if node.op_type == "OneHot" for x in small(node.input[1])]
     gathered = (stored.get(node.input[0]) for node in nodes if node.op_type == "Gather")
     tables += [table.dims[0] for table in gathered if table and table.dims]
-    return traits_of(edges, tables, any(node.op_type in ("LSTM", "GRU", "RNN") for node in nodes))
+    ops = {node.op_type for node in nodes}
+    return Traits(edges, tables, {}, bool(ops & {"LSTM", "GRU", "RNN"}), False, "DequantizeLinear" in ops)

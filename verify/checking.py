@@ -23,7 +23,7 @@ from qship.settings.judging import CheckSettings
 from qship.workers import Worker, WorkerError, Workers
 from verify.builtin import home_of
 from verify.diagnose import diagnose
-from verify.evidence import NARROW_THE_RANGE, Demand, Evidence
+from verify.evidence import Demand, Evidence
 from verify.planning import open_evidence
 from verify.session import run_trials
 from verify.source import LiveModule, Model, start_torch
@@ -81,7 +81,7 @@ def check_files(
         for file in files:
             failed = [trial for trial in trials if trial.file is file and trial.result.status == "fail"]
             _explain(failed, evidence, model, plan, save_worst)
-        warnings = evidence.guess_warning(precision, "checked") + outcome.warnings
+        warnings = outcome.warnings
         return Report(
             _file_info(model) if isinstance(model, Path) else FileInfo(reference.name, None, None),
             f"{reference.engine} {reference.ask('version')}",
@@ -122,19 +122,19 @@ def _explain(
     for trial in failed:
         if diagnosis := diagnose(trial, evidence):
             trial.result.diagnosis = diagnosis
-            if trial.blamed and trial.blamed.role == "search":
-                diagnosis.findings.append(NARROW_THE_RANGE)
-            if save_worst and isinstance(model, Path) and trial.worst and trial.worst.worst:
+            if trial.blamed and not trial.blamed.family.is_main:
+                diagnosis.findings.append(evidence.advice)
+            if save_worst and isinstance(model, Path) and trial.blamed and trial.blamed.worst:
                 diagnosis.replay = _save_worst(trial, model, plan)
             return
 
 
 def _save_worst(trial: Trial, model: Path, plan: CheckSettings) -> str | None:
-    assert trial.worst
+    assert trial.blamed
     path, content = trial.file.path.with_name(f"{trial.file.path.name}.worst.npz"), io.BytesIO()
     specs = trial.reference.signature.inputs
     arrays: dict[str, Any] = {
-        s.name: np.concatenate(x) if s.shape else x for s, x in zip(specs, trial.worst.worst, strict=True)
+        s.name: np.concatenate(x) if s.shape else x for s, x in zip(specs, trial.blamed.worst, strict=True)
     }
     np.savez(content, **arrays)
     try:

@@ -13,34 +13,37 @@ from qship.domain import Domain
 from qship.results import Diagnosis
 from qship.runtimes import TRACERS
 from qship.settings.judging import Limits
+from qship.settings.precision import USUAL_ENDS
 from qship.workers import WorkerError
-from verify._compare import Comparison, scales_of
 from verify._locate import Divergence, first_divergence
 from verify.domains import by_name
 from verify.evidence import Evidence
+from verify.measuring import Measurement, Standard
+from verify.profile import Profile
 from verify.reference import fits_shape
 from verify.samples import show_range, widened
 from verify.trial import Trial
+from verify.verdict import verdict
 
 
 def diagnose(trial: Trial, evidence: Evidence) -> Diagnosis | None:
-    is_drift = trial.blamed and trial.blamed.steps > 1  # No single step shows that.
+    is_drift = trial.blamed and trial.blamed.family.rollout  # No single step shows that.
     if not trial.running or not trial.wiring.inputs or not (trial.blamed or trial.wiring.problem) or is_drift:
         return None
-    diagnosis, comparison, domain = Diagnosis(), trial.worst, evidence.domain
-    samples = comparison.worst if comparison and comparison.worst else evidence.families[0].first(16)
+    diagnosis, measurement, domain = Diagnosis(), trial.blamed, evidence.domain
+    samples = measurement.worst if measurement and measurement.worst else evidence.families[0].first(16)
     reason = trial.result.reason
     diagnosis.findings += _unfit_samples(trial, samples, evidence)
     with contextlib.suppress(WorkerError, QshipError):
-        if mistake := _wiring_mistake(trial, samples, domain):
+        if mistake := _wiring_mistake(trial, samples, evidence):
             diagnosis.findings.append(mistake)
-        if comparison and (divergence := _find_layer(trial, samples, comparison.worst_output)):
+        if measurement and (divergence := _find_layer(trial, samples, measurement.worst_output)):
             if divergence.layer or divergence.module or not mistake:
                 diagnosis.findings.append(divergence.message)
             diagnosis.layer, diagnosis.module = divergence.layer, divergence.module
     trial.fail(reason)  # A failed experiment is not the cause.
-    if comparison and comparison.worst_values:
-        diagnosis.worst_input = _draw_worst(trial, samples, comparison, domain)
+    if measurement and measurement.worst_values:
+        diagnosis.worst_input = _draw_worst(trial, samples, measurement, domain)
     return diagnosis
 
 
@@ -49,20 +52,24 @@ def _unfit_samples(trial: Trial, samples: list[Array], evidence: Evidence) -> It
         spec = trial.file.contract.real.inputs[place]
         if spec.dtype == "int32" and array.dtype.kind == "i" and (array != array.astype(np.int32)).any():
             yield f"The file takes {spec.name} as int32, which cannot hold these values. Reduce them outside."
-    if evidence.may_saturate and trial.file.precision.startswith("int"):
+    if trial.file.precision in USUAL_ENDS and evidence.families[0].origin in ("stated", "guessed"):
         yield "These samples are noise. If the file was calibrated on real ones, give those with --inputs."
 
 
-def _wiring_mistake(trial: Trial, samples: list[Array], domain: Domain | None) -> str | None:
+def _wiring_mistake(trial: Trial, samples: list[Array], evidence: Evidence) -> str | None:
     """Try each usual mistake. One that makes the file pass is the cause."""
     signature, expected = trial.reference.signature, trial.reference.run(samples)
-    scales = scales_of(expected)
+    profiles, domain = (
+        [Profile(x, lambda: np.zeros((), bool), lambda: None) for x in expected],
+        evidence.domain,
+    )
+    standard = Standard(trial.file.precision, Limits(min_agreement=0))
 
     def passes(actual: list[Array]) -> bool:
-        comparison = Comparison(signature, scales, trial.file.precision, Limits(min_agreement=0))
-        if comparison.fits(samples, expected, actual):
-            comparison.add(samples, expected, actual)
-        return not comparison.problem()
+        measurement = Measurement(signature, evidence.families[0], standard, profiles)
+        if measurement.fits(samples, expected, actual):
+            measurement.add(samples, expected, actual)
+        return not verdict([measurement], standard).blamed
 
     for input_mistake, inputs in _input_variants(trial, samples, domain):
         declared = [trial.file.contract.real.inputs[place] for place in trial.wiring.inputs]
@@ -140,14 +147,14 @@ def _find_layer(trial: Trial, samples: list[Array], output: int) -> Divergence |
     return first_divergence(expected, layers, output, file.precision, file.is_ours or bool(shared_names))
 
 
-def _draw_worst(trial: Trial, samples: list[Array], comparison: Comparison, domain: Domain | None) -> str:
-    assert comparison.worst_values
+def _draw_worst(trial: Trial, samples: list[Array], measurement: Measurement, domain: Domain | None) -> str:
+    assert measurement.worst_values
     signature = trial.reference.signature
-    expected, actual = (values.ravel() for values in comparison.worst_values)
+    expected, actual = (values.ravel().astype(np.float64) for values in measurement.worst_values)
     with np.errstate(invalid="ignore"):
         place = int(np.nan_to_num(np.abs(actual - expected), nan=np.inf).argmax())
     start = 0 if len(expected) <= 8 else place
-    name = signature.outputs[comparison.worst_output].name + (f"[{start}:]" if start else "")
+    name = signature.outputs[measurement.worst_output].name + (f"[{start}:]" if start else "")
     lines = [
         f"{label:>16}: " + " ".join(f"{value:10.5g}" for value in values[start : start + 8])
         for label, values in ((trial.reference.engine, expected), (trial.runtime.name, actual))

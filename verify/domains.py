@@ -12,7 +12,7 @@ from qship.loading.user_code import UserCode, is_code_reference
 from qship.signature import TensorSpec
 from verify.builtin import DOMAINS
 
-_MEMBERS = ("samples", "scores", "legal", "show", "misreadings")
+_MEMBERS = ("samples", "scores", "measure", "legal", "show", "misreadings")
 
 
 class UserDomain(Domain):
@@ -27,12 +27,16 @@ class UserDomain(Domain):
             )
         self.samples_name = getattr(theirs, "samples_name", self.samples_name)
         self.choice_name = getattr(theirs, "choice_name", self.choice_name)
+        self.measure_name = getattr(theirs, "measure_name", self.measure_name)
 
     def samples(self, count: int, rng: np.random.Generator) -> Any:
         return self._call("samples", count, rng)
 
     def scores(self, inputs: Named, outputs: Named) -> Array | None:
         return _as_array(self._call("scores", inputs, outputs))
+
+    def measure(self, inputs: Named, expected: Named, actual: Named) -> Array | float | None:
+        return self._call("measure", inputs, expected, actual)
 
     def legal(self, inputs: Named) -> Array | None:
         return _as_array(self._call("legal", inputs))
@@ -67,6 +71,19 @@ def user_domain(setting: object) -> UserDomain | None:
     found = code.find(setting)
     with code.running(f"building {setting}"):
         return UserDomain(found() if callable(found) else found, code)
+
+
+def own_measure(domain: Domain, inputs: Named, expected: Named, actual: Named) -> float | None:
+    """The mean of what the domain's measure gives for these samples."""
+    if (kept := domain.measure(inputs, expected, actual)) is None:
+        return None
+    values = np.asarray(kept)
+    if values.dtype.kind not in "biuf" or not values.size or not (np.abs(values) <= 1 + 1e-5).all():
+        raise BadInputError(
+            "The domain's measure gave something other than numbers of up to 1.",
+            "Return how much was kept, from 0 to 1: one number, or one for each sample.",
+        )
+    return float(values.mean())
 
 
 def by_name(specs: Sequence[TensorSpec], stacks: Sequence[Array]) -> Named:

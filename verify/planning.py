@@ -10,27 +10,31 @@ import numpy as np
 
 from qship import BadInputError
 from qship.arrays import Array
+from qship.console import progress
 from qship.domain import Domain
 from qship.formats.contract import Normalisation, Port
 from qship.formats.kinds import file_kind
 from qship.settings.declaring import taken_from
 from qship.settings.judging import Judging
+from qship.settings.precision import USUAL_ENDS
 from qship.settings.reading import ModelOptions
 from qship.signature import TensorSpec
 from qship.workers import Workers
 from verify import builtin
-from verify._decisions import TopScore, legal_scores
 from verify._given import Given, GivenImages, as_item, open_given, stacked_for
-from verify._rollout import find_loop
 from verify._search import Search
+from verify.decisions import legal_scores
 from verify.domains import by_name, user_domain
-from verify.evidence import Demand, Evidence
+from verify.evidence import NARROW_THE_RANGE, Demand, Evidence
 from verify.reference import Reference, open_reference
-from verify.samples import Draw, Range, Role, Samples, affordable, drawn
+from verify.samples import Draw, Origin, Range, Samples, affordable, drawn, show_range
 from verify.source import Model
+from verify.stateful import with_state
+from verify.store import Store
 
 CALIBRATION_SAMPLES = 4096
-HEADROOM = 1.4
+FEWEST_GENERATED = {"fp32": 4, "fp16": 8}  # And 64 for an integer file.
+FEWEST_TO_CALIBRATE = 16  # Half of fewer would show too little of the range that activations take.
 
 
 def open_evidence(
@@ -44,13 +48,20 @@ def open_evidence(
             isinstance(model, Path) and file_kind(model) != "checkpoint"
         )
         given = GivenImages(folder, _normalisation(settings, demand), settings.seed, has_shape)
-    elif settings.inputs is not None:
-        given = open_given(settings.inputs)
+    elif settings.inputs is not None and not settings.asks_for_noise:
+        given = open_given(settings.inputs, settings.seed)
     domain = user_domain(settings.domain)
     readings = given.readings() if given else _domain_readings(domain)
     if recorded and readings == [()]:  # Where the model does not say what it takes, its file does.
         readings.append(recorded)
-    reference = _open_first_fitting(model, options, workers, readings)
+    if given and _takes_pixels(settings, demand):  # Frames of uint8 may be for a model that takes floats.
+        floats = [
+            tuple(replace(x, dtype="float32") if x.dtype == "uint8" else x for x in each) for each in readings
+        ]
+        is_stated = _normalisation(settings, demand) != Normalisation() or bool(demand.ports)
+        readings = list(dict.fromkeys(floats + readings if is_stated else readings + floats))
+    with progress("Loading the model"):
+        reference = _open_first_fitting(model, options, workers, readings)
     try:
         return reference, _Planner(reference, settings, demand, domain).plan(given)
     except BaseException:
@@ -64,6 +75,12 @@ def _normalisation(settings: Judging, demand: Demand) -> Normalisation:
     return settings.normalisation() if is_stated or not recorded else recorded
 
 
+def _takes_pixels(settings: Judging, demand: Demand) -> bool:
+    """Whether anything says how pixels become the model's input."""
+    is_stated = settings.pixel_mean is not None or settings.pixel_std is not None
+    return demand.pixels or is_stated or any(port.normalisation for port in demand.ports)
+
+
 def _grid_range(port: Port) -> Range | None:
     """An input that is stored as integers can hold nothing else."""
     if port.scale is None:
@@ -75,7 +92,7 @@ def _grid_range(port: Port) -> Range | None:
 def _domain_readings(domain: Domain | None) -> list[tuple[TensorSpec, ...]]:
     """A domain's samples tell the input shapes, unless they leave some inputs out."""
     item = as_item(domain.samples(2, np.random.default_rng(0))) if domain else {}
-    return [*(Given("the domain", iter([item]), False).readings() if item else ()), ()]
+    return [*(Given("the domain", lambda: item).readings() if item else ()), ()]
 
 
 def _open_first_fitting(
@@ -98,34 +115,12 @@ class _Planner:
         self._specs = reference.signature.inputs
         self._is_integer = demand.precision.startswith("int")
         self._stated = self._stated_ranges()
-        self._loop = find_loop(reference.signature, settings.states, lambda: reference.traits.is_recurrent)
 
     def plan(self, given: Given | None) -> Evidence:
-        evidence = self._from_given(given) if given else replace(self._generated(), ranges=self._stated)
+        evidence = self._from_given(given) if given else self._generated()
         if self._domain:
             self._try_out(self._domain, evidence.families[0].first(2))
-        if not self._loop:
-            return evidence
-        states = frozenset(
-            self._reference.signature.outputs[index].name for index in self._loop.pairs.values()
-        )
-        rollouts, met = (
-            self._loop.sequences(x, not given) for x in (evidence.families[0], evidence.calibration)
-        )
-        met = replace(
-            self._loop.as_met(met, self._reference.run), description=evidence.calibration.description
-        )
-        # An integer file's grids fit the states that the model reaches, and noise is none of those.
-        families = [rollouts] if self._is_integer else [*evidence.families, rollouts]
-        description = f"{evidence.description}; {rollouts.description}"
-        return replace(
-            evidence,
-            families=families,
-            calibration=met,
-            description=description,
-            top_score=TopScore(states),
-            loop=self._loop,
-        )
+        return evidence
 
     def _try_out(self, domain: Domain, samples: list[Array]) -> None:
         """So that a mistake in the user's domain shows before anything is converted."""
@@ -141,7 +136,7 @@ class _Planner:
                 "Give it once per input, in that order. `--input-range any` leaves one open.",
             )
         known = [
-            (float(span[0]), float(span[1])) if span else None
+            None if span is None else (float(span[0]), float(span[1]))
             for span in stated or self._reference.input_ranges
         ]
         if not known and (self._demand.pixels or any(port.pixels for port in self._demand.ports)):
@@ -159,80 +154,138 @@ class _Planner:
         return builtin.built_in_domain(name, self._reference.signature, samples, is_other)
 
     def _from_given(self, given: Given) -> Evidence:
-        store = given.stored_for(self._specs, self._demand.exact_count)
-        splits = self._demand.calibrates and self._is_integer
-        if store.count < (fewest := 4 if splits else 2):
+        demand, seed = self._demand, self._settings.seed
+        store, splits = (
+            given.stored_for(self._specs, demand.exact_count, seed),
+            demand.calibrates and self._is_integer,
+        )
+        count, fewest = len(store.arrivals), 2
+        if splits:
+            fewest = FEWEST_TO_CALIBRATE if demand.precision in USUAL_ENDS else 4
+        if count < fewest:
             raise BadInputError(
-                f"{given.name} has {store.count} sample{'s' * (store.count != 1)}.",
+                f"{given.name} has {count} sample{'' if count == 1 else 's'}.",
                 f"Give at least {fewest}, and better hundreds"
                 + (": half calibrate and half judge." if splits else "."),
             )
-        judged = calibration = range(store.count)
-        if splits:  # A stateful model's samples are a sequence, which must keep its order.
-            half = store.count // 2
-            judged, calibration = (
-                (judged[half:], judged[:half]) if self._loop else (judged[1::2], judged[::2])
-            )
-        ranges = tuple(stated or seen for stated, seen in zip(self._stated, store.ranges, strict=True))
-        main, calibrating = (
-            Samples(len(x), f"{len(x):,} samples from {given.name}", partial(store.chunks, x), ranges=ranges)
-            for x in (judged, calibration)
-        )
-        families = [main]
-        if self._settings.input_ranges:
+        raw = self._raw_frames(store, given.name)
+        normalisation = _normalisation(self._settings, demand)
+        seen = [normalisation.range if place in raw else span for place, span in enumerate(store.ranges)]
+        ranges = tuple(stated or span for stated, span in zip(self._stated, seen, strict=True))
+
+        def family(places: Array) -> Samples:
+            def chunks() -> Iterator[list[Array]]:
+                for chunk in store.chunks(places):
+                    yield [normalisation.normalised(x) if at in raw else x for at, x in enumerate(chunk)]
+
+            return Samples(len(places), f"{len(places):,} samples from {given.name}", chunks, ranges=ranges)
+
+        def in_order(places: Array) -> Samples:
+            return family(places[np.argsort(np.array(store.arrivals)[places])])
+
+        everything = np.random.default_rng(seed).permutation(count)
+        calibrating, judged = np.array_split(everything, 2) if splits else (everything, everything)
+        families = [family(judged)]
+        if any(span is not None for span in self._settings.input_ranges):
             search = Search(self._reference, self._stated)
-            families += [self._drawn(search.main, self._each, "the stated range", 2, "search")]
-            families += search.families(self._each, self._settings.seed)
-        domain = self._built_in(next(main.chunks()))
-        return Evidence(
-            families, calibrating, self._describe(families), domain, TopScore(), ranges=ranges, is_given=True
+            families += [
+                replace(self._drawn(search.main, self._each, "the stated range", 2, "stated"), is_main=False)
+            ]
+            families += search.families(self._each, seed, "stated")
+        cut = f"{given.name} did not end, so only its first {store.seen:,} samples were read. Make it end."
+        evidence = Evidence(
+            families,
+            family(calibrating),
+            self._describe(families),
+            self._built_in(next(families[0].chunks())),
+            ranges,
+            warnings=[cut] if store.is_cut and demand.precision != "fp32" else [],
         )
+        sequences = in_order(everything), in_order(judged), in_order(calibrating)
+        return with_state(evidence, self._reference, self._settings.states, demand, *sequences)
+
+    def _raw_frames(self, store: Store, name: str) -> list[int]:
+        """The pictures among the inputs whose values are pixels, since normalising cannot give them."""
+        if not _takes_pixels(self._settings, self._demand):
+            return []
+        normalisation, rank, raw = (
+            _normalisation(self._settings, self._demand),
+            max(len(x.shape) for x in self._specs),
+            [],
+        )
+        low, high = normalisation.range
+        for place, (spec, span) in enumerate(zip(self._specs, store.ranges, strict=True)):
+            is_picture = (
+                len(spec.shape) == rank > 2 and spec.dtype == "float32" and normalisation.fits(spec.shape)
+            )
+            # Augmented or resampled pictures overshoot a little.
+            if not (span and is_picture) or (
+                low - (high - low) / 2 <= span[0] and span[1] <= high + (high - low) / 2
+            ):
+                continue
+            if span[0] > -16 and 8 < span[1] < 272:
+                raw.append(place)
+            elif self._demand.pixels:
+                raise BadInputError(
+                    f"{spec.name} in {name} runs from {show_range(span)}, which fits neither "
+                    f"pixels of 0 to 255 nor {normalisation}, of {show_range((low, high))}.",
+                    "Check --pixel-mean and --pixel-std, or give the raw frames.",
+                )
+        return raw
 
     def _generated(self) -> Evidence:
-        demand, domain = self._demand, self._built_in(None)
-        known = self._places_drawn_by(domain)
+        demand, domain, seed = self._demand, self._built_in(None), self._settings.seed
+        known, promised = self._places_drawn_by(domain), list(self._stated)
         recorded = [port.checked or _grid_range(port) for port in demand.ports]
-        if (
-            is_recorded := not known
-            and not self._settings.input_ranges
-            and len(recorded) == len(self._specs)
-            and any(recorded)
-        ):
+        if not known and not self._settings.input_ranges and len(recorded) == len(self._specs):
             self._stated = [span or stated for span, stated in zip(recorded, self._stated, strict=True)]
         others = [place for place in range(len(self._specs)) if place not in known]
         is_certain = self._settings.domain != "auto" or not known or self._reference.takes_domain
         search = Search(self._reference, self._stated) if others or not is_certain else None
-        count = demand.exact_count or affordable(self._specs, demand.count, 64 if self._is_integer else 4)
+        count = demand.exact_count or self._affordable(
+            demand.count, FEWEST_GENERATED.get(demand.precision, 64)
+        )
         draw, name, ranges = partial(self._with_domain, domain, search), "random inputs", tuple(self._stated)
         if search and others:
             count, ranges = search.main_count(count), search.ranges
+            promised = [
+                x or (span if s.dtype != "float32" else None)
+                for x, span, s in zip(promised, ranges, self._specs, strict=True)
+            ]
         if domain and not others:
             name = domain.samples_name
-        states = self._loop.pairs if self._loop else {}
-        uncovered = [place for place in others if place not in states]
-        guessed = not is_certain or bool(search and uncovered and not search.covers(uncovered))
-        guessed &= not self._reference.is_rounded_alike
-        main = replace(self._drawn(draw, count, f"{count:,} {name}", 0), ranges=ranges, guessed=guessed)
-        families = [main, *(search.families(self._each, self._settings.seed) if search else ())]
-        calibration = self._drawn(draw, max(count, affordable(self._specs, CALIBRATION_SAMPLES, 16)), name, 1)
-        calibration = replace(calibration, ranges=ranges, guessed=guessed)
-        if others:
-            calibration = replace(calibration, chunks=partial(self._calibrating, calibration, others))
+        noise: Origin = "stated" if is_certain and all(self._stated[place] for place in others) else "guessed"
+        noise = "random" if self._settings.asks_for_noise else noise
+        origin = "domain" if is_certain and not others else noise
+        main = replace(self._drawn(draw, count, f"{count:,} {name}", 0, origin), ranges=ranges)
+        families = [main, *(search.families(self._each, seed, noise) if search else ())]
+        if known and is_certain:
+            families[1:] = [replace(x, chunks=partial(self._overlaid, x, domain)) for x in families[1:]]
+        calibration = self._drawn(
+            draw, max(count, self._affordable(CALIBRATION_SAMPLES, 16)), name, 1, origin
+        )
         evidence = Evidence(
             families,
-            calibration,
-            f"{self._describe(families)}, seed {self._settings.seed}",
+            replace(calibration, ranges=ranges),
+            f"{self._describe(families)}, seed {seed}",
             domain,
-            TopScore(),
+            promised,
+            is_bounded=is_certain and bool(known or any(self._stated)),
+            advice=NARROW_THE_RANGE if is_certain else builtin.IF_NOT_THE_DOMAIN,
         )
-        if not known:
-            may_saturate = is_recorded and not self._reference.is_rounded_alike
-            return replace(evidence, is_bounded=any(self._stated), may_saturate=may_saturate)
-        if is_certain:
-            families[1:] = [replace(x, chunks=partial(self._overlaid, x, domain)) for x in families[1:]]
-            return evidence
-        families[1:] = [replace(family, role="far") for family in families[1:]]
-        return replace(evidence, if_far=builtin.IF_NOT_THE_DOMAIN, is_bounded=False)
+        return with_state(
+            evidence,
+            self._reference,
+            self._settings.states,
+            demand,
+            main,
+            main,
+            evidence.calibration,
+            others if is_certain else None,
+        )
+
+    def _affordable(self, most: int, fewest: int) -> int:
+        return affordable([*self._specs, *self._reference.signature.outputs], most, fewest)
 
     @property
     def _each(self) -> int:
@@ -245,9 +298,9 @@ class _Planner:
             return families[0].description
         return f"{families[0].description} and {searched:,} from {len(families) - 1} other ranges"
 
-    def _drawn(self, draw: Draw, count: int, description: str, offset: int, role: Role = "main") -> Samples:
+    def _drawn(self, draw: Draw, count: int, description: str, offset: int, origin: Origin) -> Samples:
         return Samples(
-            count, description, drawn(self._specs, draw, count, self._settings.seed + offset), role
+            count, description, drawn(self._specs, draw, count, self._settings.seed + offset), origin
         )
 
     def _places_drawn_by(self, domain: Domain | None) -> list[int]:
@@ -282,11 +335,3 @@ class _Planner:
         for chunk in family.chunks():
             known = self._from_domain(domain, len(chunk[0]), rng)
             yield [known.get(place, array) for place, array in enumerate(chunk)]
-
-    def _calibrating(self, samples: Samples, noisy: list[int]) -> Iterator[list[Array]]:
-        for chunk in samples.chunks():
-            for place in noisy:  # Noise has no bound, so leave room for what the next draw brings.
-                if chunk[place].dtype.kind == "f" and not self._stated[place]:
-                    chunk[place][::4] *= HEADROOM
-            if (usable := self._reference.start_tolerant(chunk)().usable).any():
-                yield [array[usable] for array in chunk]

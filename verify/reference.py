@@ -20,6 +20,7 @@ from qship.workers import Local, Remote, Reply, WorkerError, Workers
 from verify import builtin
 from verify._file_jitter import jittered, onnx_jittered
 from verify._traits import Traits, onnx_traits
+from verify.probabilities import probabilities_in
 from verify.samples import Range
 from verify.source import LiveModule, Model, load_torch_host, torch_worker
 
@@ -52,8 +53,8 @@ class Reference:
         return _file_takes_batches(self) if self.file else self.ask("takes_batches")
 
     @property
-    def is_rounded_alike(self) -> bool:
-        """What is made from a TFLite file keeps its weights and its grids."""
+    def is_rounded_already(self) -> bool:
+        """What is made from a TFLite file keeps its weights and its scales."""
         return bool(self.file and self.file.tflite)
 
     @property
@@ -126,6 +127,19 @@ class Reference:
                 return self._one_by_one(samples)
 
         return finish
+
+    def probabilities(self, sample: list[Array]) -> list[Array]:
+        """For each output, which of its elements come from a sigmoid or a softmax."""
+        outputs = [x[0] for x in self.start_calls([x[None] for x in sample])()]
+        if not self.file:
+            return self.ask("probabilities", sample, outputs)
+        return probabilities_in(self.ask("layers", sample) if self.file.onnx else [], outputs)
+
+    def start_exact(self, samples: list[Array]) -> Callable[[], list[Array]]:
+        """As `start_calls`, in float64. Where that cannot be done, other rounding shows as much."""
+        if not self.file and (outputs := self.ask("run_in_float64", samples)):
+            return lambda: outputs
+        return self.start_jittered(2.0**-24, 0, samples)
 
     def start_jittered(self, amount: float, seed: int, samples: list[Array]) -> Callable[[], list[Array]]:
         """As `start_calls`, with values moved by about that share, as rounding might."""

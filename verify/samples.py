@@ -9,15 +9,14 @@ import numpy as np
 
 from qship.arrays import Array
 from qship.signature import TensorSpec
+from verify.state import Rollout
 
 CHUNK_SAMPLES, CHUNK_VALUES = 1024, 1_000_000
 
 Range: TypeAlias = tuple[float, float]
 Draw: TypeAlias = Callable[[int, np.random.Generator], list[Array]]
-# main: what the inputs are, as far as we know. Every file is judged on these, and so are its decisions.
-# search: what they may also be. An integer file, whose grids fit one range, is not judged on these.
-# far: what they can hardly be. A difference here is a warning.
-Role = Literal["main", "search", "far"]
+# The user's own samples, a domain's, noise in a stated range, any noise, or noise that the user asked for.
+Origin = Literal["given", "domain", "stated", "guessed", "random"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,10 +26,20 @@ class Samples:
     count: int
     description: str
     chunks: Callable[[], Iterator[list[Array]]]  # For each input of the model, samples stacked as calls.
-    role: Role = "main"
+    origin: Origin = "given"
+    is_main: bool = (
+        True  # They are what the inputs are, as far as we know. The search's are what they may be.
+    )
     ranges: tuple[Range | None, ...] = ()  # For each input, the range that the user or the model stated.
-    guessed: bool = False  # Whether they only stand in for real inputs.
-    steps: int = 1  # Above 1, a chunk holds sequences of so many steps, with the state fed back.
+    rollout: Rollout | None = None  # If there is one, the only chunk drives it.
+
+    @property
+    def is_real(self) -> bool:
+        return self.origin in ("given", "domain")
+
+    @property
+    def guessed(self) -> bool:
+        return not self.is_real
 
     def first(self, count: int) -> list[Array]:
         chunks: list[list[Array]] = []
@@ -46,7 +55,7 @@ def values_per_sample(specs: Sequence[TensorSpec]) -> int:
 
 
 def chunk_size(specs: Sequence[TensorSpec]) -> int:
-    return min(CHUNK_SAMPLES, max(2, CHUNK_VALUES // values_per_sample(specs)))
+    return min(CHUNK_SAMPLES, max(1, CHUNK_VALUES // values_per_sample(specs)))
 
 
 def affordable(specs: Sequence[TensorSpec], most: int, fewest: int) -> int:
@@ -65,6 +74,17 @@ def drawn(
             yield draw(min(step, count - start), rng)
 
     return chunks
+
+
+def scrambled(samples: list[Array]) -> list[Array] | None:
+    """The first sample with the pixels of its pictures shuffled, a few times over. None if it has none."""
+    rng, stacks = np.random.default_rng(0), [x[[0] * 4] for x in samples]
+    pictures = [stack for stack in stacks if stack.ndim > 4]
+    for picture in (each for stack in pictures for each in stack):
+        height, width = np.argsort(picture.shape, kind="stable")[-2:]
+        pixels = np.moveaxis(picture, (height, width), (0, 1))
+        pixels[...] = rng.permutation(pixels.reshape(-1, *pixels.shape[2:])).reshape(pixels.shape)
+    return stacks if pictures else None
 
 
 def widened(known: Range | None, values: Array) -> Range | None:

@@ -1,46 +1,69 @@
 """Running files beside their reference, family by family. All runtimes work at once, each in its worker."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import chain
 
 import numpy as np
 
 from qship import BadInputError
-from qship.arrays import Array
-from qship.console import progress_bar
-from qship.results import Coverage, Decisions
+from qship.arrays import Array, same_values
+from qship.console import progress
+from qship.results import Coverage
 from qship.settings.judging import Limits
-from verify._compare import Comparison
-from verify._conditioning import Examiner
-from verify._decisions import count_decisions, legal_scores
-from verify._scale import Scale
-from verify._verdicts import Movement, conclude
-from verify.domains import by_name
+from verify.conditioning import ROUNDING, Batch, Finish, Start, examine
 from verify.evidence import Evidence
+from verify.measuring import Measurement, Standard
+from verify.profile import Profile
 from verify.reference import Expected, Reference
-from verify.samples import Range, Samples, widened
+from verify.samples import Range, Samples, chunk_size, scrambled, values_per_sample, widened
 from verify.trial import Trial
+from verify.verdict import verdict
 
-# On other samples than the main ones an output may all but vanish. This share of its usual size still counts.
-FLOOR = 0.01
+PILOT_VALUES = (
+    8_000_000  # The first samples of a family, up to so many values, show what its outputs are like.
+)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Outcome:
     coverage: Coverage
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[str]
 
 
 def run_trials(reference: Reference, trials: Sequence[Trial], evidence: Evidence, limits: Limits) -> Outcome:
-    """Fill in each trial's result."""
+    """Measure each trial, and fill in its result from the verdict."""
     session = _Session(reference, trials, evidence, limits)
-    with progress_bar() as bar:
-        task = bar.add_task("Comparing", total=sum(family.count for family in evidence.families))
-        for family, chunk, expected in session.ahead():
-            session.judge(family, chunk, expected)
-            bar.advance(task, len(chunk[0]))
-    return session.outcome()
+    with progress("Comparing", sum(family.count for family in evidence.families)) as advance:
+        for family in evidence.families:
+            session.measure(family, advance)
+    if session.failure and not session.main:
+        raise session.failure
+    warnings = list(evidence.warnings)
+    for trial in trials:
+        trial.conclude()
+        if trial.result.status == "pass":
+            found = verdict(trial.measurements, session.standard(trial))
+            trial.result.outputs, trial.result.decisions, trial.blamed = (
+                found.outputs,
+                found.decisions,
+                found.blamed,
+            )
+            for main in trial.measurements[:1]:
+                trial.result.domain_measure = main.domain_measure
+            if found.problem:
+                trial.fail(found.problem)
+            elif not trial.is_advisory:
+                warnings += found.warnings
+    spans = zip(reference.signature.inputs, session.ranges, strict=True)
+    coverage = Coverage(
+        sum(each.count for each in trials[-1].measurements),
+        session.unanswered,
+        sum(each.unstable for each in trials[-1].measurements),
+        {spec.name: list(span) for spec, span in spans if span},
+    )
+    return Outcome(coverage, list(dict.fromkeys(warnings)))
 
 
 class _Session:
@@ -48,128 +71,159 @@ class _Session:
         self, reference: Reference, trials: Sequence[Trial], evidence: Evidence, limits: Limits
     ) -> None:
         self._reference, self._trials, self._evidence, self._limits = reference, trials, evidence, limits
-        self._scales: dict[Samples, list[Scale]] = {}
-        self._movement = Movement()
-        self._coverage = Coverage()
-        self._ranges: dict[Trial, list[Range | None]] = {}
-        self._failure: BadInputError | None = None
+        self._specs = (*reference.signature.inputs, *reference.signature.outputs)
+        self._are_loaded, self.unanswered = False, 0
+        self.main: list[Profile] | None = None
+        self.ranges: list[Range | None] = [None] * len(reference.signature.inputs)
+        self.failure: BadInputError | None = None  # The first error that the reference raised.
 
-    def ahead(self) -> Iterator[tuple[Samples, list[Array], Expected]]:
+    def standard(self, trial: Trial) -> Standard:
+        return Standard(trial.judged_as, self._limits, self._reference.is_rounded_already, trial.keeps_scales)
+
+    def measure(self, family: Samples, advance: Callable[[int], None]) -> None:
+        if self._are_loaded and not any(trial.takes(family) for trial in self._trials):
+            return
+        batches, pilot, unanswered = self._batches(family), list[Batch](), self.unanswered
+        fewest = 2 if all(trial.judged_as == "fp32" for trial in self._trials) else 8
+        wanted = max(fewest, PILOT_VALUES // values_per_sample(self._specs)) if family.is_main else 1
+        while sum(len(x.inputs[0]) for x in pilot) < wanted and (batch := next(batches, None)):
+            pilot.append(batch)
+        profiles = self._profiles(pilot)
+        main, measured = None if family.is_main else self.main, {}
+        for trial in self._trials:
+            if trial.takes(family) and profiles:
+                measured[trial] = Measurement(
+                    self._reference.signature, family, self.standard(trial), profiles, main
+                )
+                trial.measurements.append(measured[trial])
+        self.main = self.main or profiles
+        for batch in chain((pilot.pop(0) for _ in range(len(pilot))), batches):
+            if not (takers := [trial for trial in measured if trial.takes(family)]):
+                break
+            rows = np.arange(len(batch.inputs[0]))
+            for trial, finish in [(trial, batch.rerun(trial.start, rows)) for trial in takers]:
+                if (actual := finish()) is not None and measured[trial].fits(
+                    batch.inputs, batch.expected, actual
+                ):
+                    self._add(trial, measured[trial], batch, actual)
+            self.ranges = list(map(widened, self.ranges, batch.inputs))
+            advance(len(rows))
+        for measurement in measured.values():
+            measurement.unanswered = self.unanswered - unanswered
+
+    def _batches(self, family: Samples) -> Iterator[Batch]:
         """The reference stays a chunk ahead, as a sample that it refuses could crash a runtime."""
         waiting = None
-        for family in self._evidence.families:
-            for chunk in self._chunks(family) if waiting is None or self._takers(family) else ():
+        for chunk in chain(self._chunks(family), [None]):
+            started = chunk and self._start_reference(family, chunk)
+            if not self._are_loaded:
+                self._are_loaded = True
                 for trial in self._trials:
-                    chunk = trial.wiring.nearest(chunk)
-                started = family, chunk, self._start_reference(family, chunk)
-                if waiting is None:
-                    for trial in self._trials:
-                        trial.confirm_loaded()
-                else:
-                    yield waiting[0], waiting[1], waiting[2]()
-                waiting = started
-        if waiting:
-            yield waiting[0], waiting[1], waiting[2]()
-
-    def judge(self, family: Samples, chunk: list[Array], expected: Expected) -> None:
-        if not (trials := self._takers(family)):
-            return
-        usable = expected.usable.reshape(-1, family.steps).all(axis=1).repeat(family.steps)
-        self._failure = self._failure or expected.error
-        self._coverage.reference_failed += int((~usable).sum())
-        if not usable.any():
-            return
-        chunk, outputs = ([array[usable] for array in arrays] for arrays in (chunk, expected.outputs))
-        waiting = [(trial, self._start(family, trial.start, chunk)) for trial in trials]
-        scales = self._scales_with(family, outputs)
-        self._movement.add(outputs)
-        examiner = Examiner(self._reference, chunk, outputs, partial(self._start, family), family.steps)
-        for trial, finish in waiting:
-            if family not in trial.comparisons:
-                usual = None if family.role == "main" else next(iter(self._scales.values()))
-                trial.comparisons[family] = Comparison(
-                    self._reference.signature, scales, trial.judged_as, self._limits, usual
-                )
-            if (actual := finish()) is not None and trial.comparisons[family].fits(chunk, outputs, actual):
-                self._compare(trial, family, examiner, actual)
-        self._coverage.ill_conditioned += int(examiner.left_out.sum())
-        self._coverage.judged += int((~examiner.left_out).sum())
-
-    def outcome(self) -> Outcome:
-        if self._failure and not self._scales:
-            raise self._failure
-        for trial in self._trials[-1:]:
-            names = (spec.name for spec in self._reference.signature.inputs)
-            spans = zip(names, self._ranges.get(trial, ()), strict=False)
-            self._coverage.ranges = {name: list(span) for name, span in spans if span}
-        warnings = conclude(
-            self._reference, self._trials, self._evidence, self._limits, self._coverage, self._movement
-        )
-        return Outcome(self._coverage, warnings)
+                    trial.confirm_loaded()
+            if waiting and (batch := waiting()):
+                yield batch
+            waiting = started or None
 
     def _chunks(self, family: Samples) -> Iterator[list[Array]]:
-        """Small ones while a slow runtime takes part, so that it can stop early."""
+        """Small ones where the outputs are large, or while a slow runtime takes part, so that it can stop."""
         for chunk in family.chunks():
-            caps = [most for trial in self._takers(family) if (most := trial.runtime.most_samples)]
-            size = -(-min(caps, default=len(chunk[0])) // family.steps) * family.steps
-            for start in range(0, len(chunk[0]), size or 1):
+            for trial in self._trials:
+                chunk = trial.wiring.nearest(chunk)
+            caps = [trial.runtime.most_samples for trial in self._trials if trial.takes(family)]
+            size = len(chunk[0]) if family.rollout else min([chunk_size(self._specs), *filter(None, caps)])
+            for start in range(0, len(chunk[0]), size):
                 yield [array[start : start + size] for array in chunk]
 
-    def _takers(self, family: Samples) -> list[Trial]:
-        return [trial for trial in self._trials if trial.takes(family)]
+    def _start_reference(self, family: Samples, chunk: list[Array]) -> Callable[[], Batch | None]:
+        reference, rollout = self._reference, family.rollout
+        if not rollout:
+            waiting = reference.start_tolerant(chunk)
+            return lambda: self._batch(chunk, waiting(), lambda start, rows: start(_rows(chunk, rows)))
 
-    def _start_reference(self, family: Samples, chunk: list[Array]) -> Callable[[], Expected]:
-        if family.steps == 1:
-            return self._reference.start_tolerant(chunk)
-        outputs = self._start(family, lambda x: lambda: self._reference.start_tolerant(x)().outputs, chunk)()
-        assert outputs
-        return lambda: Expected.of(outputs)
+        def rerun(start: Start, rows: Array) -> Finish:
+            return lambda: _rows(rollout.run(lambda x: start(x)(), chunk)[1], rows) or None
 
-    def _start(
-        self,
-        family: Samples,
-        start: Callable[[list[Array]], Callable[[], list[Array] | None]],
-        chunk: list[Array],
-    ) -> Callable[[], list[Array] | None]:
-        if family.steps == 1:
-            return start(chunk)
-        assert self._evidence.loop
-        rolled = self._evidence.loop.run(lambda step: start(step)(), chunk, family.steps)
-        return lambda: rolled[1] if rolled else None
+        inputs, outputs = rollout.run(lambda x: reference.start_tolerant(x)().outputs, chunk)
+        return lambda: self._batch(inputs, Expected.of(outputs), rerun)
 
-    def _scales_with(self, family: Samples, outputs: list[Array]) -> list[Scale]:
-        if family not in self._scales:
-            usual = next(iter(self._scales.values()), None)
-            floors = [FLOOR * min(1, scale.whole) for scale in usual] if usual else [0.0] * len(outputs)
-            self._scales[family] = list(map(Scale, floors))
-        for scale, array in zip(self._scales[family], outputs, strict=True):
-            scale.add(array)
-        return self._scales[family]
+    def _batch(
+        self, inputs: list[Array], expected: Expected, rerun: Callable[[Start, Array], Finish]
+    ) -> Batch | None:
+        """Without the samples for which the reference has no answer."""
+        self.failure, usable = self.failure or expected.error, np.flatnonzero(expected.usable)
+        self.unanswered += len(inputs[0]) - len(usable)
+        if not len(usable):
+            return None
+        return Batch(
+            _rows(inputs, usable),
+            _rows(expected.outputs, usable),
+            lambda start, rows: rerun(start, usable[rows]),
+        )
 
-    def _compare(self, trial: Trial, family: Samples, examiner: Examiner, actual: list[Array]) -> None:
-        # The user's own tolerance is taken at its word on the main samples.
-        is_strict = family.role == "main" and (self._limits.atol is not None or trial.judged_as != "fp32")
-        fair = examiner.fair_rows(trial, trial.comparisons[family], actual, is_strict, family.role != "main")
-        inputs, want, got = fair
-        if not len(inputs[0]):
-            return
-        comparison = trial.comparisons[family]
-        comparison.add(inputs, want, got)
-        if family.role != "far":
-            known = self._ranges.get(trial) or [None] * len(inputs)
-            self._ranges[trial] = list(map(widened, known, inputs))
-        if family.role == "main" and not comparison.is_broken:
-            self._decide(trial, inputs, want, got)
+    def _profiles(self, pilot: list[Batch]) -> list[Profile] | None:
+        if not pilot:
+            return None
+        first, reference = pilot[0].inputs, self._reference
+        probabilities = cache(lambda: reference.probabilities([x[0, ...] for x in first]))
 
-    def _decide(self, trial: Trial, inputs: list[Array], want: list[Array], got: list[Array]) -> None:
-        signature, domain = self._reference.signature, self._evidence.domain
-        named = by_name(signature.inputs, inputs)
-        for judge in filter(None, (domain, self._evidence.top_score)):
-            wanted, found = (legal_scores(judge, named, by_name(signature.outputs, x)) for x in (want, got))
-            if wanted is not None and found is not None:
-                if trial.result.decisions is None:
-                    required = self._evidence.required_agreement(judge, trial.judged_as, self._limits)
-                    trial.result.decisions = Decisions(judge.choice_name, required)
-                with np.errstate(invalid="ignore"):
-                    count_decisions(trial.result.decisions, wanted, found)
+        @cache
+        def on_scrambled() -> Sequence[Array | None]:
+            samples = scrambled(first)
+            found = reference.start_tolerant(samples)() if samples else None
+            return (
+                found.outputs if found and found.usable.all() else [None] * len(reference.signature.outputs)
+            )
+
+        def profile(index: int) -> Profile:
+            stack = np.concatenate([batch.expected[index] for batch in pilot])
+            return Profile(stack, lambda: probabilities()[index], lambda: on_scrambled()[index])
+
+        return list(map(profile, range(len(reference.signature.outputs))))
+
+    def _add(self, trial: Trial, measurement: Measurement, batch: Batch, actual: list[Array]) -> None:
+        family, excused, precision = measurement.family, None, trial.judged_as
+        if precision in ROUNDING and not family.is_main and (alone := self._alone(batch)):
+            batch, actual = replace(batch, expected=alone), trial.alone(batch.inputs) or actual
+        # On the main samples a rounded file gets no excuse, and the user's own tolerance is final.
+        is_strict = family.is_main and (self._limits.atol is not None or precision != "fp32")
+        stacks = [batch.inputs, batch.expected, actual]
+        if precision in ROUNDING and not is_strict and not any(x.beyond for x in measurement.outputs):
+            excused, left_out = examine(self._reference, batch, actual, measurement, precision)
+            measurement.unstable += int(left_out.sum())
+            if left_out.all():
                 return
+            stacks = [_rows(x, np.flatnonzero(~left_out)) for x in stacks]
+            excused = excused and _rows(excused, np.flatnonzero(~left_out))
+        inputs, expected, actual = stacks
+        measurement.add(inputs, expected, actual, excused)
+        if family.is_main:
+            measurement.add_decisions(inputs, expected, actual, self._evidence.domain, self._top(measurement))
+
+    def _top(self, measurement: Measurement) -> int | None:
+        """The first output that scores classes. --min-agreement says that there is one."""
+        for index, output in enumerate(measurement.outputs):
+            profile, shape = output.profile, output.profile.whole.shape
+            is_row = (
+                len(shape) == 2 and shape[1] > 1 and profile.is_float and index not in self._evidence.states
+            )
+            if is_row and (self._limits.min_agreement or profile.may_score_classes):
+                return index
+        return None
+
+    def _alone(self, batch: Batch) -> list[Array] | None:
+        """The outputs one sample at a time, if those differ: `x.max()` looks at the whole batch."""
+        if len(batch.inputs[0]) == 1 or not self._reference.takes_batches:
+            return None
+        try:
+            alone = self._reference.start_calls(batch.inputs)()
+        except BadInputError:
+            return None
+        rows = (
+            pair for arrays in zip(alone, batch.expected, strict=True) for pair in zip(*arrays, strict=True)
+        )
+        return None if all(same_values(*pair, tolerance=1e-3) for pair in rows) else alone
+
+
+def _rows(stacks: list[Array], rows: Array) -> list[Array]:
+    """Without a copy, if they are all the rows."""
+    return [x if len(x) == len(rows) else x[rows] for x in stacks]

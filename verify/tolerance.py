@@ -1,4 +1,4 @@
-"""How far a file may be from its reference: |actual - expected| <= atol + rtol * |expected|."""
+"""How far a file of each precision may be from its reference."""
 
 from dataclasses import dataclass
 
@@ -6,32 +6,40 @@ import numpy as np
 
 from qship.arrays import Array
 
+ULPS = 2.0**-21  # Four units in the last place of a float32, as a share of its value.
+
 
 @dataclass(frozen=True)
 class Tolerance:
-    atol: float  # For an output whose typical size is 1. It is scaled to each output.
+    """A value passes if |actual - expected| <= atol * (the output's size) + rtol * |expected|."""
+
+    atol: float
     rtol: float
-    min_agreement: float  # The share of moves that must stay the same, near-ties apart.
-    mean: float | None = None  # Scaled likewise. Rounding has rare large errors, so their mean is bound too.
+    min_agreement: float  # The share of decisions that must stay the same, near-ties apart.
+    variation: float  # The error, as a share of what the output varies by from sample to sample.
+    strays: float = 0.0  # The share of values that may be beyond atol and rtol.
+    mean: float | None = None  # The mean error, as a share of the output's size.
 
 
 TOLERANCES = {
-    "fp32": Tolerance(1e-4, 1e-4, 1.0),
-    "fp16": Tolerance(2e-2, 1e-2, 0.99),
-    "int8-weights": Tolerance(0.25, 0.05, 0.90, mean=0.04),
-    "int8": Tolerance(0.5, 0.1, 0.85, mean=0.08),
-    "int8-full": Tolerance(0.5, 0.1, 0.85, mean=0.08),
-    "int16x8": Tolerance(0.25, 0.05, 0.90, mean=0.04),
+    "fp32": Tolerance(1e-4, 1e-4, 1.0, variation=0.01),
+    "fp16": Tolerance(2e-2, 1e-2, 0.99, variation=0.1, strays=1e-5),
+    "int8-weights": Tolerance(0.25, 0.05, 0.90, variation=0.25, strays=1e-3, mean=0.04),
+    "int8": Tolerance(0.5, 0.1, 0.85, variation=0.25, strays=1e-3, mean=0.08),
+    "int8-full": Tolerance(0.5, 0.1, 0.85, variation=0.25, strays=1e-3, mean=0.08),
+    "int16x8": Tolerance(0.25, 0.05, 0.90, variation=0.25, strays=1e-3, mean=0.04),
 }
 
 
 def without_masks(expected: Array) -> Array:
     """Which values count towards an output's size. Masks such as -1e9 would excuse any error."""
     counted = np.isfinite(expected)
-    sizes = np.where(counted, np.abs(expected), 0)
-    if (largest := sizes.max(initial=0)) >= 1e3:
+    if (
+        largest := max(expected.max(initial=0, where=counted), -expected.min(initial=0, where=counted))
+    ) >= 1e3:
+        sizes = np.abs(expected)
         rest = counted & (sizes < 0.99 * largest)
-        if rest.any() and sizes[rest].max() < largest / 20:
+        if rest.any() and sizes.max(initial=0, where=rest) < largest / 20:
             return rest
     return counted
 

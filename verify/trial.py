@@ -9,18 +9,20 @@ import numpy as np
 from qship import NotInstalledError, QshipError
 from qship.arrays import Array
 from qship.batches import fitting_batch
+from qship.errors import OutOfResourcesError
 from qship.formats.model_file import ModelFile
 from qship.results import Result
 from qship.runtimes import Runtime
 from qship.runtimes.portability import missing_precision, refusals
 from qship.workers import Remote, Reply, WorkerError
-from verify._compare import Comparison
 from verify._wiring import wire
+from verify.measuring import Measurement
 from verify.reference import Reference
 from verify.samples import Samples
 
 TIMEOUT = 120.0  # Seconds for loading a file, or for one chunk of samples.
 SINGLE_CALLS = 64  # A dynamic batch is tried at size 1 on this many samples, and larger on the rest.
+LARGEST_BATCH = 512
 
 
 class Trial:
@@ -37,9 +39,10 @@ class Trial:
         self.wiring = wire(reference.signature, file)
         self.result = Result(str(file.path), runtime.name, file.precision)
         self.judged_as = _judged_as(reference.file, file)
-        self.comparisons: dict[Samples, Comparison] = {}
-        self.blamed: Samples | None = None  # The family on which it failed.
+        self.measurements: list[Measurement] = []
+        self.blamed: Measurement | None = None  # The one on which it failed.
         self.is_advisory = False  # It runs only to help explain another trial's failure.
+        self.keeps_scales = False  # Whether it is known to have the scales that the model learnt.
         self.running = True  # Until the runtime refuses, crashes or hangs.
         self._runner = self._open()
         self._seconds, self._calls = 0.0, 0
@@ -57,16 +60,11 @@ class Trial:
         if self.running and self.wiring.problem:
             self.fail(self.wiring.problem)
 
-    @property
-    def worst(self) -> Comparison | None:
-        """The comparison that failed."""
-        return self.comparisons[self.blamed] if self.blamed else None
-
     def takes(self, family: Samples) -> bool:
         if (most := self.runtime.most_samples) and self._judged >= most:
             return False
         is_fitted_to_one_range = self.judged_as.startswith("int")
-        return self.result.status == "pass" and (family.role == "main" or not is_fitted_to_one_range)
+        return self.result.status == "pass" and (family.is_main or not is_fitted_to_one_range)
 
     def alone(self, samples: list[Array]) -> list[Array] | None:
         """The outputs with no other sample in the same call."""
@@ -86,7 +84,7 @@ class Trial:
             first, rest = [array[:singles] for array in samples], [array[singles:] for array in samples]
             pieces = [(first, 1)] if singles else []
             if singles < count:
-                pieces.append((rest, max(2, fitting_batch(rest, 32))))
+                pieces.append((rest, max(2, fitting_batch(rest, LARGEST_BATCH))))
         feeds = [self.wiring.feed(*piece) for piece in pieces]
         replies = [self._runner.start("run", feed) for feed in feeds]
 
@@ -120,7 +118,7 @@ class Trial:
 
     @property
     def _judged(self) -> int:
-        return sum(each.count for each in self.comparisons.values())
+        return sum(each.count for each in self.measurements)
 
     def _open(self) -> Remote:
         return self.runtime.open(
@@ -143,6 +141,8 @@ class Trial:
     def _reporting(self, verb: str) -> Iterator[None]:
         try:
             yield
+        except OutOfResourcesError:
+            raise
         except NotInstalledError as error:
             self.running = False
             self.result.status, self.result.reason = "unavailable", f"{error.cause} {error.remedy}".strip()

@@ -81,6 +81,8 @@ class IntegerAssembly:
             if tensor.dtype == "float32":
                 self._plain[tensor] = b.emit("DEQUANTIZE", [x], "float32")
             elif tensor.dtype == "bool":
+                if x.dtype == "int16":  # Micro's int16 comparison is always false on such fine steps.
+                    x = b.moved(x, Grid("int8", 1 / 64))
                 self._plain[tensor] = b.emit("GREATER", [x, Grid.of(x).constant(0)], "bool")
             else:
                 self._plain[tensor] = b.emit("CAST", [b.moved(x, self._whole_grid(tensor))], tensor.dtype)

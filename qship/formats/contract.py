@@ -143,6 +143,7 @@ class Contract:
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     precision: str
+    calibration: str = ""  # "random" if its scales were fitted to noise, only to try its size and speed.
 
     @property
     def stored(self) -> Signature:
@@ -157,6 +158,8 @@ class Contract:
     def record(self) -> str:
         """As JSON, for a file to hold. It leaves out names, types, shapes and labels, which files have."""
         record: dict[str, Any] = {"version": RECORD_VERSION, "precision": self.precision}
+        if self.calibration:
+            record["calibration"] = self.calibration
         for role, ports in (("inputs", self.inputs), ("outputs", self.outputs)):
             if any(entries := list(map(_entry, ports))):
                 record[role] = entries
@@ -171,7 +174,7 @@ class Contract:
             tuple(_port(*pair) for pair in zip(specs, record.get(role, [{}] * len(specs)), strict=True))
             for role, specs in (("inputs", stored.inputs), ("outputs", stored.outputs))
         )
-        return cls(inputs, outputs, str(record["precision"]))
+        return cls(inputs, outputs, str(record["precision"]), str(record.get("calibration", "")))
 
 
 def _entry(port: Port) -> dict[str, Any]:

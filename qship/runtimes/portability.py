@@ -79,7 +79,7 @@ def refusals(file: ModelFile) -> dict[str, str]:
 
 
 def missing_precision(file: ModelFile, runtime: str) -> str | None:
-    """That is no fault of the file. Micro takes int8 weights without a word, and computes garbage."""
+    """That is no fault of the file. Micro cannot unpack such weights."""
     if runtime == "micro" and file.precision in ("fp16", "int8-weights") and runtime in refusals(file):
         return f"Micro lacks {file.precision}: it cannot turn stored weights into float32. Use fp32 or int8."
     return None

@@ -54,23 +54,24 @@ class Limits(Settings):
 class Judging(Limits, ImageSettings):
     inputs: Inputs | None = _parity(
         None,
-        "real samples: one array per input, a function that yields them, or a folder of images",
-        metavar="FILE.npz|FILE.py:FUNCTION|DIR",
+        "real samples: one array per input, a function that yields them, or a folder of images; "
+        "`random` tries size and speed without any",
+        metavar="FILE.npz|FILE.py:FUNCTION|DIR|random",
         parse=Path,
         names_file=True,
     )
-    input_ranges: Sequence[Sequence[float]] = _parity(
+    input_ranges: Sequence[Sequence[float] | None] = _parity(
         (),
         "what an input's values lie within, once per input; `any` leaves one open",
         flag="--input-range",
         metavar="LOW,HIGH",
         parse=_range,
-        show=with_commas,
+        show=lambda span: "any" if span is None else with_commas(span),
         repeated=True,
     )
     states: Sequence[str] = _parity(
         (),
-        "an input that gets an output at the next step (default: by names and shapes)",
+        "an input that gets an output at the next step (default: found by what it does)",
         flag="--state",
         metavar="IN=OUT|none",
         repeated=True,
@@ -83,9 +84,24 @@ class Judging(Limits, ImageSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for span in self.input_ranges:
-            if not (hasattr(span, "__len__") and len(span) == 2 and span[0] <= span[1]):
-                raise BadInputError(f"{span!r} is not a range.", "Give one pair per input, as in [(0, 255)].")
+        spans: Any = self.input_ranges
+        for span in spans if isinstance(spans, Iterable) else [spans]:
+            ends = list(span) if isinstance(span, Iterable) else []
+            if span is not None and not (
+                len(ends) == 2 and all(hasattr(x, "__float__") for x in ends) and ends[0] <= ends[1]
+            ):
+                raise BadInputError(
+                    f"{span!r} is not a range.", "Give one pair or None per input, as in [(0, 255)]."
+                )
+
+    @property
+    def asks_for_noise(self) -> bool:
+        """A file or a folder that is named `random` holds samples, like any other."""
+        return (
+            isinstance(self.inputs, str | Path)
+            and str(self.inputs) == "random"
+            and not Path("random").exists()
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

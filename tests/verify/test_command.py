@@ -75,7 +75,7 @@ def test_a_failure_is_reported_everywhere_and_replays(run, tmp_path, exported):
     assert again["outputs"][0]["passing_atol"] == pytest.approx(
         failed["outputs"][0]["passing_atol"], rel=1e-3
     )
-    assert run(*replay, "--atol", failed["reason"].split("--atol ")[1].split()[0]).returncode == 0
+    assert run(*replay, "--atol", 1.01 * failed["outputs"][0]["passing_atol"]).returncode == 0
 
 
 def test_files_beside_the_model_are_found(run, tmp_path, exported):

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch import nn
 
-from qship import BadInputError, Domain
+from qship import BadInputError, CheckFailedError, Domain
 from tests.export.networks import Net
 
 
@@ -69,3 +69,28 @@ def test_inputs_that_a_domain_leaves_out_are_searched(ship, check):
 def test_a_domain_that_does_not_fit(ship, domain, message):
     with pytest.raises(BadInputError, match=message):
         ship(nn.Sequential(nn.Linear(3, 3)), domain=domain)
+
+
+def test_a_domain_brings_its_own_measure(ship):
+    class Price(Domain):
+        """Only the first column is ever read."""
+
+        measure_name = "share of right prices"
+
+        def __init__(self, column):
+            self.column = column
+
+        def samples(self, count, rng):
+            return rng.normal(size=(count, 3))
+
+        def scores(self, inputs, outputs):
+            return None
+
+        def measure(self, inputs, expected, actual):
+            want, got = (x["output"][:, self.column] for x in (expected, actual))
+            return np.abs(got - want) < 0.2 * want.std()
+
+    network = Net(lambda x, f: f(x) * torch.tensor([500, 0.01, 1]), nn.Linear(3, 3))
+    assert "share of right prices 100.0%" in ship(network, domain=Price(0), precision="int8-full").summary
+    with pytest.raises(CheckFailedError, match="the share of right prices is"):
+        ship(network, domain=Price(1), precision="int8-full")

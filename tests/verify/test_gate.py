@@ -1,4 +1,4 @@
-"""The gate's three answers: it refuses what it can show wrong, warns where it guessed, and is else silent."""
+"""The gate refuses what it can show wrong, warns where its evidence is thin, and is else silent."""
 
 import json
 from xml.etree import ElementTree
@@ -10,6 +10,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from qship import BadInputError, CheckFailedError
+from qship.formats.model_file import ModelFile
 from tests.export.conftest import assert_same_as_torch, run_tflite
 from tests.export.networks import Net
 
@@ -30,7 +31,7 @@ def each(path, samples):
     [
         (lambda x: x, lambda x: x.clamp(max=50), "float32", "0 to 255"),
         (lambda x: x, lambda x: x.clamp(min=-3000), "float32", "ten thousands"),
-        (lambda x: (x * 1e6).tanh(), lambda x: x.sign(), "float32", "millionths"),
+        (lambda x: (x.clone() * 1e6).tanh(), lambda x: x.sign(), "float32", "millionths"),
         (lambda x: (x >= 7.3).float(), lambda x: (x > 7.3).float(), "float32", "about 7.3"),
         (lambda x: x.clamp(max=4e6), lambda x: x, "float32", "about 4e+06"),
         (lambda x: x.float(), lambda x: x.float().abs(), "int64", "-16 to 16"),
@@ -57,7 +58,7 @@ def test_the_search_goes_on_until_a_numb_network_wakes(ship, check):
     layer = nn.Linear(8, 4)
     layer.weight.data *= 1e-9
     path = ship(Net(lambda x, f: f(x.clamp(-1e6, 1e6)), layer), verify=False, **SHAPE).path
-    assert "ten millions" in check(layer, path, runtimes=["litert"]).warnings[0]
+    assert check(layer, path, runtimes=["litert"]).status == 1
     assert ship(layer).warnings == []
 
 
@@ -130,25 +131,48 @@ def test_one_sample_is_a_request_for_more(ship):
         ship(mlp(), inputs={"x": np.ones((1, 8))})
 
 
-@pytest.mark.parametrize("precision", ["int8-weights", "int8"])
-def test_guessed_calibration_always_warns(ship, precision):
-    exported = ship(mlp(), precision=precision)
-    assert [warning[:14] for warning in exported.warnings] == ["GUESSED INPUTS"]
-    assert "warning    GUESSED INPUTS" in exported.summary
-    exported.path.unlink()
-    with pytest.raises(CheckFailedError, match="--strict"):
-        ship(mlp(), precision=precision, strict=True)
-    assert not exported.path.exists()
+@pytest.mark.parametrize("precision", ["int8", "int8-full", "int16x8"])
+def test_calibration_needs_real_samples(ship, tmp_path, precision):
+    with pytest.raises(BadInputError, match=r"(?s)there are none.*--inputs FILE"):
+        ship(mlp(), precision=precision)
+    with pytest.raises(BadInputError, match="a range does not say"):
+        ship(mlp(), precision=precision, input_ranges=[(-1000, 1000)], verify=False)
+    with pytest.raises(BadInputError, match="--domain connect4"):
+        ship(nn.Sequential(nn.Flatten(), mlp(42, 7)), precision=precision)
+    with pytest.raises(BadInputError, match="at least 16"):
+        ship(mlp(), precision=precision, inputs={"x": torch.randn(8, 8)})
+    assert list(tmp_path.iterdir()) == []
     assert ship(mlp(), precision=precision, inputs={"x": torch.randn(400, 8)}).warnings == []
 
 
-def test_a_range_settles_a_few_inputs_but_no_picture(ship):
-    network = Net(lambda x, f: f(x.flatten(1) / 255), mlp())
-    exported = ship(network, precision="int8", input_ranges=[(0, 255)], strict=True, **SHAPE)
-    x = torch.rand(200, 8) * 255
-    assert np.abs(each(exported.path, x) - network(x).detach().numpy()).max() < 0.02
-    picture = Net(lambda x, f: f(x.flatten(1) / 255), mlp(192))
-    assert ship(picture, precision="int8", input_ranges=[(0, 255)], input_shapes=[(1, 3, 8, 8)]).warnings
+@pytest.mark.parametrize("target", ["tflite", "wasm"])
+def test_random_inputs_try_size_and_speed_and_the_file_says_so(ship, target):
+    ruined = Net(lambda x, f: f(x) * torch.tensor([500, 1e-3, 1, 1]), mlp())
+    options = {"precision": "int8-full", "inputs": "random", "target": target, **SHAPE}
+    exported = ship(ruined, **options)
+    assert [warning[:13] for warning in exported.warnings] == ["RANDOM INPUTS"]
+    assert ModelFile.read(exported.path).contract.calibration == "random"
+    with pytest.raises(CheckFailedError, match="--strict"):
+        ship(ruined, strict=True, **options)
+    real = ship(Net(mlp()), **options | {"inputs": {"x": torch.randn(400, 8)}})
+    assert ModelFile.read(real.path).contract.calibration == ""
+
+
+def test_rounded_weights_need_no_samples(ship):
+    network, x = mlp(), 300 * torch.rand(100, 8)
+    path, want = ship(network, precision="int8-weights", strict=True).path, network(x).detach().numpy()
+    assert np.abs(each(path, x) - want).mean() < 0.03 * want.std(axis=0).mean()
+
+
+def test_a_range_may_be_left_open(ship):
+    class Two(nn.Module):
+        def forward(self, x, gain):
+            return x * gain
+
+    options = {"input_shapes": [(1, 8), (1, 1)]}
+    assert "gain from 2 to 3" in ship(Two(), input_ranges=[None, (2, 3)], **options).summary
+    with pytest.raises(BadInputError, match="is not a range"):
+        ship(Two(), input_ranges=[(None, 1), "any"], **options)
 
 
 def test_too_few_samples_warn(ship):
@@ -158,12 +182,14 @@ def test_too_few_samples_warn(ship):
     assert "only 9 samples" in warning
 
 
-def test_every_index_calibrates_and_judges(ship):
+def test_every_index_is_judged(ship):
     network = Net(
         lambda s, f: f(torch.cat([F.one_hot(s[:, 0], 16), F.one_hot(s[:, 1], 40)], 1).float()),
         nn.Linear(56, 4),
     )
-    path = ship(network, precision="int8", input_shapes=[(1, 2)], input_types=["int64"], strict=True).path
+    path = ship(
+        network, precision="int8-weights", input_shapes=[(1, 2)], input_types=["int64"], strict=True
+    ).path
     states = torch.cartesian_prod(torch.arange(16), torch.arange(40))
     assert np.abs(each(path, states) - network(states).detach().numpy()).max() < 0.01
 
@@ -180,36 +206,9 @@ def test_a_bound_is_found_without_trying_huge_values(ship):
     assert max(int(n.max()) for n in tried) < 10_000  # As a length, it would allocate that many.
 
 
-@pytest.mark.parametrize("shape", [(1, 8), (1, 3, 8)])
-def test_each_column_has_its_own_scale(ship, check, shape):
-    layer = nn.Linear(8, 2)
-    layer.bias.data[:] = torch.tensor([500.0, 1.0])
-    inputs = {"x": torch.randn(300, *shape[1:])}
-    dead = Net(lambda x, f: f(x) * torch.tensor([1.0, 0.0]), layer)
-    path = ship(dead, precision="int8-weights", inputs=inputs).path
-    [result] = check(layer, path, runtimes=["litert"], inputs=inputs).results
-    assert (result.status, "output[..., 1]" in result.reason) == ("fail", True)
-    on_noise = check(layer, path, runtimes=["litert"], input_shapes=[shape])
-    assert (on_noise.status, "output[..., 1]" in on_noise.warnings[-1]) == (0, True)
-
-
-def test_a_quantised_classifier_must_keep_its_top_choice(ship, check):
-    layers, inputs = mlp(), {"x": torch.randn(300, 8)}
-    path = ship(Net(lambda x, f: f(x).flip(1) + 50, layers), precision="int8-weights", inputs=inputs).path
-    [result] = check(Net(lambda x, f: f(x) + 50, layers), path, runtimes=["litert"], inputs=inputs).results
-    assert result.reason.startswith("the top score is the same on")
-
-
-def test_an_output_that_rounding_drowns_warns(ship, check):
-    layer, inputs = nn.Linear(8, 1), {"x": torch.randn(300, 8)}
-    path = ship(Net(lambda x, f: f(x) * 0.01 + 50, layer), precision="int8-weights", inputs=inputs).path
-    report = check(Net(lambda x, f: f(x) + 50, layer), path, runtimes=["litert"], inputs=inputs)
-    assert (report.status, "drowns" in report.warnings[0]) == (0, True)
-
-
 def test_inputs_that_are_no_boards_are_no_game(ship):
     network, inputs = nn.Sequential(nn.Flatten(), mlp(42, 7)), {"x": torch.randn(600, 6, 7)}
-    with pytest.raises(CheckFailedError, match="the top score is the same on"):
+    with pytest.raises(CheckFailedError, match="the top class is the same on"):
         ship(network, precision="int8", inputs=inputs, min_agreement=1)
     with pytest.raises(CheckFailedError, match="no agreement"):
         ship(network, precision="int8", inputs=inputs, domain="connect4")
@@ -220,19 +219,20 @@ def test_inputs_that_are_no_boards_are_no_game(ship):
 def test_a_shape_that_only_looks_like_a_board_is_searched_too(ship, check):
     layers = nn.Sequential(nn.Flatten(), mlp(42, 7))
     path = ship(Net(lambda x, f: f(x.clamp(-1, 1)), layers)).path
-    assert "--domain connect4" in check(layers, path).warnings[0]
-    assert check(layers, path, domain="connect4").warnings == []
+    assert "--domain connect4" in check(layers, path).results[0].diagnosis.findings[-1]
+    assert check(layers, path, domain="connect4", strict=True).passed
 
 
 def test_warnings_stand_in_every_report_and_strict_fails(run, ship, tmp_path):
     network = mlp()
     ship(network, tmp_path / "a.onnx", target="onnx")
-    ship(network, tmp_path / "a.tflite", precision="int8-weights")
+    ship(network, tmp_path / "a.tflite", precision="int8", inputs=(inputs := {"input": torch.rand(400, 8)}))
+    np.savez(tmp_path / "real.npz", **inputs)
     words = ["verify", "a.onnx", "a.tflite", "--json", "r.json", "--junit", "r.xml", "--html", "r.html"]
     done = run(*words, "--runtimes", "litert", "--strict")
     assert (done.returncode, "warning: GUESSED INPUTS" in done.stdout) == (1, True)
     assert "GUESSED" in json.loads((tmp_path / "r.json").read_text())["warnings"][0]
     assert "GUESSED" in ElementTree.parse(tmp_path / "r.xml").find(".//failure").get("message")
     assert "GUESSED" in (tmp_path / "r.html").read_text()
-    done = run(*words, "--runtimes", "litert", "--strict", "--input-range", "-1,1")
-    assert (done.returncode, "from -1 to 1" in done.stdout) == (0, True)
+    done = run(*words, "--runtimes", "litert", "--strict", "--inputs", "real.npz")
+    assert (done.returncode, "of what it varies by" in done.stdout) == (0, True)

@@ -2,12 +2,15 @@
 
 import itertools
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from qship import BadInputError
+from qship.formats.model_file import ModelFile
+from qship.runtimes.in_process import LoadedFile
 from tests.export.networks import Net
 
 
@@ -55,3 +58,43 @@ def test_a_function_in_a_file_with_two_inputs_and_labels(ship, tmp_path):
 def test_an_endless_stream_is_cut(ship):
     endless = (torch.rand(1000, 3) for _ in itertools.count())
     assert "on 10,000 samples" in ship(Net(nn.Linear(3, 2)), inputs=endless).summary
+
+
+def answers(path, x):
+    return LoadedFile(ModelFile.read(path)).run([x.numpy()])[0]
+
+
+@pytest.mark.parametrize(
+    "order",
+    [
+        lambda x: DataLoader(TensorDataset(x), batch_size=256),
+        TensorDataset,
+        lambda x: lambda: iter(x.split(1000)),
+        lambda x: {"x": x.reshape(2, -1, 8).transpose(0, 1).flatten(0, 1)},
+    ],
+)
+def test_samples_in_any_order_are_a_fair_draw(ship, order):
+    classes = 3 * torch.eye(8)[:4] * torch.tensor([[1], [2], [-4], [-8]])
+    network, x = Net(nn.Linear(8, 32), nn.ReLU(), nn.Linear(32, 4)), classes.repeat_interleave(12_500, 0)
+    source = order(x + torch.randn(50_000, 8))
+    path, fresh = (
+        ship(network, precision="int8", inputs=source, strict=True).path,
+        x[::100] + torch.randn(500, 8),
+    )
+    want = network(fresh).detach().numpy()
+    assert np.abs(answers(path, fresh) - want).max() < 0.2 * want.std()
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
+@pytest.mark.parametrize("options", [{}, {"pixel_mean": [0.5, 0.4, 0.3], "pixel_std": [0.2]}])
+def test_raw_frames_are_taken_as_pixels(ship, check, dtype, options):
+    network, frames = cnn(), torch.randint(0, 256, (400, 3, 4, 4))
+    inputs = {"x": frames[:300].to(dtype)}
+    path = ship(network, precision="int8", pixels=True, inputs=inputs, strict=True, **options).path
+    mean = torch.tensor(options.get("pixel_mean", [0.0])).reshape(-1, 1, 1)
+    fresh = (frames[300:] / 255 - mean) / options.get("pixel_std", [1])[0]
+    want = network(fresh).detach().numpy()
+    assert np.abs(answers(path, fresh) - want).mean() < 0.05 * want.std(axis=0).mean()
+    assert check(network, path, inputs=inputs, strict=True).passed
+    with pytest.raises(BadInputError, match="fits neither pixels"):
+        ship(network, pixels=True, inputs={"x": frames * 16.0}, **options)

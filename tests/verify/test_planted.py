@@ -1,234 +1,89 @@
-"""Awkward steps planted in random networks: each file is right on unseen inputs, refused, or warned of.
+"""Random networks with planted difficulties, on every target and in every precision. A judge that owes
+nothing to the gate grades each file on fresh inputs, whether the gate wrote it or not.
 
-QSHIP_PLANTED_NETWORKS=1000 runs the long version, and `pytest -s` shows the counts.
+QSHIP_PLANTED_NETWORKS=2000 runs the long version, or 1000-2000 a part of it. `pytest -s` shows each case.
 """
 
 import os
 import random
-from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from collections import Counter
+from contextlib import closing
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
-from torch.nn import functional as F
 
 from qship import BadInputError, CheckFailedError
 from qship.formats.model_file import ModelFile
-from qship.runtimes.in_process import LoadedFile
+from qship.runtimes import RUNTIMES
 from tests.export.networks import Net, resnet18
 from tests.export.test_random_networks import random_network
+from tests.verify.planted.layouts import joined_outputs, stateful
+from tests.verify.planted.steps import awkward_step
 
-WIDTH = 16
-
-
-@dataclass
-class Plant:
-    step: object  # From the input to WIDTH features.
-    real: object  # From a count to that many real inputs.
-    options: dict = field(default_factory=dict)
-    gains: object = 1.0  # Of the outputs.
+PRECISIONS = ("fp32", "fp16", "int8-weights", "int8", "int8-full", "int16x8")
+GRADES = ("wrong", "fair", "good")
 
 
-def floats(rng):
-    mean, deviation = rng.choice([(0, 1), (0.5, 0.3), (128, 70), (-10, 9), (0, 300), (0, 1e-3), (40, 2)])
-    return lambda count: mean + deviation * torch.randn(count, WIDTH)
+def planned(seed, has_micro):
+    rng = random.Random(seed)
+    torch.manual_seed(seed)
+    precision = PRECISIONS[seed % len(PRECISIONS)]
+    targets = ["tflite"] * 5 + ["standalone", "wasm"] + ["onnx"] * 3 * (precision == "fp32")
+    target = rng.choice(targets + ["c"] * (has_micro and precision not in ("fp16", "int8-weights")))
+    kind = rng.choices([joined_outputs, awkward_step, stateful], [70, 22, 8])[0]
+    case = kind(rng, precision)
+    case.options |= {"target": "c", "standalone": True} if target == "standalone" else {"target": target}
+    case.options |= {} if target == "onnx" else {"precision": precision}
+    return case, f"{kind.__name__} {target} {precision}"
 
 
-def any_floats(rng):
-    draws = [floats(rng) for _ in range(4)]
-    return lambda count: torch.cat([draw(count // 4) for draw in draws])
+def grade_of(case, path):
+    file = ModelFile.read(path)
+    usual = next(runtime for runtime in RUNTIMES.values() if runtime.kind == file.kind)
+    runtime = RUNTIMES["micro"] if path.is_dir() and file.kind == "tflite" else usual
+    with closing(runtime.load(file.content, file.signature)) as runner:
+
+        def run(inputs):
+            calls = [port.to_stored(x[:, None]) for port, x in zip(file.contract.inputs, inputs, strict=True)]
+            outputs = zip(file.contract.outputs, runner.run(calls)[0], strict=True)
+            return [port.to_real(y)[:, 0] for port, y in outputs]
+
+        with np.errstate(all="ignore"):
+            return GRADES[case.grade(run)]
 
 
-def frozen_branch(rng):
-    measure = rng.choice([torch.max, torch.mean, torch.sum, lambda x: -x.min(), lambda x: x.abs().max()])
-    edge = rng.choice([0, 3, 10, 77.5, 1000])
-    return Plant(lambda x: x / 255 if measure(x) > edge else x, any_floats(rng))
-
-
-def frozen_number(rng):
-    steps = [
-        lambda x: x / max(1.0, x.abs().max().item() / 20),
-        lambda x: x * (1 + int(x.max() / 50)),
-        lambda x: x - min(float(x.mean()), -30),
-        lambda x: x + torch.tensor(x.tolist()).clamp(min=9),
-    ]
-    return Plant(rng.choice(steps), any_floats(rng))
-
-
-def alias_write(rng):
-    view = rng.choice(
-        [lambda y: y.view(-1, 2, 8), lambda y: y.t(), lambda y: y.chunk(2, 1)[1], lambda y: y.narrow(1, 3, 5)]
-    )
-    bound = rng.choice([5, 10, 200])
-
-    def step(x):
-        y = x * 1
-        view(y).clamp_(-bound, bound)
-        return y
-
-    return Plant(step, any_floats(rng))
-
-
-def harmless_check(rng):
-    def step(x):
-        assert not x.isnan().any()
-        return x.clamp(max=bound)
-
-    bound = rng.choice([6, 255, 1e5])
-    return Plant(step, any_floats(rng))
-
-
-def negative_integers(rng):
-    n = rng.choice([2, 7, -3, 100])
-    divide = rng.choice(
-        [lambda t: t // n, lambda t: t % n, lambda t: t.fmod(n), lambda t: t.div(n, rounding_mode="trunc")]
-    )
-    return Plant(lambda t: divide(t).float(), lambda count: torch.randint(-500, 500, (count, WIDTH)))
-
-
-def wide_integers(rng):
-    n = rng.choice([97, 1000])
-    mix = rng.choice([lambda t: t, lambda t: t // 3, lambda t: t * 31 + 7, lambda t: t[:, :1] * t])
-    return Plant(
-        Net(lambda t, table: table(mix(t) % n).flatten(1), nn.Embedding(n, 8)),
-        lambda count: torch.randint(0, 2**31 - 1, (count, 2)),
-    )
-
-
-def stable_function(rng):
-    steps = [
-        F.logsigmoid,
-        lambda x: F.softplus(x.clamp(min=-60)).log(),
-        lambda x: (x.abs() * 1e-6).log1p() * 1e6,
-        lambda x: (x.clamp(-50, 50) * 1e-6).expm1() * 1e6,
-        lambda x: torch.logaddexp(x, -x),
-        lambda x: x.log_softmax(1),
-        lambda x: (10 ** x.round().clamp(0, 6)).long().float() % 7,
-    ]
-    return Plant(rng.choice(steps), any_floats(rng))
-
-
-def small_weights(rng):
-    size, layer = rng.choice([1e5, 1e7, 1e9]), nn.Linear(WIDTH, WIDTH)
-    layer.weight.data /= size
-    return Plant(layer, lambda count: size * torch.randn(count, WIDTH), {"precision": "fp16"})
-
-
-def in_int8(rng, real, chance_of_inputs):
-    options = {"precision": rng.choice(["int8", "int8", "int8-weights"])}
-    return options | (
-        {"inputs": {"x": real(rng.choice([20, 600, 600]))}} if rng.random() < chance_of_inputs else {}
-    )
-
-
-def scaled_int8(rng):
-    real = floats(rng)
-    size = float(real(8).abs().mean())
-    return Plant(lambda x: x / size, real, in_int8(rng, real, 0.5))
-
-
-def uneven_columns(rng):
-    real = floats(rng)
-    gains = torch.tensor([rng.choice([1, 30, 500]) for _ in range(4)])
-    return Plant(lambda x: x, real, in_int8(rng, real, 1), gains)
-
-
-def one_hot_int8(rng):
-    def real(count):
-        return torch.randint(0, WIDTH, (count,))
-
-    return Plant(lambda state: F.one_hot(state, WIDTH).float(), real, in_int8(rng, real, 0))
-
-
-def shaped_like_a_board(rng):
-    def real(count):
-        return 20 * torch.randn(count, 6, 7)
-
-    options = in_int8(rng, real, 0.5) if rng.random() < 0.7 else {}
-    return Plant(Net(nn.Flatten(), nn.Linear(42, WIDTH)), real, options, torch.ones(7))
-
-
-KINDS = [
-    frozen_branch,
-    frozen_number,
-    alias_write,
-    harmless_check,
-    negative_integers,
-    wide_integers,
-    stable_function,
-    small_weights,
-    scaled_int8,
-    uneven_columns,
-    one_hot_int8,
-    shaped_like_a_board,
-]
-
-
-def network_around(plant, rng):
-    width, gains = rng.choice([8, 32]), torch.ones(4) if isinstance(plant.gains, float) else plant.gains
-    body = [nn.Linear(WIDTH, width), rng.choice([nn.ReLU, nn.LeakyReLU, nn.SiLU, nn.ELU])()]
-    if rng.random() < 0.4:
-        body = [nn.Unflatten(1, (1, 4, 4)), nn.Conv2d(1, width // 4, 3), nn.ReLU(), nn.Flatten()]
-    last = nn.Linear(width, len(gains))
-    last.weight.data *= gains[:, None]
-    last.bias.data *= gains
-    return Net(plant.step if isinstance(plant.step, nn.Module) else Net(plant.step), *body, last).eval()
-
-
-def is_right(path, network, x, precision):
-    """By a measure that owes nothing to the gate."""
-    with torch.no_grad():
-        want = np.concatenate([network(row[None].clone()).numpy() for row in x])
-    [got] = LoadedFile(ModelFile.read(path)).run([x.numpy()])
-    error = np.abs(got - want)
-    if precision.startswith("int8"):
-        keeps_columns = (error.mean(axis=0) <= 0.4 * np.sqrt((want**2).mean(axis=0))).all()
-        return keeps_columns and (got.argmax(axis=1) == want.argmax(axis=1)).mean() >= 0.8
-    return (error <= (0.03 if precision == "fp16" else 1e-3) * np.abs(want).max(axis=1, keepdims=True)).all()
+def outcome_of(ship, case, folder):
+    """What the gate did, the judge's grade, and the gate's words."""
+    try:
+        exported = ship(case.network, folder, **case.options)
+        return "warned" if exported.warnings else "passed", grade_of(case, exported.path), exported.warnings
+    except (CheckFailedError, BadInputError) as error:
+        words = error.cause.splitlines()[:2]
+    try:
+        return "refused", grade_of(case, ship(case.network, folder, verify=False, **case.options).path), words
+    except (CheckFailedError, BadInputError):
+        return "refused", "unbuilt", words
 
 
 @pytest.mark.timeout(0)
-def test_no_file_is_wrong_in_silence(ship):
-    outcomes, wrong = defaultdict(Counter), []
-    for seed in range(int(os.environ.get("QSHIP_PLANTED_NETWORKS", "36"))):
-        rng, kind = random.Random(seed), KINDS[seed % len(KINDS)]
-        torch.manual_seed(seed)
-        plant = kind(rng)
-        network, x = network_around(plant, rng), plant.real(128)
-        described = {"input_shapes": [(1, *x.shape[1:])], "input_types": [x.numpy().dtype.name]}
-        try:
-            exported = ship(network, **described, **plant.options)
-        except (CheckFailedError, BadInputError):
-            outcome = "refused"
-        else:
-            precision = plant.options.get("precision", "fp32")
-            outcome = (
-                "warned"
-                if exported.warnings
-                else "right"
-                if is_right(exported.path, network, x, precision)
-                else "WRONG"
-            )
-        outcomes[kind.__name__][outcome] += 1
-        wrong += [(seed, kind.__name__)] * (outcome == "WRONG")
-    print(
-        *(f"{name}: {dict(counts)}" for name, counts in outcomes.items()),
-        sum(outcomes.values(), Counter()),
-        sep="\n",
-    )
-    assert wrong == []
-    # Refusing everything would pass the above.
-    for kind in (
-        alias_write,
-        harmless_check,
-        negative_integers,
-        stable_function,
-        small_weights,
-        one_hot_int8,
-    ):
-        assert set(outcomes[kind.__name__]) == {"right"}, kind.__name__
+def test_each_file_is_right_or_refused_and_good_ones_pass(ship, micro, tmp_path):
+    outcomes = {}
+    for seed in range(*map(int, os.environ.get("QSHIP_PLANTED_NETWORKS", "48").split("-"))):
+        case, label = planned(seed, bool(micro))
+        answer, grade, words = outcome_of(ship, case, tmp_path / str(seed))
+        outcomes[seed] = answer, grade, label.split()[-1]
+        print(seed, label, answer, grade, *words)
+    print(Counter(outcome[:2] for outcome in outcomes.values()))
+    assert [
+        seed for seed, (answer, grade, _) in outcomes.items() if grade == "wrong" and answer != "refused"
+    ] == []
+    good = {seed: outcome for seed, outcome in outcomes.items() if outcome[1] == "good"}
+    doubted = {seed: precision for seed, (answer, _, precision) in good.items() if answer != "passed"}
+    assert len(good) > len(outcomes) / 3
+    assert len(doubted) <= 0.02 * len(good), doubted
+    assert "fp32" not in doubted.values(), doubted
 
 
 def is_constant(network, shape):

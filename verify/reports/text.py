@@ -1,7 +1,9 @@
 """The wording that all forms of a report share."""
 
-from qship.results import Coverage, Report, Result
-from verify._compare import round_up
+import math
+from collections.abc import Sequence
+
+from qship.results import Coverage, OutputErrors, Report, Result
 from verify.samples import show_range
 
 HEADER = (
@@ -17,6 +19,25 @@ HEADER = (
     "ms/call",
 )
 STATUS_WORDS = {"pass": "pass", "fail": "FAIL", "unavailable": "unavailable"}
+HARMLESS = 0.5  # Of what a slice varies by. A constant in its place is off by more than that somewhere.
+
+
+def offered_atol(outputs: Sequence[OutputErrors]) -> str:
+    """The least --atol that passes, to two digits. Nothing if it would pass a slice that was erased, too."""
+    needed = max(output.passing_atol for output in outputs)
+    if (
+        any(needed > HARMLESS * (output.least_variation or math.inf) for output in outputs)
+        or needed == math.inf
+    ):
+        return ""
+    step = 10.0 ** (math.floor(math.log10(needed)) - 1) if needed else 0
+    return f"{(needed // step + 1) * step:.2g}" if step else "0"
+
+
+def kept(result: Result) -> list[str]:
+    """What the file kept, in the terms of each output."""
+    lines = [f"{name} {value:.1%}" for name, value in result.domain_measure.items()]
+    return lines + [f"{output.name}: {output.kept}" for output in result.outputs if output.kept]
 
 
 def table_row(result: Result) -> list[str]:
@@ -28,7 +49,7 @@ def table_row(result: Result) -> list[str]:
         result.outputs, key=lambda output: (output.passing_atol / (output.atol or 1e-30), output.max_error)
     )
     row += [f"{value:.1e}" for value in (errors.max_error, errors.mean_error, errors.atol)]
-    row.append(round_up(errors.passing_atol))
+    row.append(offered_atol(result.outputs) or "-")
     choices = result.decisions
     row += [f"{choices.agreement:.1%}", str(choices.near_ties)] if choices else ["-", "-"]
     return [*row, f"{result.latency_ms:.3g}" if result.latency_ms else "-"]
@@ -38,6 +59,7 @@ def explanation(result: Result) -> list[str]:
     lines = [result.reason] if result.reason else []
     if result.decisions and result.decisions.changed:
         lines.append(str(result.decisions))
+    lines += kept(result)
     if result.measurements:
         lines.append(measured(result))
     if diagnosis := result.diagnosis:

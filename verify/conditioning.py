@@ -1,0 +1,126 @@
+"""A second look at float values that differ: is the file at fault, or is float32 no better than that?"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from qship import BadInputError
+from qship.arrays import Array
+from verify.measuring import LARGEST, Measurement, OutputMeasure
+from verify.reference import Reference
+
+# How far the reference is shaken, as a share of each value: a few units of the precision's rounding.
+ROUNDING = {"fp32": 3e-7, "fp16": 5e-4}
+SHAKES = 8
+MARGIN = 3  # Another runtime's rounding is one more draw, which may fall beyond the few that were seen.
+FACTOR = 8  # The file may be this many times as far from the reference as that is from the truth.
+MOST_WIDENED = 300  # Times the tolerance. Where float32 is worse than that, the reference has no answer.
+IMPROBABLE = 1e-6  # Runtimes compute a sigmoid no more closely.
+FEW = 1e-3  # If no more of a sample's values are at a tie or an edge, the others still count.
+HUGE = 1e31
+
+Finish = Callable[[], list[Array] | None]
+Start = Callable[[list[Array]], Finish]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Samples with the reference's outputs. `rerun(start, rows)` runs some of them as their family does."""
+
+    inputs: list[Array]
+    expected: list[Array]
+    rerun: Callable[[Start, Array], Finish]
+
+
+def examine(
+    reference: Reference, batch: Batch, actual: list[Array], measurement: Measurement, precision: str
+) -> tuple[list[Array] | None, Array]:
+    """The values of each output that are excused, and the samples that nobody can be blamed for."""
+    outputs, expected, count = measurement.outputs, batch.expected, len(actual[0])
+    shares = list(map(_shares, outputs, expected, actual))
+    if not _any_by_sample([x > 1 for x in shares]).any():
+        return None, np.zeros(count, bool)
+    with np.errstate(invalid="ignore", over="ignore"):
+        errors = [
+            np.abs(np.subtract(got, want, dtype=np.float32))
+            for want, got in zip(expected, actual, strict=True)
+        ]
+    excused = [
+        (share <= 1) | (output.profile.probabilities & (error <= IMPROBABLE))
+        for output, share, error in zip(outputs, shares, errors, strict=True)
+    ]
+    # The very lowest values are masks. Others of that size mean that the reference is running out of float32.
+    overflows = _any_by_sample([(x > HUGE) | ((x < -HUGE) & (x > -LARGEST)) for x in expected])
+    left_out = _any_by_sample([~x for x in excused]) & overflows
+
+    def open_rows() -> Array:
+        return np.flatnonzero(_any_by_sample([~x for x in excused]) & ~left_out)
+
+    if precision == "fp32" and len(rows := open_rows()):
+        rows = np.union1d(rows, np.arange(min(count, 8)))  # One sample's own error may be small by chance.
+        truth = _attempt(batch, reference.start_exact, rows)
+        for output, want, true, share, mask in zip(outputs, expected, truth, shares, excused, strict=True):
+            if not output.is_exact:
+                own = _by_sample(np.nan_to_num(_shares(output, want[rows], true), posinf=0))
+                mask[rows] |= share[rows] <= np.minimum(
+                    1 + FACTOR * np.maximum(own, np.median(own)), MOST_WIDENED
+                )
+    rows = open_rows()
+    for part in filter(len, (rows[:1], rows[1:])):  # One that is the file's fault settles it.
+        spreads = _spreads(reference, batch, part, ROUNDING[precision])
+        blamed = np.zeros(len(part), bool)
+        for output, error, spread, mask in zip(outputs, errors, spreads, excused, strict=True):
+            reach = np.where(spread > 0, np.inf, 0) if output.is_exact else MARGIN * spread
+            blamed |= _any_by_sample([~mask[part] & ~(error[part] <= reach)])
+        is_few = np.all(
+            [(~x[part]).reshape(len(part), -1).sum(axis=1) <= FEW * x[0].size for x in excused], axis=0
+        )
+        left_out[part[~blamed & ~is_few]] = True
+        for mask in excused:
+            mask[part[~blamed]] = True
+        if blamed.any():
+            break
+    return excused, left_out
+
+
+def _shares(output: OutputMeasure, want: Array, got: Array) -> Array:
+    """Each error, as a share of what is allowed."""
+    shares = np.zeros((len(want), want[0].size), np.float32)
+    for part, error, allowed, _ in output.compare(want, got):
+        with np.errstate(over="ignore"):
+            shares[:, part] = error / np.maximum(allowed, 1e-60)
+    return shares.reshape(want.shape)
+
+
+def _spreads(reference: Reference, batch: Batch, rows: Array, amount: float) -> list[Array]:
+    """Which of many near-ties flips is chance, so the value that moves most speaks for its whole output."""
+    spreads = [np.zeros(()) for _ in batch.expected]
+    for shake in range(SHAKES):
+        # In opposite pairs, so that one of each two crosses an edge that is near.
+        shaken = _attempt(batch, partial(reference.start_jittered, amount * (-1) ** shake, shake // 2), rows)
+        for index, (plain, moved) in enumerate(zip((x[rows] for x in batch.expected), shaken, strict=True)):
+            with np.errstate(invalid="ignore", over="ignore"):
+                change = np.where(moved == plain, 0, np.abs(np.subtract(moved, plain, dtype=np.float64)))
+            spreads[index] = np.maximum(
+                spreads[index], _by_sample(np.nan_to_num(change, nan=np.inf, posinf=np.inf))
+            )
+    return spreads
+
+
+def _attempt(batch: Batch, start: Start, rows: Array) -> list[Array]:
+    """A run that fails, as on the model's own assertion, shows no difference."""
+    try:
+        outputs = batch.rerun(start, rows)()
+    except BadInputError:
+        outputs = None
+    return outputs or [array[rows] for array in batch.expected]
+
+
+def _by_sample(stack: Array) -> Array:
+    return stack.max(axis=tuple(range(1, stack.ndim)), keepdims=True, initial=0)
+
+
+def _any_by_sample(stacks: list[Array]) -> Array:
+    return np.any([_by_sample(stack).ravel() for stack in stacks], axis=0)

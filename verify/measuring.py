@@ -1,0 +1,203 @@
+"""Measuring one file against the reference on one family of samples. Nothing here runs or judges."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from qship.arrays import Array
+from qship.domain import Domain
+from qship.results import ERROR_EDGES, Decisions, OutputErrors
+from qship.settings.judging import Limits
+from qship.signature import Signature, show_shape
+from verify.decisions import Classes, Tally, count_decisions, legal_scores
+from verify.domains import by_name, own_measure
+from verify.profile import Profile
+from verify.samples import Samples
+from verify.tolerance import TOLERANCES, ULPS
+from verify.variation import Variation
+
+COMPANIONS = 15  # Samples kept with the worst one, so that its replay still moves the output.
+LARGEST = float(np.finfo(np.float32).max)
+BLOCK = 1_000_000  # Values. A large output is compared block by block, to save memory.
+VANISHED = 0.01  # On the search's samples an output may all but vanish. This share of its size still counts.
+
+
+@dataclass(frozen=True)
+class Standard:
+    """What a file is held to."""
+
+    precision: str
+    limits: Limits
+    shares_rounding: bool = False  # The reference has the file's own rounded weights and scales.
+    keeps_scales: bool = False  # The file's scales were learnt in training, so they fit no samples of ours.
+
+
+class OutputMeasure:
+    def __init__(self, name: str, profile: Profile, standard: Standard, main: Profile | None) -> None:
+        """`main` is the output's profile on the main samples, if these are the search's."""
+        self.profile, limits, default = profile, standard.limits, TOLERANCES[standard.precision]
+        is_rounded = standard.precision != "fp32"
+        self.is_exact = not profile.is_float or (is_rounded and profile.kind == "labels")
+        least = VANISHED * min(1, main.size) if main else 0.0
+        has_variation = is_rounded and not main  # Then its slices are judged by what they vary by.
+        self.size = max(least, profile.peak_size if has_variation else profile.size)
+        sizes = np.float32(self.size) if has_variation else np.maximum(profile.sizes, least)
+        atol, rtol = (0.0, 0.0) if self.is_exact else (default.atol, default.rtol)
+        self._atol: Array = np.asarray(atol * sizes)
+        self.errors = OutputErrors(name, atol * self.size, rtol)
+        if limits.rtol is not None:
+            self.errors.rtol = max(limits.rtol, rtol) if main else limits.rtol
+        if (
+            limits.atol is not None and main
+        ):  # It was meant for the usual inputs, so it grows with the output.
+            self._atol = np.maximum(self._atol, limits.atol * max(1, self.size / (main.size or 1)))
+        elif limits.atol is not None:
+            self._atol, self.errors.atol = np.asarray(limits.atol), limits.atol
+        self._cap = np.asarray(np.inf)
+        if not (main or is_rounded or self.is_exact) and limits.atol is None and limits.rtol is None:
+            self._cap = default.variation * profile.element_variations
+        self.variation = Variation(profile) if has_variation and not self.is_exact else None
+        self.classes = Classes(profile) if not main and (is_rounded or self.is_exact) else None
+        self._has_cosines = not main and (profile.kind == "embedding" if is_rounded else profile.is_embedding)
+        self.count = self.beyond = self.samples_beyond = 0
+        self.is_broken = False
+        self.furthest = 0.0  # That the reference has been from its centre.
+        self.worst = (
+            0.0,
+            0,
+            0.0,
+            0.0,
+        )  # Of the value furthest beyond its tolerance: how far, place, error, atol.
+        self.cosines = np.array([0.0, 0.0, 1.0])  # Their count, their sum and the least.
+
+    def compare(self, want: Array, got: Array) -> Iterator[tuple[slice, Array, Array, Array]]:
+        """For each block of the flattened output: its errors, how much of each is allowed, and its atol."""
+        shape, step = (1, *want.shape[1:]), max(1, BLOCK // len(want))
+        atols, caps = (np.broadcast_to(x, shape).reshape(-1) for x in (self._atol, self._cap))
+        for part in (slice(start, start + step) for start in range(0, want[0].size, step)):
+            wanted, found = (x.reshape(len(x), -1)[:, part].astype(np.float64) for x in (want, got))
+            found = np.rint(found) if self.is_exact and self.profile.is_float else found
+            # Networks rule a choice out with -inf, and some kernels saturate there.
+            alike = np.isinf(wanted) & (found * np.sign(wanted) >= LARGEST)
+            finite = np.isfinite(wanted) & np.isfinite(found)
+            error = np.abs(np.subtract(found, wanted, out=np.where(alike, 0, np.inf), where=finite))
+            sizes = np.where(finite, np.abs(wanted), 0)
+            allowed = np.minimum(atols[part] + self.errors.rtol * sizes, caps[part] + ULPS * sizes)
+            yield part, error, allowed, np.minimum(atols[part], allowed)
+
+    def add(self, want: Array, got: Array, excused: Array | None) -> Array:
+        """For each sample, its worst error as a share of what is allowed."""
+        errors, shares = self.errors, np.zeros(len(want))
+        for part, error, allowed, atol in self.compare(want, got):
+            errors.max_error = max(errors.max_error, float(error.max()))
+            needed = np.where(allowed > atol, error - allowed + atol, error)
+            errors.passing_atol = max(errors.passing_atol, float(needed.max()))
+            decades = np.bincount(
+                np.searchsorted(ERROR_EDGES, error.ravel()), minlength=len(errors.histogram)
+            )
+            errors.histogram = (decades + errors.histogram).tolist()
+            self.is_broken |= bool(np.isinf(error).any())
+            self.count += error.size
+            total = error.sum(where=np.isfinite(error))
+            errors.mean_error += float(total - error.size * errors.mean_error) / self.count
+            share = error / np.maximum(allowed, 1e-60)
+            if excused is not None:
+                share[excused.reshape(len(want), -1)[:, part]] = 0
+            self.beyond += int((share > 1).sum())
+            shares, at = np.maximum(shares, share.max(axis=1)), int(share.argmax())
+            place = part.start + at % share.shape[1]
+            self.worst = max(self.worst, (share.flat[at], place, error.flat[at], atol.flat[at]))
+        self.samples_beyond += int((shares > 1).sum())
+        self.furthest = max(self.furthest, float(np.abs(self.profile.deviations(want)).max()))
+        for measure in (self.variation, self.classes):
+            if measure and not self.is_broken:
+                measure.add(want, got)
+        if self._has_cosines and not self.is_broken:
+            self._add_cosines(*(np.where(np.isfinite(want), x, 0).astype(np.float64) for x in (want, got)))
+        return shares
+
+    def _add_cosines(self, want: Array, got: Array) -> None:
+        lengths = np.linalg.norm(want, axis=-1) * np.linalg.norm(got, axis=-1)
+        cosines = ((want * got).sum(axis=-1) / np.maximum(lengths, 1e-300))[want.any(axis=-1)]
+        self.cosines[:2] += cosines.size, cosines.sum()
+        self.cosines[2] = cosines.min(initial=self.cosines[2])
+
+
+class Measurement:
+    def __init__(
+        self,
+        signature: Signature,
+        family: Samples,
+        standard: Standard,
+        profiles: Sequence[Profile],
+        main: Sequence[Profile] | None = None,
+    ) -> None:
+        self.signature, self.family = signature, family
+        self.outputs = [
+            OutputMeasure(spec.name, profiles[index], standard, main[index] if main else None)
+            for index, spec in enumerate(signature.outputs)
+        ]
+        self.count = self.unstable = self.unanswered = 0  # Samples that were judged, and that were left out.
+        self.fault = ""
+        self.decisions: Decisions | None = None
+        self.choices = Tally("choice {}")
+        self.is_domains_choice = False
+        self.domain_measure: dict[str, float] = {}  # Its mean, under its name.
+        self.worst: list[Array] = []  # Inputs, the worst sample first.
+        self.worst_output = 0
+        self.worst_values: tuple[Array, Array] | None = None  # Expected and actual.
+        self._worst_share = -np.inf
+
+    def fits(self, inputs: list[Array], expected: list[Array], actual: list[Array]) -> bool:
+        for spec, want, got in zip(self.signature.outputs, expected, actual, strict=True):
+            if got.shape != want.shape:
+                shapes = show_shape(got.shape[1:]), show_shape(want.shape[1:])
+                self.fault = f"output {spec.name} has the shape {shapes[0]}, not {shapes[1]}"
+                self.worst = [array[: COMPANIONS + 1] for array in inputs]
+                return False
+        return True
+
+    def add(
+        self,
+        inputs: list[Array],
+        expected: list[Array],
+        actual: list[Array],
+        excused: list[Array] | None = None,
+    ) -> None:
+        """`excused` marks the values of each output on which the file is as good as the reference itself."""
+        self.count += len(inputs[0])
+        for index, (output, want, got) in enumerate(zip(self.outputs, expected, actual, strict=True)):
+            if not want.size:
+                continue
+            shares = output.add(want, got, excused[index] if excused else None)
+            if shares[worst := int(shares.argmax())] > self._worst_share:
+                kept = [worst, *(place for place in range(min(len(want), COMPANIONS + 1)) if place != worst)]
+                self.worst = [array[kept] for array in inputs]
+                self._worst_share, self.worst_output = shares[worst], index
+                self.worst_values = want[worst], got[worst]
+
+    def add_decisions(
+        self,
+        inputs: list[Array],
+        expected: list[Array],
+        actual: list[Array],
+        domain: Domain | None,
+        top: int | None,
+    ) -> None:
+        """Without a domain that scores them, the choices are the columns of the output `top`."""
+        if any(output.is_broken for output in self.outputs):
+            return
+        named = by_name(self.signature.inputs, inputs)
+        wanted, found = (by_name(self.signature.outputs, x) for x in (expected, actual))
+        if domain and (kept := own_measure(domain, named, wanted, found)) is not None:
+            mean = self.domain_measure.get(domain.measure_name, 0.0)
+            self.domain_measure[domain.measure_name] = mean + (kept - mean) * len(inputs[0]) / self.count
+        want, got = (legal_scores(domain, named, x) if domain else None for x in (wanted, found))
+        self.is_domains_choice = want is not None
+        if want is None and top is not None:
+            want, got = (x[self.signature.outputs[top].name] for x in (wanted, found))
+        if want is not None and got is not None:
+            what = domain.choice_name if domain and self.is_domains_choice else "top class"
+            self.decisions = self.decisions or Decisions(what, None)
+            count_decisions(self.decisions, self.choices, want, got)

@@ -1,0 +1,44 @@
+"""Which values of an output are probabilities. Small ones cannot matter, which is true of no other kind."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from qship.arrays import Array
+from qship.layers import Layer
+from verify._locate import MOVES
+
+_SOURCES = ("sigmoid", "softmax", "expit")
+_PICKS = MOVES | {
+    "cat",
+    "concat",
+    "stack",
+    "gather",
+    "gatherelements",
+    "topk",
+    "sort",
+    "where",
+    "setitem",
+    "float",
+}
+_POOLS = ("max", "mean", "avg", "average", "resize", "interpolate")
+
+
+def probabilities_in(layers: Sequence[Layer], outputs: Sequence[Array]) -> list[Array]:
+    """Elements are matched by value, with the probabilities that reach an output by moves alone."""
+    held: list[set[int]] = []  # For each layer, the layers of probabilities whose values it may hold.
+    for index, layer in enumerate(layers):
+        op, operands = layer.op.lower(), [held[source] for source in layer.sources]
+        # A product with anything else, such as a bound for an action, is no probability.
+        combines = any(word in op for word in _POOLS) or (op == "mul" and len(operands) > 1)
+        if op in _SOURCES or (combines and operands and all(operands)):
+            held.append({index})
+        else:
+            held.append(set[int]().union(*operands) if op in _PICKS else set())
+    masks = []
+    for place, output in enumerate(outputs):
+        sources = [x for layer, each in zip(layers, held, strict=True) if layer.output == place for x in each]
+        values = np.concatenate([np.zeros(0, np.float32), *(layers[x].value.ravel() for x in sources)])
+        has_other_zeros = (output == 0).sum() > (values == 0).sum()
+        masks.append(np.isin(output, values) & ~((output == 0) & has_other_zeros))
+    return masks

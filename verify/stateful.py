@@ -1,0 +1,94 @@
+"""Adding rollouts to the evidence for a model that has a state."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+
+from qship import CheckFailedError
+from qship.arrays import Array
+from qship.settings.precision import USUAL_ENDS
+from verify.evidence import Demand, Evidence
+from verify.reference import Reference
+from verify.samples import Samples, affordable, values_per_sample
+from verify.state import KEPT_VALUES, STEPS, Rollout, candidate_pairs, found_pairs, settling, stated_pairs
+
+# A float32 drift shows early. Rounding errors add up for as long as the state remembers.
+MOST_EXACT_STEPS, MOST_ROUNDED_STEPS = 256, 8192
+
+
+def with_state(
+    evidence: Evidence,
+    reference: Reference,
+    stated: Sequence[str],
+    demand: Demand,
+    everything: Samples,
+    judged: Samples,
+    calibrating: Samples,
+    noisy: Sequence[int] | None = (),
+) -> Evidence:
+    """The three families are in the order in which they came. `noisy` are the inputs that were generated,
+    or None if all are in doubt."""
+    signature, is_calibrated = reference.signature, demand.precision in USUAL_ENDS
+    pairs, room = stated_pairs(signature, stated), max(2, KEPT_VALUES // values_per_sample(signature.inputs))
+
+    def run(samples: list[Array]) -> list[Array]:
+        return reference.start_tolerant(samples)().outputs
+
+    if not stated and candidate_pairs(signature):
+        samples = everything.first(min(room, 64))
+        pairs = found_pairs(signature, run, samples, everything.is_real, reference.traits.is_recurrent)
+    if not pairs:
+        return evidence
+    generated = set(range(len(signature.inputs)) if noisy is None else noisy)
+    if (
+        generated and generated <= pairs.keys() and evidence.domain
+    ):  # The domain gives all that drives the state.
+        judged, calibrating = (replace(x, origin="domain") for x in (judged, calibrating))
+
+    def drive(samples: Samples) -> list[Array]:
+        """A generated state means nothing, so it starts at zero."""
+        return [x * 0 if at in generated and at in pairs else x for at, x in enumerate(samples.first(room))]
+
+    driving, names = drive(judged), ", ".join(signature.inputs[place].name for place in sorted(pairs))
+    most = affordable(
+        signature.inputs, MOST_EXACT_STEPS if demand.precision == "fp32" else MOST_ROUNDED_STEPS, STEPS
+    )
+    steps, is_growing = settling(pairs, run, driving, most)
+    if is_growing and is_calibrated and demand.calibrates and judged.is_real:
+        raise CheckFailedError(
+            f"The state {names} still grows after {steps:,} steps, so no integer range can hold it.",
+            "Use --precision int8-weights. If it is no state, or if your samples hold all the states that it "
+            "reaches before you reset it, give --state none.",
+        )
+    families, rollouts = [], (Rollout(pairs, 0, STEPS), Rollout(pairs, steps, 2 * steps))
+    for rollout in rollouts:
+        description = f"rollouts of {rollout.last:,} steps, each side with its own {names}"
+        count = min(1024, (rollout.last - rollout.first) * rollout.lanes)
+        families.append(
+            replace(
+                judged, count=count, description=description, chunks=lambda: iter([driving]), rollout=rollout
+            )
+        )
+    # Integer scales fit the states that the model reaches, and neither noise nor a blank is one of those.
+    are_real = all(place not in generated and driving[place].std(axis=0).any() for place in pairs)
+    singles = evidence.families if are_real or not demand.precision.startswith("int") else []
+
+    @cache
+    def reached() -> list[list[Array]]:
+        """A slow state follows the mean of its inputs, which other inputs will miss. So it gets room."""
+        early, late = (x.run(run, drive(calibrating))[0] for x in rollouts)
+        centres = {place: late[place].mean(axis=0) for place in pairs}
+        return [late, early, [x + (x - centres[at]) if at in pairs else x for at, x in enumerate(late)]]
+
+    def chunks() -> Iterator[list[Array]]:
+        yield from reached()
+        if are_real or generated.isdisjoint(pairs):
+            yield from evidence.calibration.chunks()
+
+    return replace(
+        evidence,
+        families=[*singles, *families],
+        calibration=replace(calibrating, count=calibrating.count + 3072, chunks=chunks),
+        description=f"{evidence.description}; {families[-1].description}",
+        states=list(pairs.values()),
+    )

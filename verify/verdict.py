@@ -1,0 +1,244 @@
+"""The verdict: one pure function from what was measured, and where its samples came from."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from qship.results import Decisions, OutputErrors
+from qship.settings.precision import USUAL_ENDS
+from verify.decisions import Tally
+from verify.measuring import Measurement, OutputMeasure, Standard
+from verify.reports.text import offered_atol
+from verify.tolerance import TOLERANCES, ULPS
+
+SAY_WHAT_THEY_ARE = "Say what the inputs are with --input-range LOW,HIGH or --inputs."
+# 32 samples that all agree show 90% at a confidence of 95%. Exact arithmetic shows its faults at once.
+FEWEST_ROUNDED, FEWEST_EXACT = 32, 4
+LEAST_TOP_CLASS = 0.9  # Without a domain we cannot know how much a changed top class matters.
+# A class is lost if its overlap is below the first, or in one slice the second, and plainly below the third.
+LOST_CLASS, LOST_IN_A_SLICE, KEPT_CLASS = 0.7, 0.5, 0.9
+RANDOM_INPUTS = (
+    "RANDOM INPUTS: this file only shows size and speed, and its accuracy is not judged. "
+    "For a file to ship, give real samples with --inputs."
+)
+_VARY_THEM = "give varied samples with --inputs, and check that the weights are trained"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    problem: str = ""  # Why the file fails, if it does.
+    blamed: Measurement | None = None
+    warnings: list[str] = field(default_factory=list)  # Where the evidence for a pass is thin.
+    outputs: list[OutputErrors] = field(default_factory=list)
+    decisions: Decisions | None = None
+
+
+def verdict(measurements: Sequence[Measurement], standard: Standard) -> Verdict:
+    """The first measurement is on the main samples."""
+    measured = [each for each in measurements if each.count or each.fault or each.unstable]
+    if not measured:
+        remedy = "Check them." if measurements and measurements[0].family.is_real else SAY_WHAT_THEY_ARE
+        return Verdict(f"the model itself has no finite answer on any sample. {remedy}")
+    for each in measured:
+        outputs, decisions = [_described(x, standard) for x in each.outputs], _decisions(each, standard)
+        if problem := next(_problems(each, standard, outputs), ""):
+            where = (
+                "" if each is measured[0] and not each.family.rollout else f"on {each.family.description}, "
+            )
+            return Verdict(where + problem, each, [], outputs, decisions or _decisions(measured[0], standard))
+    main = measured[0]
+    passed = Verdict(
+        "", None, [], [_described(x, standard) for x in main.outputs], _decisions(main, standard)
+    )
+    if sum(each.count for each in measured) > 1 and not any(
+        x.furthest for each in measured for x in each.outputs
+    ):
+        problem = f"the inputs never move the reference's output, so they prove nothing: {_VARY_THEM}"
+        return replace(passed, problem=problem)
+    return replace(passed, warnings=list(_thin_evidence(measured, standard)))
+
+
+def _problems(measured: Measurement, standard: Standard, reports: list[OutputErrors]) -> Iterator[str]:
+    """The most telling one comes first."""
+    family, limits, is_rounded = measured.family, standard.limits, standard.precision != "fp32"
+    outputs = [output for output in measured.outputs if output.count]
+    if measured.fault:
+        yield measured.fault
+    for output in outputs:
+        if output.is_broken:
+            yield f"the file's {output.errors.name} holds NaN or infinity, or lacks a -inf mask"
+    if family.is_main and not family.rollout and measured.unstable > measured.count:
+        yield (
+            "the file differs on most samples by more than the model's own float32 error, and rounding moves "
+            "the model's answer too far to tell whose fault that is"
+        )
+    is_a_trial = family.origin == "random" and standard.precision in USUAL_ENDS
+    # A domain's own measure, and then the user's tolerance, say better than we can which errors matter.
+    by_default = limits.atol is None and not is_a_trial and not (is_rounded and measured.domain_measure)
+    for output in outputs:
+        if by_default and not standard.shares_rounding:
+            yield from _lost_slices(output, TOLERANCES[standard.precision].variation)
+    if is_rounded and family.is_real and not measured.domain_measure:
+        for index, output in enumerate(measured.outputs):
+            is_state = family.rollout and index in family.rollout.pairs.values()
+            if output.classes and not is_state and (output.is_exact or not measured.is_domains_choice):
+                yield from _lost_classes(output.classes.tallies, output.errors.name, limits.min_agreement)
+    for output in outputs:
+        if by_default or limits.atol is not None:
+            yield from _far_values(output, standard, reports)
+    least = _least_agreement(standard)
+    for name, kept in measured.domain_measure.items():
+        if kept < least - 1e-5 and not is_a_trial:
+            yield f"the {name} is {kept:.1%}, under --min-agreement {least:g}"
+    if (choices := _decisions(measured, standard)) and choices.required:
+        if not choices.count:
+            yield f"no sample leaves a {choices.what} to compare, which is no agreement. {SAY_WHAT_THEY_ARE}"
+        if choices.agreement < choices.required:
+            agreed = f"the {choices.what} is the same on {choices.agreement:.1%}"
+            yield f"{agreed}, under --min-agreement {choices.required:g}"
+        if family.is_real:
+            yield from _lost_classes([measured.choices], f"the {choices.what}s", limits.min_agreement)
+
+
+def _lost_slices(output: OutputMeasure, limit: float) -> Iterator[str]:
+    for shares in output.variation.shares() if output.variation else []:
+        if len(lost := np.flatnonzero(shares.values > limit * shares.slack)):
+            name, worst = shares.slicing.name(output.errors.name, lost), lost[shares.values[lost].argmax()]
+            if shares.slicing.mean(output.profile.probabilities).ravel()[worst] > 0.9:
+                name = f"the scores in {name}"
+            moves = "the peaks stand out by" if shares.of_peaks else "the values vary by"
+            yield (
+                f"rounding loses {name}: the file is off by {shares.errors[worst]:.2g} where {moves} "
+                f"{shares.variations[worst]:.2g}"
+            )
+
+
+def _lost_classes(tallies: list[Tally], name: str, least: float | None) -> Iterator[str]:
+    for tally in tallies:
+        is_sliced = tally.slicing and tally.slicing.axes
+        bound = min(LOST_IN_A_SLICE if is_sliced else LOST_CLASS, 1 if least is None else least)
+        keys = sorted(tally.wanted | tally.found, key=tally.overlap)
+        for key in keys:
+            wanted, found, both = tally.wanted[key], tally.found[key], tally.both[key]
+            if tally.overlap(key) >= bound or not (tally.what or key[0]):
+                continue
+            # One of many classes fares badly by chance, so the more there are, the more evidence it takes.
+            if (
+                _chance_of_at_most(both, (wanted + found + 1) // 2 if both else max(wanted, found))
+                * len(keys)
+                < 0.1
+            ):
+                where = tally.slicing.name(name, np.array(key[1:])) if tally.slicing else name
+                what = tally.what.format(key[0]) or "the scores over 0.5"
+                yield (
+                    f"rounding loses {what} in {where}: the file keeps {both:,} of {wanted:,}, "
+                    f"and adds {found - both:,}"
+                )
+
+
+def _chance_of_at_most(kept: int, count: int) -> float:
+    """Chernoff's bound on that chance, for a class that is kept as well as KEPT_CLASS says."""
+    shares = (kept / count, KEPT_CLASS), (1 - kept / count, 1 - KEPT_CLASS)
+    return math.exp(-count * sum(seen * math.log(seen / usual) for seen, usual in shares if seen))
+
+
+def _far_values(output: OutputMeasure, standard: Standard, reports: list[OutputErrors]) -> Iterator[str]:
+    errors, default, is_own = output.errors, TOLERANCES[standard.precision], standard.limits.atol is not None
+    strays = 1 - _least_agreement(standard) if output.is_exact else 0 if is_own else default.strays
+    # Now and then a sample lies beyond all those that calibrated. If that costs its peaks, they fail it.
+    samples = output.count // math.prod(output.profile.whole.shape)
+    saturating = round(samples / 100) if standard.precision in USUAL_ENDS and not is_own else 0
+    if output.beyond > strays * output.count and output.is_exact and standard.precision != "fp32":
+        same = 1 - output.beyond / output.count
+        yield f"{errors.name} is the same on {same:.1%}, under --min-agreement {1 - strays:g}"
+    elif output.beyond > strays * output.count and output.samples_beyond > saturating:
+        _, place, error, atol = output.worst
+        name = errors.name
+        if atol < 0.99 * errors.atol:  # The value has the tolerance of a small slice.
+            name += f"[{', '.join(map(str, np.unravel_index(place, output.profile.whole.shape)))}]"
+        else:
+            error = errors.max_error
+        offer = f" (--atol {passing} would pass)" if (passing := offered_atol(reports)) else ""
+        yield f"{name} is off by up to {error:.2g}, over atol {atol:.2g} with rtol {errors.rtol:.2g}{offer}"
+    elif default.mean and not (is_own or output.is_exact) and errors.mean_error > default.mean * output.size:
+        bound = default.mean * output.size
+        yield f"{errors.name} is off by {errors.mean_error:.2g} on average, over {bound:.2g}"
+
+
+def _least_agreement(standard: Standard) -> float:
+    own = standard.limits.min_agreement
+    return TOLERANCES[standard.precision].min_agreement if own is None else own
+
+
+def _decisions(measured: Measurement, standard: Standard) -> Decisions | None:
+    """With the agreement that is required of them."""
+    limits, family, required = standard.limits, measured.family, standard.limits.min_agreement
+    if required is None and standard.precision == "fp32":  # The user's own tolerance says what is the same.
+        required = 1.0 if measured.is_domains_choice and limits.atol is None else None
+    elif required is None and measured.is_domains_choice and family.origin != "random":
+        required = _least_agreement(standard)
+    elif required is None and family.is_real and not measured.domain_measure:
+        # On noise a classifier's scores are all alike, and which is highest says nothing.
+        required = min(_least_agreement(standard), LEAST_TOP_CLASS)
+    return measured.decisions and replace(measured.decisions, required=required)
+
+
+def _described(output: OutputMeasure, standard: Standard) -> OutputErrors:
+    if not output.count or output.is_broken:
+        return output.errors
+    profile, kept = output.profile, []
+    if (count := output.cosines[0]) > 0:
+        kept.append(f"cosine {output.cosines[1] / count:.5f} on average and {output.cosines[2]:.5f} at least")
+    tally = output.classes.tallies[0] if output.classes and output.classes.tallies else Tally("")
+    if profile.is_float and tally.slicing and not tally.what and (fired := tally.wanted[1, 0]):
+        kept.append(
+            f"{tally.both[1, 0]:,} of {fired:,} peaks over 0.5 kept (overlap {tally.overlap((1, 0)):.1%})"
+        )
+    elif (
+        tally.what
+        and tally.wanted
+        and (output.is_exact or (profile.class_axis and len(profile.slicings) > 2))
+    ):
+        overlaps = [tally.overlap(key) for key in tally.wanted]
+        kept.append(
+            f"overlap {np.mean(overlaps):.1%} for the mean class and {min(overlaps):.1%} for the worst"
+        )
+    if output.variation:
+        peaks, background, *_ = shares = output.variation.shares()
+        worst = max(x.values.max() for x in shares if not x.of_peaks)
+        kept.append(
+            f"off by {background.values[0]:.1%} of what it varies by, and {worst:.1%} in its worst slice"
+        )
+        if peaks.variations[0] > 5 * background.variations[0]:
+            kept.append(f"peaks off by {peaks.values[0]:.1%} of their height")
+    varies = float(profile.element_variations.min())
+    return replace(output.errors, kept="; ".join(kept), least_variation=varies if varies < math.inf else 0.0)
+
+
+def _thin_evidence(measured: list[Measurement], standard: Standard) -> Iterator[str]:
+    main, precision = measured[0], standard.precision
+    is_integer, is_calibrated = precision.startswith("int"), precision in USUAL_ENDS
+    if main.family.origin == "random" and is_calibrated:
+        yield RANDOM_INPUTS
+    elif is_calibrated and not (main.family.is_real or standard.shares_rounding or standard.keeps_scales):
+        yield (
+            f"GUESSED INPUTS: this {precision} file was checked on {main.family.description}, which says "
+            "little of your data. Give real samples with --inputs FILE.npz, FILE.py:FUNCTION or DIR."
+        )
+    if all(x.furthest <= ULPS * x.profile.size for each in measured for x in each.outputs):
+        yield f"WEAK CHECK: the output moves by no more than float32's rounding; {_VARY_THEM}."
+    elif is_calibrated and main.family.is_real:
+        for outputs in zip(*(each.outputs for each in measured), strict=True):
+            if outputs[0].is_exact and outputs[0].count and not any(x.furthest for x in outputs):
+                yield f"No sample changes {outputs[0].errors.name}. Add some that do to --inputs."
+    judged, fewest = sum(each.count for each in measured), FEWEST_ROUNDED if is_integer else FEWEST_EXACT
+    if judged < fewest:
+        yield f"The file was judged on only {judged} samples, and the claim needs {fewest}. Give more."
+    elif main.family.origin == "given" and main.unanswered > main.count:
+        yield "Most of the given samples were left out, since the model itself fails on them. Check them."
+    if standard.limits.min_agreement and not (
+        main.decisions or main.domain_measure or any(x.is_exact for x in main.outputs)
+    ):
+        yield "--min-agreement had no decision to judge. Say which outputs are decisions with --domain."
