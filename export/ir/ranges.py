@@ -26,7 +26,7 @@ _ROOM_FOR_OFFSETS = 2**16
 class Ranges:
     """It follows a graph that is still growing.
 
-    With `likely`, the bounds serve to warn and are no proof. Inputs keep to their stated ranges, integers
+    With `likely`, the bounds are usual ones and no proof. Inputs keep to their stated ranges, integers
     stay clear of the very ends of int32, and a float is cast to an integer only where it is precise to 1.
     """
 

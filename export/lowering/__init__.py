@@ -28,7 +28,7 @@ def lower(
     """The graph for these input shapes, and a count of what was rewritten on the way.
 
     With `channels_last`, the graph's 4-D inputs and outputs are so. `shapes` stay in the model's terms.
-    `ranges` are what the user says of each input. They settle `Graph.doubts`, and may admit infinities.
+    `ranges` are what the user says of each input. They rule out overflows, and may admit infinities.
     """
 
     def lowered(batch: int | None) -> Builder:

@@ -33,6 +33,7 @@ class Builder(GraphBuilder):
     open_batch: int | None = None  # The batch size that stands for "any" in this run.
     output_count: int = 1  # Of the node being lowered.
     whole_types: dict[Tensor, str] = field(default_factory=dict)  # The ONNX type of each integer result.
+    may_wrap: set[Tensor] = field(default_factory=set)  # Where that does no harm.
 
     def __post_init__(self) -> None:
         self.ranges, self.likely = Ranges(self.graph), Ranges(self.graph, likely=True)

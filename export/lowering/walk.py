@@ -10,14 +10,15 @@ from onnx import numpy_helper
 import export.lowering.ops  # noqa: F401
 from export.ir.builder import add_output
 from export.ir.graph import Tensor
-from export.ir.ranges import Bounds
+from export.ir.ranges import LARGEST_INT32, Bounds
 from export.lowering.curves import Curves
 from export.lowering.folding import attributes_of, fold, is_random
+from export.lowering.integer_uses import NarrowedInputs, only_indices
 from export.lowering.masks import masks_as_where
 from export.lowering.movement import as_value
 from export.lowering.registry import LOWERINGS, Lowering, fixed
 from export.lowering.value import CHANNELS_LAST, Builder, Order, UnsupportedError, Value
-from export.lowering.wide_integers import doubts
+from export.lowering.wide_integers import require_exact
 from qship import BadInputError
 from qship.arrays import Shape
 from qship.formats.onnx_file import module_of, onnx_signature
@@ -71,7 +72,15 @@ def lower_model(
         values[spec.name] = g.value(g.graph.inputs[spec.name], order, spec.dtype)
     g.graph.input_ranges = {x: ends for x, ends in zip(g.graph.inputs.values(), ranges, strict=False) if ends}
     problems: dict[tuple[str, str], dict[str, None]] = {}
-    _walk(g, model.graph, values, problems)
+    fitting = {
+        spec.name
+        for spec, ends in zip(signature.inputs, ranges, strict=False)
+        if ends and max(-ends[0] - 1, ends[1]) <= LARGEST_INT32
+    }
+    narrowed = NarrowedInputs(
+        x.name for x in signature.inputs if x.dtype == "int64" and x.name not in fitting
+    )
+    _walk(g, model.graph, values, problems, narrowed)
     for spec in signature.outputs if not problems else ():
         try:
             result = as_value(g, values[spec.name])
@@ -90,7 +99,7 @@ def lower_model(
         refused = {what.partition(" with ")[0] for what, _ in problems}
         refusal.ops = frozenset(refused - {*LOWERINGS, *_USUALLY_FOLDED, "an output"})
         raise refusal
-    g.graph.doubts += doubts(g)
+    require_exact(g)
     return g
 
 
@@ -113,22 +122,27 @@ def _walk(
     graph: onnx.GraphProto,
     values: dict[str, Any],
     problems: dict[tuple[str, str], dict[str, None]],
+    narrowed: NarrowedInputs,
 ) -> None:
     values.update({tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer})
     nodes, read = _needed(masks_as_where(graph), graph)
-    curves = Curves()
+    curves, indices = Curves(), only_indices(nodes, (output.name for output in graph.output))
     for node in nodes:
         module, inputs = module_of(node), [values.get(name, _FAILED) for name in node.input]
         g.source, g.output_count = f"{module}/{node.op_type}".lstrip("/"), len(node.output)
+        narrowed.follow(node, inputs)
+        emitted = len(g.graph.ops)
         try:
             if node.op_type == "If" and inputs[0] is not _FAILED:
                 branch = attributes_of(node)[
                     "then_branch" if fixed(inputs[0], "condition").item() else "else_branch"
                 ]
-                _walk(g, branch, values, problems)
+                _walk(g, branch, values, problems, narrowed)
                 results = [values.get(output.name, _FAILED) for output in branch.output]
             else:
                 results = _lower_node(g, node, inputs, curves)
+            if node.output[0] in indices:
+                g.may_wrap.update(op.output for op in g.graph.ops[emitted:])
             if results and read.intersection(filter(None, node.output[len(results) :])):
                 raise UnsupportedError("more than its first output")
             values.update((name, result) for name, result in zip(node.output, results, strict=False) if name)

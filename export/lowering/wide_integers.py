@@ -1,4 +1,4 @@
-"""int64 arithmetic in a graph that has only int32: avoiding an overflow where possible, or saying so."""
+"""int64 arithmetic in a graph that has only int32: avoiding an overflow where possible, or refusing."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,9 +7,12 @@ from export.ir.graph import Op, Tensor, constant
 from export.ir.ops import Trait
 from export.ir.ranges import LARGEST_EXACT, LARGEST_INT32, WRAPPED
 from export.lowering.value import Builder, Value
+from qship import CheckFailedError
 
 _SUMS = ("ADD", "SUB", "NEG", "SUM", "CUMSUM")
-_REMEDY = "State what the inputs hold with --input-range, to rule this out."
+_REMEDY = (
+    "State what the inputs hold with --input-range, to rule this out, or export to ONNX, which has int64."
+)
 
 
 def as_float(x: Value) -> Value:
@@ -67,8 +70,7 @@ def _recomputed(x: Value, wanted: Callable[[Op], bool], adapt: Callable[[Tensor]
     return new.get(x.tensor) or adapt(x.tensor)
 
 
-def doubts(g: Builder) -> list[str]:
-    """Where whole numbers may stop being exact."""
+def require_exact(g: Builder) -> None:
     wrapped: dict[str, None] = {}
     rounded: dict[str, None] = {}
     used = replace(g.graph)
@@ -76,13 +78,16 @@ def doubts(g: Builder) -> list[str]:
     for op in used.ops:
         if op.output not in g.whole_types:
             continue
-        if _wraps(g, op.output) and not any(_wraps(g, x) for x in op.carried):
+        if _wraps(g, op.output) and op.output not in g.may_wrap:
+            if any(_wraps(g, x) for x in op.carried):
+                continue  # Only the first of them is named.
             wrapped[op.output.source] = None
         elif op.output.dtype == "float32" and g.likely.magnitude(op.output) > LARGEST_EXACT:
             rounded[op.output.source] = None
-    return [
-        f"Whole numbers in {', '.join(list(places)[:3])} are exact only up to ±{limit:,}, "
-        f"as they are computed in {dtype}. {_REMEDY}"
-        for places, limit, dtype in ((wrapped, LARGEST_INT32, "int32"), (rounded, LARGEST_EXACT, "float32"))
-        if places
-    ]
+    for places, limit, dtype in ((wrapped, LARGEST_INT32, "int32"), (rounded, LARGEST_EXACT, "float32")):
+        if places:
+            raise CheckFailedError(
+                f"Whole numbers in {', '.join(list(places)[:3])} may pass ±{limit:,}, and would then be "
+                f"wrong, as the file computes them in {dtype}. Nothing was written.",
+                _REMEDY,
+            )

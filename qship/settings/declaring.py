@@ -1,11 +1,16 @@
 """Declaring a setting, and turning settings into flags and back."""
 
 import argparse
-from collections.abc import Callable, Collection, Iterator
+import os
+import re
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import Field, dataclass, field, fields, replace
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from types import NoneType, UnionType
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
 from qship.errors import BadInputError
+
+_PLAIN: dict[Any, Any] = {int: int, float: int | float, str: str | os.PathLike, NoneType: NoneType}
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,34 @@ class Settings:
                 raise BadInputError(
                     f"There is no {each.name} {value!r}.", f"Choose from: {', '.join(choices)}."
                 )
+            if not choices and value is not each.default and not _may_be(value, each.type):
+                raise BadInputError(
+                    f"{each.name} cannot be {value!r:.60}.",
+                    f"It takes {each.type.__name__ if isinstance(each.type, type) else _plainly(each.type)}.",
+                )
+
+
+def _may_be(value: Any, kind: Any) -> bool:
+    """Of plain values and lists of them. Each class of settings looks into what is more complex."""
+    if get_origin(kind) in (Union, UnionType):
+        return any(_may_be(value, part) for part in get_args(kind))
+    if get_origin(kind) is Sequence:  # One item may stand for a list of it.
+        is_list = isinstance(value, Iterable) and not isinstance(value, str)
+        (item,) = get_args(kind)
+        return item not in _PLAIN or all(_may_be(x, item) for x in (value if is_list else [value]))
+    if get_origin(kind) is os.PathLike:
+        return isinstance(value, os.PathLike)
+    if kind in (int, float) and hasattr(value, "item") and getattr(value, "ndim", None) == 0:
+        value = value.item()
+    if kind is bool:
+        return value is None or (isinstance(value, Hashable) and value in {False, True})
+    if kind is int and isinstance(value, float):
+        return value.is_integer()
+    return isinstance(value, _PLAIN.get(kind, object))
+
+
+def _plainly(kind: Any) -> str:
+    return re.sub(r"\w+\.", "", str(kind))
 
 
 S = TypeVar("S", bound=Settings)

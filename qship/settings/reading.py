@@ -155,15 +155,15 @@ class ModelOptions(Settings):
     )
 
     def __post_init__(self) -> None:
-        super().__post_init__()
         given: dict[str, Any] = vars(self)  # Its fields are frozen.
-        for name in ("arch", "key", "wrapper", "vec_normalize"):
+        for name in ("arch", "wrapper", "vec_normalize"):
             if isinstance(given[name], os.PathLike):
                 given[name] = os.fspath(given[name])
-            if not isinstance(given[name], str | None):
-                raise BadInputError(
-                    f"{name} is a {type(given[name]).__name__}.", "Give it as text, as on the command line."
-                )
+        if isinstance(given["q_output"], int):
+            given["q_output"] = str(given["q_output"])
+        types = _listed(given["input_types"], "input_types")
+        given["input_types"] = tuple(map(_type_name, types))
+        super().__post_init__()
         if not isinstance(given["arch_args"], Mapping | Sequence | int | float | None):
             raise BadInputError(
                 f"arch_args is a {type(given['arch_args']).__name__}.", "Give a dict or a list."
@@ -178,8 +178,6 @@ class ModelOptions(Settings):
             given["input_shapes"] = tuple(
                 InputShape.of(x, _sizes(x)) for x in _listed(shapes, "input_shapes")
             )
-        types = given["input_types"]
-        given["input_types"] = tuple(map(_type_name, _listed(types, "input_types")))
         require_modest_inputs(self.input_shapes)
 
 

@@ -155,7 +155,8 @@ def test_less_usual_layers_export(build, x, tmp_path):
 @pytest.mark.parametrize(
     "keywords",
     [{"input_shapes": shapes} for shapes in ([(1, -1)], [(None, 8)], (1, 8), "1,8", [(1, 8.5)], {"x": 8}, 8)]
-    + [{"input_types": "int64"}, {"input_types": [3]}, {"wrapper": nn.ReLU()}, {"key": 3}],
+    + [{"input_types": "int64"}, {"input_types": [3]}, {"wrapper": nn.ReLU()}, {"key": 3}]
+    + [{"atol": "small"}, {"seed": 1.5}, {"trust_pickle": "no"}, {"planes": 2}, {"states": [None]}],
 )
 def test_a_malformed_keyword_is_named(keywords, tmp_path):
     with pytest.raises(BadInputError, match=next(iter(keywords)).removesuffix("s").replace("_", ".")):

@@ -14,7 +14,7 @@ from export.backends.tflite.writer import write_tflite
 from export.lowering import lower
 from export.lowering.ops import FAMILIES
 from export.lowering.registry import LOWERINGS
-from qship import BadInputError
+from qship import BadInputError, CheckFailedError
 from tests.lowering.direct import TFLITE_PASSES
 
 PAGE = Path(__file__).parents[2] / "docs" / "ops.md"
@@ -36,9 +36,10 @@ def attempt(case, live):
         expected = [np.where(np.abs(want) < 1e-6, 0, want) for want in expected]
     for value, array in zip(model.graph.input[live:], inputs[live:], strict=True):
         model.graph.initializer.append(numpy_helper.from_array(array, value.name))
+    ranges = [(int(x.min()), int(x.max())) if x.dtype.kind == "i" and x.size else None for x in inputs[:live]]
     try:
-        graph, _ = lower(model, [array.shape for array in inputs[:live]], passes=TFLITE_PASSES)
-    except BadInputError:
+        graph, _ = lower(model, [x.shape for x in inputs[:live]], ranges=ranges, passes=TFLITE_PASSES)
+    except (BadInputError, CheckFailedError):
         return "refused"
     interpreter = Interpreter(model_content=write_tflite(graph))
     interpreter.allocate_tensors()

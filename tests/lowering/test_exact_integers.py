@@ -1,4 +1,4 @@
-"""Integers are exact through the whole of int32, or the graph says where they may not be."""
+"""Integers are exact through the whole of int32, or the model is refused."""
 
 import os
 import random
@@ -8,6 +8,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 from export.backends.tflite.legalise import legalising
+from qship import CheckFailedError
 from tests.lowering.direct import check, codes, lowered, onnx_model
 
 EDGES = [2**31 - 1, 1 - 2**31, 2**24 + 1, 2**24, -(2**24) - 1, -50, -15, -8, -1, 0, 7, 2**31 - 2]
@@ -64,25 +65,25 @@ def reference(model, x):
 @pytest.mark.parametrize("body", EXACT)
 def test_the_whole_of_int32(body, runtimes):
     model = model_of(body, WIDE)
-    assert check(model, [WIDE], reference(model, WIDE), runtimes).doubts == []
+    check(model, [WIDE], reference(model, WIDE), runtimes)
     check(model, [WIDE], reference(model, WIDE), runtimes[:1], passes=legalising(False, integer=True))
 
 
 def test_hashed_ids_find_their_rows(runtimes):
     table = np.random.default_rng(0).normal(size=(1000, 8)).astype(np.float32)
     model = onnx_model("m = Mod(x, n) y = Gather(table, m)", WIDE, n=1000, table=table)
-    assert check(model, [WIDE], [table[WIDE % 1000]], runtimes).doubts == []
+    check(model, [WIDE], [table[WIDE % 1000]], runtimes)
 
 
 def test_int32_wraps_as_it_does_in_the_model(runtimes):
     x = WIDE.astype(np.int32)
     model = onnx_model("m = Mul(x, a) y = Mod(m, b)", x, result="int32", a=np.int32(31), b=np.int32(1000))
-    assert check(model, [x], [x * np.int32(31) % 1000], runtimes).doubts == []
+    check(model, [x], [x * np.int32(31) % 1000], runtimes)
 
 
 def test_a_product_that_ends_as_a_float_does_not_overflow(runtimes):
     model = model_of("m = Mul(x, thousand) t = Transpose(m) y = Cast<to=1>(t)", WIDE, "float")
-    assert check(model, [WIDE], reference(model, WIDE), runtimes, rtol=2e-7).doubts == []
+    check(model, [WIDE], reference(model, WIDE), runtimes, rtol=2e-7)
 
 
 @pytest.mark.parametrize(
@@ -94,15 +95,51 @@ def test_a_product_that_ends_as_a_float_does_not_overflow(runtimes):
         ("y = Pow(seven, x)", "16,777,216"),
     ],
 )
-def test_a_doubt_is_told_unless_the_range_settles_it(body, limit):
-    (doubt,) = lowered(model_of(body, WIDE), [WIDE]).doubts
-    assert limit in doubt
-    assert lowered(model_of(body, WIDE), [WIDE], ranges=[(0, 8)]).doubts == []
+def test_an_overflow_is_refused_unless_the_range_rules_it_out(body, limit, runtimes):
+    with pytest.raises(CheckFailedError, match=f"(?s){limit}.*--input-range"):
+        lowered(model_of(body, WIDE), [WIDE])
+    model, x = model_of(body, WIDE), WIDE % 9
+    check(model, [x], reference(model, x), runtimes, ranges=[(0, 8)])
 
 
-def test_ordinary_uses_raise_no_doubt():
+def test_ordinary_uses_are_not_refused(runtimes):
     body = "a = Add(x, one) e = Equal(a, seven) c = Cast<to=7>(e) s = ReduceSum(c) y = Mul(s, thousand)"
-    assert lowered(model_of(body, WIDE), [WIDE]).doubts == []
+    check(model := model_of(body, WIDE), [WIDE % 9], reference(model, WIDE % 9), runtimes)
+
+
+def test_a_computed_index_needs_no_range(runtimes):
+    table, x = np.arange(64, dtype=np.float32), WIDE % 8
+    model = onnx_model("m = Mul(x, n) a = Add(m, x) y = Gather(table, a)", x, n=7, table=table)
+    check(model, [x], [table[x * 8]], runtimes)
+
+
+TIMES = {
+    "day": 86_400_000, "second": 1000, "hour": 3600, "word": 2**17, "origin": np.float64(1.7e12),
+    "rate": np.float32(2 * np.pi / 86_400_000), "tiny": np.float32(1e-12),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "t = Mod(x, day) y = Cast<to=1>(t)",
+        "s = Div(x, second) t = Div(s, hour) y = Cast<to=1>(t)",
+        "s = Div(x, word) t = Mod(s, word) y = Cast<to=1>(t)",
+        "d = Cast<to=11>(x) t = Sub(d, origin) y = Cast<to=1>(t)",
+        "f = Cast<to=1>(x) t = Mul(rate, f) y = Sin(t)",
+        "t = Transpose(x) f = Cast<to=1>(t) y = Mul(f, tiny)",
+    ],
+)
+def test_constants_that_show_a_wide_input_refuse_it(body):
+    model = onnx_model(body, WIDE, **TIMES)
+    with pytest.raises(CheckFailedError, match=r"(?s)take x as int32.*--input-range"):
+        lowered(model, [WIDE])
+    assert lowered(model, [WIDE], ranges=[(0, 2**31 - 1)]).inputs["x"].dtype == "int32"
+
+
+def test_seconds_fit_int32(runtimes):
+    model, x = onnx_model("y = Mod(x, day)", WIDE, result="int64", day=86_400), np.abs(WIDE)
+    check(model, [x], [x % 86_400], runtimes)
 
 
 def test_what_ends_as_a_float_is_moved_as_one():

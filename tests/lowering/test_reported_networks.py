@@ -114,7 +114,7 @@ def test_bit_masks(runtimes):
     x = np.array([[-1], [2**31 - 1], [-77], [123_456_789]])
     masks = np.array([0, 1, 8, 255, 0b1011010, 2**29 + 3])
     model = onnx_model("y = BitwiseAnd(masks, x)", x, result="int64", masks=masks)
-    assert check(model, [x], [x & masks], runtimes).doubts == []
+    check(model, [x], [x & masks], runtimes)
 
 
 @pytest.mark.parametrize("divisor", [2, -3, 100, 2 ** torch.arange(6)])
@@ -123,4 +123,4 @@ def test_integer_division_raises_no_doubt(divisor, runtimes):
         lambda t: (t // divisor, t % divisor, t.fmod(divisor), t.div(divisor, rounding_mode="trunc"))
     )
     x = torch.tensor([[1 - 2**31, -50, -1, 0, 7, 2**31 - 1]])
-    assert check(captured(network, [x]), [x], torch_outputs(network, [x]), runtimes).doubts == []
+    check(captured(network, [x]), [x], torch_outputs(network, [x]), runtimes)
