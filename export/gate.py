@@ -46,11 +46,17 @@ def pass_gate(
 
     `captured` is the ONNX form that it was made from, which tells a fault of the capture from one of ours.
     """
-    if len(runtimes) > 1 and file.is_large:  # Each would hold the large weights.
-        first = pass_gate(reference, file, runtimes[:1], captured, evidence, settings)
-        rest = pass_gate(reference, file, runtimes[1:], None, evidence, settings)
-        warnings = list(dict.fromkeys(first.warnings + rest.warnings))
-        return replace(first, results=first.results + rest.results, warnings=warnings)
+    # Side by side, each runtime would hold the large weights or activations.
+    is_crowded = len(runtimes) + bool(captured) > 1 and reference.has_large_calls
+    if is_crowded or (len(runtimes) > 1 and file.is_large):
+        passed = []
+        for index, name in enumerate(runtimes):
+            with_captured = captured if index == 0 and not is_crowded else None
+            passed.append(pass_gate(reference, file, [name], with_captured, evidence, settings))
+        if is_crowded and captured and file.precision != "fp32":
+            pass_gate(reference, captured, ["onnxruntime"], None, evidence, settings)
+        warnings = list(dict.fromkeys(warning for each in passed for warning in each.warnings))
+        return replace(passed[0], results=[x for each in passed for x in each.results], warnings=warnings)
     with ExitStack() as closing:
         trials = []
         if captured:

@@ -13,13 +13,14 @@ import numpy as np
 from qship import BadInputError
 from qship.command import command_line
 from qship.console import warn
-from qship.files import write_atomically
 from qship.formats.kinds import path_beside
 from qship.formats.model_file import ModelFile
+from qship.outputs import saved_inputs, write_output
 from qship.results import FileInfo, Report
 from qship.runtimes import choose_runtimes
 from qship.settings.declaring import as_flags, comma_list
 from qship.settings.judging import CheckSettings
+from qship.settings.paths import named_paths
 from qship.workers import Worker, WorkerError, Workers
 from verify.builtin import home_of
 from verify.diagnose import diagnose
@@ -138,7 +139,8 @@ def _save_worst(trial: Trial, model: Path, plan: CheckSettings) -> str | None:
     }
     np.savez(content, **arrays)
     try:
-        write_atomically(path, content.getvalue())
+        if not (isinstance(plan.inputs, Path) and plan.inputs.resolve() == path.resolve()):  # As in a replay.
+            write_output(path, content.getvalue(), saved_inputs(arrays), named_paths(plan))
     except BadInputError as error:
         warn(f"The worst input was not saved. {error.cause}")
         return None

@@ -19,7 +19,7 @@ from verify.variation import Variation
 
 COMPANIONS = 15  # Samples kept with the worst one, so that its replay still moves the output.
 LARGEST = float(np.finfo(np.float32).max)
-BLOCK = 1_000_000  # Values. A large output is compared block by block, to save memory.
+BLOCK = 250_000  # Values. A large output is compared block by block, to save memory.
 VANISHED = 0.01  # On the search's samples an output may all but vanish. This share of its size still counts.
 
 
@@ -37,44 +37,42 @@ class OutputMeasure:
     def __init__(self, name: str, profile: Profile, standard: Standard, main: Profile | None) -> None:
         """`main` is the output's profile on the main samples, if these are the search's."""
         self.profile, limits, default = profile, standard.limits, TOLERANCES[standard.precision]
-        is_rounded = standard.precision != "fp32"
-        self.is_exact = not profile.is_float or (is_rounded and profile.kind == "labels")
+        is_rounded, is_search = standard.precision != "fp32", main is not None
+        has_variation = is_rounded and not is_search  # Then its slices are judged by what they vary by.
+        self.is_exact = not profile.is_float or (has_variation and profile.kind == "labels")
         least = VANISHED * min(1, main.size) if main else 0.0
-        has_variation = is_rounded and not main  # Then its slices are judged by what they vary by.
         self.size = max(least, profile.peak_size if has_variation else profile.size)
-        sizes = np.float32(self.size) if has_variation else np.maximum(profile.sizes, least)
-        atol, rtol = (0.0, 0.0) if self.is_exact else (default.atol, default.rtol)
-        self._atol: Array = np.asarray(atol * sizes)
-        self.errors = OutputErrors(name, atol * self.size, rtol)
+        share, rtol = (0.0, 0.0) if self.is_exact else (default.atol, default.rtol)
         if limits.rtol is not None:
-            self.errors.rtol = max(limits.rtol, rtol) if main else limits.rtol
-        if (
-            limits.atol is not None and main
-        ):  # It was meant for the usual inputs, so it grows with the output.
-            self._atol = np.maximum(self._atol, limits.atol * max(1, self.size / (main.size or 1)))
+            rtol = max(limits.rtol, rtol) if is_search else limits.rtol
+        self.errors = OutputErrors(name, share * self.size, rtol)
+        # A value's atol is this share of its slice's size, and at least `_least`.
+        self._share, self._least = share, share * (self.size if has_variation else least)
+        if limits.atol is not None and main:  # It was meant for the usual inputs, so it grows with others.
+            self._least = max(self._least, limits.atol * max(1, self.size / (main.size or 1)))
         elif limits.atol is not None:
-            self._atol, self.errors.atol = np.asarray(limits.atol), limits.atol
-        self._cap = np.asarray(np.inf)
-        if not (main or is_rounded or self.is_exact) and limits.atol is None and limits.rtol is None:
-            self._cap = default.variation * profile.element_variations
+            self._least = self.errors.atol = limits.atol
+        self._has_slices = not has_variation and (is_search or limits.atol is None)
+        is_capped = (
+            not (is_search or is_rounded or self.is_exact) and limits.atol is None and limits.rtol is None
+        )
+        self._cap = default.variation if is_capped else None
+        if (varies := float(profile.least_variations.min())) < np.inf:
+            self.errors.least_variation = varies
         self.variation = Variation(profile) if has_variation and not self.is_exact else None
         self.classes = Classes(profile) if not main and (is_rounded or self.is_exact) else None
         self._has_cosines = not main and (profile.kind == "embedding" if is_rounded else profile.is_embedding)
         self.count = self.beyond = self.samples_beyond = 0
         self.is_broken = False
         self.furthest = 0.0  # That the reference has been from its centre.
-        self.worst = (
-            0.0,
-            0,
-            0.0,
-            0.0,
-        )  # Of the value furthest beyond its tolerance: how far, place, error, atol.
+        self.worst = 0.0, 0, 0.0, 0.0  # The largest share of an allowance, and its place, error and atol.
         self.cosines = np.array([0.0, 0.0, 1.0])  # Their count, their sum and the least.
 
     def compare(self, want: Array, got: Array) -> Iterator[tuple[slice, Array, Array, Array]]:
-        """For each block of the flattened output: its errors, how much of each is allowed, and its atol."""
-        shape, step = (1, *want.shape[1:]), max(1, BLOCK // len(want))
-        atols, caps = (np.broadcast_to(x, shape).reshape(-1) for x in (self._atol, self._cap))
+        """For each block of the flattened output: its errors, how much of each is allowed, and rtol's part."""
+        profile, shape, step = self.profile, (1, *want.shape[1:]), max(1, BLOCK // len(want))
+        slice_sizes = np.broadcast_to(profile.sizes if self._has_slices else 0, shape).reshape(-1)
+        variations = np.broadcast_to(profile.least_variations if self._cap else np.inf, shape).reshape(-1)
         for part in (slice(start, start + step) for start in range(0, want[0].size, step)):
             wanted, found = (x.reshape(len(x), -1)[:, part].astype(np.float64) for x in (want, got))
             found = np.rint(found) if self.is_exact and self.profile.is_float else found
@@ -83,16 +81,21 @@ class OutputMeasure:
             finite = np.isfinite(wanted) & np.isfinite(found)
             error = np.abs(np.subtract(found, wanted, out=np.where(alike, 0, np.inf), where=finite))
             sizes = np.where(finite, np.abs(wanted), 0)
-            allowed = np.minimum(atols[part] + self.errors.rtol * sizes, caps[part] + ULPS * sizes)
-            yield part, error, allowed, np.minimum(atols[part], allowed)
+            relative = self.errors.rtol * sizes
+            allowed = np.maximum(self._share * slice_sizes[part], self._least) + relative
+            yield (
+                part,
+                error,
+                np.minimum(allowed, (self._cap or 1) * variations[part] + ULPS * sizes),
+                relative,
+            )
 
     def add(self, want: Array, got: Array, excused: Array | None) -> Array:
         """For each sample, its worst error as a share of what is allowed."""
         errors, shares = self.errors, np.zeros(len(want))
-        for part, error, allowed, atol in self.compare(want, got):
+        for part, error, allowed, relative in self.compare(want, got):
             errors.max_error = max(errors.max_error, float(error.max()))
-            needed = np.where(allowed > atol, error - allowed + atol, error)
-            errors.passing_atol = max(errors.passing_atol, float(needed.max()))
+            errors.passing_atol = max(errors.passing_atol, float((error - relative).max()))
             decades = np.bincount(
                 np.searchsorted(ERROR_EDGES, error.ravel()), minlength=len(errors.histogram)
             )
@@ -107,9 +110,11 @@ class OutputMeasure:
             self.beyond += int((share > 1).sum())
             shares, at = np.maximum(shares, share.max(axis=1)), int(share.argmax())
             place = part.start + at % share.shape[1]
-            self.worst = max(self.worst, (share.flat[at], place, error.flat[at], atol.flat[at]))
+            atol = max(allowed.flat[at] - relative.flat[at], 0) or allowed.flat[at]
+            self.worst = max(self.worst, (share.flat[at], place, error.flat[at], atol))
         self.samples_beyond += int((shares > 1).sum())
-        self.furthest = max(self.furthest, float(np.abs(self.profile.deviations(want)).max()))
+        moves = self.profile.deviations(want)
+        self.furthest = max(self.furthest, float(moves.max()), -float(moves.min()))
         for measure in (self.variation, self.classes):
             if measure and not self.is_broken:
                 measure.add(want, got)
@@ -171,11 +176,12 @@ class Measurement:
             if not want.size:
                 continue
             shares = output.add(want, got, excused[index] if excused else None)
-            if shares[worst := int(shares.argmax())] > self._worst_share:
+            is_telling = shares.max() > 1 or output.variation or output.classes or want[0].size < BLOCK
+            if shares[worst := int(shares.argmax())] > self._worst_share and is_telling:
                 kept = [worst, *(place for place in range(min(len(want), COMPANIONS + 1)) if place != worst)]
                 self.worst = [array[kept] for array in inputs]
                 self._worst_share, self.worst_output = shares[worst], index
-                self.worst_values = want[worst], got[worst]
+                self.worst_values = want[worst].copy(), got[worst].copy()
 
     def add_decisions(
         self,

@@ -30,49 +30,60 @@ class Profile:
         `probabilities` marks the elements that come from a sigmoid or a softmax. `scrambled` stacks the
         output for pictures whose pixels are shuffled, if the model takes pictures.
         """
-        self.is_float, self._probabilities, self._scrambled = (
-            pilot.dtype.kind == "f",
-            probabilities,
-            scrambled,
-        )
+        self._probabilities, self._scrambled = probabilities, scrambled
+        self.is_float, self.slicings = pilot.dtype.kind == "f", slicings(pilot.shape[1:])
         self._pilot = pilot if self.is_float else pilot.astype(np.float64)
-        self.slicings = slicings(pilot.shape[1:])
-        self.whole = self.slicings[0]
-        self._is_always_low = (self._pilot < MASK).all(axis=0)
-        known = np.where(self.is_masked(self._pilot), 0, self._pilot)
+        self.whole, self._is_always_low = self.slicings[0], (pilot < MASK).all(axis=0)
         # The median, since a mean would follow a rare peak.
-        self.centre = np.median(known, axis=0, overwrite_input=True) if len(known) > 2 else known[0].copy()
+        known = self._pilot if len(pilot) > 2 else self._pilot[:1]
+        self.centre = np.median(np.where(self.is_masked(known), 0, known), axis=0, overwrite_input=True)
+        counted = without_masks(self._pilot)
+        self._values = self._pilot if counted.all() else np.where(counted, self._pilot, 0)
+        self.size = (
+            self.whole.rms(self._values).item() / math.sqrt(counted.mean() or 1) if pilot.size else 0.0
+        )
+
+    def release(self) -> None:
+        """Once a family is measured, give up all that is as large as an output and that no verdict needs."""
+        for name in (
+            "_pilot",
+            "_values",
+            "_probabilities",
+            "_scrambled",
+            "centre",
+            "sizes",
+            "least_variations",
+        ):
+            vars(self).pop(name, None)
 
     def is_masked(self, values: Array) -> Array:
         return ~np.isfinite(values) | ((values < MASK) & ~self._is_always_low)
 
     def deviations(self, values: Array) -> Array:
-        return np.where(self.is_masked(values), 0, values - self.centre)
-
-    @cached_property
-    def size(self) -> float:
-        """The root mean square."""
-        counted = without_masks(self._pilot)
-        return self.whole.rms(np.where(counted, self._pilot, 0)).item() / math.sqrt(counted.mean() or 1)
+        deviations = values - self.centre
+        deviations[self.is_masked(values)] = 0
+        return deviations
 
     @cached_property
     def peak_size(self) -> float:
-        """As `size` for normal values, and about the height of the peaks where those are rare."""
-        squares = np.square(np.where(without_masks(self._pilot), self._pilot, 0), dtype=np.float64)
-        return max(self.size, math.sqrt((squares**2).sum() / (3 * squares.sum() or 1)))
+        """As the root mean square for normal values, and about the height of the peaks where those are rare."""
+        squares = np.square(self._values, dtype=np.float64)
+        return max(self.size, math.sqrt(np.vdot(squares, squares) / (3 * squares.sum() or 1)))
 
     @cached_property
     def sizes(self) -> Array:
         """For each element, the size of the smallest slice that holds it."""
-        values = np.abs(np.where(without_masks(self._pilot), self._pilot, 0))
-        sizes = np.full((1,) * values.ndim, self.size, np.float32)
-        for cut in self.slicings[1:]:
-            if values.size >= FEWEST_VALUES * cut.count:
-                own = np.maximum(ALIKE * cut.rms(values), cut.max(values))
-                sizes = np.minimum(
-                    sizes, np.where(cut.mean(values == 0) < 0.5, own, np.inf), dtype=np.float32
-                )
-        return sizes
+        values, zeros = np.abs(self._values), self._values == 0
+        own = {cut: np.maximum(ALIKE * cut.rms(values), cut.max(values)) for cut in self.slicings[1:]}
+        return self._least({cut: x * (cut.mean(zeros) < 0.5) for cut, x in own.items()}, self.size)
+
+    def _least(self, amounts: dict[Slicing, Array], whole: float) -> Array:
+        """A slice with few values, or with an amount of 0, has none of its own."""
+        least = np.float32(whole)
+        for cut, own in amounts.items():
+            if self._pilot.size >= FEWEST_VALUES * cut.count:
+                least = np.minimum(least, np.where(own > 0, own, np.inf), dtype=np.float32)
+        return np.asarray(least)
 
     @cached_property
     def variations(self) -> dict[Slicing, Array]:
@@ -81,13 +92,9 @@ class Profile:
         return {cut: cut.rms(deviations) for cut in self.slicings}
 
     @cached_property
-    def element_variations(self) -> Array:
+    def least_variations(self) -> Array:
         """For each element, the least that a slice which holds it varies by. Infinite if nothing varies."""
-        least = np.full((1,) * self._pilot.ndim, np.inf, np.float32)
-        for cut, own in self.variations.items():
-            if not cut.axes or self._pilot.size >= FEWEST_VALUES * cut.count:
-                least = np.minimum(least, np.where(own > 0, own, np.inf), dtype=np.float32)
-        return least
+        return self._least(self.variations, self.variations[self.whole].item() or np.inf)
 
     @cached_property
     def probabilities(self) -> Array:

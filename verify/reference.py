@@ -21,7 +21,7 @@ from verify import builtin
 from verify._file_jitter import jittered, onnx_jittered
 from verify._traits import Traits, onnx_traits
 from verify.probabilities import probabilities_in
-from verify.samples import Range
+from verify.samples import Range, values_per_sample
 from verify.source import LiveModule, Model, load_torch_host, torch_worker
 
 
@@ -51,6 +51,11 @@ class Reference:
     def takes_batches(self) -> bool:
         """Whether any number of samples can share a call. Finding out takes several runs."""
         return _file_takes_batches(self) if self.file else self.ask("takes_batches")
+
+    @property
+    def has_large_calls(self) -> bool:
+        """Whether one call takes so much memory that no two should run at once."""
+        return values_per_sample([*self.signature.inputs, *self.signature.outputs]) > 4_000_000
 
     @property
     def is_rounded_already(self) -> bool:

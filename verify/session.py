@@ -1,5 +1,6 @@
 """Running files beside their reference, family by family. All runtimes work at once, each in its worker."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -89,6 +90,8 @@ class _Session:
         while sum(len(x.inputs[0]) for x in pilot) < wanted and (batch := next(batches, None)):
             pilot.append(batch)
         profiles = self._profiles(pilot)
+        if len(pilot) > 1 and self._reference.has_large_calls:  # Running them again beats holding them.
+            batches, pilot, self.unanswered = self._batches(family), [], unanswered
         main, measured = None if family.is_main else self.main, {}
         for trial in self._trials:
             if trial.takes(family) and profiles:
@@ -108,21 +111,25 @@ class _Session:
                     self._add(trial, measured[trial], batch, actual)
             self.ranges = list(map(widened, self.ranges, batch.inputs))
             advance(len(rows))
+            actual = None  # It may be large.
+        for profile in profiles or ():
+            profile.release()
         for measurement in measured.values():
             measurement.unanswered = self.unanswered - unanswered
 
     def _batches(self, family: Samples) -> Iterator[Batch]:
         """The reference stays a chunk ahead, as a sample that it refuses could crash a runtime."""
-        waiting = None
-        for chunk in chain(self._chunks(family), [None]):
-            started = chunk and self._start_reference(family, chunk)
+        waiting: deque[Callable[[], Batch | None]] = deque()
+        ahead = 0 if self._reference.has_large_calls else 1
+        for chunk in self._chunks(family):
+            waiting.append(self._start_reference(family, chunk))
             if not self._are_loaded:
                 self._are_loaded = True
                 for trial in self._trials:
                     trial.confirm_loaded()
-            if waiting and (batch := waiting()):
-                yield batch
-            waiting = started or None
+            if len(waiting) > ahead:
+                yield from filter(None, [waiting.popleft()()])
+        yield from filter(None, (finish() for finish in waiting))
 
     def _chunks(self, family: Samples) -> Iterator[list[Array]]:
         """Small ones where the outputs are large, or while a slow runtime takes part, so that it can stop."""
@@ -163,7 +170,7 @@ class _Session:
     def _profiles(self, pilot: list[Batch]) -> list[Profile] | None:
         if not pilot:
             return None
-        first, reference = pilot[0].inputs, self._reference
+        first, reference = [x[:1] for x in pilot[0].inputs], self._reference
         probabilities = cache(lambda: reference.probabilities([x[0, ...] for x in first]))
 
         @cache

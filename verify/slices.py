@@ -39,10 +39,9 @@ class Slicing:
         return stack.max((0, *self.within), keepdims=True)
 
     def rms(self, stack: Array) -> Array:
-        """Scaled first, so that the squares fit the stack's own type."""
-        largest = np.maximum(self.max(stack), -stack.min((0, *self.within), keepdims=True))
-        scaled = stack / np.where(largest > 0, largest, 1)
-        return largest * np.sqrt(self.mean(np.square(scaled, out=scaled)))
+        axes, kept = range(stack.ndim), [1 + axis for axis in self.axes]
+        squares = np.einsum(stack, axes, stack, axes, kept, dtype=np.float64)  # It copies no large stack.
+        return np.sqrt(np.expand_dims(squares, (0, *self.within)) * (self.count / stack.size))
 
     def name(self, output: str, places: Array) -> str:
         """Such as `output[:, 4:7, :]`. Of slices that do not adjoin, the first run is named."""

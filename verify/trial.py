@@ -57,6 +57,7 @@ class Trial:
         with self._reporting("refuses the file"):
             self._answer(self._runner.created, "version")
             self.result.runtime_version = self._answer(self._runner.start("version"), "version")
+            self._rest()
         if self.running and self.wiring.problem:
             self.fail(self.wiring.problem)
 
@@ -78,6 +79,8 @@ class Trial:
     def start(self, samples: list[Array]) -> Callable[[], list[Array] | None]:
         """Begin to run the samples. The function returned waits for the outputs, or gives None."""
         count, batch = len(samples[0]), self.wiring.batch or 1
+        if self.reference.has_large_calls:
+            self._runner = self._open()
         pieces = [(samples, batch)]
         if self.wiring.batch is None and self.runtime.resizes and self.reference.takes_batches:
             singles = 0 if self._calls else min(SINGLE_CALLS, -(-count // 2))
@@ -96,6 +99,7 @@ class Trial:
                     parts.append(self.wiring.collect(outputs, size, len(piece[0])))
                     if size == batch:
                         self._seconds, self._calls = self._seconds + seconds, self._calls + len(outputs[0])
+                self._rest()
                 return _join(parts)
             return None
 
@@ -115,6 +119,11 @@ class Trial:
 
     def close(self) -> None:
         self._runner.start("close")
+
+    def _rest(self) -> None:
+        """A runtime keeps its activations for as long as it is open, and the reference needs that room."""
+        if self.reference.has_large_calls:
+            self._runner.start("close").result(self.timeout)
 
     @property
     def _judged(self) -> int:

@@ -213,8 +213,7 @@ def _described(output: OutputMeasure, standard: Standard) -> OutputErrors:
         )
         if peaks.variations[0] > 5 * background.variations[0]:
             kept.append(f"peaks off by {peaks.values[0]:.1%} of their height")
-    varies = float(profile.element_variations.min())
-    return replace(output.errors, kept="; ".join(kept), least_variation=varies if varies < math.inf else 0.0)
+    return replace(output.errors, kept="; ".join(kept))
 
 
 def _thin_evidence(measured: list[Measurement], standard: Standard) -> Iterator[str]:

@@ -44,7 +44,7 @@ class Micro(Tflite):
         smaller = "--standalone" if file.precision == "int8-full" else "--precision int8-full, --standalone,"
         self.settings.check_ram(arena.size, f"Try {smaller} or smaller inputs.")
         name, kept = c_name(job.name), ""
-        sources, earlier = micro_sources(name, file, arena), own_files(job.output, job.name)
+        sources, earlier = micro_sources(name, file, arena), [*own_files(job.output, job.name), *job.outdated]
         if (job.output / CMAKE).exists() and CMAKE not in earlier:
             del sources[CMAKE]
             kept = f"the {CMAKE} that was there: add {name}.c and {name}_example.cc to it"

@@ -28,7 +28,7 @@ def micro_sources(name: str, file: ModelFile, arena: Arena) -> dict[str, str]:
 
 
 def _run_signature(name: str, ends: list[End]) -> str:
-    return f"{name}_status {name}_run({', '.join(end.parameter for end in ends)})"
+    return f"int {name}_run({', '.join(end.parameter for end in ends)})"
 
 
 def _labels_signature(name: str, end: End) -> str:
@@ -55,27 +55,14 @@ def _header(name: str, file: ModelFile, ends: list[End], arena: Arena) -> str:
 #define {macro}_ARENA_SIZE {arena.size}
 #endif
 
-{macros}/* 0 is success. It is Micro's own type where its headers are at hand. */
-#if defined(__cplusplus) && defined(__has_include)
-#if __has_include("tensorflow/lite/c/c_api_types.h")
-#include "tensorflow/lite/c/c_api_types.h"
-#define QSHIP_{macro}_HAS_STATUS
-#endif
-#endif
-#ifdef QSHIP_{macro}_HAS_STATUS
-typedef TfLiteStatus {name}_status;
-#else
-typedef int {name}_status;
-#endif
-
-#ifdef __cplusplus
+{macros}#ifdef __cplusplus
 extern "C" {{
 #endif
 
 extern const unsigned char {name}_tflite[{macro}_TFLITE_SIZE];
 {labels}
-/* These are in {name}_example.cc. Set up once, then run. Arrays are row-major. */
-{name}_status {name}_set_up(void);
+/* These are in {name}_example.cc. Set up once, then run; 0 is success. Arrays are row-major. */
+int {name}_set_up(void);
 {_run_signature(name, ends)};
 size_t {name}_arena_used(void);
 
@@ -159,7 +146,7 @@ def _example(name: str, ends: list[End]) -> str:
 alignas(16) static uint8_t arena[{name.upper()}_ARENA_SIZE];
 static tflite::MicroInterpreter* interpreter;
 
-{name}_status {name}_set_up(void) {{
+int {name}_set_up(void) {{
   if (interpreter) return kTfLiteOk;
   static {name}_op_resolver resolver;
   TF_LITE_ENSURE_STATUS({name}_add_ops(resolver));
