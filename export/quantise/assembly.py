@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 
 from export.ir.graph import Graph, Op, Quantisation, Tensor, constant
+from export.ir.qparams import LIMITS, QParams
 from export.quantise.builder import IntegerBuilder
 from export.quantise.forms import form_of
 from export.quantise.functions import Lookup
-from export.quantise.grids import LIMITS, Grid
 from export.quantise.plan import GridPlan
 from export.quantise.scores import mean_of_shifts, top_grid, with_top_apart
 from export.quantise.weights import Rounded
@@ -53,15 +53,15 @@ class IntegerAssembly:
         assembled.drop_unused_ops()
         return assembled
 
-    def grid_for(self, tensor: Tensor) -> Grid:
+    def grid_for(self, tensor: Tensor) -> QParams:
         return self._wanted.get(tensor) or self.plan.own(tensor)
 
-    def integer(self, tensor: Tensor, grid: Grid | None = None) -> Tensor:
+    def integer(self, tensor: Tensor, grid: QParams | None = None) -> Tensor:
         """On that grid, or else on the one that it has."""
         b = self.builder
         if tensor.data is not None:
             values = tensor.data.astype(np.float32)
-            return (grid or Grid.holding(b.dtype, values)).constant(values)
+            return (grid or QParams.holding(b.dtype, values)).constant(values)
         if tensor not in self._on_grid:
             x = self._plain[tensor]
             if x.dtype == "float32":
@@ -69,7 +69,7 @@ class IntegerAssembly:
                     return b.moved(x, grid)
                 x = b.moved(x, self.grid_for(tensor))
             elif x.dtype == "uint8":
-                x = b.moved(x, Grid("int8", 1, -128))
+                x = b.moved(x, QParams("int8", 1, -128))
             else:
                 x = b.emit("CAST", [x], self._whole_grid(tensor))
             self._on_grid[tensor] = x if x.dtype == b.dtype else b.moved(x, self.grid_for(tensor))
@@ -82,8 +82,8 @@ class IntegerAssembly:
                 self._plain[tensor] = b.emit("DEQUANTIZE", [x], "float32")
             elif tensor.dtype == "bool":
                 if x.dtype == "int16":  # Micro's int16 comparison is always false on such fine steps.
-                    x = b.moved(x, Grid("int8", 1 / 64))
-                self._plain[tensor] = b.emit("GREATER", [x, Grid.of(x).constant(0)], "bool")
+                    x = b.moved(x, QParams("int8", 1 / 64))
+                self._plain[tensor] = b.emit("GREATER", [x, QParams.of(x).constant(0)], "bool")
             else:
                 self._plain[tensor] = b.emit("CAST", [b.moved(x, self._whole_grid(tensor))], tensor.dtype)
         return self._plain.get(tensor, tensor)
@@ -96,11 +96,11 @@ class IntegerAssembly:
             return with_top_apart(self.builder, layer, grid, top_grid(op.output, self.plan))
         return mean_of_shifts(self.builder, layer, grid) if is_shifted else layer(grid, 0)
 
-    def _whole_grid(self, tensor: Tensor) -> Grid:
+    def _whole_grid(self, tensor: Tensor) -> QParams:
         """On which the stored value is the number itself."""
         seen = self.plan.seen[tensor]
         is_small = tensor.dtype == "int8" or max(seen.high, -seen.low) <= LIMITS["int8"][1]
-        return Grid(self.builder.dtype if is_small else "int16", 1)
+        return QParams(self.builder.dtype if is_small else "int16", 1)
 
     def _keep(self, op: Op) -> None:
         for step in op.spelled_out() if isinstance(op, Lookup) else [op]:
@@ -112,7 +112,7 @@ class IntegerAssembly:
         if tensor.dtype != "float32" or ends == "float32":
             is_bytes = tensor.dtype == "uint8"
             self._plain[tensor] = (
-                Grid("uint8", 1).tensor(tensor.shape, "", tensor.open_axes) if is_bytes else tensor
+                QParams("uint8", 1).tensor(tensor.shape, "", tensor.open_axes) if is_bytes else tensor
             )
             return self._plain[tensor]
         grid = self.grid_for(tensor)
@@ -122,24 +122,24 @@ class IntegerAssembly:
 
     def _output(self, tensor: Tensor, ends: str) -> Tensor:
         x = self.integer(tensor)
-        return self.builder.moved(x, self._end_grid(tensor, Grid.of(x), ends))
+        return self.builder.moved(x, self._end_grid(tensor, QParams.of(x), ends))
 
-    def _end_grid(self, tensor: Tensor, inside: Grid, ends: str) -> Grid:
+    def _end_grid(self, tensor: Tensor, inside: QParams, ends: str) -> QParams:
         if ends == "int16":
-            return inside if inside.dtype == ends else Grid(ends, inside.step / 128)
+            return inside if inside.dtype == ends else QParams(ends, inside.scale / 128)
         grid = inside if inside.dtype == "int8" else self.plan.own(tensor, "int8")
-        return Grid(ends, grid.step, grid.zero + 128 * (ends == "uint8"))
+        return QParams(ends, grid.scale, grid.zero_point + 128 * (ends == "uint8"))
 
-    def _layer(self, op: Op, grid: Grid, shift: float) -> Tensor:
+    def _layer(self, op: Op, grid: QParams, shift: float) -> Tensor:
         """`shift` is in steps of the result."""
         b, layer, x = self.builder, self._layers[op], self.integer(op.data)
         assert layer.weights.quantisation
-        steps = np.float32(Grid.of(x).step) * layer.weights.quantisation.scale
+        steps = np.float32(QParams.of(x).scale) * layer.weights.quantisation.scale
         grid = grid.no_finer_than(float(steps.max()) / _FINER_RESULT)
-        key = layer, op.inputs[-1], Grid.of(x).step, shift * grid.step
+        key = layer, op.inputs[-1], QParams.of(x).scale, shift * grid.scale
         if key not in self._biases:
             dtype, most = _BIASES[b.dtype]
-            real = op.inputs[-1].values.astype(np.float64) + layer.shift + shift * grid.step
+            real = op.inputs[-1].values.astype(np.float64) + layer.shift + shift * grid.scale
             self._biases[key] = constant(np.clip(np.rint(real / steps), -most, most), dtype)
             self._biases[key].quantisation = Quantisation(steps)
         if op.code == "FULLY_CONNECTED" and len(steps) > 1:
@@ -150,7 +150,7 @@ class IntegerAssembly:
         inputs = [*operands, self._biases[key]]
         return b.emit(op.code, inputs, grid, op.output, **op.options)
 
-    def _as_conv(self, op: Op, x: Tensor, bias: Tensor, grid: Grid) -> Tensor:
+    def _as_conv(self, op: Op, x: Tensor, bias: Tensor, grid: QParams) -> Tensor:
         """Old runtimes have no grid per row for linear layers, and some ignore it in silence."""
         b, weights = self.builder, self._layers[op].weights
         rows, columns = weights.shape

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from export.ir.graph import Op, Tensor, constant
+from export.ir.qparams import LIMITS, QParams
 from export.quantise.functions import Function
-from export.quantise.grids import LIMITS, Grid
 from qship.arrays import Array, Shape
 
 Operand = Tensor | Array | float
@@ -25,14 +25,14 @@ class IntegerBuilder:
 
     def __init__(self, dtype: str) -> None:
         self.dtype, self.ops, self.source = dtype, list[Op](), ""
-        self.truths = Grid.covering(dtype, 0, 1)  # 1 is its top, which a large product saturates to.
-        self._moved: dict[tuple[Tensor, Grid], Tensor] = {}
+        self.truths = QParams.covering(dtype, 0, 1)  # 1 is its top, which a large product saturates to.
+        self._moved: dict[tuple[Tensor, QParams], Tensor] = {}
 
     def emit(
         self,
         code: str,
         inputs: Sequence[Tensor],
-        kind: Grid | str,
+        kind: QParams | str,
         like: Tensor | None = None,
         **options: Any,
     ) -> Tensor:
@@ -41,7 +41,7 @@ class IntegerBuilder:
             shape = np.broadcast_shapes(*(x.shape for x in inputs))
             axes = {axis + len(shape) - len(x.shape) for x in inputs for axis in x.open_axes}
             like = Tensor(shape, "", open_axes=tuple(sorted(axes)))
-        if isinstance(kind, Grid):
+        if isinstance(kind, QParams):
             result = kind.tensor(like.shape, self.source, like.open_axes)
         else:
             result = Tensor(like.shape, kind, None, self.source, like.open_axes)
@@ -51,45 +51,49 @@ class IntegerBuilder:
     def reshaped(self, x: Tensor, shape: Shape, open_axes: tuple[int, ...]) -> Tensor:
         target = constant([-1 if axis in open_axes else size for axis, size in enumerate(shape)], "int32")
         like = Tensor(shape, "", open_axes=open_axes)
-        return self.emit("RESHAPE", [x, target], Grid.of(x) if x.quantisation else x.dtype, like)
+        return self.emit("RESHAPE", [x, target], QParams.of(x) if x.quantisation else x.dtype, like)
 
-    def moved(self, x: Tensor, grid: Grid) -> Tensor:
+    def moved(self, x: Tensor, grid: QParams) -> Tensor:
         """Onto another grid, or from float32 onto one."""
-        if x.quantisation and Grid.of(x) == grid:
+        if x.quantisation and QParams.of(x) == grid:
             return x
         if (x, grid) not in self._moved:
             before = x
             if "uint8" in (x.dtype, grid.dtype) and "int8" not in (x.dtype, grid.dtype):  # Micro has no more.
-                unsigned = grid if grid.dtype == "uint8" else Grid.of(x)
-                before = self.moved(x, Grid("int8", unsigned.step, unsigned.zero - 128))
+                unsigned = grid if grid.dtype == "uint8" else QParams.of(x)
+                before = self.moved(x, QParams("int8", unsigned.scale, unsigned.zero_point - 128))
             self._moved[x, grid] = self.emit("QUANTIZE", [before], grid)
         return self._moved[x, grid]
 
-    def add(self, a: Operand, b: Operand, grid: Grid, code: str = "ADD", fused: str = "NONE") -> Tensor:
+    def add(self, a: Operand, b: Operand, grid: QParams, code: str = "ADD", fused: str = "NONE") -> Tensor:
         # A constant that always saturates the result need be no larger.
-        most = grid.reach + max(Grid.of(x).reach for x in (a, b) if isinstance(x, Tensor))
+        most = grid.reach + max(QParams.of(x).reach for x in (a, b) if isinstance(x, Tensor))
         operands = []
         for x in (a, b):
             if not isinstance(x, Tensor):
                 values = np.nan_to_num(np.clip(np.asarray(x, np.float64), -most, most))
-                x = Grid.holding(self.dtype, values).no_finer_than(grid.step / _COARSEST_SUM).constant(values)
+                x = (
+                    QParams.holding(self.dtype, values)
+                    .no_finer_than(grid.scale / _COARSEST_SUM)
+                    .constant(values)
+                )
                 x = x if np.any(values) else grid.constant(values)
             operands.append(x)
-        grid = grid.no_finer_than(max(Grid.of(x).step for x in operands) / _FINER_SUM[self.dtype])
+        grid = grid.no_finer_than(max(QParams.of(x).scale for x in operands) / _FINER_SUM[self.dtype])
         general = {"potScaleInt16": False} if self.dtype == "int16" else {}
         return self.emit(code, operands, grid, None, fusedActivationFunction=fused, **general)
 
-    def multiply(self, x: Tensor, y: Operand, grid: Grid, fused: str = "NONE") -> Tensor:
-        step = Grid.of(x).step
+    def multiply(self, x: Tensor, y: Operand, grid: QParams, fused: str = "NONE") -> Tensor:
+        step = QParams.of(x).scale
         if not isinstance(y, Tensor) and np.size(y) == 1:
             # One step of x can saturate the result and no more, which keeps the product inside int32.
             span = LIMITS[self.dtype][1] - (LIMITS[self.dtype][0] if self.dtype == "int8" else 0)
-            size = min(float(np.abs(y).item()), span * grid.step / step) or grid.step / step
-            y = (unit := Grid(self.dtype, 1).with_step(size)).constant(np.sign(y) * unit.step)
+            size = min(float(np.abs(y).item()), span * grid.scale / step) or grid.scale / step
+            y = (unit := QParams(self.dtype, 1).with_scale(size)).constant(np.sign(y) * unit.scale)
         else:
             if not isinstance(y, Tensor):
-                y = Grid.holding(self.dtype, np.asarray(y)).constant(y)
-            grid = grid.no_finer_than(step * Grid.of(y).step / _FINER_PRODUCT[self.dtype])
+                y = QParams.holding(self.dtype, np.asarray(y)).constant(y)
+            grid = grid.no_finer_than(step * QParams.of(y).scale / _FINER_PRODUCT[self.dtype])
         return self.emit("MUL", [x, y], grid, fusedActivationFunction=fused)
 
     def opposite(self, truth: Tensor) -> Tensor:
@@ -98,9 +102,9 @@ class IntegerBuilder:
     def compare(self, code: str, x: Tensor, y: Operand) -> Tensor:
         """1 or 0, by a subtraction and a clamp. It is exact for every value that the grid of x has."""
         if isinstance(y, Tensor):
-            fine = Grid(self.dtype, min(Grid.of(x).step, Grid.of(y).step))
+            fine = QParams(self.dtype, min(QParams.of(x).scale, QParams.of(y).scale))
             x, y = self.add(x, y, fine, "SUB"), 0.0
-        steps = np.clip(np.asarray(y, np.float64) / Grid.of(x).step, -(2**17), 2**17)
+        steps = np.clip(np.asarray(y, np.float64) / QParams.of(x).scale, -(2**17), 2**17)
         below, above = np.floor(steps + _NEAR_WHOLE), np.ceil(steps - _NEAR_WHOLE)
         match code:
             case "GREATER" | "GREATER_EQUAL":
@@ -108,7 +112,7 @@ class IntegerBuilder:
             case "LESS" | "LESS_EQUAL":
                 return self._past(x, above if code == "LESS" else below + 1, -1)
         offset = self._less_steps(x, np.rint(steps))
-        distance = self.emit("ABS", [offset], Grid(self.dtype, Grid.of(x).step))
+        distance = self.emit("ABS", [offset], QParams(self.dtype, QParams.of(x).scale))
         return self._past(distance, np.array(code == "EQUAL", float), -1 if code == "EQUAL" else 1)
 
     def _past(self, x: Tensor, steps: Array, sign: int) -> Tensor:
@@ -118,63 +122,63 @@ class IntegerBuilder:
         """The result may saturate, but keeps its sign."""
         if steps.size == 1 and not steps.any():
             return x
-        (least, most), grid = LIMITS[self.dtype], Grid.of(x)
-        steps = np.clip(steps, least - grid.zero - 1, most - grid.zero + 1)
+        (least, most), grid = LIMITS[self.dtype], QParams.of(x)
+        steps = np.clip(steps, least - grid.zero_point - 1, most - grid.zero_point + 1)
         zero = int(np.clip(least - min(steps.min(), 0), least, most)) if self.dtype == "int8" else 0
-        bound = grid._replace(zero=zero).constant(steps * grid.step)
-        return self.add(x, bound, grid._replace(zero=0), "SUB")
+        bound = grid._replace(zero_point=zero).constant(steps * grid.scale)
+        return self.add(x, bound, grid._replace(zero_point=0), "SUB")
 
     def largest(self, x: Tensor, start: int, end: int) -> Tensor:
         """Over those axes, which stay with size 1. For int16, Micro has that only as a pool."""
         shape = (*x.shape[:start], *[1] * (end - start), *x.shape[end:])
         if self.dtype == "int8" or any(axis >= start for axis in x.open_axes):
             like, axes = replace(x, shape=shape), constant(range(start, end), "int32")
-            return self.emit("REDUCE_MAX", [x, axes], Grid.of(x), like, keepDims=True)
+            return self.emit("REDUCE_MAX", [x, axes], QParams.of(x), like, keepDims=True)
         before, size, after = map(math.prod, (x.shape[:start], x.shape[start:end], x.shape[end:]))
         column = self.reshaped(x, (before, size, 1, after), (0,) * bool(x.open_axes))
         like = replace(column, shape=(before, 1, 1, after))
         window = {"padding": "VALID", "strideH": 1, "strideW": 1, "filterHeight": size, "filterWidth": 1}
         return self.reshaped(
-            self.emit("MAX_POOL_2D", [column], Grid.of(x), like, **window), shape, x.open_axes
+            self.emit("MAX_POOL_2D", [column], QParams.of(x), like, **window), shape, x.open_axes
         )
 
-    def matrix_times(self, matrix: Array, x: Tensor, axis: int, grid: Grid) -> Tensor:
+    def matrix_times(self, matrix: Array, x: Tensor, axis: int, grid: QParams) -> Tensor:
         """Along that axis, which gets as many entries as the matrix has rows."""
         before, after = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
         open_axes = tuple(sorted({2 * (each > axis) for each in x.open_axes}))
         stack = self.reshaped(x, (before, x.shape[axis], after), open_axes)
-        operands = [Grid.holding(self.dtype, matrix).constant(matrix[None]), stack]
+        operands = [QParams.holding(self.dtype, matrix).constant(matrix[None]), stack]
         like = replace(stack, shape=(before, len(matrix), after))
         result = self.emit("BATCH_MATMUL", operands, grid, like, adjX=False)
         return self.reshaped(result, (*x.shape[:axis], len(matrix), *x.shape[axis + 1 :]), x.open_axes)
 
-    def lookup(self, x: Tensor, function: Function, grid: Grid, pieces: Grid) -> Tensor:
+    def lookup(self, x: Tensor, function: Function, grid: QParams, pieces: QParams) -> Tensor:
         """Micro gathers only int8. So int16 gets 256 straight pieces, one around each value of `pieces`."""
-        own = Grid.of(x)
+        own = QParams.of(x)
         coarse = own if self.dtype == "int8" else pieces
-        points = (np.arange(-128, 128) - coarse.zero) * coarse.step
-        points = np.where(np.abs(points - np.rint(points)) < _NEAR_WHOLE * own.step, np.rint(points), points)
+        points = (np.arange(-128, 128) - coarse.zero_point) * coarse.scale
+        points = np.where(np.abs(points - np.rint(points)) < _NEAR_WHOLE * own.scale, np.rint(points), points)
         index = self.emit("CAST", [self.moved(x, coarse)], "int32")
         index = self.emit("ADD", [index, constant(128, "int32")], "int32", fusedActivationFunction="NONE")
 
         def at(places: Array) -> Array:
             return np.nan_to_num(np.clip(function(places), grid.low, grid.high))
 
-        def gathered(values: Array, held: Grid) -> Tensor:
+        def gathered(values: Array, held: QParams) -> Tensor:
             return self.emit("GATHER", [held.constant(values), index], held, x, axis=0)
 
         if self.dtype == "int8":
             return gathered(at(points), grid)
-        values, half = at(points), coarse.step / 2
-        rough = Grid("int8", grid.step * 256).constant(values).values * (grid.step * 256)
-        slopes = (at(points + half) - at(points - half)) / coarse.step
+        values, half = at(points), coarse.scale / 2
+        rough = QParams("int8", grid.scale * 256).constant(values).values * (grid.scale * 256)
+        slopes = (at(points + half) - at(points - half)) / coarse.scale
         parts = [
-            self.moved(gathered(rough, Grid("int8", grid.step * 256)), grid),
-            self.moved(gathered(values - rough, Grid("int8", grid.step * 2)), grid),
+            self.moved(gathered(rough, QParams("int8", grid.scale * 256)), grid),
+            self.moved(gathered(values - rough, QParams("int8", grid.scale * 2)), grid),
         ]
-        slope = gathered(slopes, Grid.covering("int8", slopes.min(), slopes.max()))
-        slope = self.moved(slope, Grid("int16", Grid.of(slope).step / 128))
+        slope = gathered(slopes, QParams.covering("int8", slopes.min(), slopes.max()))
+        slope = self.moved(slope, QParams("int16", QParams.of(slope).scale / 128))
         offset = self.add(
-            x, self.moved(self.moved(x, coarse), own), Grid("int16", coarse.step / 2**14), "SUB"
+            x, self.moved(self.moved(x, coarse), own), QParams("int16", coarse.scale / 2**14), "SUB"
         )
         return self.add(parts[0], self.add(parts[1], self.multiply(offset, slope, grid), grid), grid)

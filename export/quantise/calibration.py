@@ -9,7 +9,7 @@ import numpy as np
 
 from export.backends.tflite.writer import write_tflite
 from export.ir.graph import Graph, Op, Tensor, constant
-from export.quantise.grids import spacing_of
+from export.ir.qparams import spacing_of
 from qship import BadInputError
 from qship.arrays import Array
 from qship.batches import into_batches

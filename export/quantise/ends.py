@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from export.ir.graph import Graph, Tensor
-from export.quantise.grids import Grid
+from export.ir.qparams import QParams
 from qship import BadInputError
 from qship.formats.contract import Contract, Port, channel_axis
 from qship.formats.labels import read_labels
@@ -38,9 +38,9 @@ def quantised_contract(contract: Contract, graph: Graph, precision: str) -> Cont
     def on_grid(port: Port, x: Tensor) -> Port:
         if port.stored.dtype != "float32" or x.dtype == "float32":
             return port
-        grid = Grid.of(x)
+        grid = QParams.of(x)
         return replace(
-            port, stored=replace(port.stored, dtype=x.dtype), scale=grid.step, zero_point=grid.zero
+            port, stored=replace(port.stored, dtype=x.dtype), scale=grid.scale, zero_point=grid.zero_point
         )
 
     inputs = tuple(map(on_grid, contract.inputs, graph.inputs.values()))

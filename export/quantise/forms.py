@@ -9,10 +9,10 @@ import numpy as np
 
 from export.ir.graph import Op, Tensor, constant
 from export.ir.ops import OPS, Trait
+from export.ir.qparams import QParams
 from export.quantise.builder import IntegerBuilder, Operand
 from export.quantise.flow import carries, computed
 from export.quantise.functions import function_of
-from export.quantise.grids import Grid
 from export.quantise.plan import GridPlan, learned_grid
 from export.quantise.sixteen import bilinear, by_bytes, extreme, rounded
 
@@ -21,20 +21,20 @@ class Assembly(Protocol):
     builder: IntegerBuilder
     plan: GridPlan
 
-    def integer(self, tensor: Tensor, grid: Grid | None = None) -> Tensor: ...
+    def integer(self, tensor: Tensor, grid: QParams | None = None) -> Tensor: ...
     def plain(self, tensor: Tensor) -> Tensor: ...
-    def grid_for(self, tensor: Tensor) -> Grid: ...
+    def grid_for(self, tensor: Tensor) -> QParams: ...
 
 
 Form = Callable[[Assembly, Op], Tensor | list[Tensor]]
 _FORMS: dict[str, Form] = {}
 _FIXED_GRIDS = {  # By TFLite's specification.
     "int8": {
-        "LOGISTIC": Grid("int8", 2**-8, -128),
-        "SOFTMAX": Grid("int8", 2**-8, -128),
-        "TANH": Grid("int8", 2**-7),
+        "LOGISTIC": QParams("int8", 2**-8, -128),
+        "SOFTMAX": QParams("int8", 2**-8, -128),
+        "TANH": QParams("int8", 2**-7),
     },
-    "int16": dict.fromkeys(("LOGISTIC", "SOFTMAX", "TANH"), Grid("int16", 2**-15)),
+    "int16": dict.fromkeys(("LOGISTIC", "SOFTMAX", "TANH"), QParams("int16", 2**-15)),
 }
 
 
@@ -54,7 +54,7 @@ def _operand(a: Assembly, tensor: Tensor) -> Operand:
     return a.integer(tensor) if tensor.data is None else tensor.data.astype(np.float64)
 
 
-def _same_op(a: Assembly, op: Op, operands: dict[Tensor, Tensor], grid: Grid) -> list[Tensor]:
+def _same_op(a: Assembly, op: Op, operands: dict[Tensor, Tensor], grid: QParams) -> list[Tensor]:
     inputs = [operands.get(tensor) or a.plain(tensor) for tensor in op.inputs]
     outputs = [grid.tensor(x.shape, x.source, x.open_axes) for x in op.outputs]
     a.builder.ops.append(replace(op, inputs=inputs, outputs=outputs))
@@ -64,19 +64,19 @@ def _same_op(a: Assembly, op: Op, operands: dict[Tensor, Tensor], grid: Grid) ->
 def _carrying(a: Assembly, op: Op) -> Tensor | list[Tensor]:
     parts, (low, high) = computed(op.carried), a.plan.ranges[op.output]
     if not parts:  # An embedding, whose table is weights.
-        table = Grid.holding("int8", op.data.values).constant(op.data.values)
-        (rows,) = _same_op(a, op, {op.data: table}, Grid.of(table))
+        table = QParams.holding("int8", op.data.values).constant(op.data.values)
+        (rows,) = _same_op(a, op, {op.data: table}, QParams.of(table))
         return a.builder.moved(rows, a.grid_for(op.output)) if a.plan.dtype == "int16" else rows
-    grid, *others = {Grid.of(a.integer(part)): None for part in parts}
+    grid, *others = {QParams.of(a.integer(part)): None for part in parts}
     has_constants = len(parts) < len(op.carried)
-    if others or (has_constants and not grid.low - grid.step <= low <= high <= grid.high + grid.step):
+    if others or (has_constants and not grid.low - grid.scale <= low <= high <= grid.high + grid.scale):
         grid = a.grid_for(op.output)
     operands = {x: a.integer(x, grid) for x in op.carried}
     bound = next((x.data for x in op.carried if x.data is not None and x.size == 1), np.nan)
     if (
         (op.code in ("RELU", "RELU6") and grid.low == 0 and (op.code == "RELU" or grid.high <= 6.001))
-        or (op.code == "MINIMUM" and bound >= grid.high - grid.step / 2)
-        or (op.code == "MAXIMUM" and bound <= grid.low + grid.step / 2)
+        or (op.code == "MINIMUM" and bound >= grid.high - grid.scale / 2)
+        or (op.code == "MAXIMUM" and bound <= grid.low + grid.scale / 2)
     ) and parts[0].shape == op.output.shape:
         return operands[parts[0]]  # The grid ends there anyway.
     return _same_op(a, op, operands, grid)
@@ -87,14 +87,14 @@ def _on_the_same_grid(a: Assembly, op: Op) -> Tensor | list[Tensor]:
     x = a.integer(op.data)
     if (op.code, x.dtype) == ("RESIZE_BILINEAR", "int16"):
         return bilinear(a.builder, x, op)
-    return _same_op(a, op, {op.data: x}, Grid.of(x))
+    return _same_op(a, op, {op.data: x}, QParams.of(x))
 
 
 @_form("GATHER", "GATHER_ND", "MIRROR_PAD")
 def _gather(a: Assembly, op: Op) -> Tensor | list[Tensor]:
     if a.plan.dtype == "int8" or op.data.data is not None:
         return _carrying(a, op)
-    return by_bytes(a.builder, a.integer(op.data), lambda x: _same_op(a, op, {op.data: x}, Grid.of(x))[0])
+    return by_bytes(a.builder, a.integer(op.data), lambda x: _same_op(a, op, {op.data: x}, QParams.of(x))[0])
 
 
 @_form("SUM", "ABS", "RSQRT", "ELU", "LEAKY_RELU", "BATCH_MATMUL", "LOGISTIC", "TANH", "SOFTMAX")
@@ -145,7 +145,7 @@ def _running_sums(a: Assembly, op: Op) -> Tensor:
 def _learned(a: Assembly, op: Op) -> Tensor:
     grid = learned_grid(op)
     x, least = a.integer(op.data, grid), op.option("min")
-    if least < grid.low + grid.step / 2 or a.plan.never_negative(op.data):
+    if least < grid.low + grid.scale / 2 or a.plan.never_negative(op.data):
         return x
     return a.builder.emit("MAXIMUM", [x, grid.constant(least)], grid)
 
@@ -170,8 +170,8 @@ def _divide(a: Assembly, op: Op) -> Tensor:
     x, y = (_operand(a, each) for each in op.inputs)
     if isinstance(y, Tensor):
         low, high = a.plan.ranges[op.inputs[1]]
-        most = 1 / max(low, -high, Grid.of(y).step)
-        grid = Grid.covering(a.plan.dtype, -most * (low < 0), most * (high > 0))
+        most = 1 / max(low, -high, QParams.of(y).scale)
+        grid = QParams.covering(a.plan.dtype, -most * (low < 0), most * (high > 0))
         tiny, pieces = math.copysign(1e-30, high), a.plan.pieces(op.inputs[1])
         x, y = a.builder.lookup(y, lambda v: 1 / np.where(v, v, tiny), grid, pieces), x
     else:
@@ -228,7 +228,7 @@ def _select(a: Assembly, op: Op) -> Tensor:
 def _hard_swish(a: Assembly, op: Op) -> Tensor | list[Tensor]:
     if a.plan.dtype == "int8":
         return _rescaling(a, op)
-    b, x, gate = a.builder, a.integer(op.data), Grid.covering("int16", 0, 6)
+    b, x, gate = a.builder, a.integer(op.data), QParams.covering("int16", 0, 6)
     share = b.multiply(b.add(x, 3.0, gate, fused="RELU6"), 1 / 6, b.truths)
     return b.multiply(x, share, a.grid_for(op.output))
 
@@ -238,8 +238,8 @@ def _prelu(a: Assembly, op: Op) -> Tensor | list[Tensor]:
     if a.plan.dtype == "int8":
         return _rescaling(a, op)
     b, x, grid = a.builder, a.integer(op.data), a.grid_for(op.output)
-    below = b.emit("MINIMUM", [x, Grid.of(x).constant(0)], Grid.of(x))
-    return b.add(b.emit("RELU", [x], Grid.of(x)), b.multiply(below, _operand(a, op.inputs[1]), grid), grid)
+    below = b.emit("MINIMUM", [x, QParams.of(x).constant(0)], QParams.of(x))
+    return b.add(b.emit("RELU", [x], QParams.of(x)), b.multiply(below, _operand(a, op.inputs[1]), grid), grid)
 
 
 @_form("REDUCE_MAX", "REDUCE_MIN")
@@ -259,7 +259,7 @@ def _blocks(a: Assembly, op: Op) -> Tensor:
     before, after = (width, size)[:: 1 if spreads else -1]
     rows = b.reshaped(x, (batch * height, before, after, depth // size), x.open_axes)
     like = replace(rows, shape=(batch * height, after, before, depth // size))
-    swapped = b.emit("TRANSPOSE", [rows, constant([0, 2, 1, 3], "int32")], Grid.of(x), like)
+    swapped = b.emit("TRANSPOSE", [rows, constant([0, 2, 1, 3], "int32")], QParams.of(x), like)
     return b.reshaped(swapped, op.output.shape, op.output.open_axes)
 
 
@@ -268,9 +268,9 @@ def _place_of_extreme(a: Assembly, op: Op) -> Tensor:
     """These take no int16. But 8 bits hold the distance from the top, as far as it matters."""
     b, x, code, axis = a.builder, a.integer(op.data), op.code, int(op.inputs[1].values.item())
     if b.dtype == "int16":
-        x, code = x if code == "ARG_MAX" else b.multiply(x, -1.0, Grid.of(x)), "ARG_MAX"
-        behind = b.add(x, b.largest(x, axis, axis + 1), Grid.of(x), "SUB")
-        x = b.moved(behind, Grid("int8", Grid.of(x).step))
+        x, code = x if code == "ARG_MAX" else b.multiply(x, -1.0, QParams.of(x)), "ARG_MAX"
+        behind = b.add(x, b.largest(x, axis, axis + 1), QParams.of(x), "SUB")
+        x = b.moved(behind, QParams("int8", QParams.of(x).scale))
     return b.emit(code, [x, op.inputs[1]], "int32", op.output, **op.options)
 
 
@@ -281,6 +281,6 @@ def _log_softmax(a: Assembly, op: Op) -> Tensor:
     last = len(x.shape) - 1, len(x.shape)
     top_share = b.largest(b.emit("SOFTMAX", [x], _FIXED_GRIDS[b.dtype]["SOFTMAX"], beta=1.0), *last)
     least = 1 / x.shape[-1]
-    logarithms, shares = Grid.covering(b.dtype, math.log(least), 0), Grid.covering("int8", 0, 1)
+    logarithms, shares = QParams.covering(b.dtype, math.log(least), 0), QParams.covering("int8", 0, 1)
     offset = b.lookup(top_share, lambda v: np.log(np.maximum(v, least)), logarithms, shares)
     return b.add(b.add(x, b.largest(x, *last), grid, "SUB"), offset, grid)

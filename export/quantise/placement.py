@@ -6,9 +6,9 @@ import numpy as np
 
 from export.ir.graph import Graph, Op, Tensor
 from export.ir.ops import Trait
+from export.ir.qparams import LIMITS
 from export.quantise.flow import carries, computed
 from export.quantise.forms import form_of
-from export.quantise.grids import LIMITS
 from export.quantise.plan import GridPlan
 from qship import BadInputError
 

@@ -5,9 +5,9 @@ from collections.abc import Collection
 
 from export.ir.graph import Graph, Op, Tensor
 from export.ir.ops import Trait
+from export.ir.qparams import LIMITS, QParams
 from export.quantise.calibration import Seen
 from export.quantise.flow import after_layers, carries, computed
-from export.quantise.grids import LIMITS, Grid
 from export.quantise.ranges import needed_ranges
 
 _HEADROOM = 2  # For values beyond those seen, where it costs nothing.
@@ -15,10 +15,10 @@ _TABLE_HEADROOM = 1.25
 _LATE_HEADROOM = 1.5
 
 
-def learned_grid(op: Op) -> Grid:
+def learned_grid(op: Op) -> QParams:
     """Of a FAKE_QUANT. One of fewer than 256 levels takes the top ones, so that it saturates as it did."""
     step = (op.option("max") - op.option("min")) / (2 ** op.option("numBits") - 1)
-    return Grid("int8", 1, LIMITS["int8"][1] - round(op.option("max") / step)).with_step(step)
+    return QParams("int8", 1, LIMITS["int8"][1] - round(op.option("max") / step)).with_scale(step)
 
 
 class GridPlan:
@@ -55,31 +55,31 @@ class GridPlan:
         op = self._producers.get(tensor)
         return op is not None and "RELU" in op.options.get("fusedActivationFunction", op.code)[:4]
 
-    def own(self, tensor: Tensor, dtype: str = "") -> Grid:
+    def own(self, tensor: Tensor, dtype: str = "") -> QParams:
         dtype, (low, high), spacing = dtype or self.dtype, self.ranges[tensor], self.seen[tensor].spacing
         is_whole = spacing and spacing <= max(high, -low) * 1.001
-        if spacing and is_whole and (grid := Grid.exact(dtype, low, high, spacing, _HEADROOM)):
+        if spacing and is_whole and (grid := QParams.exact(dtype, low, high, spacing, _HEADROOM)):
             return grid
         if dtype == "int16":
-            return Grid.covering(dtype, _HEADROOM * low, _HEADROOM * high)
-        grid = Grid.covering(dtype, low, high)
+            return QParams.covering(dtype, _HEADROOM * low, _HEADROOM * high)
+        grid = QParams.covering(dtype, low, high)
         op = self._producers.get(tensor)
         if op and op.code == "CONCATENATION":  # Planes stay exact beside other parts.
             spacing = min(filter(None, (self.seen[part].spacing for part in computed(op.inputs))), default=0)
-            if spacing >= 8 * grid.step:
-                return grid.with_step(spacing / math.floor(spacing / grid.step))
+            if spacing >= 8 * grid.scale:
+                return grid.with_scale(spacing / math.floor(spacing / grid.scale))
         return grid
 
-    def pieces(self, tensor: Tensor) -> Grid:
+    def pieces(self, tensor: Tensor) -> QParams:
         """The 256 values at which a function of the tensor is tabled. Whole numbers are among them."""
         low, high = self.ranges[tensor]
         if self.seen[tensor].spacing:
             return self.own(tensor, "int8")
-        return Grid.covering("int8", _TABLE_HEADROOM * low, _TABLE_HEADROOM * high)
+        return QParams.covering("int8", _TABLE_HEADROOM * low, _TABLE_HEADROOM * high)
 
-    def wanted(self, integer: Collection[Op]) -> dict[Tensor, Grid]:
+    def wanted(self, integer: Collection[Op]) -> dict[Tensor, QParams]:
         """Where a tensor's only reader would move it to another grid, it is better computed on that one."""
-        readers, wanted = self._graph.readers(), dict[Tensor, Grid]()
+        readers, wanted = self._graph.readers(), dict[Tensor, QParams]()
         for op in reversed(self._graph.ops):
             if op not in integer or len(op.outputs) > 1 or op.output.dtype != "float32":
                 continue

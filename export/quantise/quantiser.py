@@ -8,13 +8,13 @@ import numpy as np
 
 from export.ir.graph import Graph, Op, Tensor, constant
 from export.ir.ops import Trait
+from export.ir.qparams import QParams
 from export.quantise.assembly import IntegerAssembly
 from export.quantise.balance import balance_channels, balance_weights
 from export.quantise.calibration import Calibration, Seen
 from export.quantise.columns import even_out_columns
 from export.quantise.flow import after_layers, carries, reaching
 from export.quantise.functions import with_lookups
-from export.quantise.grids import Grid
 from export.quantise.harm import harmless_layers, shows_real_inputs
 from export.quantise.placement import all_in_integers, around_layers
 from export.quantise.plan import GridPlan
@@ -219,7 +219,7 @@ class Quantiser:
             or (self._learned and exact_steps(rows_of(first), by_row=True) is not None)
             or (is_full and len(layers) == 1 and has_uneven_rows(first, first.output in outputs))
         )
-        step = min(self._plan.own(op.data).step for op in layers)
+        step = min(self._plan.own(op.data).scale for op in layers)
         return round_weights(uses, per_channel, step * _BIAS_STEPS[self._dtype])
 
 
@@ -232,6 +232,6 @@ def _is_exact(op: Op, seen: dict[Tensor, Seen]) -> bool:
     for each in (seen[op.data], seen[op.output]):
         if each.spacing is None or (each.spacing * 2**10) % 1:
             return False
-        if each.spacing and not Grid.exact("int8", 2 * each.low, 2 * each.high, each.spacing):
+        if each.spacing and not QParams.exact("int8", 2 * each.low, 2 * each.high, each.spacing):
             return False
     return exact_steps(rows_of(op), by_row=False) is not None

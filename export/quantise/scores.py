@@ -8,14 +8,14 @@ from collections.abc import Callable
 import numpy as np
 
 from export.ir.graph import Graph, Op, Tensor, constant
+from export.ir.qparams import QParams
 from export.quantise.builder import IntegerBuilder
 from export.quantise.flow import after_layers
-from export.quantise.grids import Grid
 from export.quantise.plan import GridPlan
 from qship.arrays import Array
 
 # Computes the layer on a grid, with a shift in steps of it.
-Layer = Callable[[Grid, float], Tensor]
+Layer = Callable[[QParams, float], Tensor]
 _NEGLIGIBLE = 0.03  # Of all multiply-adds: what can run four times unnoticed.
 _SHIFTS = 4
 _FREQUENT_TIES = 0.04
@@ -38,7 +38,7 @@ def multiply_adds(op: Op) -> int:
     return math.prod(op.output.shape[:-1]) * op.inputs[1].size
 
 
-def mean_of_shifts(b: IntegerBuilder, layer: Layer, grid: Grid) -> Tensor:
+def mean_of_shifts(b: IntegerBuilder, layer: Layer, grid: QParams) -> Tensor:
     """For a float result. Each run is shifted by a fraction of a step, and their mean has finer steps."""
 
     def emit(code: str, *inputs: Tensor) -> Tensor:
@@ -53,26 +53,26 @@ def often_ties(graph: Graph, op: Op, plan: GridPlan) -> bool:
     """Whether the layer gives a vector of scores whose top two often round alike, and need not."""
     if op.output not in graph.outputs.values() or op.code != "FULLY_CONNECTED" or op.output.shape[-1] < 2:
         return False
-    step, tops = plan.own(op.output).step, _top_two(op.output, plan)
+    step, tops = plan.own(op.output).scale, _top_two(op.output, plan)
     ties = np.mean(np.rint(tops[:, 0] / step) == np.rint(tops[:, 1] / step))
-    return bool(ties >= _FREQUENT_TIES and step >= _FINER * top_grid(op.output, plan).step)
+    return bool(ties >= _FREQUENT_TIES and step >= _FINER * top_grid(op.output, plan).scale)
 
 
 def _top_two(scores: Tensor, plan: GridPlan) -> Array:
     return np.sort(np.concatenate(plan.seen[scores].kept).reshape(-1, scores.shape[-1]))[:, -2:]
 
 
-def top_grid(scores: Tensor, plan: GridPlan) -> Grid:
+def top_grid(scores: Tensor, plan: GridPlan) -> QParams:
     """It covers only the range in which top scores lie."""
-    return Grid.covering(
+    return QParams.covering(
         "int8", float(np.quantile(_top_two(scores, plan)[:, 1], 0.01)), plan.seen[scores].high
     )
 
 
-def with_top_apart(b: IntegerBuilder, layer: Layer, grid: Grid, finer: Grid) -> Tensor:
+def with_top_apart(b: IntegerBuilder, layer: Layer, grid: QParams, finer: QParams) -> Tensor:
     """For an integer result. A score that ties with the top but is lower on `finer` loses a step."""
     scores, close = layer(grid, 0), layer(finer, 0)
-    grid, last = Grid.of(scores), len(scores.shape) - 1
-    behind = b.add(b.largest(close, last, last + 1), close, Grid("int8", Grid.of(close).step), "SUB")
-    penalty = b.multiply(behind, -np.inf, Grid.covering("int8", -grid.step, 0))
+    grid, last = QParams.of(scores), len(scores.shape) - 1
+    behind = b.add(b.largest(close, last, last + 1), close, QParams("int8", QParams.of(close).scale), "SUB")
+    penalty = b.multiply(behind, -np.inf, QParams.covering("int8", -grid.scale, 0))
     return b.emit("MINIMUM", [scores, b.add(b.largest(scores, last, last + 1), penalty, grid)], grid)

@@ -7,37 +7,37 @@ from dataclasses import replace
 import numpy as np
 
 from export.ir.graph import Op, Tensor, constant
+from export.ir.qparams import QParams
 from export.quantise.builder import IntegerBuilder
-from export.quantise.grids import Grid
 from qship.arrays import Array
 
 
 def by_bytes(b: IntegerBuilder, x: Tensor, move: Callable[[Tensor], Tensor]) -> Tensor:
     """`move` only moves values, so it can take their high bytes and their low bytes in turn."""
-    grid = Grid.of(x)
-    high = b.moved(x, Grid("int8", grid.step * 256))
-    low = b.moved(b.add(x, b.moved(high, grid), grid, "SUB"), Grid("int8", grid.step))
+    grid = QParams.of(x)
+    high = b.moved(x, QParams("int8", grid.scale * 256))
+    low = b.moved(b.add(x, b.moved(high, grid), grid, "SUB"), QParams("int8", grid.scale))
     return b.add(b.moved(move(high), grid), b.moved(move(low), grid), grid)
 
 
 def extreme(b: IntegerBuilder, x: Tensor, axes: Sequence[int], sign: int) -> Tensor:
     """The largest over those axes, or with a sign of -1 the least. They stay, with size 1."""
-    x = x if sign > 0 else b.multiply(x, -1.0, Grid.of(x))
+    x = x if sign > 0 else b.multiply(x, -1.0, QParams.of(x))
     for start in (axis for axis in axes if axis - 1 not in axes):
         x = b.largest(x, start, next(end for end in range(start, len(x.shape) + 1) if end not in axes))
-    return x if sign > 0 else b.multiply(x, -1.0, Grid.of(x))
+    return x if sign > 0 else b.multiply(x, -1.0, QParams.of(x))
 
 
 def rounded(b: IntegerBuilder, x: Tensor, code: str) -> Tensor:
     """A grid of whole numbers takes the nearest, so each other way of rounding first moves by almost 1/2."""
-    grid = Grid.of(x)
-    half = (math.ceil(0.5 / grid.step) - 1) * grid.step
+    grid = QParams.of(x)
+    half = (math.ceil(0.5 / grid.scale) - 1) * grid.scale
     if code in ("SIGN", "CAST"):
-        sign = b.multiply(x, np.inf, Grid.covering("int16", -1, 1))
+        sign = b.multiply(x, np.inf, QParams.covering("int16", -1, 1))
         x = sign if code == "SIGN" else b.add(x, b.multiply(sign, -half, grid), grid)
     elif code != "ROUND":
         x = b.add(x, half if code == "CEIL" else -half, grid)
-    return b.moved(x, Grid("int16", max(1, grid.step)))
+    return b.moved(x, QParams("int16", max(1, grid.scale)))
 
 
 def bilinear(b: IntegerBuilder, x: Tensor, op: Op) -> Tensor:
@@ -50,7 +50,7 @@ def bilinear(b: IntegerBuilder, x: Tensor, op: Op) -> Tensor:
     ):
         return _blurred_copies(b, x, op, factor)
     for axis in (1, 2):
-        x = b.matrix_times(_shares(x.shape[axis], op.output.shape[axis], op), x, axis, Grid.of(x))
+        x = b.matrix_times(_shares(x.shape[axis], op.output.shape[axis], op), x, axis, QParams.of(x))
     return x
 
 
@@ -64,7 +64,7 @@ def _shares(size: int, new: int, op: Op) -> Array:
 
 def _blurred_copies(b: IntegerBuilder, x: Tensor, op: Op, factor: int) -> Tensor:
     """The mean over a window as wide as the factor. An even window is half a cell off, which 2 mends."""
-    grid = Grid.of(x)
+    grid = QParams.of(x)
     x = b.emit("RESIZE_NEAREST_NEIGHBOR", [x, op.inputs[1]], grid, op.output, halfPixelCenters=True)
     for axis in (1, 2):
         size, border = x.shape[axis], factor // 2
@@ -81,7 +81,7 @@ def _slice(b: IntegerBuilder, x: Tensor, axis: int, start: int, end: int) -> Ten
     begins, ends = ([value * (each == axis) for each in range(4)] for value in (start, end))
     operands = [x, *(constant(each, "int32") for each in (begins, ends, [1] * 4))]
     like = _resized(x, {axis: end - start})
-    return b.emit("STRIDED_SLICE", operands, Grid.of(x), like, endMask=0b1111 ^ (1 << axis))
+    return b.emit("STRIDED_SLICE", operands, QParams.of(x), like, endMask=0b1111 ^ (1 << axis))
 
 
 def _resized(x: Tensor, sizes: dict[int, int]) -> Tensor:

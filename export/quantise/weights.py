@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from export.ir.graph import Op, Quantisation, Tensor
+from export.ir.qparams import spacing_of
 from export.quantise.compensation import LARGEST_WEIGHT, round_cancelling, round_compensating, round_plainly
-from export.quantise.grids import spacing_of
 from qship.arrays import Array
 
 _MOST_COMPENSATED = 2**24  # Weights of one layer. More would take minutes, and errors average out by then.

@@ -1,4 +1,4 @@
-"""Grids: the real numbers that the values of an integer tensor stand for."""
+"""Quantisation parameters: the scale and zero point that give an integer tensor its real values."""
 
 import functools
 import math
@@ -16,12 +16,12 @@ _SLACK = 1e-3  # Of a spacing: what float32 arithmetic leaves on a whole number.
 _FINEST = 1e-30
 
 
-class Grid(NamedTuple):
-    """real = (stored - zero) * step"""
+class QParams(NamedTuple):
+    """The parameters of a tensor with one scale, for which real = (stored - zero_point) * scale."""
 
     dtype: str
-    step: float
-    zero: int = 0
+    scale: float
+    zero_point: int = 0
 
     @classmethod
     def of(cls, tensor: Tensor) -> Self:
@@ -30,16 +30,16 @@ class Grid(NamedTuple):
 
     @classmethod
     def covering(cls, dtype: str, low: float, high: float) -> Self:
-        """All of it, and 0. Clipping would lower the mean error a little, and raise the largest a lot."""
+        """Covers the range and 0. Clipping would lower the mean error a little, but raise the largest."""
         low, high = min(low, 0), max(high, 0)
         if dtype == "int16":  # Its zero point must be 0.
             return cls(dtype, _as_stored(max(high, -low) / LIMITS[dtype][1]))
-        step = _as_stored((high - low) / 255)
-        return cls(dtype, step, LIMITS[dtype][0] - round(low / step))
+        scale = _as_stored((high - low) / 255)
+        return cls(dtype, scale, LIMITS[dtype][0] - round(low / scale))
 
     @classmethod
     def exact(cls, dtype: str, low: float, high: float, spacing: float, headroom: float = 1) -> Self | None:
-        """The finest grid that holds every multiple of `spacing` in the range, with headroom if it can."""
+        """The finest scale that holds every multiple of `spacing` in the range, with headroom if it can."""
         first, last = math.floor(min(low, 0) / spacing + _SLACK), math.ceil(max(high, 0) / spacing - _SLACK)
         least, most = LIMITS[dtype]
         if (room := most / max(last, -first, 1) / headroom) >= 1:
@@ -52,47 +52,47 @@ class Grid(NamedTuple):
 
     @classmethod
     def holding(cls, dtype: str, values: Array) -> Self:
-        """For a constant."""
+        """Holds a constant's values, exactly where that is possible."""
         low, high, spacing = float(values.min()), float(values.max()), spacing_of(values)
         return (cls.exact(dtype, low, high, spacing) if spacing else None) or cls.covering(dtype, low, high)
 
     @property
     def low(self) -> float:
-        return (LIMITS[self.dtype][0] - self.zero) * self.step
+        return (LIMITS[self.dtype][0] - self.zero_point) * self.scale
 
     @property
     def high(self) -> float:
-        return (LIMITS[self.dtype][1] - self.zero) * self.step
+        return (LIMITS[self.dtype][1] - self.zero_point) * self.scale
 
     @property
     def reach(self) -> float:
         return max(self.high, -self.low)
 
-    def with_step(self, step: float) -> Self:
-        return self._replace(step=_as_stored(step))
+    def with_scale(self, scale: float) -> Self:
+        return self._replace(scale=_as_stored(scale))
 
-    def no_finer_than(self, step: float) -> Self:
-        return self if self.step >= step else self.with_step(step)
+    def no_finer_than(self, scale: float) -> Self:
+        return self if self.scale >= scale else self.with_scale(scale)
 
     def tensor(self, shape: Shape, source: str = "", open_axes: tuple[int, ...] = ()) -> Tensor:
-        return Tensor(shape, self.dtype, None, source, open_axes, _quantisation(self.step, self.zero))
+        return Tensor(shape, self.dtype, None, source, open_axes, _quantisation(self.scale, self.zero_point))
 
     def constant(self, values: Array | float) -> Tensor:
-        """What is beyond the grid goes to its ends."""
-        whole = np.rint(np.nan_to_num(np.clip(values, self.low, self.high)).astype(np.float64) / self.step)
+        """Values beyond the range saturate."""
+        whole = np.rint(np.nan_to_num(np.clip(values, self.low, self.high)).astype(np.float64) / self.scale)
         tensor = self.tensor(np.shape(values))
-        tensor.data = np.asarray(whole + self.zero).astype(self.dtype)
+        tensor.data = np.asarray(whole + self.zero_point).astype(self.dtype)
         return tensor
 
 
-def _as_stored(step: float) -> float:
-    return float(np.float32(max(step, _FINEST))) if step else 1.0
+def _as_stored(scale: float) -> float:
+    return float(np.float32(max(scale, _FINEST))) if scale else 1.0
 
 
 @functools.lru_cache(4096)
-def _quantisation(step: float, zero: int) -> Quantisation:
-    """One object for each grid, by which the writer knows equal constants."""
-    return Quantisation(np.array([step], np.float32), zero)
+def _quantisation(scale: float, zero_point: int) -> Quantisation:
+    """There is one object for each scale and zero point, by which the writer knows equal constants."""
+    return Quantisation(np.array([scale], np.float32), zero_point)
 
 
 def spacing_of(values: Array, known: float = 0) -> float | None:
