@@ -10,6 +10,7 @@ from qship.formats.model_file import ModelFile
 from qship.results import Coverage, Result
 from qship.runtimes import PLAIN, RUNTIMES
 from qship.settings.judging import Judging
+from qship.settings.precision import PRESETS
 from verify.diagnose import diagnose
 from verify.evidence import Evidence
 from verify.reference import Reference
@@ -53,7 +54,7 @@ def pass_gate(
         for index, name in enumerate(runtimes):
             with_captured = captured if index == 0 and not is_crowded else None
             passed.append(pass_gate(reference, file, [name], with_captured, evidence, settings))
-        if is_crowded and captured and file.precision != "fp32":
+        if is_crowded and captured and PRESETS[file.precision].is_rounded:
             pass_gate(reference, captured, ["onnxruntime"], None, evidence, settings)
         warnings = list(dict.fromkeys(warning for each in passed for warning in each.warnings))
         return replace(passed[0], results=[x for each in passed for x in each.results], warnings=warnings)
@@ -61,10 +62,10 @@ def pass_gate(
         trials = []
         if captured:
             # Its optimised integer kernels saturate on some processors, which says nothing of the capture.
-            runtime = RUNTIMES["onnxruntime"] if captured.precision == "fp32" else PLAIN["onnx"]
+            runtime = PLAIN["onnx"] if PRESETS[captured.precision].is_rounded else RUNTIMES["onnxruntime"]
             trials.append(Trial(reference, captured, runtime))
             # A rounded file's tolerance would hide that fault, so there the ONNX form must pass too.
-            trials[0].is_advisory = file.precision == "fp32"
+            trials[0].is_advisory = not PRESETS[file.precision].is_rounded
         trials += [Trial(reference, file, RUNTIMES[name]) for name in runtimes]
         for trial in trials:
             trial.keeps_scales = True  # An export fits no others to samples that we guessed.
@@ -88,7 +89,7 @@ def _failure(trial: Trial, evidence: Evidence) -> CheckFailedError:
     remedy = evidence.advice if family and not family.is_real else ""
     if family and family.rollout:
         remedy = f"If you never feed that output back, give --state none. {remedy}".strip()
-    if trial.file.precision != "fp32":
+    if PRESETS[trial.file.precision].is_rounded:
         return CheckFailedError(cause, f"{_WIDER[trial.file.precision]} {remedy}".strip())
     could_be_capture = trial.file.kind == "onnx" and (
         trial.blamed or not trial.measurements or not trial.running

@@ -16,6 +16,7 @@ from qship.results import Exported
 from qship.runtimes import RUNTIMES
 from qship.settings.exporting import ExportSettings, GraphSettings
 from qship.settings.paths import named_paths
+from qship.settings.precision import PRESETS
 from qship.settings.reading import InputShape
 from qship.workers import Workers
 from verify.source import Model, start_torch
@@ -99,7 +100,10 @@ def open_conversion(
         (settings.precision, settings.pixels) if isinstance(settings, GraphSettings) else ("fp32", False)
     )
     demand = Demand(
-        precision, EXACT_SAMPLES if precision == "fp32" else ROUNDED_SAMPLES, calibrates=True, pixels=pixels
+        precision,
+        ROUNDED_SAMPLES if PRESETS[precision].is_rounded else EXACT_SAMPLES,
+        calibrates=True,
+        pixels=pixels,
     )
     if isinstance(model, Path) and file_kind(model) == "tflite":
         file = admit_tflite(model, backend)

@@ -23,7 +23,7 @@ from qship.formats.model_file import ModelFile
 from qship.memory import release_freed_memory
 from qship.settings.declaring import as_flags, taken_from
 from qship.settings.exporting import Batch, GraphSettings
-from qship.settings.precision import USUAL_ENDS, PrecisionSettings
+from qship.settings.precision import PRESETS, PrecisionSettings
 from qship.settings.reading import require_modest_inputs
 from verify.evidence import NARROW_THE_RANGE, Evidence
 from verify.reference import Reference
@@ -71,7 +71,8 @@ class Conversion:
     def run(self) -> Converted:
         reference, evidence = self._reference, self._evidence
         precision = getattr(self._settings, "precision", "fp32")
-        if precision in USUAL_ENDS and not (reference.is_rounded_already or reference.traits.may_have_scales):
+        is_integer = PRESETS[precision].is_integer
+        if is_integer and not (reference.is_rounded_already or reference.traits.may_have_scales):
             self._require_real_samples(precision)
         allowed = evidence.families[0].first if evidence.is_bounded else None
         if captured := self._backend.capture(self._on_network, allowed):
@@ -125,7 +126,7 @@ class Conversion:
         with progress("Quantising"):
             quantised = at_precision(graph, settings, calibration, run)
         contract = quantised.contract
-        if quantised.calibrated and contract.precision in USUAL_ENDS:
+        if quantised.calibrated and PRESETS[contract.precision].is_integer:
             self._require_real_samples(contract.precision)
             contract = replace(contract, calibration="" if calibration.is_real else "random")
         with progress("Writing"):

@@ -16,6 +16,7 @@ from qship.results import Report
 from qship.settings.declaring import taken_from
 from qship.settings.exporting import GraphSettings
 from qship.settings.judging import CheckSettings
+from qship.settings.precision import PRESETS
 from qship.workers import Workers
 from verify.checking import check_files
 
@@ -98,7 +99,9 @@ def _reopen(backend: Backend, output: Path, checked: Checked, rebuild: str) -> M
 def _other_precision(file: ModelFile, entry: Entry) -> list[str]:
     """In fp32 a model keeps the precision that it came with."""
     wanted = entry.settings.precision if isinstance(entry.settings, GraphSettings) else "fp32"
-    is_stale = file.precision != wanted and (wanted != "fp32" or file.precision in ("fp16", "int8-weights"))
+    is_stale = file.precision != wanted and (
+        PRESETS[wanted].is_rounded or PRESETS[file.precision].is_weight_only
+    )
     return (
         [f"it is {file.precision}, not {wanted}"] if is_stale and file_kind(entry.model) != "tflite" else []
     )

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from qship.formats.model_file import ModelFile
+from qship.settings.precision import PRESETS
 
 if TYPE_CHECKING:
     from qship.formats.tflite_file import FileOp, TfliteGraph
@@ -80,7 +81,7 @@ def refusals(file: ModelFile) -> dict[str, str]:
 
 def missing_precision(file: ModelFile, runtime: str) -> str | None:
     """That is no fault of the file. Micro cannot unpack such weights."""
-    if runtime == "micro" and file.precision in ("fp16", "int8-weights") and runtime in refusals(file):
+    if runtime == "micro" and PRESETS[file.precision].is_weight_only and runtime in refusals(file):
         return f"Micro lacks {file.precision}: it cannot turn stored weights into float32. Use fp32 or int8."
     return None
 

@@ -50,7 +50,7 @@ class TfliteSettings(GraphSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.converter == "tinynn" and (self.precision != "fp32" or self.batch not in (None, 1)):
+        if self.converter == "tinynn" and (self.preset.is_rounded or self.batch not in (None, 1)):
             raise BadInputError(
                 "--converter tinynn writes fp32 at batch 1.", "Leave out --precision and --batch."
             )

@@ -1,4 +1,4 @@
-"""The number types of a file, inside and at its ends, and what its ends hold."""
+"""The number types of a file, and what its inputs and outputs hold."""
 
 import argparse
 import os
@@ -17,8 +17,51 @@ if TYPE_CHECKING:
 
 Precision = Literal["fp32", "fp16", "int8-weights", "int8", "int8-full", "int16x8"]
 IoType = Literal["float32", "int8", "uint8", "int16"]
-# The precisions with integer arithmetic, and the type of their ends unless --io-type gives another.
-USUAL_ENDS = {"int8": "float32", "int8-full": "int8", "int16x8": "int16"}
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """How one layer's weights are stored, and the type of the activations that it computes on."""
+
+    weights: Literal["float32", "float16", "int8"] = "float32"
+    activations: Literal["float32", "int8", "int16"] = "float32"
+
+    @property
+    def is_rounded(self) -> bool:
+        return self.weights != "float32"
+
+    @property
+    def is_integer(self) -> bool:
+        """Whether its arithmetic is in integers, whose scales are calibrated on samples."""
+        return self.activations != "float32"
+
+    @property
+    def is_weight_only(self) -> bool:
+        """Whether its weights are rounded, and unpacked for arithmetic in floats."""
+        return self.is_rounded and not self.is_integer
+
+
+@dataclass(frozen=True)
+class Preset(Scheme):
+    """A named precision: one scheme for every layer that can bear it."""
+
+    is_fully_integer: bool = False  # Whether the ops between the layers must be in integers too.
+
+    @property
+    def io_type(self) -> str:
+        """The type of the inputs and outputs, unless --io-type gives another."""
+        return self.activations if self.is_fully_integer else "float32"
+
+
+PRESETS: dict[str, Preset] = {
+    "fp32": Preset(),
+    "fp16": Preset("float16"),
+    "int8-weights": Preset("int8"),
+    "int8": Preset("int8", "int8"),
+    "int8-full": Preset("int8", "int8", is_fully_integer=True),
+    "int16x8": Preset("int8", "int16", is_fully_integer=True),
+}
+USUAL_ENDS = {name: preset.io_type for name, preset in PRESETS.items() if preset.is_integer}
 FULLY_INTEGER = ("int8-full", "int16x8")
 
 
@@ -29,8 +72,8 @@ def _numbers(text: str) -> tuple[float, ...]:
         raise argparse.ArgumentTypeError(f"{text!r} is not a list of numbers, such as 0.5,0.5,0.5") from None
 
 
-_ends = partial(setting, group="inputs and outputs")
-_per_channel = partial(_ends, None, metavar="R,G,B", parse=_numbers, show=with_commas)
+_io = partial(setting, group="inputs and outputs")
+_per_channel = partial(_io, None, metavar="R,G,B", parse=_numbers, show=with_commas)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,16 +99,20 @@ class ImageSettings(Settings):
 @dataclass(frozen=True, kw_only=True)
 class PrecisionSettings(ImageSettings):
     precision: Precision = setting("fp32", "of the weights and the arithmetic")
-    io_type: IoType | None = _ends(None, "default: int8 in int8-full, int16 in int16x8, and else float32")
-    channels_last: bool = _ends(False, "images go in and out as (batch, height, width, channels)")
-    pixels: bool = _ends(False, "the file takes raw uint8 pixels, and normalises them itself")
-    labels: str | os.PathLike[str] | None = _ends(
+    io_type: IoType | None = _io(None, "default: int8 in int8-full, int16 in int16x8, and else float32")
+    channels_last: bool = _io(False, "images go in and out as (batch, height, width, channels)")
+    pixels: bool = _io(False, "the file takes raw uint8 pixels, and normalises them itself")
+    labels: str | os.PathLike[str] | None = _io(
         None, "the names of the classes, one to a line", metavar="FILE", parse=Path, names_file=True
     )
 
+    @property
+    def preset(self) -> Preset:
+        return PRESETS[self.precision]
+
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.io_type not in (None, "float32") and self.precision not in USUAL_ENDS:
+        if self.io_type not in (None, "float32") and not self.preset.is_integer:
             raise BadInputError(
                 f"--io-type {self.io_type} needs integer arithmetic, and the precision is {self.precision}.",
                 "Add --precision int8-full. For camera frames into a float file, use --pixels in its place.",

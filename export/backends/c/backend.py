@@ -15,6 +15,7 @@ from qship.formats.model_file import ModelFile
 from qship.runtimes.c import entry_of
 from qship.runtimes.toolchain import host_compiler
 from qship.settings.compiling import CSettings
+from qship.settings.precision import PRESETS
 
 
 class StandaloneC(CompilingBackend):
@@ -29,9 +30,8 @@ class StandaloneC(CompilingBackend):
         return as_file(c_sources(graph, contract, c_name(job.name)))
 
     def check(self, file: ModelFile, job: Job) -> None:
-        smaller = (
-            "smaller inputs" if file.precision == "int8-full" else "--precision int8-full, or smaller inputs"
-        )
+        is_smallest = PRESETS[file.precision].io_type == "int8"
+        smaller = "smaller inputs" if is_smallest else "--precision int8-full, or smaller inputs"
         self.settings.check_ram(self.ram(file, file.path), f"Try {smaller}.")
 
     def ram(self, file: ModelFile, output: Path) -> int:

@@ -18,6 +18,7 @@ from qship.formats.contract import Port
 from qship.formats.model_file import ModelFile
 from qship.runtimes import RUNTIMES
 from qship.settings.compiling import CSettings, WasmSettings
+from qship.settings.precision import PRESETS
 
 _MOST_SAMPLES, _SAMPLE_BYTES = 4, 16384
 _TIMEOUT = 600
@@ -77,4 +78,4 @@ def _tolerance(port: Port, values: Array, precision: str) -> float:
     sizes = np.abs(values.astype(np.float64) - port.zero_point)
     unmasked = sizes < 1e6 * (np.median(sizes[np.isfinite(sizes)]) + 1)
     usual = float(sizes[unmasked].max(initial=0))
-    return usual * (1e-4 if precision in ("fp32", "fp16", "int8-weights") else 0.05)
+    return usual * (0.05 if PRESETS[precision].is_integer else 1e-4)

@@ -15,6 +15,7 @@ from qship.formats.model_file import ModelFile
 from qship.runtimes.accelerators import ETHOS_U, placement
 from qship.runtimes.portability import refusals
 from qship.settings.compiling import CSettings
+from qship.settings.precision import PRESETS
 
 
 class Micro(Tflite):
@@ -24,7 +25,7 @@ class Micro(Tflite):
 
     def __init__(self, settings: CSettings) -> None:
         super().__init__(settings)
-        if settings.precision in ("fp16", "int8-weights"):
+        if settings.preset.is_weight_only:
             raise BadInputError(
                 f"TensorFlow Lite Micro lacks {settings.precision}.", "Use --precision fp32 or int8."
             )
@@ -41,7 +42,8 @@ class Micro(Tflite):
     def hand_over(self, file: ModelFile, job: Job) -> Handover:
         assert file.tflite
         arena = arena_for(file, job.workers)
-        smaller = "--standalone" if file.precision == "int8-full" else "--precision int8-full, --standalone,"
+        is_smallest = PRESETS[file.precision].io_type == "int8"
+        smaller = "--standalone" if is_smallest else "--precision int8-full, --standalone,"
         self.settings.check_ram(arena.size, f"Try {smaller} or smaller inputs.")
         name, kept = c_name(job.name), ""
         sources, earlier = micro_sources(name, file, arena), [*own_files(job.output, job.name), *job.outdated]

@@ -3,9 +3,10 @@
 import copy
 
 from export.backends.interface import Backend, Job
-from export.backends.onnx.unsigned import with_unsigned_grids
+from export.backends.onnx.unsigned import with_unsigned_integers
 from export.capture.tidy import require_valid
 from qship.formats.model_file import ModelFile
+from qship.settings.precision import PRESETS
 
 
 class Onnx(Backend):
@@ -14,9 +15,9 @@ class Onnx(Backend):
     opens_batch = True
 
     def adopt(self, file: ModelFile) -> ModelFile:
-        if not file.precision.startswith("int"):
+        if PRESETS[file.precision].weights != "int8":
             return file
-        return ModelFile.of_onnx(with_unsigned_grids(copy.deepcopy(file.onnx_with_weights())), file.path)
+        return ModelFile.of_onnx(with_unsigned_integers(copy.deepcopy(file.onnx_with_weights())), file.path)
 
     def check(self, file: ModelFile, job: Job) -> None:
         assert file.onnx

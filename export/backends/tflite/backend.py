@@ -14,7 +14,6 @@ from qship.formats.contract import Contract
 from qship.formats.model_file import ModelFile
 from qship.runtimes.accelerators import ETHOS_U, GPU_DELEGATE, placement
 from qship.settings.exporting import TfliteSettings
-from qship.settings.precision import FULLY_INTEGER
 
 
 class Tflite(Backend):
@@ -27,7 +26,7 @@ class Tflite(Backend):
         return with_tinynn(on_network, self._native_groups, allowed) if is_asked else None
 
     def passes(self) -> Sequence[Pass]:
-        return (*legalising(self._native_groups, self.settings.precision in FULLY_INTEGER), *OPTIMISATIONS)
+        return (*legalising(self._native_groups, self.settings.preset.is_fully_integer), *OPTIMISATIONS)
 
     def write(self, graph: Graph, contract: Contract, job: Job) -> ModelFile:
         return ModelFile.of_tflite(write_tflite(graph, contract), Path("tflite"))
