@@ -59,7 +59,9 @@ def find_detours(trials: Trials, example: Inputs, base: Run) -> list[Detour]:
     detours: list[Detour] = []
     guilty: set[Place] = set()
     budget, usual = _MOST_JOINT_TRIALS, {read.place for read in base.reads}
-    queue = deque(({}, (read,), position) for position, read in _worth_forcing(base.reads, 0))  # type: ignore[var-annotated]
+    queue: deque[tuple[dict[int, Any], tuple[Read, ...], int]] = deque(
+        ({}, (read,), position) for position, read in _worth_forcing(base.reads, 0)
+    )
     while queue:
         forced, chain, position = queue.popleft()
         # Pairs of reads are many. One that only a forced path comes to is always tried.

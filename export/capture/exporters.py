@@ -1,5 +1,6 @@
 """PyTorch to ONNX, on the worker's side."""
 
+import builtins
 import contextlib
 import io
 import logging
@@ -61,6 +62,7 @@ def to_onnx(network: Network, exporter: str, batch: int | None, findings: Findin
         network.code.running(f"capturing {network.arch} with PyTorch's {exporter} exporter", remedy),
         warnings.catch_warnings(action="ignore"),
         torch.no_grad(),
+        _traced_lengths(count) if traces and batch is None else contextlib.nullcontext(),
         batch_norms_folded(module),
         padding_zeroed(module),
         weights_settled(module),
@@ -104,6 +106,22 @@ def _compile(module: nn.Module, examples: tuple[Tensor, ...], open_batch: bool, 
         if value.const_value is not None and value.name not in graph.initializers:
             graph.register_initializer(value)
     return program.model_proto.SerializeToString()
+
+
+@contextlib.contextmanager
+def _traced_lengths(batch: int) -> Iterator[None]:
+    """`len(x)` must be a plain number, which freezes the batch. The tracer follows `x.size(0)`."""
+    plain = builtins.len
+
+    def length(x: Any, /) -> int:
+        size = plain(x)
+        return x.size(0) if size == batch and type(x) is Tensor else size
+
+    builtins.len = length
+    try:
+        yield
+    finally:
+        builtins.len = plain
 
 
 @contextlib.contextmanager

@@ -29,9 +29,6 @@ class PlainForms(TorchFunctionMode):
         self._sizes: dict[int, Tensor] = {}  # The tracer makes tensors of them, and needs no help with those.
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if torch.is_autocast_enabled("cpu"):  # It is a way to save time, and a file has no bfloat16.
-            with torch.autocast("cpu", enabled=False):
-                return self.__torch_function__(func, types, args, kwargs)
         name, kwargs = name_of(func), kwargs or {}
         if name in READS and self._pinned:
             place = Place.of(sys._getframe())

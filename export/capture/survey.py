@@ -12,6 +12,7 @@ import torch
 
 from export.capture.branches import Inputs, find_detours, judge
 from export.capture.findings import Findings, Guess, Pinned, Ranges
+from export.capture.offsets import find_lost_offset
 from export.capture.probes import probe_inputs, within
 from export.capture.state import Trials, find_state
 from export.capture.watching import Read, Run
@@ -49,6 +50,8 @@ def _survey(trials: Trials, samples: list[Inputs] | None) -> Findings:
         trials.undo()
         run = trials.call(example, first := trials.call(example))
     findings.wrong = find_state(trials, example, first, run)
+    if not findings.wrong and samples is None and not any(trials.ranges):  # Otherwise the gate looks there.
+        findings.wrong = find_lost_offset(trials.network, example, run)
     if findings.wrong:
         return findings
     if any(read.varies for read in run.reads):

@@ -38,6 +38,8 @@ _SHAPE_ONLY = (
     "full_like",
     "new_full",
 )
+_OFFSETTING = ("add", "sub", "subtract", "rsub", "radd", "iadd", "isub")
+_LARGE_OFFSET = 16
 _MOST_CALLS = 1_000_000
 
 
@@ -84,6 +86,7 @@ class Run:
     reads: list[Read] = field(default_factory=list)
     calls: list[str] = field(default_factory=list)
     constants: set[float] = field(default_factory=set)  # The numbers that met the inputs' values.
+    offsets: list[tuple[Array, Place]] = field(default_factory=list)  # Those that float32 would round.
     lost_write: Place | None = None
     left: "WeakKeyDictionary[Any, Origin | None]" = field(default_factory=WeakKeyDictionary)  # By storage.
 
@@ -227,6 +230,8 @@ class Watcher(TorchFunctionMode):
                 for x, each in zip(operands, origins, strict=True)
                 if not each.varies and x.ndim == 0 and not x.is_complex()
             )
+        if varies and name.strip("_") in _OFFSETTING and any(x.dtype == torch.float64 for x in results):
+            self._note_offsets(name, args)
         # A change to a weight is in the file whether tracing saw it or not.
         varying = {storage_of(x) for x, each in zip(operands, origins, strict=True) if each.varies}
         followed = [x for x in targets if storage_of(x) in self._made or varying - {storage_of(x)}]
@@ -241,6 +246,13 @@ class Watcher(TorchFunctionMode):
             if not any(tensor is target for target in targets):
                 sized = origin.sized_by_values and tensor.ndim > 0
                 self._note(tensor, Origin(hash((origin.recipe, index)), varies, sized, origin.remembered))
+
+    def _note_offsets(self, name: str, args: Any) -> None:
+        for x in args[:2]:
+            if not (isinstance(x, Tensor) and self._origin(x).varies):
+                values = np.asarray(x.numpy(force=True) if isinstance(x, Tensor) else x, np.float64)
+                if ((values != values.astype(np.float32)) & (np.abs(values) > _LARGE_OFFSET)).any():
+                    self.run.offsets.append((-values if "add" in name else values, Place.of(sys._getframe())))
 
     def _note(self, tensor: Tensor, origin: Origin, outlives: bool = False) -> None:
         self._origins[tensor] = origin

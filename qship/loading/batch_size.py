@@ -73,7 +73,7 @@ def _replays(
     if any(a.name in _FREEZING and _is_plain(a.arguments) and a.arguments != b.arguments for a, b in pairs):
         return False
     reads = [at for at in two.thresholds if pairs[at][0].result != pairs[at][1].result]
-    if not reads and not any(call.name in _CUTS for call in two.calls):
+    if not reads and not any(a.name in _CUTS and a.arguments != b.arguments for a, b in pairs):
         return True
     named = dict.fromkeys(int(x) for at in reads for x in two.thresholds[at] if 2 < x < 2**31)
     near = [size + step for size in list(named)[:_MOST_THRESHOLDS] for step in (0, 1)]

@@ -58,17 +58,29 @@ def cast_floats(value: Any, dtype: torch.dtype) -> Any:
     return value
 
 
+class AutocastFinder(TorchFunctionMode):
+    found = False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.found |= torch.is_autocast_enabled("cpu")
+        return func(*args, **(kwargs or {}))
+
+
 class _Casting(TorchFunctionMode):
     def __init__(self, dtype: torch.dtype) -> None:
         super().__init__()
         self._dtype = dtype
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if torch.is_autocast_enabled("cpu"):  # It is a way to save time, and a file has no bfloat16.
+            with torch.autocast("cpu", enabled=False):
+                return self.__torch_function__(func, types, args, kwargs)
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
         if name in ("double", "half", "bfloat16"):
             return args[0].to(self._dtype)
         if name in ("__get__", "__set__", "size", "dim", "numel"):
-            return func(*args, **kwargs)
+            result = func(*args, **kwargs)
+            return cast_floats(result, self._dtype) if isinstance(result, torch.dtype) else result
         # What is written in place must not be a copy.
         kept = int(name == "__setitem__" or (name.endswith("_") and not name.endswith("__")))
         options = {key: x if key == "out" else cast_floats(x, self._dtype) for key, x in kwargs.items()}

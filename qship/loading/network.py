@@ -14,7 +14,13 @@ from torch import Tensor, nn
 from qship import BadInputError
 from qship.arrays import Array, same_values
 from qship.loading.batch_size import suits_any_batch
-from qship.loading.float_types import Float32Ends, cast_floats, other_float_types, taking_float32
+from qship.loading.float_types import (
+    AutocastFinder,
+    Float32Ends,
+    cast_floats,
+    other_float_types,
+    taking_float32,
+)
 from qship.loading.outputs import named_outputs
 from qship.loading.program import InputRanges, spec_of
 from qship.loading.simple_inputs import simple_inputs
@@ -53,8 +59,11 @@ class Network:
         self.input_ranges = input_ranges  # For each input, what the checkpoint itself says. Empty if nothing.
         self.takes_domain = False  # Whether it is certain that the inputs are those of the built-in domain.
         require_modest_inputs([spec.unit_shape for spec in inputs])
-        self.example, results = self._first_that_runs(inputs)
-        if any(x.is_floating_point() and x.dtype != torch.float32 for x in results.values()):
+        with AutocastFinder() as autocast:
+            self.example, results = self._first_that_runs(inputs)
+        if autocast.found:
+            self.module = Float32Ends(module, torch.float32)
+        elif any(x.is_floating_point() and x.dtype != torch.float32 for x in results.values()):
             self.module = Float32Ends(self.module, None)
         if any(0 in x.shape for x in results.values()):
             raise varying_outputs(

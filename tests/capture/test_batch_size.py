@@ -12,6 +12,7 @@ import qship
 from model.loading import adopt_network
 from qship.names import UserPackages
 from qship.settings.reading import ModelOptions
+from tests.capture.direct import assert_right, capture
 from tests.export.networks import CASES, Net
 
 CONFIG = types.SimpleNamespace(special=77)
@@ -70,7 +71,9 @@ INDEPENDENT = {
 
 @pytest.mark.parametrize("name", INDEPENDENT)
 def test_a_size_that_only_shapes_tensors_leaves_the_batch_open(name):
-    assert takes_batches(Net(INDEPENDENT[name]))
+    module = Net(INDEPENDENT[name])
+    assert takes_batches(module)
+    assert_right(capture(module, torch.zeros(1, 8), batch=None), module, torch.randn(100, 8))
 
 
 def test_ordinary_networks_lose_no_open_batch():

@@ -60,6 +60,7 @@ def convs():
         (lambda: convs().double(), torch.float64, 1e-5),
         (lambda: Net(lambda x, fc: fc(x.double()).tanh(), nn.Linear(8, 4).double()), torch.float32, 1e-5),
         (lambda: Net(lambda x: x.double().cumsum(1)), torch.float32, 1e-5),
+        (lambda: Net(lambda x, rnn: rnn(x[:, None])[0], nn.LSTM(8, 4)).double(), torch.float64, 1e-5),
         (lambda: convs().half(), torch.float16, 1e-2),
         (lambda: convs().bfloat16(), torch.bfloat16, 5e-2),
         (lambda: Net(torch.autocast("cpu")(lambda x, fc: fc(x)), nn.Linear(8, 4)), torch.float32, 5e-2),
@@ -74,8 +75,25 @@ def test_other_float_types_run_as_they_are_and_give_float32(build, dtype, tolera
     np.testing.assert_allclose(got, want, atol=tolerance * np.abs(want).max())
 
 
-def test_a_double_model_passes_the_gate(tmp_path):
-    assert qship.to_tflite(convs().double(), tmp_path / "a.tflite", input_shapes=[(1, 8)]).path.exists()
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: convs().double(),
+        lambda: convs().half(),
+        lambda: Offset(1234.1),
+        lambda: Net(torch.autocast("cpu")(lambda x, fc: fc(x).float()), nn.Linear(8, 4)),
+    ],
+)
+def test_harmless_float_types_pass_the_gate(build, tmp_path):
+    assert not qship.to_tflite(build(), tmp_path / "a.tflite", input_shapes=[(1, 8)]).warnings
+
+
+@pytest.mark.parametrize(
+    "build", [Offset, lambda: Net(lambda x: ((x.double() + -1_700_000_050) / 99).tanh())]
+)
+def test_a_lost_offset_is_refused_without_samples_too(build):
+    with pytest.raises(CheckFailedError, match=r"offset 1,700,000,050.0 at .*test_reference.py"):
+        capture(build(), X)
 
 
 def test_an_ordinary_network_is_held_once():
