@@ -275,3 +275,18 @@ def test_statistics_of_another_agent_are_refused(tmp_path):
     VecNormalize(DummyVecEnv([Sensors])).save(tmp_path / "stats.pkl")
     with pytest.raises(BadInputError, match="other observations"):
         load_network(tmp_path / "a.zip", ModelOptions(vec_normalize=tmp_path / "stats.pkl"))
+
+
+@pytest.mark.parametrize(("kind", "norm_obs"), [(SAC, True), (A2C, False)])
+def test_statistics_beside_the_archive_settle_a_close_case(kind, norm_obs, tmp_path):
+    env = VecNormalize(
+        DummyVecEnv([lambda: Noise(spaces.Box(-np.inf, np.inf, (3,)), TORQUES)]), norm_obs=norm_obs
+    )
+    made = trained(kind, env, tmp_path / "a.zip")
+    env.save(tmp_path / "stats.pkl")
+    if norm_obs:
+        with pytest.raises(BadInputError, match="--vec-normalize FILE"):
+            load_network(tmp_path / "a.zip", ModelOptions())
+    else:
+        network = load_network(tmp_path / "a.zip", ModelOptions())
+        assert_acts_as(made, network.signature, network.run)

@@ -51,7 +51,7 @@ def read_policy(
         module = Normalised(module, [normalisers.get(name, nn.Identity()) for name in observations])
         # Of a picture, the archive holds the normalised space.
         ranges |= {name: None for name, x in normalisers.items() if ranges[name] == (-x.clip, x.clip)}
-    elif was_normalised(data, observations):
+    elif was_normalised(path, data, observations):
         if vec_normalize is None:
             raise BadInputError(
                 f"{path} shows signs of training under VecNormalize, whose statistics it does not hold. "

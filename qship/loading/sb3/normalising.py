@@ -1,7 +1,9 @@
 """VecNormalize, which stands between an environment and its agent, and is saved apart from both."""
 
+import contextlib
+import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ from qship.loading.sb3.spaces import Space
 
 _CLEAR_ODDS = math.log(20)
 _MOST_BYTES = 50_000_000
+_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
 class Normaliser(nn.Module):
@@ -66,7 +69,7 @@ def read_normalisers(path: Path, observations: Mapping[str, Space]) -> dict[str,
             for name, x in statistics.items()
             if name in (saved.get("norm_obs_keys") or statistics)
         }
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+    except _DAMAGE as error:
         raise BadInputError(
             f"{path} is not a saved VecNormalize, or is damaged.", "Give the file that its save() wrote."
         ) from error
@@ -82,24 +85,48 @@ def read_normalisers(path: Path, observations: Mapping[str, Space]) -> dict[str,
     return normalisers
 
 
-def was_normalised(data: Mapping[str, Any], observations: Mapping[str, Space]) -> bool:
+def was_normalised(path: Path, data: Mapping[str, Any], observations: Mapping[str, Space]) -> bool:
     """An archive does not say. It may hold one raw observation, and the last one that the agent saw.
 
     An on-policy agent keeps the raw one only under VecNormalize, which may have scaled the rewards alone.
     An off-policy agent always keeps it. Without VecNormalize, it is the observation before the last.
     """
+    is_on_policy = "buffer_size" not in data
     if not (data.get("_last_original_obs") and data.get("_last_obs")):
-        return bool(data.get("_last_original_obs")) and "buffer_size" not in data
-    raw, seen = (stored(data[key]) for key in ("_last_original_obs", "_last_obs"))
-    if not isinstance(seen, dict):
-        raw, seen = {"observation": raw}, {"observation": seen}
-    odds = [
-        _odds(raw[name], seen[name], space) for name, space in observations.items() if space.kind == "Box"
-    ]
-    return max(odds, default=-math.inf) > (_CLEAR_ODDS if "buffer_size" in data else -_CLEAR_ODDS)
+        return bool(data.get("_last_original_obs")) and is_on_policy
+    raw, seen = (_by_name(stored(data[key])) for key in ("_last_original_obs", "_last_obs"))
+    for saved in _saved_beside(path):
+        last = _by_name(saved["old_obs"])
+        if any(all(np.array_equal(last.get(name, ()), x[name]) for name in x) for x in (raw, seen)):
+            return bool(saved["norm_obs"])
+    may_jump = is_on_policy or _may_have_reset(data)
+    boxes = {name: space for name, space in observations.items() if space.kind == "Box"}
+    odds = max((_odds(raw[name], seen[name], x, may_jump) for name, x in boxes.items()), default=-math.inf)
+    return odds > -_CLEAR_ODDS * (4 if is_on_policy else 0.5)  # A doubt is cheaper than a wrong agent.
 
 
-def _odds(raw: Array, seen: Array, space: Space) -> float:
+def _by_name(observation: Any) -> dict[str, Any]:
+    return observation if isinstance(observation, dict) else {"observation": observation}
+
+
+def _saved_beside(path: Path) -> Iterator[dict[str, Any]]:
+    """A VecNormalize that was saved with the agent holds one of the same observations."""
+    for file in itertools.islice(itertools.chain(path.parent.glob("*.pkl"), path.parent.glob("*/*.pkl")), 32):
+        if not file.is_file():
+            continue
+        with contextlib.suppress(OSError, *_DAMAGE), file.open("rb") as opened:
+            if b"VecNormalize" in (head := opened.read(256)):
+                state = read_pickle(head + opened.read(_MOST_BYTES)).state
+                yield {key: state[key] for key in ("old_obs", "norm_obs")}
+
+
+def _may_have_reset(data: Mapping[str, Any]) -> bool:
+    """Whether the last step may have ended an episode, as it does when all have one length."""
+    episodes = data.get("_episode_num", 0)
+    return bool(episodes) and data.get("num_timesteps", 0) % episodes == 0
+
+
+def _odds(raw: Array, seen: Array, space: Space, may_jump: bool) -> float:
     """The logarithm of the odds that `seen` is normalised, and no other raw observation."""
     if seen.dtype != np.float32 or np.array_equal(raw, seen):
         return -math.inf
@@ -110,13 +137,14 @@ def _odds(raw: Array, seen: Array, space: Space) -> float:
     if is_inside == [True, False]:
         return math.inf
     size = math.sqrt(np.mean(raw**2)) + 1e-9
-    step = 0.1 * (np.abs(raw) + size)
-    # A raw observation lies near the other, or is of its size, or is anywhere in the space.
-    as_raw = (
-        np.log(step / math.pi / (step**2 + (seen - raw) ** 2)).sum(),
-        _normal_likelihood(seen, size),
-        -np.log(np.broadcast_to(space.high - space.low, seen.shape) + 1e-9).sum(),
-    )
+    step = 0.05 * (np.abs(raw) + size)
+    # A raw observation lies near the one before, or near zero at the start of an episode.
+    as_raw = [np.log(step / math.pi / (step**2 + (seen - raw) ** 2)).sum(), _normal_likelihood(seen, 0.05)]
+    widths = np.broadcast_to(space.high - space.low, seen.shape)
+    if may_jump or (widths == widths.flat[0]).all():  # Or it is of the same size, or anywhere in the space.
+        as_raw += [
+            x + 1.5 * _CLEAR_ODDS for x in (_normal_likelihood(seen, size), -np.log(widths + 1e-9).sum())
+        ]
     return _normal_likelihood(seen, 1) - float(max(as_raw))
 
 
