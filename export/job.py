@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from export.backends import Target
 from export.destination import check_destination, deliver
 from qship import BadInputError
+from qship.console import progress
 from qship.folders import files_under
 from qship.formats.kinds import file_kind, path_beside
 from qship.reads import Reads, note_read, recording
@@ -69,7 +70,8 @@ def build(
 
             from export._summary import summarise
 
-            handover = backend.hand_over(converted.file, replace(conversion.job, outdated=outdated))
+            with progress("Preparing the output"):
+                handover = backend.hand_over(converted.file, replace(conversion.job, outdated=outdated))
     exported = summarise(converted, output, backend.size(converted.file), reference.engine, handover.rows)
     content = handover.content
     deliver(target, output, content, [*handover.outdates, *outdated], reads)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 STYLES = {"pass": "green", "FAIL": "bold red", "unavailable": "yellow"}
 # Seconds before progress is first shown, and between its updates.
 ON_A_TERMINAL, IN_A_LOG = (2.0, 0.25), (5.0, 15.0)
+_stages: list[threading.Event] = []
 
 
 def console(*, stderr: bool = False) -> "Console":
@@ -78,19 +79,22 @@ def progress(description: str, total: int | None = None) -> Iterator[Callable[[i
         if finished.wait(delay):
             return
         while not finished.is_set():
-            count = f"{done:,} of {total:,}, " if total else f"{done:,}, " if done else ""
+            count = f"{min(done / total, 0.99):.0%}, " if total else f"{done:,}, " if done else ""
             line = f"{description} ({count}{time.monotonic() - began:.0f} s)"
-            print(f"\r{line}\x1b[K" if is_terminal else f"{line}\n", end="", file=stream, flush=True)
+            if _stages[-1] is finished:  # Only the innermost stage speaks.
+                print(f"\r{line}\x1b[K" if is_terminal else f"{line}\n", end="", file=stream, flush=True)
             finished.wait(interval)
         if is_terminal:
             print("\r\x1b[K", end="", file=stream, flush=True)
 
+    _stages.append(finished)
     (thread := threading.Thread(target=show, daemon=True)).start()
     try:
         yield advance
     finally:
         finished.set()
         thread.join()
+        _stages.remove(finished)
 
 
 @contextmanager

@@ -19,7 +19,7 @@ from qship.loading.operands import tensors_in
 from qship.loading.outputs import named_outputs
 from qship.runtimes.calls import invoke_each
 from qship.signature import Signature
-from verify._torch_probes import FirstAmongEquals, Jitter, TraitFinder, in_float64, jitter_in_scripts, op_name
+from verify._torch_probes import FirstAmongEquals, Jitter, TraitFinder, in_float64, in_scripts, op_name
 from verify._traits import Traits
 from verify.probabilities import probabilities_in
 
@@ -48,8 +48,11 @@ class TorchHost:
         return finder.traits
 
     def run_jittered(self, inputs: list[Array], amount: float, seed: int) -> tuple[list[Array], float]:
-        with jitter_in_scripts(Jitter(amount, seed)) if self._is_opaque else Jitter(amount, seed):
+        with self._watched_by(Jitter(amount, seed)):
             return invoke_each(self.network.call, inputs)
+
+    def _watched_by(self, mode: TorchFunctionMode) -> Any:
+        return in_scripts(mode) if self._is_opaque else mode
 
     @property
     def _is_opaque(self) -> bool:
@@ -86,17 +89,15 @@ class TorchHost:
 
     def layers(self, inputs: list[Array]) -> list[Layer]:
         module = self.network.module
-        if self._is_opaque:
-            return []
         tensors = [torch.tensor(array) for array in inputs]
         recorder = _Recorder(tensors)
         with ExitStack() as hooks, self.network.code.running("tracing the network"), torch.no_grad():
-            for path, layer in module.named_modules():
+            for path, layer in [] if self._is_opaque else module.named_modules():
                 hooks.enter_context(
                     layer.register_forward_pre_hook(recorder.entering(without_wrappers(path)))
                 )
                 hooks.enter_context(layer.register_forward_hook(recorder.leaving))
-            with recorder:
+            with self._watched_by(recorder):
                 result = module(*tensors)
         return recorder.finish(list(named_outputs(result).values()))
 

@@ -187,12 +187,12 @@ class Jitter(TorchFunctionMode):
         return torch.randn(like.shape, generator=self._generator)
 
 
-def jitter_in_scripts(jitter: Jitter) -> Any:
+def in_scripts(mode: TorchFunctionMode) -> Any:
     """TorchScript calls no Python function, so its ops are met one level further down."""
     from torch.utils._python_dispatch import TorchDispatchMode
 
     class InScripts(TorchDispatchMode):
         def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-            return jitter.__torch_function__(func, types, args, kwargs)
+            return mode.__torch_function__(func, types, args, kwargs)
 
     return InScripts()

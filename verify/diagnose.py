@@ -9,6 +9,7 @@ import numpy as np
 from qship import QshipError
 from qship.arrays import Array
 from qship.batches import into_batches
+from qship.console import progress
 from qship.domain import Domain
 from qship.results import Diagnosis
 from qship.runtimes import TRACERS
@@ -34,7 +35,7 @@ def diagnose(trial: Trial, evidence: Evidence) -> Diagnosis | None:
     samples = measurement.worst if measurement and measurement.worst else evidence.families[0].first(16)
     reason = trial.result.reason
     diagnosis.findings += _unfit_samples(trial, samples, evidence)
-    with contextlib.suppress(WorkerError, QshipError):
+    with contextlib.suppress(WorkerError, QshipError), progress("Looking for the cause"):
         if mistake := _wiring_mistake(trial, samples, evidence):
             diagnosis.findings.append(mistake)
         if measurement and (divergence := _find_layer(trial, samples, measurement.worst_output)):

@@ -69,7 +69,7 @@ class OutputMeasure:
         self.cosines = np.array([0.0, 0.0, 1.0])  # Their count, their sum and the least.
 
     def compare(self, want: Array, got: Array) -> Iterator[tuple[slice, Array, Array, Array]]:
-        """For each block of the flattened output: its errors, how much of each is allowed, and rtol's part."""
+        """For each block of the flattened output: its errors, what is allowed of each, and rtol's part."""
         profile, shape, step = self.profile, (1, *want.shape[1:]), max(1, BLOCK // len(want))
         slice_sizes = np.broadcast_to(profile.sizes if self._has_slices else 0, shape).reshape(-1)
         variations = np.broadcast_to(profile.least_variations if self._cap else np.inf, shape).reshape(-1)

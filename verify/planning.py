@@ -63,7 +63,8 @@ def open_evidence(
     with progress("Loading the model"):
         reference = _open_first_fitting(model, options, workers, readings)
     try:
-        return reference, _Planner(reference, settings, demand, domain).plan(given)
+        with progress("Choosing samples"):
+            return reference, _Planner(reference, settings, demand, domain).plan(given)
     except BaseException:
         reference.close()
         raise

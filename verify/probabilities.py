@@ -9,18 +9,7 @@ from qship.layers import Layer
 from verify._locate import MOVES
 
 _SOURCES = ("sigmoid", "softmax", "expit")
-_PICKS = MOVES | {
-    "cat",
-    "concat",
-    "stack",
-    "gather",
-    "gatherelements",
-    "topk",
-    "sort",
-    "where",
-    "setitem",
-    "float",
-}
+_PICKS = MOVES | set("cat concat stack gather gatherelements topk sort where setitem float select".split())  # noqa: SIM905
 _POOLS = ("max", "mean", "avg", "average", "resize", "interpolate")
 
 
@@ -34,7 +23,9 @@ def probabilities_in(layers: Sequence[Layer], outputs: Sequence[Array]) -> list[
         if op in _SOURCES or (combines and operands and all(operands)):
             held.append({index})
         else:
-            held.append(set[int]().union(*operands) if op in _PICKS else set())
+            held.append(
+                set[int]().union(*operands) if op in _PICKS or "split" in op or "view" in op else set()
+            )
     masks = []
     for place, output in enumerate(outputs):
         sources = [x for layer, each in zip(layers, held, strict=True) if layer.output == place for x in each]

@@ -66,7 +66,7 @@ class Profile:
 
     @cached_property
     def peak_size(self) -> float:
-        """As the root mean square for normal values, and about the height of the peaks where those are rare."""
+        """The root mean square of normal values, and about the height of the peaks where those are rare."""
         squares = np.square(self._values, dtype=np.float64)
         return max(self.size, math.sqrt(np.vdot(squares, squares) / (3 * squares.sum() or 1)))
 

@@ -22,6 +22,7 @@ from verify.samples import Range, Samples, chunk_size, scrambled, values_per_sam
 from verify.trial import Trial
 from verify.verdict import verdict
 
+CHUNK = 256  # Samples that run together.
 PILOT_VALUES = (
     8_000_000  # The first samples of a family, up to so many values, show what its outputs are like.
 )
@@ -35,10 +36,11 @@ class Outcome:
 
 def run_trials(reference: Reference, trials: Sequence[Trial], evidence: Evidence, limits: Limits) -> Outcome:
     """Measure each trial, and fill in its result from the verdict."""
-    session = _Session(reference, trials, evidence, limits)
-    with progress("Comparing", sum(family.count for family in evidence.families)) as advance:
+    # Each sample counts twice: when the reference has run it, and when the files have.
+    with progress("Comparing", 2 * sum(family.count for family in evidence.families)) as advance:
+        session = _Session(reference, trials, evidence, limits, advance)
         for family in evidence.families:
-            session.measure(family, advance)
+            session.measure(family)
     if session.failure and not session.main:
         raise session.failure
     warnings = list(evidence.warnings)
@@ -69,9 +71,15 @@ def run_trials(reference: Reference, trials: Sequence[Trial], evidence: Evidence
 
 class _Session:
     def __init__(
-        self, reference: Reference, trials: Sequence[Trial], evidence: Evidence, limits: Limits
+        self,
+        reference: Reference,
+        trials: Sequence[Trial],
+        evidence: Evidence,
+        limits: Limits,
+        advance: Callable[[int], None],
     ) -> None:
         self._reference, self._trials, self._evidence, self._limits = reference, trials, evidence, limits
+        self._advance = advance
         self._specs = (*reference.signature.inputs, *reference.signature.outputs)
         self._are_loaded, self.unanswered = False, 0
         self.main: list[Profile] | None = None
@@ -81,7 +89,7 @@ class _Session:
     def standard(self, trial: Trial) -> Standard:
         return Standard(trial.judged_as, self._limits, self._reference.is_rounded_already, trial.keeps_scales)
 
-    def measure(self, family: Samples, advance: Callable[[int], None]) -> None:
+    def measure(self, family: Samples) -> None:
         if self._are_loaded and not any(trial.takes(family) for trial in self._trials):
             return
         batches, pilot, unanswered = self._batches(family), list[Batch](), self.unanswered
@@ -110,7 +118,7 @@ class _Session:
                 ):
                     self._add(trial, measured[trial], batch, actual)
             self.ranges = list(map(widened, self.ranges, batch.inputs))
-            advance(len(rows))
+            self._advance(len(rows))
             actual = None  # It may be large.
         for profile in profiles or ():
             profile.release()
@@ -137,7 +145,11 @@ class _Session:
             for trial in self._trials:
                 chunk = trial.wiring.nearest(chunk)
             caps = [trial.runtime.most_samples for trial in self._trials if trial.takes(family)]
-            size = len(chunk[0]) if family.rollout else min([chunk_size(self._specs), *filter(None, caps)])
+            size = (
+                len(chunk[0])
+                if family.rollout
+                else min([chunk_size(self._specs), CHUNK, *filter(None, caps)])
+            )
             for start in range(0, len(chunk[0]), size):
                 yield [array[start : start + size] for array in chunk]
 
@@ -159,6 +171,7 @@ class _Session:
         """Without the samples for which the reference has no answer."""
         self.failure, usable = self.failure or expected.error, np.flatnonzero(expected.usable)
         self.unanswered += len(inputs[0]) - len(usable)
+        self._advance(len(inputs[0]))
         if not len(usable):
             return None
         return Batch(

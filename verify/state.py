@@ -19,6 +19,7 @@ SLOW = (0.7, 1.05)  # An output that keeps this share of a change to an input is
 _STATE_NAME = re.compile(r"(^|_)(h|c|hx|cx|hidden|cell|state|states|memory|carry)\d*(_|$)", re.IGNORECASE)
 
 Run = Callable[[list[Array]], list[Array] | None]
+Step = Callable[[list[Array]], list[Array]]
 Pairs = dict[int, int]  # From an input's place to that of the output which it gets at the next step.
 
 
@@ -59,22 +60,23 @@ def _next_inputs(pairs: Pairs, inputs: list[Array], outputs: list[Array]) -> lis
     return [fed.get(place, x) for place, x in enumerate(inputs)]
 
 
-def settling(
-    pairs: Pairs, run: Callable[[list[Array]], list[Array]], samples: list[Array], most: int
-) -> tuple[int, bool]:
+def settling(pairs: Pairs, run: Step, samples: list[Array], most: int, is_sure: bool) -> tuple[int, bool]:
     """After how many steps two sequences have forgotten that they began apart, and whether the state is still
     growing then, as only one that has not settled in `most` steps can be."""
     inputs = [x[[0, 0]] for x in samples]
     nudge = 0.01 * max(1.0, *(float(np.abs(inputs[place]).max()) for place in pairs))
     for place in pairs:
-        inputs[place][1] += nudge * np.random.default_rng(0).uniform(0.5, 1, inputs[place][1].shape)
+        inputs[place][1] += nudge * np.random.default_rng(0).choice([-1, 1], inputs[place][1].shape)
     reaches = []
     with progress("Running the state until it settles") as advance:
         for step in range(1, most + 1):
             inputs = _next_inputs(pairs, [x[[step % len(x)] * 2] for x in samples], run(inputs))
             states = np.concatenate([inputs[place].reshape(2, -1) for place in pairs], axis=1)
-            if not np.abs(states[0] - states[1]).max() > FORGOTTEN * nudge and step >= STEPS:
+            left = np.abs(states[0] - states[1]).max() / nudge
+            if step >= STEPS and not left > FORGOTTEN:
                 return step, False
+            if step >= STEPS and left > 0.99 ** (step / STEPS) and not is_sure:
+                return most, False  # It would never settle.
             reaches.append(np.abs(states).max())
             advance(1)
     return most, bool(max(reaches) > 1.1 * max(reaches[: most // 2]))
@@ -110,14 +112,10 @@ def candidate_pairs(signature: Signature) -> list[tuple[int, int]]:
 
 
 def found_pairs(
-    signature: Signature,
-    run: Callable[[list[Array]], list[Array]],
-    samples: list[Array],
-    is_real: bool,
-    is_recurrent: bool,
-) -> Pairs:
-    """An input is a state if an output of its shape follows it, and the samples, the model's memory, a name
-    or a recurrent layer say that the output is fed back."""
+    signature: Signature, run: Step, samples: list[Array], is_real: bool, is_recurrent: bool
+) -> tuple[Pairs, bool]:
+    """An input is a state if an output of its shape follows it, and the samples, a name or a recurrent layer
+    say that the output is fed back. Where only the model's long memory says so, that is not sure."""
     outputs, ranked, changes = run(samples), [], {}
     for place, index in candidate_pairs(signature):
         name, given, back = signature.inputs[place].name, samples[place], outputs[index]
@@ -132,10 +130,7 @@ def found_pairs(
         is_chained = is_real and len(given) > 2 and np.isclose(given[1:], back[:-1], 1e-3, 1e-6).mean() > 0.9
         is_blank = is_real and not given.any()
         is_named = place > 0 and bool(_STATE_NAME.search(name) or is_recurrent)
-        # Real states already span what the model gives back. The operand of a sum does not.
-        is_closed = not is_real or given.std(axis=0).max() == 0 or back.std() <= 1.1 * given.std()
-        is_slow = SLOW[0] <= kept <= SLOW[1] and is_closed
-        if is_chained or is_named or (kept > 0 and (is_blank or is_slow)):
+        if is_chained or is_named or (kept > 0 and is_blank) or SLOW[0] <= kept <= SLOW[1]:
             is_kin = name in signature.outputs[index].name.split("_")
             is_echo = np.vdot(change, nudge) > 0.8 * np.vdot(nudge, nudge)
             ranked.append((is_chained, is_blank, is_named, is_kin, is_echo, place, index))
@@ -143,4 +138,4 @@ def found_pairs(
     for *_, place, index in sorted(ranked, reverse=True):
         if place not in pairs and index not in pairs.values() and len(pairs) + 1 < len(samples):
             pairs[place] = index
-    return pairs
+    return pairs, any(any(each[:3]) for each in ranked)

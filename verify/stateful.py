@@ -34,9 +34,12 @@ def with_state(
     def run(samples: list[Array]) -> list[Array]:
         return reference.start_tolerant(samples)().outputs
 
+    is_sure = True
     if not stated and candidate_pairs(signature):
         samples = everything.first(min(room, 64))
-        pairs = found_pairs(signature, run, samples, everything.is_real, reference.traits.is_recurrent)
+        pairs, is_sure = found_pairs(
+            signature, run, samples, everything.is_real, reference.traits.is_recurrent
+        )
     if not pairs:
         return evidence
     generated = set(range(len(signature.inputs)) if noisy is None else noisy)
@@ -53,14 +56,28 @@ def with_state(
     most = affordable(
         signature.inputs, MOST_EXACT_STEPS if demand.precision == "fp32" else MOST_ROUNDED_STEPS, STEPS
     )
-    steps, is_growing = settling(pairs, run, driving, most)
+    steps, is_growing = settling(pairs, run, driving, most, is_sure)
+    rollouts = Rollout(pairs, 0, STEPS), Rollout(pairs, steps, 2 * steps)
+    # Integer scales fit the states that the model reaches, and neither noise nor a blank is one of those.
+    are_real = all(place not in generated and driving[place].std(axis=0).any() for place in pairs)
+
+    def is_like_the_samples(late: list[Array]) -> bool:
+        return all(
+            0.5 < late[place].std(axis=0).mean() / driving[place].std(axis=0).mean() < 2 for place in pairs
+        )
+
+    # The operand of a sum never settles, and a picture that is denoised again and again fades.
+    if not is_sure and (
+        steps == most or (are_real and not is_like_the_samples(rollouts[1].run(run, driving)[0]))
+    ):
+        return evidence
     if is_growing and is_calibrated and demand.calibrates and judged.is_real:
         raise CheckFailedError(
             f"The state {names} still grows after {steps:,} steps, so no integer range can hold it.",
             "Use --precision int8-weights. If it is no state, or if your samples hold all the states that it "
             "reaches before you reset it, give --state none.",
         )
-    families, rollouts = [], (Rollout(pairs, 0, STEPS), Rollout(pairs, steps, 2 * steps))
+    families = []
     for rollout in rollouts:
         description = f"rollouts of {rollout.last:,} steps, each side with its own {names}"
         count = min(1024, (rollout.last - rollout.first) * rollout.lanes)
@@ -69,8 +86,6 @@ def with_state(
                 judged, count=count, description=description, chunks=lambda: iter([driving]), rollout=rollout
             )
         )
-    # Integer scales fit the states that the model reaches, and neither noise nor a blank is one of those.
-    are_real = all(place not in generated and driving[place].std(axis=0).any() for place in pairs)
     singles = evidence.families if are_real or not demand.precision.startswith("int") else []
 
     @cache

@@ -25,7 +25,7 @@ from qship.formats.model_file import ModelFile
 from qship.runtimes import RUNTIMES
 from qship.settings.declaring import changed
 from qship.settings.exporting import TfliteSettings
-from qship.settings.precision import Precision
+from qship.settings.precision import USUAL_ENDS, Precision
 from qship.settings.reading import ModelOptions
 from qship.signature import Signature
 from qship.workers import WorkerError, Workers
@@ -78,7 +78,9 @@ def load_opponent(path: Path, options: ModelOptions, precision: str | None) -> O
     name = PRETRAINED if path == PRETRAINED_PATH else path.name
     precision = precision or "fp32"
     note(f"Exporting {name} as {precision} and checking it")
-    settings = TfliteSettings(**changed(options), precision=cast(Precision, precision))
+    # Scales fit real boards, and whatever the page plays takes those.
+    domain = "connect4" if precision in USUAL_ENDS else "auto"
+    settings = TfliteSettings(**changed(options), precision=cast(Precision, precision), domain=domain)
     with Workers() as workers:
         start_torch(path, workers)
         with open_conversion(path, TARGETS["tflite"].backend(settings), workers) as (reference, conversion):

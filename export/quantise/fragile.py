@@ -76,11 +76,9 @@ def _carrying_offsets(graph: Graph) -> set[Tensor]:
     for op in reversed(graph.ops):
         shift = _shift(op, readers[op.output])
         if _rms(shift) > _FAR:
-            is_plain = not op.has(Trait.WEIGHTED) or _row_length(rows_of(op)) <= _LARGE
-            # A plain last step that adds a positive amount gives the outputs their level, as of a price.
-            is_level = op.output not in hidden and is_plain and shift.min() > -_LARGE
-            is_mask = op.output in masked and not op.has(Trait.WEIGHTED)
-            if not is_level and not is_mask:
+            # A positive amount that is added after the last layer gives the outputs their level.
+            is_level = op.output not in hidden and shift.min() > -_LARGE
+            if op.has(Trait.WEIGHTED) or not (is_level or op.output in masked):
                 found.add(op.output)
         if found.intersection(op.outputs):
             found.update(op.inputs)

@@ -30,7 +30,9 @@ def quantised(workers, model, *samples, guessed=False, **settings):
         passes=backend.passes(),
     )
     stacks = [np.asarray(x)[:, None] for x in samples]
-    calibration = Samples(len(stacks[0]), "", lambda: iter([stacks]), guessed=guessed)
+    calibration = Samples(
+        len(stacks[0]), "", lambda: iter([stacks]), origin="guessed" if guessed else "given"
+    )
     result = at_precision(graph, backend.settings, calibration, litert_runner(workers))
     file = ModelFile.of_tflite(write_tflite(result.graph, result.contract), None)
     return SimpleNamespace(file=file, notes=result.notes, calibrated=result.calibrated)

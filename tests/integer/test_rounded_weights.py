@@ -106,7 +106,15 @@ def conv(*between):
     return with_batch_statistics(nn.Sequential(*layers), latitudes(3, 6, 6))
 
 
+def longitude():
+    layer, x = nn.Linear(2, 1), latitudes(2) - 171
+    layer.weight.data[:] = torch.tensor([0.7, 0.4])
+    layer.bias.data[:] = -layer.weight.data @ x.mean(0)
+    return layer, x
+
+
 FRAGILE = {
+    "longitude": longitude,
     "latitude": lambda: folded(latitudes(2)),
     "many latitudes": lambda: folded(latitudes(64), hidden=16),
     "pressure": lambda: folded(1013 + 5 * torch.randn(256, 16), hidden=16),
@@ -176,7 +184,7 @@ def causal_encoder():
 
 ORDINARY = {
     "mlp": lambda: with_level(0),
-    "prices": lambda: with_level(500),
+    "prices": lambda: (Net(lambda x, layers: layers(x) + 500, mlp()), torch.randn(256, 8)),
     "rare events": lambda: (with_level(-12)[0].append(nn.Sigmoid()), torch.randn(256, 8)),
     "dead outputs": lambda: (mlp()[:4], torch.randn(256, 8)),
     "argmax": lambda: (Net(lambda x, layers: layers(x).argmax(1), mlp()), torch.randn(256, 8)),

@@ -77,3 +77,10 @@ def test_a_full_temporary_folder_is_named(tmp_path):
         text=True,
     )
     assert done.stdout.startswith(f"2 There is no room left in {tmp_path}"), done.stderr
+
+
+def test_probabilities_are_known_in_torchscript_too(ship):
+    network = torch.jit.trace(
+        Net(lambda x, f: (f(x) - 20).sigmoid().view(-1, 2, 2), nn.Linear(8, 4)), torch.ones(1, 8)
+    )
+    assert ship(network, inputs={"x": torch.randn(100, 8)}).warnings == []

@@ -81,14 +81,15 @@ def test_a_state_that_grows_for_ever_fits_no_range(ship, monkeypatch):
         ship(Leaky(1.0), precision="int16x8", inputs=blank_states())
 
 
-def test_the_operand_of_a_sum_is_no_state(ship):
+@pytest.mark.parametrize("kept", [1, 0.8])
+def test_the_input_of_a_residual_network_is_no_state(ship, kept):
     class Sum(nn.Module):
         def __init__(self):
             super().__init__()
             self.mix = nn.Linear(4, 4)
 
         def forward(self, a, b):
-            return self.mix(a) + b
+            return 0.05 * self.mix(a) + kept * b
 
-    inputs = [(3 * torch.randn(600, 4), torch.randn(600, 4))]
+    inputs = [(torch.randn(600, 4), torch.randn(600, 4))]
     assert "rollouts" not in ship(Sum(), precision="int8", inputs=inputs, strict=True).summary
