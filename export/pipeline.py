@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from export.backends.interface import Backend, Job
-from export.capture.attempts import Captured, with_each_exporter
+from export.capture.attempts import with_each_exporter
 from export.gate import Passed, pass_gate
 from export.ir.graph import Graph
 from export.lowering import lower
@@ -74,23 +74,28 @@ class Conversion:
         if precision in USUAL_ENDS and not (reference.is_rounded_already or reference.traits.may_have_scales):
             self._require_real_samples(precision)
         allowed = evidence.families[0].first if evidence.is_bounded else None
-        if captured := self._backend.capture(self._on_network, allowed):
+        if captured := self._backend.capture(self._on_network, allowed, evidence.ranges):
             return self._finish(captured)
         if reference.file:
-            return self._finish(Captured(reference.file))
+            return self._finish(reference.file)
         traced = None if self._batch == "dynamic" else self._batch or 1
         return with_each_exporter(
-            self._on_network, reference.signature, self._settings.exporter, traced, self._finish, allowed
+            self._on_network,
+            reference.signature,
+            self._settings.exporter,
+            traced,
+            self._finish,
+            allowed,
+            evidence.ranges,
         )
 
     def _on_network(self, function: Callable[..., Any], *arguments: Any) -> Any:
         with progress("Capturing the network"):
             return self._reference.on_network(function, *arguments)
 
-    def _finish(self, captured: Captured) -> Converted:
-        source, backend = captured.file, self._backend
+    def _finish(self, source: ModelFile) -> Converted:
+        backend = self._backend
         converted = Converted(backend.adopt(source)) if source.kind == backend.kind else self._convert(source)
-        converted.warnings[:0] = captured.doubts
         converted.limits = self._narrowed_inputs(converted.file)
         backend.check(converted.file, self.job)
         self._check_size(converted.file, "A TFLite file with a lower --precision is smaller.")
@@ -135,7 +140,7 @@ class Conversion:
         with progress("Finding the layers that cost most"):
             costly = quantised.costly_layers() if settings.verify else ""
         warnings = [RANDOM_INPUTS] if contract.calibration else []
-        return Converted(file, quantised.notes + rewritten, warnings + graph.doubts, costly)
+        return Converted(file, quantised.notes + rewritten, warnings, costly)
 
     def _require_real_samples(self, precision: str) -> None:
         origin, advice = self._evidence.calibration.origin, self._evidence.advice
@@ -158,7 +163,7 @@ class Conversion:
             source.onnx_with_weights(),
             shapes,
             open_batch=self._batch == "dynamic",
-            ranges=self._evidence.ranges,
+            ranges=self._evidence.spans,
             channels_last=settings.channels_last,
             passes=self._backend.passes(),
         )

@@ -18,7 +18,7 @@ class OutputErrors:
     mean_error: float = 0.0
     passing_atol: float = 0.0  # The least --atol that passes at this rtol.
     histogram: list[int] = field(default_factory=lambda: [0] * (len(ERROR_EDGES) + 1))
-    least_variation: float = 0.0  # The least that any of its slices varies by from sample to sample.
+    safe_atol: float = 0.0  # Up to this --atol, a file that had erased one of its slices would still fail.
     kept: str = ""  # How well the file keeps it, in the terms of its kind.
 
 

@@ -29,6 +29,7 @@ class Evidence:
     description: str
     domain: Domain | None
     ranges: Sequence[Range | None] = ()  # Those that each input is promised to keep to.
+    spans: Sequence[Range | None] = ()  # Likewise, or else those of the given samples.
     is_bounded: bool = True  # Whether anything says what the inputs are.
     states: Sequence[int] = ()  # The outputs that are fed back.
     warnings: Sequence[str] = ()

@@ -57,8 +57,7 @@ class OutputMeasure:
             not (is_search or is_rounded or self.is_exact) and limits.atol is None and limits.rtol is None
         )
         self._cap = default.variation if is_capped else None
-        if (varies := float(profile.least_variations.min())) < np.inf:
-            self.errors.least_variation = varies
+        self.errors.safe_atol = self._safe_error = min((main or profile).safe_error, LARGEST)
         self.variation = Variation(profile) if has_variation and not self.is_exact else None
         self.classes = Classes(profile) if not main and (is_rounded or self.is_exact) else None
         self._has_cosines = not main and (profile.kind == "embedding" if is_rounded else profile.is_embedding)
@@ -94,6 +93,7 @@ class OutputMeasure:
         """For each sample, its worst error as a share of what is allowed."""
         errors, shares = self.errors, np.zeros(len(want))
         for part, error, allowed, relative in self.compare(want, got):
+            errors.safe_atol = max(0.0, min(errors.safe_atol, self._safe_error - float(relative.max())))
             errors.max_error = max(errors.max_error, float(error.max()))
             errors.passing_atol = max(errors.passing_atol, float((error - relative).max()))
             decades = np.bincount(

@@ -199,6 +199,7 @@ class _Planner:
             family(calibrating),
             self._describe(families),
             self._built_in(next(families[0].chunks())),
+            self._stated,
             ranges,
             warnings=[cut] if store.is_cut and demand.precision != "fp32" else [],
         )
@@ -270,6 +271,7 @@ class _Planner:
             replace(calibration, ranges=ranges),
             f"{self._describe(families)}, seed {seed}",
             domain,
+            promised,
             promised,
             is_bounded=is_certain and bool(known or any(self._stated)),
             advice=NARROW_THE_RANGE if is_certain else builtin.IF_NOT_THE_DOMAIN,

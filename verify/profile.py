@@ -97,6 +97,11 @@ class Profile:
         return self._least(self.variations, self.variations[self.whole].item() or np.inf)
 
     @cached_property
+    def safe_error(self) -> float:
+        """A constant in place of any slice would be off by more than this somewhere."""
+        return float(self.least_variations.min()) / 2
+
+    @cached_property
     def probabilities(self) -> Array:
         """Finding them costs a run, which an output with no slice between 0 and 1 is spared."""
         outside = (self._pilot < 0) | (self._pilot > 1)

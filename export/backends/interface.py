@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from export.capture.attempts import Allowed, Captured, OnNetwork
+from export.capture.attempts import Allowed, OnNetwork
+from export.capture.findings import Ranges
 from export.ir.graph import Graph
 from export.passes import Pass
 from qship.arrays import Array
@@ -50,7 +51,7 @@ class Backend:
     def admit(self, file: ModelFile) -> None:
         """Refuse a TFLite file, given as MODEL, that is damaged or that the target cannot serve."""
 
-    def capture(self, on_network: OnNetwork, allowed: Allowed | None) -> Captured | None:
+    def capture(self, on_network: OnNetwork, allowed: Allowed | None, ranges: Ranges) -> ModelFile | None:
         """A way of its own from PyTorch to a file, in place of PyTorch's exporters."""
         return None
 

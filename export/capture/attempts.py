@@ -1,7 +1,6 @@
 """Trying PyTorch's exporters in turn. This side imports no torch: the exporters run where the network is."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,12 +22,6 @@ EXPORTERS = ("torchscript", "dynamo")
 _SAMPLES, _SAMPLE_BYTES = 64, 20_000_000
 
 
-@dataclass(frozen=True)
-class Captured:
-    file: ModelFile
-    doubts: list[str] = field(default_factory=list)  # It is always empty.
-
-
 class CaptureMismatchError(CheckFailedError):
     """The ONNX form already differs from PyTorch. The other exporter may do better."""
 
@@ -38,7 +31,7 @@ def with_each_exporter(
     signature: Signature,
     exporter: str,
     batch: int | None,
-    finish: Callable[[Captured], T],
+    finish: Callable[[ModelFile], T],
     allowed: Allowed | None = None,
     ranges: Ranges = (),
 ) -> T:
@@ -56,7 +49,7 @@ def with_each_exporter(
             )
             continue
         try:
-            return finish(Captured(file))
+            return finish(file)
         except CaptureMismatchError as error:
             failure = CheckFailedError(error.cause, error.remedy)
         except BadInputError as error:
@@ -71,12 +64,12 @@ def with_each_exporter(
 
 def with_tinynn(
     on_network: OnNetwork, native_groups: bool, allowed: Allowed | None = None, ranges: Ranges = ()
-) -> Captured:
+) -> ModelFile:
     findings = _survey(on_network, allowed, ranges, 1)
     if guess := findings.wrong or findings.lost_write:
         raise _refusal(guess)
     content = on_network(remote.to_tflite_with_tinynn, native_groups, findings)
-    return Captured(ModelFile.of_tflite(content, Path("tflite")))
+    return ModelFile.of_tflite(content, Path("tflite"))
 
 
 def _export(

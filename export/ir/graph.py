@@ -92,7 +92,6 @@ class Graph:
     outputs: dict[str, Tensor] = field(default_factory=dict)
     ops: list[Op] = field(default_factory=list)
     input_ranges: dict[Tensor, tuple[float, float]] = field(default_factory=dict)  # As the user states them.
-    doubts: list[str] = field(default_factory=list)  # It is always empty.
 
     def producers(self) -> dict[Tensor, Op]:
         return {tensor: op for op in self.ops for tensor in op.outputs}

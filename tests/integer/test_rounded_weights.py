@@ -184,7 +184,7 @@ def causal_encoder():
 
 ORDINARY = {
     "mlp": lambda: with_level(0),
-    "prices": lambda: (Net(lambda x, layers: layers(x) + 500, mlp()), torch.randn(256, 8)),
+    "anchors": lambda: (Net(lambda x, layers: layers(x).tanh() + 500, mlp()), torch.randn(256, 8)),
     "rare events": lambda: (with_level(-12)[0].append(nn.Sigmoid()), torch.randn(256, 8)),
     "dead outputs": lambda: (mlp()[:4], torch.randn(256, 8)),
     "argmax": lambda: (Net(lambda x, layers: layers(x).argmax(1), mlp()), torch.randn(256, 8)),

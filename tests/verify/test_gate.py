@@ -236,3 +236,11 @@ def test_warnings_stand_in_every_report_and_strict_fails(run, ship, tmp_path):
     assert "GUESSED" in (tmp_path / "r.html").read_text()
     done = run(*words, "--runtimes", "litert", "--strict", "--inputs", "real.npz")
     assert (done.returncode, "of what it varies by" in done.stdout) == (0, True)
+
+
+def test_a_stated_range_rules_out_a_branch_and_samples_do_not(ship):
+    network, x = Net(lambda x, f: f(x / 255 if x.max() > 10 else x), mlp()), torch.rand(50, 8)
+    path = ship(network, input_ranges=[(0, 1)], strict=True, **SHAPE).path
+    assert_same_as_torch(path.read_bytes(), network, [x[:1]])
+    with pytest.raises(CheckFailedError, match="branch"):
+        ship(network, inputs={"x": x})

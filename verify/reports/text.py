@@ -19,16 +19,12 @@ HEADER = (
     "ms/call",
 )
 STATUS_WORDS = {"pass": "pass", "fail": "FAIL", "unavailable": "unavailable"}
-HARMLESS = 0.5  # Of what a slice varies by. A constant in its place is off by more than that somewhere.
 
 
 def offered_atol(outputs: Sequence[OutputErrors]) -> str:
     """The least --atol that passes, to two digits. Nothing if it would pass a slice that was erased, too."""
     needed = max(output.passing_atol for output in outputs)
-    if (
-        any(needed > HARMLESS * (output.least_variation or math.inf) for output in outputs)
-        or needed == math.inf
-    ):
+    if any(needed >= output.safe_atol for output in outputs):
         return ""
     step = 10.0 ** (math.floor(math.log10(needed)) - 1) if needed else 0
     return f"{(needed // step + 1) * step:.2g}" if step else "0"

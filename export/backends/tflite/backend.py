@@ -7,7 +7,8 @@ from export.backends.interface import Backend, Handover, Job
 from export.backends.tflite import mediapipe
 from export.backends.tflite.legalise import legalising
 from export.backends.tflite.writer import write_tflite
-from export.capture.attempts import Allowed, Captured, OnNetwork, with_tinynn
+from export.capture.attempts import Allowed, OnNetwork, with_tinynn
+from export.capture.findings import Ranges
 from export.ir.graph import Graph
 from export.passes import OPTIMISATIONS, Pass
 from qship.formats.contract import Contract
@@ -22,9 +23,9 @@ class Tflite(Backend):
     runtimes: tuple[str, ...] = ("litert",)
     settings: TfliteSettings
 
-    def capture(self, on_network: OnNetwork, allowed: Allowed | None) -> Captured | None:
+    def capture(self, on_network: OnNetwork, allowed: Allowed | None, ranges: Ranges) -> ModelFile | None:
         is_asked = self.settings.converter == "tinynn"
-        return with_tinynn(on_network, self._native_groups, allowed) if is_asked else None
+        return with_tinynn(on_network, self._native_groups, allowed, ranges) if is_asked else None
 
     def passes(self) -> Sequence[Pass]:
         return (*legalising(self._native_groups, self.settings.precision in FULLY_INTEGER), *OPTIMISATIONS)
