@@ -57,8 +57,7 @@ class OutputMeasure:
             not (is_search or is_rounded or self.is_exact) and limits.atol is None and limits.rtol is None
         )
         self._cap = default.variation if is_capped else None
-        if (varies := float(profile.least_variations.min())) < np.inf:
-            self.errors.least_variation = varies
+        self.errors.safe_atol = self._safe_error = min((main or profile).safe_error, LARGEST)
         self.variation = Variation(profile) if has_variation and not self.is_exact else None
         self.classes = Classes(profile) if not main and (is_rounded or self.is_exact) else None
         self._has_cosines = not main and (profile.kind == "embedding" if is_rounded else profile.is_embedding)
@@ -69,7 +68,7 @@ class OutputMeasure:
         self.cosines = np.array([0.0, 0.0, 1.0])  # Their count, their sum and the least.
 
     def compare(self, want: Array, got: Array) -> Iterator[tuple[slice, Array, Array, Array]]:
-        """For each block of the flattened output: its errors, how much of each is allowed, and rtol's part."""
+        """For each block of the flattened output: its errors, what is allowed of each, and rtol's part."""
         profile, shape, step = self.profile, (1, *want.shape[1:]), max(1, BLOCK // len(want))
         slice_sizes = np.broadcast_to(profile.sizes if self._has_slices else 0, shape).reshape(-1)
         variations = np.broadcast_to(profile.least_variations if self._cap else np.inf, shape).reshape(-1)
@@ -94,6 +93,7 @@ class OutputMeasure:
         """For each sample, its worst error as a share of what is allowed."""
         errors, shares = self.errors, np.zeros(len(want))
         for part, error, allowed, relative in self.compare(want, got):
+            errors.safe_atol = max(0.0, min(errors.safe_atol, self._safe_error - float(relative.max())))
             errors.max_error = max(errors.max_error, float(error.max()))
             errors.passing_atol = max(errors.passing_atol, float((error - relative).max()))
             decades = np.bincount(

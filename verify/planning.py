@@ -63,7 +63,8 @@ def open_evidence(
     with progress("Loading the model"):
         reference = _open_first_fitting(model, options, workers, readings)
     try:
-        return reference, _Planner(reference, settings, demand, domain).plan(given)
+        with progress("Choosing samples"):
+            return reference, _Planner(reference, settings, demand, domain).plan(given)
     except BaseException:
         reference.close()
         raise
@@ -198,6 +199,7 @@ class _Planner:
             family(calibrating),
             self._describe(families),
             self._built_in(next(families[0].chunks())),
+            self._stated,
             ranges,
             warnings=[cut] if store.is_cut and demand.precision != "fp32" else [],
         )
@@ -269,6 +271,7 @@ class _Planner:
             replace(calibration, ranges=ranges),
             f"{self._describe(families)}, seed {seed}",
             domain,
+            promised,
             promised,
             is_bounded=is_certain and bool(known or any(self._stated)),
             advice=NARROW_THE_RANGE if is_certain else builtin.IF_NOT_THE_DOMAIN,

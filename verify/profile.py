@@ -66,7 +66,7 @@ class Profile:
 
     @cached_property
     def peak_size(self) -> float:
-        """As the root mean square for normal values, and about the height of the peaks where those are rare."""
+        """The root mean square of normal values, and about the height of the peaks where those are rare."""
         squares = np.square(self._values, dtype=np.float64)
         return max(self.size, math.sqrt(np.vdot(squares, squares) / (3 * squares.sum() or 1)))
 
@@ -95,6 +95,11 @@ class Profile:
     def least_variations(self) -> Array:
         """For each element, the least that a slice which holds it varies by. Infinite if nothing varies."""
         return self._least(self.variations, self.variations[self.whole].item() or np.inf)
+
+    @cached_property
+    def safe_error(self) -> float:
+        """A constant in place of any slice would be off by more than this somewhere."""
+        return float(self.least_variations.min()) / 2
 
     @cached_property
     def probabilities(self) -> Array:
