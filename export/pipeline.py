@@ -15,10 +15,10 @@ from export.ir.graph import Graph
 from export.lowering import lower
 from export.lowering.from_tflite import read_graph
 from export.quantise import at_precision, smaller_precision
-from export.quantise.calibration import litert_runner
 from qship import BadInputError, CheckFailedError
 from qship.arrays import Array
 from qship.console import note, progress
+from qship.formats.contract import Contract
 from qship.formats.model_file import ModelFile
 from qship.memory import release_freed_memory
 from qship.settings.declaring import as_flags, taken_from
@@ -127,9 +127,9 @@ class Conversion:
         with progress("Converting"):
             graph, rewritten = self._lower(source, settings)
         release_freed_memory()
-        run, calibration = litert_runner(self.job.workers), self._evidence.calibration
+        target, calibration = backend.quantiser_target(self.job.workers), self._evidence.calibration
         with progress("Quantising"):
-            quantised = at_precision(graph, settings, calibration, run)
+            quantised = at_precision(graph, settings, calibration, target)
         contract = quantised.contract
         if quantised.calibrated and PRESETS[contract.precision].is_integer:
             self._require_real_samples(contract.precision)
@@ -137,11 +137,14 @@ class Conversion:
         with progress("Writing"):
             file = backend.write(quantised.graph, contract, self.job)
         if settings.max_size and backend.size(file) > settings.max_size:
-            self._check_size(file, smaller_precision(graph, settings, calibration, run))
+            self._check_size(file, smaller_precision(graph, settings, calibration, target, self._size_of))
         with progress("Finding the layers that cost most"):
             costly = quantised.costly_layers() if settings.verify else ""
         warnings = [RANDOM_INPUTS] if contract.calibration else []
         return Converted(file, quantised.notes + rewritten, warnings, costly)
+
+    def _size_of(self, graph: Graph, contract: Contract) -> int:
+        return self._backend.size(self._backend.write(graph, contract, self.job))
 
     def _require_real_samples(self, precision: str) -> None:
         origin, advice = self._evidence.calibration.origin, self._evidence.advice

@@ -9,6 +9,7 @@ from export.capture.attempts import Allowed, OnNetwork
 from export.capture.findings import Ranges
 from export.ir.graph import Graph
 from export.passes import Pass
+from export.quantise import QuantiserTarget
 from qship.arrays import Array
 from qship.formats.contract import Contract
 from qship.formats.model_file import ModelFile
@@ -61,6 +62,10 @@ class Backend:
 
     def passes(self) -> Sequence[Pass]:
         """What makes a lowered graph legal for the target, and then what optimises it."""
+        raise NotImplementedError
+
+    def quantiser_target(self, workers: Workers) -> QuantiserTarget:
+        """How graphs are run for calibration, and how integer ops are built for the target."""
         raise NotImplementedError
 
     def write(self, graph: Graph, contract: Contract, job: Job) -> ModelFile:

@@ -1,52 +1,24 @@
-"""Running the float graph on LiteRT, to see the values that its tensors take."""
+"""Running the float graph on samples, to see the values that its tensors take."""
 
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 import numpy as np
 
-from export.backends.tflite.writer import write_tflite
 from export.ir.graph import Graph, Op, Tensor, constant
 from export.ir.qparams import spacing_of
-from qship import BadInputError
 from qship.arrays import Array
-from qship.batches import into_batches
 from qship.formats.contract import Port
-from qship.runtimes import RUNTIMES
-from qship.signature import Signature
-from qship.workers import WorkerError, Workers
 from verify.samples import Samples
 
-# In values of all watched tensors together.
+# These count the values of all watched tensors together.
 _MOST_SEEN, _MOST_AT_ONCE, _MOST_KEPT = 1_500_000_000, 4_000_000, 20_000_000
+FEWEST_SAMPLES = 4  # Fewer do not show what varies.
 _COST_OF_A_TENSOR = 3000  # Fetching one takes as long as looking at that many values.
 
-# From chunks of samples to each chunk's outputs, stacked by call.
+# It runs a graph on chunks of samples, and gives each chunk's outputs, stacked by call.
 GraphRunner = Callable[[Graph, Iterable[list[Array]]], Iterator[list[Array]]]
-
-
-def litert_runner(workers: Workers) -> GraphRunner:
-    return partial(_run_on_litert, workers)
-
-
-def _run_on_litert(workers: Workers, graph: Graph, chunks: Iterable[list[Array]]) -> Iterator[list[Array]]:
-    runner = RUNTIMES["litert"].open(workers, write_tflite(graph), Signature((), ()))
-    try:
-        runner.created.result()
-        for chunk in chunks:
-            calls = [
-                into_batches(array, x.shape[0] if array.shape[1:] != x.shape else 1).astype(x.dtype)
-                for array, x in zip(chunk, graph.inputs.values(), strict=True)
-            ]
-            yield runner.start("run", calls).result()[0]
-    except WorkerError as error:
-        raise BadInputError(
-            f"LiteRT could not run the model to calibrate it: {error}", "Check it in fp32."
-        ) from error
-    finally:
-        runner.start("close")
 
 
 @dataclass
@@ -97,12 +69,17 @@ class Seen:
 
 @dataclass(frozen=True)
 class Calibration:
-    """Samples, and the means to run a graph with float ends on them."""
+    """Samples, and the means to run a graph with float inputs and outputs on them."""
 
     samples: Samples
     ports: Sequence[Port]
     runner: GraphRunner
-    most: int
+    most: int  # No more samples than this are observed.
+    is_quick: bool = False  # Only the file's size is wanted, so weights are rounded without samples.
+
+    @property
+    def shows_real_inputs(self) -> bool:
+        return not self.samples.guessed and self.samples.count >= FEWEST_SAMPLES
 
     def outputs(self, graph: Graph, count: int) -> list[Array]:
         (outputs,) = self.runner(graph, [self._as_stored(self.samples.first(count))])

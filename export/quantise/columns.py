@@ -1,4 +1,4 @@
-"""Output columns of very different sizes. On one grid, a price near 500 would round a share near 1 to 0."""
+"""Output columns of very different sizes. At one scale, a price near 500 would round a share near 1 to 0."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -6,10 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from export.ir.graph import Graph, Op, Tensor, constant
-from export.ir.ops import Trait
 from export.passes.scales import scale_outputs
 from export.quantise.calibration import Seen
-from export.quantise.flow import after_layers
+from export.quantise.flow import after_layers, weighted
 
 _UNEVEN = 6  # The range of all columns, over that of the narrowest.
 _CONSTANT = 1e-5  # Of a column's size: a range that is only float32's noise.
@@ -18,7 +17,7 @@ _HEADROOM = 2  # Each column would otherwise saturate at its own extremes, which
 
 def even_out_columns(graph: Graph, layers: Collection[Op], seen: dict[Tensor, Seen]) -> list[Op]:
     """Such a last layer gives every column one range, and float ops restore them. Gives those ops."""
-    inner = after_layers(graph, {op.data for op in graph.ops if op.has(Trait.WEIGHTED)})
+    inner = after_layers(graph, {op.data for op in weighted(graph)})
     added = {op: _evened(op, seen) for op in layers if op.output not in inner}
     graph.ops = [each for op in graph.ops for each in (op, *added.get(op, ()))]
     return [each for ops in added.values() for each in ops]
@@ -43,8 +42,8 @@ def _evened(layer: Op, seen: dict[Tensor, Seen]) -> list[Op]:
     layer.inputs[-1] = constant(layer.inputs[-1].values - centres)
     scale_outputs(layer, 1 / sizes)
     layer.outputs = [even := replace(result)]
-    ends = np.ones_like(sizes)
-    seen[even] = replace(before.less(centres).divided(sizes), lows=-ends * (fused == "NONE"), highs=ends)
+    ones = np.ones_like(sizes)
+    seen[even] = replace(before.less(centres).divided(sizes), lows=-ones * (fused == "NONE"), highs=ones)
     plain = {"fusedActivationFunction": "NONE"}
     if not centres.any():
         return [Op("MUL", [even, constant(sizes)], [result], plain)]

@@ -8,8 +8,16 @@ def computed(tensors: list[Tensor]) -> list[Tensor]:
     return [tensor for tensor in tensors if tensor.data is None]
 
 
+def weighted(graph: Graph) -> list[Op]:
+    return [op for op in graph.ops if op.has(Trait.WEIGHTED)]
+
+
+def was_trained_quantised(graph: Graph) -> bool:
+    return any(op.code == "FAKE_QUANT" for op in graph.ops)
+
+
 def carries(op: Op) -> bool:
-    """Each result is one of its operands' values, or a bound. So one grid serves it on both sides, and
+    """Each result is one of its operands' values, or a bound. So one scale serves it on both sides, and
     an operand may as well be clamped to the range of the results."""
     return op.has(Trait.MOVES | Trait.SELECTS) or op.code in ("RELU", "RELU6")
 
@@ -20,6 +28,11 @@ def after_layers(graph: Graph, found: set[Tensor]) -> set[Tensor]:
         if not op.has(Trait.WEIGHTED) and found.intersection(op.outputs):
             found.update(op.inputs)
     return found
+
+
+def compared(graph: Graph) -> set[Tensor]:
+    """The tensors that flow into a comparison without passing a layer."""
+    return after_layers(graph, {x for op in graph.ops if op.has(Trait.COMPARES) for x in op.inputs})
 
 
 def before_layers(graph: Graph) -> set[Tensor]:

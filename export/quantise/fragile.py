@@ -10,7 +10,7 @@ import numpy as np
 
 from export.ir.graph import Graph, Op, Tensor
 from export.ir.ops import Trait
-from export.quantise.flow import after_layers, before_layers, reaching
+from export.quantise.flow import after_layers, before_layers, reaching, weighted
 from export.quantise.weights import Rounded, rows_of
 from qship.arrays import Array
 
@@ -71,7 +71,7 @@ def _worst_leak(errors: Array, rows: Array) -> float:
 
 def _carrying_offsets(graph: Graph) -> set[Tensor]:
     """The tensors on the way to a far shift, which hold a small signal on the offset that it cancels."""
-    hidden = after_layers(graph, {op.data for op in graph.ops if op.has(Trait.WEIGHTED)})
+    hidden = after_layers(graph, {op.data for op in weighted(graph)})
     masked, readers, found = reaching(graph, "SOFTMAX", "ADD"), graph.readers(), set[Tensor]()
     for op in reversed(graph.ops):
         shift = _shift(op, readers[op.output])

@@ -5,35 +5,39 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from export.ir.graph import Graph, Op, Tensor
-from export.ir.ops import Trait
-from export.quantise.calibration import Calibration
-from export.quantise.flow import after_layers
+from export.quantise.calibration import FEWEST_SAMPLES, Calibration
+from export.quantise.flow import after_layers, weighted
 from export.quantise.fragile import fragile_layers
 from export.quantise.scores import multiply_adds
-from export.quantise.stored import with_stored_weights
-from export.quantise.weights import Rounded
+from export.quantise.weights import Rounded, with_stored_weights
 from qship.arrays import Array
+from qship.settings.precision import Scheme
 
 # The mean error that a layer may cause, as a share of what the outputs vary by.
-_HARMLESS = {"fp16": 0.005, "int8-weights": 0.04}
+_HARMLESS = {"float16": 0.005, "int8": 0.04}
 _SLICE_ALLOWANCE = 3  # The worst of many slices is always worse than the whole.
 _FLOAT_NOISE = 1e-4  # Of an output's size. Under this, its variation is mostly float32's own rounding.
 _GUESSED_VARIATION = 0.5  # Of an output's size. Noise may hardly move a network that real inputs do move.
 _GUESSED_PROBABILITY = 0.01  # On noise a detector may stay near 1e-9, where errors do not matter.
-_FEWEST_SAMPLES, _MOST_SAMPLES = 4, 256
-_MOST_VALUES, _MOST_MULTIPLY_ADDS = 4e6, 1e10  # In one trial.
-
-
-def shows_real_inputs(calibration: Calibration) -> bool:
-    """Whether the samples are real, and enough to show what varies."""
-    return not calibration.samples.guessed and calibration.samples.count >= _FEWEST_SAMPLES
+_MOST_SAMPLES, _MOST_VALUES, _MOST_MULTIPLY_ADDS = 256, 4e6, 1e10  # In one trial.
 
 
 def harmless_layers(
-    graph: Graph, layers: Mapping[Op, Rounded], precision: str, calibration: Calibration
+    graph: Graph, layers: Mapping[Op, Rounded], schemes: Mapping[Op, Scheme], calibration: Calibration
+) -> dict[Op, Rounded]:
+    """Leaves out the layers with float arithmetic whose rounded weights would harm the outputs."""
+    kept = {op: rounded for op, rounded in layers.items() if schemes[op].is_integer}
+    for dtype, limit in _HARMLESS.items():
+        if stored := {op: layers[op] for op in layers if op not in kept and schemes[op].weights == dtype}:
+            kept |= _within(limit, graph, stored, calibration)
+    return kept
+
+
+def _within(
+    limit: float, graph: Graph, layers: Mapping[Op, Rounded], calibration: Calibration
 ) -> dict[Op, Rounded]:
     """Real samples decide alone. Guessed ones can only add to the layers that their weights rule out."""
-    limit, is_real = _HARMLESS[precision], shows_real_inputs(calibration)
+    is_real = calibration.shows_real_inputs
     fragile = set() if is_real else fragile_layers(graph, layers, limit)
     candidates = [
         uses for uses in graph.layers_by_weights().values() if uses[0] in layers and fragile.isdisjoint(uses)
@@ -45,7 +49,7 @@ def harmless_layers(
     expected = calibration.outputs(judged, count)
 
     def harmless(groups: list[list[Op]]) -> dict[Op, Rounded]:
-        """Bisection, so that an ordinary network takes one trial."""
+        """It bisects, so that an ordinary network takes one trial."""
         rounded = {op: layers[op] for uses in groups for op in uses}
         actual = calibration.outputs(with_stored_weights(judged, rounded), count)
         pairs = zip(actual, expected, strict=True)
@@ -62,14 +66,14 @@ def _judged_tensors(graph: Graph) -> list[Tensor]:
     """A close decision flips at any precision, so the scores behind it are judged in its place."""
     outputs = graph.outputs.values()
     decided = after_layers(graph, {x for x in outputs if x.dtype != "float32"})
-    scores = [op.output for op in graph.ops if op.has(Trait.WEIGHTED) and op.output in decided]
+    scores = [op.output for op in weighted(graph) if op.output in decided]
     return list(dict.fromkeys([*(x for x in outputs if x.dtype == "float32"), *scores]))
 
 
 def _affordable_samples(graph: Graph) -> int:
     values = sum(x.size for x in (*graph.inputs.values(), *graph.outputs.values()))
-    work = sum(multiply_adds(op) for op in graph.ops if op.has(Trait.WEIGHTED))
-    return int(max(_FEWEST_SAMPLES, min(_MOST_SAMPLES, _MOST_VALUES / values, _MOST_MULTIPLY_ADDS / work)))
+    work = sum(map(multiply_adds, weighted(graph)))
+    return int(max(FEWEST_SAMPLES, min(_MOST_SAMPLES, _MOST_VALUES / values, _MOST_MULTIPLY_ADDS / work)))
 
 
 def _harms(actual: Array, expected: Array, is_real: bool) -> Iterator[float]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from export.ir.graph import Graph, Op, Tensor, constant
 from export.ir.ops import Trait
-from export.quantise.balance import scale_inputs
+from export.quantise.equalise import scale_inputs
 from export.quantise.weights import rows_of
 from qship.arrays import Array
 from qship.formats.contract import Contract, Port

@@ -1,16 +1,21 @@
 """Which ops compute in integers."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
 from export.ir.graph import Graph, Op, Tensor
 from export.ir.ops import Trait
 from export.ir.qparams import LIMITS
-from export.quantise.flow import carries, computed
-from export.quantise.forms import form_of
-from export.quantise.plan import GridPlan
+from export.quantise.calibration import Seen
+from export.quantise.flow import carries, computed, was_trained_quantised
+from export.quantise.plan import ScalePlan
+from export.quantise.rules import rule_of
+from export.quantise.scores import often_ties, worth_repeating
 from qship import BadInputError
+from qship.settings.precision import PRESETS, Preset
 
 # What loses little between two integer layers, since the second one rounds its input anyway.
 _BETWEEN_LAYERS = (
@@ -22,7 +27,47 @@ _MASK_RATIO = 1e4
 _REWRITE = "Build it from other ops, or apply it outside the network."
 
 
-def all_in_integers(graph: Graph, plan: GridPlan, precision: str) -> set[Op]:
+@dataclass(frozen=True)
+class Placement:
+    plan: ScalePlan
+    integer: set[Op]
+    shifted: Collection[Op] = ()  # These layers run several times, for a finer float result.
+    untied: Collection[Op] = ()  # These run twice, to break ties among their top scores.
+    io_type: str = "float32"
+
+
+def place(
+    graph: Graph,
+    seen: dict[Tensor, Seen],
+    layers: list[Op],
+    inexact: list[Op],
+    floating: list[Op],
+    preset: Preset,
+    io_type: str,
+    notes: Counter[str],
+) -> Placement:
+    """`layers` compute in integers, of which the `inexact` ones may be repeated. `floating` ops do not."""
+    plan = ScalePlan(graph, seen, preset.activations)
+    ports = [] if io_type == "float32" else [*graph.inputs.values(), *graph.outputs.values()]
+    if not all(map(plan.is_finite, ports)):
+        raise BadInputError(
+            f"An input or output holds NaN or infinity, and {io_type} cannot.", "Leave out --io-type."
+        )
+    small = [] if was_trained_quantised(graph) or plan.dtype == "int16" else worth_repeating(graph, inexact)
+    plan.leave_room_after(small)
+    shifted, untied = small, []
+    if ports or preset.is_fully_integer:
+        shifted, untied = [], [op for op in small if often_ties(graph, op, plan)]
+    notes["small last layer repeated to break ties"] = len(untied)
+    notes["small last layer repeated for finer steps"] = len(shifted)
+    if preset.is_fully_integer:
+        integer = all_in_integers(graph, plan, preset)
+    else:
+        integer = _around_layers(graph, plan, layers, {*floating, *shifted}, ports)
+    return Placement(plan, integer, shifted, untied, io_type)
+
+
+def all_in_integers(graph: Graph, plan: ScalePlan, preset: Preset) -> set[Op]:
     """All but the ops on int32 indices and counts, which are integers as they are."""
     integer = {op for op in graph.ops if not _is_on_whole_numbers(op)}
     problems: dict[tuple[str, str], dict[str, None]] = {}
@@ -34,8 +79,9 @@ def all_in_integers(graph: Graph, plan: GridPlan, precision: str) -> set[Op]:
         for problem in _obstacles(op, plan):
             problems.setdefault(problem, {})[op.output.source or "the model"] = None
     if problems:
+        precision = next(name for name, each in PRESETS.items() if each == preset)
         lines = [
-            f"  {what}, in {', '.join([*places][:8])}{', ...' * (len(places) > 8)}\n    {remedy}"
+            f"  {what}, in {', '.join([*places][:8])}{', ...' if len(places) > 8 else ''}\n    {remedy}"
             for (what, remedy), places in problems.items()
         ]
         raise BadInputError(
@@ -51,10 +97,10 @@ def _is_on_whole_numbers(op: Op) -> bool:
     return all(x.dtype not in ("float32", "bool") for x in op.carried) and op.output.dtype != "float32"
 
 
-def _obstacles(op: Op, plan: GridPlan) -> Iterator[tuple[str, str]]:
+def _obstacles(op: Op, plan: ScalePlan) -> Iterator[tuple[str, str]]:
     operands, result = computed(op.carried), op.output
-    if not op.has(Trait.WEIGHTED) and not form_of(op):
-        yield op.code + " of two tensors" * (len(op.carried) > 1), _REWRITE
+    if not op.has(Trait.WEIGHTED) and not rule_of(op):
+        yield f"{op.code} of two tensors" if len(op.carried) > 1 else op.code, _REWRITE
     if not all(map(plan.is_finite, op.outputs)) and all(map(plan.is_finite, operands)):
         yield "NaN or infinity", "Keep it finite, as with a small epsilon, or a mask of -20 in place of -inf."
     elif op.code in ("ADD", "SUB", "SELECT_V2") and plan.is_finite(result):
@@ -72,10 +118,10 @@ def _obstacles(op: Op, plan: GridPlan) -> Iterator[tuple[str, str]]:
                 yield f"Whole numbers beyond {levels}, to or from floats", _REWRITE
 
 
-def around_layers(
-    graph: Graph, plan: GridPlan, layers: Collection[Op], floating: Collection[Op], ends: Collection[Tensor]
+def _around_layers(
+    graph: Graph, plan: ScalePlan, layers: Collection[Op], floating: Collection[Op], ports: Collection[Tensor]
 ) -> set[Op]:
-    """The layers, and what would gain nothing by floats. `floating` ops give floats; `ends` do not."""
+    """The layers, and what would gain nothing by floats. `floating` ops give floats; `ports` do not."""
     integer = {*layers, *(op for op in graph.ops if op.code == "FAKE_QUANT")}
     integer.update(
         op for op in graph.ops if (op.code, op.data.dtype, op.output.dtype) == ("CAST", "uint8", "float32")
@@ -93,7 +139,7 @@ def around_layers(
 
     def is_integer(tensor: Tensor) -> bool:
         op = producers.get(tensor)
-        return op in integer and op not in floating if op else tensor in ends
+        return op in integer and op not in floating if op else tensor in ports
 
     for _ in range(2):  # The second round follows the residual sums that the first one has joined up.
         for op in graph.ops:
@@ -107,7 +153,7 @@ def around_layers(
                 and sum(not carries(op) for op in island) <= _LONGEST_ISLAND
                 and all(x in inside or is_integer(x) for op in island for x in computed(op.carried))
                 and all(
-                    op in integer or op in island if op else x in ends for x in inside for op in readers[x]
+                    op in integer or op in island if op else x in ports for x in inside for op in readers[x]
                 )
             ):
                 integer.update(island)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 Precision = Literal["fp32", "fp16", "int8-weights", "int8", "int8-full", "int16x8"]
 IoType = Literal["float32", "int8", "uint8", "int16"]
+_BITS = {"float32": 32, "float16": 16, "int16": 16, "int8": 8}
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,11 @@ class Scheme:
 
     weights: Literal["float32", "float16", "int8"] = "float32"
     activations: Literal["float32", "int8", "int16"] = "float32"
+
+    @property
+    def bits(self) -> tuple[int, int]:
+        """The bits of an activation and of a weight. They order schemes from narrow to wide."""
+        return _BITS[self.activations], _BITS[self.weights]
 
     @property
     def is_rounded(self) -> bool:
@@ -52,6 +58,12 @@ class Preset(Scheme):
         """The type of the inputs and outputs, unless --io-type gives another."""
         return self.activations if self.is_fully_integer else "float32"
 
+    def admits(self, scheme: Scheme) -> bool:
+        """Whether a layer may have that scheme in a file of this precision: its own, or a wider float one."""
+        if scheme.is_integer or self.is_fully_integer:
+            return scheme.bits == self.bits
+        return scheme.bits >= self.bits
+
 
 PRESETS: dict[str, Preset] = {
     "fp32": Preset(),
@@ -62,7 +74,6 @@ PRESETS: dict[str, Preset] = {
     "int16x8": Preset("int8", "int16", is_fully_integer=True),
 }
 USUAL_ENDS = {name: preset.io_type for name, preset in PRESETS.items() if preset.is_integer}
-FULLY_INTEGER = ("int8-full", "int16x8")
 
 
 def _numbers(text: str) -> tuple[float, ...]:

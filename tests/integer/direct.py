@@ -11,7 +11,7 @@ from export.backends.tflite.backend import Tflite
 from export.backends.tflite.writer import write_tflite
 from export.lowering import lower
 from export.quantise import at_precision
-from export.quantise.calibration import litert_runner
+from export.quantise.flow import weighted
 from qship.formats.model_file import ModelFile
 from qship.runtimes import RUNTIMES
 from qship.settings.exporting import TfliteSettings
@@ -21,7 +21,13 @@ from verify.samples import Samples
 
 def quantised(workers, model, *samples, guessed=False, **settings):
     """`model` is a network or an ONNX model. Gives the file, and what the quantiser says of it."""
-    backend = Tflite(TfliteSettings(**settings))
+    result = quantised_graph(workers, Tflite(TfliteSettings(**settings)), model, samples, guessed)
+    file = ModelFile.of_tflite(write_tflite(result.graph, result.contract), None)
+    return SimpleNamespace(file=file, notes=result.notes, calibrated=result.calibrated)
+
+
+def quantised_graph(workers, backend, model, samples, guessed=False, schemes=()):
+    """`schemes` are those of the first layers, in their order."""
     onnx_model = model if hasattr(model, "graph") else captured(model, samples)
     graph, _ = lower(
         onnx_model,
@@ -31,9 +37,8 @@ def quantised(workers, model, *samples, guessed=False, **settings):
     )
     stacks = [np.asarray(x)[:, None] for x in samples]
     calibration = Samples(len(stacks[0]), "", lambda: iter([stacks]), "guessed" if guessed else "given")
-    result = at_precision(graph, backend.settings, calibration, litert_runner(workers))
-    file = ModelFile.of_tflite(write_tflite(result.graph, result.contract), None)
-    return SimpleNamespace(file=file, notes=result.notes, calibrated=result.calibrated)
+    by_layer = dict(zip(weighted(graph), schemes, strict=False))
+    return at_precision(graph, backend.settings, calibration, backend.quantiser_target(workers), by_layer)
 
 
 def answers(file, *samples, runtime="litert"):

@@ -3,14 +3,19 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from export.backends.compiled import compile_graph
 from export.backends.interface import Backend, Job
+from export.backends.tflite.calibration import run_on_litert
+from export.backends.tflite.legalise.integers import carry_integers_as_floats
+from export.backends.tflite.legalise.ranks import limit_ranks
 from export.lowering.from_tflite import read_graph
 from export.passes import OPTIMISATIONS, Pass
+from export.quantise import QuantiserTarget
 from qship import BadInputError
 from qship.arrays import Array
 from qship.formats.compiled import Compiled
@@ -19,6 +24,7 @@ from qship.formats.model_file import ModelFile
 from qship.runtimes import RUNTIMES
 from qship.settings.compiling import CSettings, WasmSettings
 from qship.settings.precision import PRESETS
+from qship.workers import Workers
 
 _MOST_SAMPLES, _SAMPLE_BYTES = 4, 16384
 _TIMEOUT = 600
@@ -47,6 +53,9 @@ class CompilingBackend(Backend):
 
     def passes(self) -> Sequence[Pass]:
         return OPTIMISATIONS
+
+    def quantiser_target(self, workers: Workers) -> QuantiserTarget:
+        return QuantiserTarget(partial(run_on_litert, workers, (carry_integers_as_floats, limit_ranks)))
 
     def stored_samples(self, file: ModelFile, job: Job) -> StoredSamples:
         ports = file.contract.inputs

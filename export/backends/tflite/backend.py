@@ -1,20 +1,25 @@
 """A TFLite file."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from export.backends.interface import Backend, Handover, Job
 from export.backends.tflite import mediapipe
+from export.backends.tflite.calibration import run_on_litert
+from export.backends.tflite.expansions import PortableBuilder
 from export.backends.tflite.legalise import legalising
 from export.backends.tflite.writer import write_tflite
 from export.capture.attempts import Allowed, OnNetwork, with_tinynn
 from export.capture.findings import Ranges
 from export.ir.graph import Graph
 from export.passes import OPTIMISATIONS, Pass
+from export.quantise import QuantiserTarget
 from qship.formats.contract import Contract
 from qship.formats.model_file import ModelFile
 from qship.runtimes.accelerators import ETHOS_U, GPU_DELEGATE, placement
 from qship.settings.exporting import TfliteSettings
+from qship.workers import Workers
 
 
 class Tflite(Backend):
@@ -28,6 +33,9 @@ class Tflite(Backend):
 
     def passes(self) -> Sequence[Pass]:
         return (*legalising(self._native_groups, self.settings.preset.is_fully_integer), *OPTIMISATIONS)
+
+    def quantiser_target(self, workers: Workers) -> QuantiserTarget:
+        return QuantiserTarget(partial(run_on_litert, workers, ()), PortableBuilder)
 
     def write(self, graph: Graph, contract: Contract, job: Job) -> ModelFile:
         return ModelFile.of_tflite(write_tflite(graph, contract), Path("tflite"))

@@ -15,13 +15,13 @@ from verify.samples import Samples
 
 
 def float_contract(graph: Graph, settings: GraphSettings, samples: Samples) -> Contract:
-    """Of the graph once it takes its pixels, and before it is quantised."""
+    """Describes the graph once it takes its pixels, and before it is quantised."""
     inputs, outputs = (
         [
             Port(_spec(name, x), channels_last=settings.channels_last and len(x.shape) == 4)
-            for name, x in ends.items()
+            for name, x in side.items()
         ]
-        for ends in (graph.inputs, graph.outputs)
+        for side in (graph.inputs, graph.outputs)
     )
     if settings.channels_last and not any(port.channels_last for port in (*inputs, *outputs)):
         raise BadInputError(
@@ -35,16 +35,16 @@ def float_contract(graph: Graph, settings: GraphSettings, samples: Samples) -> C
 
 
 def quantised_contract(contract: Contract, graph: Graph, precision: str) -> Contract:
-    def on_grid(port: Port, x: Tensor) -> Port:
+    def quantised(port: Port, x: Tensor) -> Port:
         if port.stored.dtype != "float32" or x.dtype == "float32":
             return port
-        grid = QParams.of(x)
+        params = QParams.of(x)
         return replace(
-            port, stored=replace(port.stored, dtype=x.dtype), scale=grid.scale, zero_point=grid.zero_point
+            port, stored=replace(port.stored, dtype=x.dtype), scale=params.scale, zero_point=params.zero_point
         )
 
-    inputs = tuple(map(on_grid, contract.inputs, graph.inputs.values()))
-    return Contract(inputs, tuple(map(on_grid, contract.outputs, graph.outputs.values())), precision)
+    inputs = tuple(map(quantised, contract.inputs, graph.inputs.values()))
+    return Contract(inputs, tuple(map(quantised, contract.outputs, graph.outputs.values())), precision)
 
 
 def _spec(name: str, x: Tensor) -> TensorSpec:
@@ -64,7 +64,7 @@ def _with_images(ports: list[Port], settings: GraphSettings) -> list[Port]:
         port for port in images if port.stored.dtype == "float32" and normalisation.fits(port.real.shape)
     ]
     if not floats and (is_stated or not any(port.stored.dtype == "uint8" for port in images)):
-        channels = f" of {len(normalisation.mean)} channels" * (len(normalisation.mean) > 1)
+        channels = f" of {len(normalisation.mean)} channels" if len(normalisation.mean) > 1 else ""
         raise BadInputError(
             f"The model takes {', '.join(str(port.real) for port in ports)}, and no float image{channels}.",
             "Leave out --pixels, --pixel-mean and --pixel-std, or give those one number for each channel.",

@@ -1,9 +1,10 @@
-"""Evening out channels before they share one int8 grid.
+"""Evening out channels before they share one int8 scale.
 
 Dividing a channel by a factor and multiplying the weights that read it changes nothing in float. In
 int8 it saves a weak channel from being rounded away beside a strong one, as after a concatenation.
 """
 
+from collections import Counter
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,11 +12,13 @@ import numpy as np
 from export.ir.graph import Graph, Op, Tensor, constant
 from export.passes.scales import scale_outputs
 from export.quantise.calibration import Seen
+from export.quantise.columns import even_out_columns
+from export.quantise.flow import was_trained_quantised
 from qship.arrays import Array
-from qship.settings.precision import FULLY_INTEGER
+from qship.settings.precision import Preset
 
-# How far to even out activations rather than weights: the less, the finer their grid.
-_SHARES = {"int8": 0.5, "int8-full": 0.5, "int16x8": 0.25, "int8-weights": 0}
+# How far to even out activations rather than weights. The wider their type, the less they need it.
+_SHARES = {"int8": 0.5, "int16": 0.25, "float32": 0}
 _LARGEST_FACTOR = 64
 _LARGEST_FLOAT_FACTOR = 2**16  # Where activations stay in float, and only weights are rounded.
 _UNEVEN_COLUMNS = 16  # The strongest column over the weak ones. Below this, evening out gains nothing.
@@ -32,18 +35,36 @@ class _Stream:
     joins: list[Op] = field(default_factory=list)  # Concatenations, whose parts are streams of their own.
 
 
-def balance_channels(graph: Graph, layers: list[Op], seen: dict[Tensor, Seen], precision: str) -> list[Op]:
-    """Changes the graph, and `seen` to match. Gives the MULs that it had to add."""
-    # A linear layer has one grid for all its weights, which scaling its rows would coarsen.
+def equalise(
+    graph: Graph,
+    layers: list[Op],
+    seen: dict[Tensor, Seen],
+    preset: Preset,
+    io_type: str,
+    notes: Counter[str],
+) -> list[Op]:
+    """Rescales those layers in place, and `seen` to match. Gives the float ops that it had to add."""
+    if not layers or was_trained_quantised(graph):  # Scaling would move learned weights off their integers.
+        return []
+    users = graph.layers_by_weights()
+    layers = [op for op in layers if len(users[op.inputs[1]]) == 1]  # Scaling would copy shared weights.
+    if not seen:
+        _balance_weights(graph, [op for op in layers if np.isfinite(op.inputs[1].values).all()])
+        return []
+    added = []
+    if preset.is_integer and not preset.is_fully_integer and io_type == "float32":
+        added = even_out_columns(graph, layers, seen)
+        notes["output columns evened out"] = sum(op.code == "MUL" for op in added)
+    # A linear layer has one scale for all its weights, which scaling its rows would coarsen.
     balancer = _Balancer(graph, layers, seen, writers=[op for op in layers if op.code != "FULLY_CONNECTED"])
     for op in balancer.reading:
         if op not in balancer.done and seen[op.data].spacing is None:
-            balancer.balance(op, precision)
+            balancer.balance(op, preset)
     graph.ops = [each for op in graph.ops for each in (*balancer.added.get(op, ()), op)]
-    return [each for ops in balancer.added.values() for each in ops]
+    return added + [each for ops in balancer.added.values() for each in ops]
 
 
-def balance_weights(graph: Graph, layers: list[Op]) -> None:
+def _balance_weights(graph: Graph, layers: list[Op]) -> None:
     """Evens out the columns of weights that get a scale for each row. That takes no samples."""
     readers = [op for op in layers if op.code != "DEPTHWISE_CONV_2D"]
     balancer = _Balancer(graph, readers, {}, writers=layers)
@@ -71,8 +92,8 @@ class _Balancer:
                 shares = np.where(live, reach.astype(np.float64) / np.median(reach[live]), 1)
                 self._scale(stream, 1 / shares.clip(1 / _LARGEST_FLOAT_FACTOR, _LARGEST_FLOAT_FACTOR))
 
-    def balance(self, op: Op, precision: str) -> None:
-        """A MUL helps only ahead of the shared grid: in float, or on the parts of a concatenation."""
+    def balance(self, op: Op, preset: Preset) -> None:
+        """A MUL helps only ahead of the shared scale: in float, or on the parts of a concatenation."""
         stream = self._stream_of(op.data)
         parts = [
             (join, x, self._stream_of(x, join))
@@ -81,26 +102,26 @@ class _Balancer:
         ]
         owned = [x for *_, part in parts if part for x in part.tensors]
         lacking = not all(part for *_, part in parts)
-        if len(set(owned)) < len(owned) or (lacking and precision not in FULLY_INTEGER):
+        if len(set(owned)) < len(owned) or (lacking and not preset.is_fully_integer):
             stream = None
         tensors, readers = (stream.tensors, stream.readers) if stream else ([op.data], [op])
         ranges = np.max([self._seen[x].reach for x in tensors if x in self._seen], axis=0)
         reach = np.max(list(map(_weight_reach, readers)), axis=0)
         if not np.isfinite(ranges).all():
             return
-        factors = _factors(ranges, reach, _SHARES[precision])
+        factors = _factors(ranges, reach, _SHARES[preset.activations])
         earns_an_op = _error(ranges, reach) > _WORTH_AN_OP * _error(ranges / factors, reach * factors)
         if stream and (earns_an_op or not lacking):
             self._scale(stream, factors)
-            ends = dict.fromkeys(stream.joins, 0)
+            offsets = dict.fromkeys(stream.joins, 0)
             for join, x, part in parts:
-                share = factors[ends[join] :][: x.shape[-1]]
-                ends[join] += x.shape[-1]
+                share = factors[offsets[join] :][: x.shape[-1]]
+                offsets[join] += x.shape[-1]
                 if part:
                     self._scale(part, share)
                 else:
                     self._add_scaling(join, x, share)
-        elif not stream and earns_an_op and precision == "int8":
+        elif not stream and earns_an_op and preset.is_integer and not preset.is_fully_integer:
             self._add_scaling(op, op.data, factors)
             scale_inputs(op, factors)
 
