@@ -23,7 +23,7 @@ Row = tuple[str, str]  # A label and its text, in the summary.
 class Job:
     """What a back end may use beside the graph."""
 
-    name: str  # Of the model, as the user wrote it.
+    name: str  # The model's name, as the user wrote it.
     output: Path
     workers: Workers
     # That many samples and the reference's outputs for them, each stacked by call, as the model has them.
@@ -41,8 +41,8 @@ class Handover:
 class Backend:
     """Its constructor refuses settings that it cannot serve, before any work is done."""
 
-    kind: ClassVar[str]  # Of the file that the gate runs. A source of that kind is not converted.
-    runtimes: tuple[str, ...]  # On which the gate runs it.
+    kind: ClassVar[str]  # The gate runs a file of this kind, and such a source is not converted.
+    runtimes: tuple[str, ...]  # The gate runs the file on these.
     takes: ClassVar[tuple[str, ...]] = ("checkpoint", "onnx")  # The kinds of MODEL.
     opens_batch: ClassVar[bool] = False  # Whether the batch is dynamic unless --batch says otherwise.
 
@@ -53,19 +53,19 @@ class Backend:
         """Refuse a TFLite file, given as MODEL, that is damaged or that the target cannot serve."""
 
     def capture(self, on_network: OnNetwork, allowed: Allowed | None, ranges: Ranges) -> ModelFile | None:
-        """A way of its own from PyTorch to a file, in place of PyTorch's exporters."""
+        """A back end may go its own way from PyTorch to a file, in place of PyTorch's exporters."""
         return None
 
     def adopt(self, file: ModelFile) -> ModelFile:
-        """A source of its own kind, as it is to be handed over."""
+        """Gives a source of its own kind as it is to be handed over."""
         return file
 
     def passes(self) -> Sequence[Pass]:
-        """What makes a lowered graph legal for the target, and then what optimises it."""
+        """These make a lowered graph legal for the target, and then optimise it."""
         raise NotImplementedError
 
     def quantiser_target(self, workers: Workers) -> QuantiserTarget:
-        """How graphs are run for calibration, and how integer ops are built for the target."""
+        """Says how graphs are run for calibration, and how integer ops are built for the target."""
         raise NotImplementedError
 
     def write(self, graph: Graph, contract: Contract, job: Job) -> ModelFile:
@@ -75,17 +75,17 @@ class Backend:
         """Refuse what can be seen without running the file."""
 
     def size(self, file: ModelFile) -> int:
-        """What --max-size bounds."""
+        """Gives the bytes that --max-size bounds."""
         return file.size
 
     def hand_over(self, file: ModelFile, job: Job) -> Handover:
-        """What is written, once the file has passed the gate."""
+        """Gives what is written, once the file has passed the gate."""
         return Handover(file.content)
 
     def reopen(self, output: Path) -> ModelFile:
-        """The file that the gate ran, from what was written."""
+        """Recovers the file that the gate ran from what was written."""
         return ModelFile.read(output)
 
     def ram(self, file: ModelFile, output: Path) -> int | None:
-        """What --max-ram bounds, for an output that was written."""
+        """Gives the bytes that --max-ram bounds, for an output that was written."""
         return None

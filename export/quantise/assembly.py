@@ -19,7 +19,7 @@ _BIASES = {"int8": ("int32", 2**31 - 1), "int16": ("int64", 2**39)}  # An Ethos-
 _FINER_RESULT = 128  # How much finer than its bias a result may be. XNNPACK takes less than 256.
 
 
-class IntegerAssembly:
+class Assembly:
     """A tensor of the float graph may exist twice here: plain, in its own type, and quantised."""
 
     def __init__(self, placement: Placement, layers: Mapping[Op, Rounded], builder: IntegerBuilder) -> None:
@@ -89,9 +89,9 @@ class IntegerAssembly:
         layer, params = partial(self._layer, op), self.params_for(op.output)
         if op in self._placement.untied:
             return with_top_apart(self.builder, layer, params, top_params(op.output, self.plan))
-        return (
-            mean_of_shifts(self.builder, layer, params) if op in self._placement.shifted else layer(params, 0)
-        )
+        if op in self._placement.shifted:
+            return mean_of_shifts(self.builder, layer, params)
+        return layer(params, 0)
 
     def _whole_params(self, tensor: Tensor) -> QParams:
         """With these parameters, the stored value is the number itself."""
@@ -107,10 +107,8 @@ class IntegerAssembly:
     def _input(self, tensor: Tensor, io_type: str) -> Tensor:
         self.builder.source = "input"
         if tensor.dtype != "float32" or io_type == "float32":
-            is_bytes = tensor.dtype == "uint8"
-            self._plain[tensor] = (
-                QParams("uint8", 1).tensor(tensor.shape, "", tensor.open_axes) if is_bytes else tensor
-            )
+            as_bytes = QParams("uint8", 1).tensor(tensor.shape, "", tensor.open_axes)
+            self._plain[tensor] = as_bytes if tensor.dtype == "uint8" else tensor
             return self._plain[tensor]
         params = self.params_for(tensor)
         x = self._port_params(tensor, params, io_type).tensor(tensor.shape, tensor.source, tensor.open_axes)
@@ -139,7 +137,5 @@ class IntegerAssembly:
             real = op.inputs[-1].values.astype(np.float64) + layer.shift + shift * params.scale
             self._biases[key] = constant(np.clip(np.rint(real / scales), -most, most), dtype)
             self._biases[key].quantisation = Quantisation(scales)
-        operands = (
-            [x, layer.weights] if op.data is op.inputs[0] else [self.plain(op.inputs[0]), layer.weights, x]
-        )
-        return b.apply(op, [*operands, self._biases[key]], params)[0]
+        operands = {op.data: x, op.inputs[1]: layer.weights, op.inputs[-1]: self._biases[key]}
+        return b.apply(op, [operands.get(each) or self.plain(each) for each in op.inputs], params)[0]

@@ -27,7 +27,7 @@ class Seen:
 
     lows: Array = field(default_factory=lambda: np.array(np.inf))
     highs: Array = field(default_factory=lambda: np.array(-np.inf))
-    spacing: float | None = 0.0  # Of which all its values are multiples.
+    spacing: float | None = 0.0  # All its values are multiples of this.
     least_top: float = math.inf  # The lowest that the top channel has been, where that is asked for.
     kept: list[Array] = field(default_factory=list)  # The first calls, where they are asked for.
 
@@ -126,7 +126,7 @@ class Calibration:
 
 
 def _calls_to_keep(tensors: Collection[Tensor], calls: int) -> dict[Tensor, int]:
-    """Equal shares of the memory. What a small tensor leaves goes to the others."""
+    """Tensors get equal shares of the memory. What a small tensor leaves goes to the others."""
     room, left = {}, _MOST_KEPT
     for done, tensor in enumerate(sorted(tensors, key=lambda tensor: tensor.size)):
         room[tensor] = max(1, min(calls, left // (len(tensors) - done) // tensor.size))

@@ -11,7 +11,7 @@ from export.quantise.calibration import Seen
 from export.quantise.flow import after_layers, weighted
 
 _UNEVEN = 6  # The range of all columns, over that of the narrowest.
-_CONSTANT = 1e-5  # Of a column's size: a range that is only float32's noise.
+_CONSTANT = 1e-5  # A range under this share of a column's size is only float32's noise.
 _HEADROOM = 2  # Each column would otherwise saturate at its own extremes, which are soon passed.
 
 

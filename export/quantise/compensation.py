@@ -9,7 +9,7 @@ from export.ir.graph import Op
 from qship.arrays import Array
 
 LARGEST_WEIGHT = 127
-_WIDEST = 2560  # Columns that are compensated together. Memory grows with the square of that.
+_WIDEST = 2560  # So many columns are compensated together. Memory grows with the square of that.
 _ROWS_AT_ONCE, _COLUMNS_AT_ONCE = 2048, 128
 _MOST_PATCHES, _PATCHES_AT_ONCE = 60_000, 2048
 
@@ -22,7 +22,7 @@ def round_plainly(rows: Array, steps: Array) -> Array:
 
 
 def round_cancelling(rows: Array, steps: Array, channels: int) -> Array:
-    """Without samples, as in SQuant (Guo et al., 2022). Neighbouring inputs are alike, so the errors of
+    """Needs no samples, as in SQuant (Guo et al., 2022). Neighbouring inputs are alike, so the errors of
     each kernel, or else of each row, are made to add up to 0. The weights nearest to a tie give way."""
     whole = round_plainly(rows, steps)
     for part in _row_blocks(len(rows)):

@@ -84,7 +84,7 @@ def _with_images(ports: list[Port], settings: GraphSettings) -> list[Port]:
 
 
 def _with_labels(ports: list[Port], settings: GraphSettings) -> list[Port]:
-    """They go to the first output with as many scores, or as many channels."""
+    """The labels go to the first output with as many scores, or as many channels."""
     if settings.labels is None:
         return ports
     lines = read_labels(Path(settings.labels))

@@ -20,8 +20,8 @@ from qship.settings.precision import Preset
 # How far to even out activations rather than weights. The wider their type, the less they need it.
 _SHARES = {"int8": 0.5, "int16": 0.25, "float32": 0}
 _LARGEST_FACTOR = 64
-_LARGEST_FLOAT_FACTOR = 2**16  # Where activations stay in float, and only weights are rounded.
-_UNEVEN_COLUMNS = 16  # The strongest column over the weak ones. Below this, evening out gains nothing.
+_LARGEST_FLOAT_FACTOR = 2**16  # This holds where only weights are rounded.
+_UNEVEN_COLUMNS = 16  # Evening out gains nothing until the strongest column is this far above the weak.
 _WORTH_AN_OP = 4  # How much less error earns a MUL of its own.
 
 
@@ -145,7 +145,7 @@ class _Balancer:
         reader.inputs[reader.inputs.index(x)] = scaled
 
     def _stream_of(self, start: Tensor, join: Op | None = None) -> _Stream | None:
-        """None if something would notice the scaling. `start` may be a part of `join`."""
+        """Gives None if something would notice the scaling. `start` may be a part of `join`."""
         stream = _Stream([start])
         for tensor in stream.tensors:  # It grows on the way.
             writer = self._producers.get(tensor)
@@ -204,7 +204,7 @@ def _factors(ranges: Array, reach: Array, share: float) -> Array:
 
 
 def _error(ranges: Array, reach: Array) -> float:
-    """In proportion to what rounding the input does to the output."""
+    """It is in proportion to what rounding the input does to the output."""
     return float(ranges.max() * np.linalg.norm(reach))
 
 

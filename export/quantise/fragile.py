@@ -15,11 +15,11 @@ from export.quantise.weights import Rounded, rows_of
 from qship.arrays import Array
 
 _LARGE = 8  # Ordinary layers stay under this, in their bias and in the length of their rows.
-_FAR = 30  # A shift that no ordinary hidden values have.
+_FAR = 30  # No ordinary hidden values have such a shift.
 _WORST_CASE = 5  # How much more error the worst row, or the worst direction of the inputs, may have.
-_MOST_SOLVED = 64  # Columns. Wider layers ignore some directions without any input lying along them.
+_MOST_SOLVED = 64  # Layers with more columns ignore some directions without any input lying along them.
 _NORMALISING = ("RSQRT", "SQRT", "L2_NORMALIZATION")
-_CANCELLED = 0.01  # Of the weights' size: a sum this small is no accident.
+_CANCELLED = 0.01  # A sum that is this small a share of the weights is no accident.
 
 
 def fragile_layers(graph: Graph, layers: Mapping[Op, Rounded], limit: float) -> set[Op]:
@@ -38,7 +38,7 @@ def fragile_layers(graph: Graph, layers: Mapping[Op, Rounded], limit: float) -> 
 
 
 def _harms(op: Op, rounded: Rounded, is_first: bool, is_last: bool) -> Iterator[float]:
-    """Estimates of the error in a result of size 1."""
+    """Yields estimates of the error in a result of size 1."""
     rows, bias = rows_of(op), op.inputs[-1].values
     errors = rounded.rows(op) - rows
     relative = float(_ratio(errors, rows))
@@ -126,6 +126,6 @@ def _row_length(rows: Array) -> float:
 
 
 def _ratio(errors: Array, values: Array, axis: int | None = None) -> Array:
-    """Of their lengths. It is 0 where there is no error."""
+    """Gives the ratio of their lengths, which is 0 where there is no error."""
     above, below = (np.square(each, dtype=np.float64).sum(axis=axis) for each in (errors, values))
     return np.where(above == 0, 0, np.sqrt(above / below))

@@ -16,10 +16,10 @@ from qship.settings.precision import Scheme
 # The mean error that a layer may cause, as a share of what the outputs vary by.
 _HARMLESS = {"float16": 0.005, "int8": 0.04}
 _SLICE_ALLOWANCE = 3  # The worst of many slices is always worse than the whole.
-_FLOAT_NOISE = 1e-4  # Of an output's size. Under this, its variation is mostly float32's own rounding.
-_GUESSED_VARIATION = 0.5  # Of an output's size. Noise may hardly move a network that real inputs do move.
+_FLOAT_NOISE = 1e-4  # Variation under this share of an output's size is mostly float32's own rounding.
+_GUESSED_VARIATION = 0.5  # Noise may hardly move an output, so this share of its size is assumed.
 _GUESSED_PROBABILITY = 0.01  # On noise a detector may stay near 1e-9, where errors do not matter.
-_MOST_SAMPLES, _MOST_VALUES, _MOST_MULTIPLY_ADDS = 256, 4e6, 1e10  # In one trial.
+_MOST_SAMPLES, _MOST_VALUES, _MOST_MULTIPLY_ADDS = 256, 4e6, 1e10  # These bound one trial.
 
 
 def harmless_layers(

@@ -22,7 +22,7 @@ _BETWEEN_LAYERS = (
     *("ADD", "SUB", "MUL", "MEAN", "AVERAGE_POOL_2D", "RESIZE_BILINEAR"),
     *("HARD_SWISH", "LEAKY_RELU", "PRELU", "ELU", "LOGISTIC", "TANH"),
 )
-_LONGEST_ISLAND = 6  # Ops that round. Those of a recurrent state or a layer norm are worth their floats.
+_LONGEST_ISLAND = 6  # More ops that round, as in a recurrent state or a layer norm, are worth their floats.
 _MASK_RATIO = 1e4
 _REWRITE = "Build it from other ops, or apply it outside the network."
 
@@ -68,7 +68,7 @@ def place(
 
 
 def all_in_integers(graph: Graph, plan: ScalePlan, preset: Preset) -> set[Op]:
-    """All but the ops on int32 indices and counts, which are integers as they are."""
+    """Gives all but the ops on int32 indices and counts, which are integers as they are."""
     integer = {op for op in graph.ops if not _is_on_whole_numbers(op)}
     problems: dict[tuple[str, str], dict[str, None]] = {}
     for name, tensor in graph.inputs.items():
@@ -110,7 +110,10 @@ def _obstacles(op: Op, plan: ScalePlan) -> Iterator[tuple[str, str]]:
                 f"A mask of {plan.ranges[result][0]:.0e}, beside which all else would round to 0",
                 "Use a small one such as -20, or mask outside the network.",
             )
-    for whole, levels in ((result, plan.dtype), *((x, "int16") for x in operands if op.code == "CAST")):
+    wholes = {result: plan.dtype}
+    if op.code == "CAST":
+        wholes |= dict.fromkeys(operands, "int16")
+    for whole, levels in wholes.items():
         if whole.dtype == "int32" and op.code not in ("ARG_MAX", "ARG_MIN"):
             least, most = LIMITS[levels]
             seen = plan.seen[whole]
@@ -121,7 +124,7 @@ def _obstacles(op: Op, plan: ScalePlan) -> Iterator[tuple[str, str]]:
 def _around_layers(
     graph: Graph, plan: ScalePlan, layers: Collection[Op], floating: Collection[Op], ports: Collection[Tensor]
 ) -> set[Op]:
-    """The layers, and what would gain nothing by floats. `floating` ops give floats; `ports` do not."""
+    """Gives the layers, and what would gain nothing by floats. `ports` are integer inputs and outputs."""
     integer = {*layers, *(op for op in graph.ops if op.code == "FAKE_QUANT")}
     integer.update(
         op for op in graph.ops if (op.code, op.data.dtype, op.output.dtype) == ("CAST", "uint8", "float32")

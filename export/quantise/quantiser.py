@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from export.ir.graph import Graph, Op, Tensor
-from export.quantise.assembly import IntegerAssembly
+from export.quantise.assembly import Assembly
 from export.quantise.builder import IntegerBuilder
 from export.quantise.calibration import Calibration, Seen
 from export.quantise.equalise import equalise
@@ -23,7 +23,7 @@ from qship import BadInputError
 from qship.settings.precision import Preset, Scheme
 
 _UNCALIBRATED = ("FAKE_QUANT", "CAST", "AVERAGE_POOL_2D", "RESIZE_BILINEAR", "LOGISTIC", "TANH", "SOFTMAX")
-_MOST_TRIED = 100_000_000  # Weights times modules, in the search for the costliest.
+_MOST_TRIED = 100_000_000  # This bounds weights times modules, in the search for the costliest.
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Choices:
         if not (placement := self.placement):
             return with_stored_weights(self.graph, self.weights)
         stored = {op: weights for op, weights in self.weights.items() if op not in placement.integer}
-        assembly = IntegerAssembly(placement, self.weights, self.builder(placement.plan.dtype))
+        assembly = Assembly(placement, self.weights, self.builder(placement.plan.dtype))
         return assembly.assemble(with_stored_weights(self.graph, stored))
 
     @property

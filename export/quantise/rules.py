@@ -1,33 +1,28 @@
 """The rule by which each op that is not a layer computes in integers."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from export.ir.graph import Op, Tensor
 from export.ir.ops import OPS, Trait
 from export.ir.qparams import QParams
-from export.quantise.builder import IntegerBuilder, Operand
+from export.quantise.builder import Operand
 from export.quantise.flow import carries, computed
 from export.quantise.functions import function_of
-from export.quantise.plan import ScalePlan, learned_params
+from export.quantise.plan import learned_params
 from export.quantise.resize import bilinear, is_exact_in_ten_bits
 
+if TYPE_CHECKING:
+    from export.quantise.assembly import Assembly
 
-class Assembly(Protocol):
-    builder: IntegerBuilder
-    plan: ScalePlan
-
-    def integer(self, tensor: Tensor, params: QParams | None = None) -> Tensor: ...
-    def plain(self, tensor: Tensor) -> Tensor: ...
-    def params_for(self, tensor: Tensor) -> QParams: ...
-
-
-Rule = Callable[[Assembly, Op], Tensor | list[Tensor]]
+Rule = Callable[["Assembly", Op], Tensor | list[Tensor]]
 _RULES: dict[str, Rule] = {}
-_FIXED_PARAMS = {  # By TFLite's specification.
+_FIXED_PARAMS = {  # TFLite's specification fixes these for the results.
     "int8": {
         "LOGISTIC": QParams("int8", 2**-8, -128),
         "SOFTMAX": QParams("int8", 2**-8, -128),
@@ -65,9 +60,8 @@ def _carrying(a: Assembly, op: Op) -> Tensor | list[Tensor]:
         return a.builder.moved(rows, a.params_for(op.output)) if a.plan.dtype == "int16" else rows
     params, *others = {QParams.of(a.integer(part)): None for part in parts}
     has_constants = len(parts) < len(op.carried)
-    if others or (
-        has_constants and not params.low - params.scale <= low <= high <= params.high + params.scale
-    ):
+    covers_all = params.low - params.scale <= low <= high <= params.high + params.scale
+    if others or (has_constants and not covers_all):
         params = a.params_for(op.output)
     operands = {x: a.integer(x, params) for x in op.carried}
     bound = next((x.data for x in op.carried if x.data is not None and x.size == 1), np.nan)
@@ -88,9 +82,7 @@ def _at_the_same_scale(a: Assembly, op: Op) -> Tensor | list[Tensor]:
     return _same_op(a, op, {op.data: x}, QParams.of(x))
 
 
-@_rule(
-    "SUM", "MEAN", "ABS", "RSQRT", "ELU", "LEAKY_RELU", "PRELU", "BATCH_MATMUL", "LOGISTIC", "TANH", "SOFTMAX"
-)
+@_rule("SUM", "MEAN", "ABS", "RSQRT", "ELU", "LEAKY_RELU", "PRELU", "BATCH_MATMUL", *_FIXED_PARAMS["int8"])
 def _rescaling(a: Assembly, op: Op) -> list[Tensor]:
     operands = {x: a.integer(x) for x in op.inputs if x.dtype == "float32"}
     return _same_op(a, op, operands, _FIXED_PARAMS[a.plan.dtype].get(op.code) or a.params_for(op.output))
@@ -98,9 +90,8 @@ def _rescaling(a: Assembly, op: Op) -> list[Tensor]:
 
 @_rule("LOOKUP")
 def _lookup(a: Assembly, op: Op) -> Tensor:
-    return a.builder.lookup(
-        a.integer(op.data), function_of(op), a.params_for(op.output), a.plan.pieces(op.data)
-    )
+    x = a.integer(op.data)
+    return a.builder.lookup(x, function_of(op), a.params_for(op.output), a.plan.pieces(op.data))
 
 
 @_rule("CAST", "CEIL", "FLOOR", "ROUND", "SIGN")

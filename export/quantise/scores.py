@@ -16,7 +16,7 @@ from qship.arrays import Array
 
 # It emits a layer whose result has those parameters, and is shifted by that many steps.
 EmitLayer = Callable[[QParams, float], Tensor]
-_NEGLIGIBLE = 0.03  # Of all multiply-adds: what can run four times unnoticed.
+_NEGLIGIBLE = 0.03  # This share of all multiply-adds can run four times unnoticed.
 _SHIFTS = 4
 _FREQUENT_TIES = 0.04
 _FINER = 1.5

@@ -15,7 +15,7 @@ from export.quantise.plan import ScalePlan
 from qship.arrays import Array
 from qship.settings.precision import Preset, Scheme
 
-_MOST_COMPENSATED = 2**24  # Weights of one layer. More would take minutes, and errors average out by then.
+_MOST_COMPENSATED = 2**24  # More weights would take minutes, and their errors average out.
 _UNEVEN_ROWS = 4
 FEW_VALUES = 64  # A layer with no more distinct weights or results counts, or matches patterns.
 _BIAS_STEPS = {"int8": 2**24, "int16": 2**32}  # These leave room for an input at a finer scale than planned.
@@ -24,7 +24,7 @@ _BIAS_STEPS = {"int8": 2**24, "int16": 2**32}  # These leave room for an input a
 @dataclass(frozen=True, eq=False)
 class Rounded:
     weights: Tensor
-    shift: Array | float = 0.0  # For the bias: the mean error of the rounding.
+    shift: Array | float = 0.0  # The bias takes this, the mean error of the rounding.
 
     def rows(self, op: Op) -> Array:
         """The real values that the file will hold, laid out as by `rows_of`."""
@@ -148,8 +148,7 @@ def _largest(rows: Array) -> Array:
 def _in_int8(
     uses: Sequence[tuple[Op, list[Array]]], per_channel: bool, bias_unit: float = math.inf
 ) -> Rounded:
-    """`uses` are the layers, and inputs of each if they are known. `bias_unit` times a
-    row's scale must hold its bias."""
+    """`uses` are the layers, with any known inputs. `bias_unit` times a row's scale must hold its bias."""
     op = uses[0][0]
     rows, axis = rows_of(op), op.definition.channel_axis
     exact, largest = exact_scales(rows, per_channel), _largest(rows)

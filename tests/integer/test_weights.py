@@ -96,7 +96,8 @@ def test_a_stateful_network_passes_the_gate(ship, precision):
         return head(state := cell(x, state)), state
 
     network = Net(forward, nn.GRUCell(8, 16), nn.Linear(16, 3))
-    shipped = ship(network, input_shapes=[(1, 8), (1, 16)], input_ranges=[(-1, 1)] * 2, precision=precision)
+    options = {"input_shapes": [(1, 8), (1, 16)], "input_ranges": [(-1, 1)] * 2, "inputs": "random"}
+    shipped = ship(network, precision=precision, **options)
     assert "steps" in shipped.summary
 
 
