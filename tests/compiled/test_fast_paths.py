@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from export.backends.compiled import compile_graph
+from export.backends.compiled.machine import GENERIC, WASM
 from export.backends.compiled.memory import MemoryPlan
 from export.backends.compiled.program import Call
 from export.ir.graph import Graph, constant
@@ -34,7 +35,21 @@ def layer(rng, code, shape, taps, padding, stride=1, adds=False):
     return chain.graph
 
 
+def sparse(rng, rows, weights, adds):
+    chain = Chain(rng, "float32", weights)
+    chain.graph = Graph({"x": (x := chain.tensor((2, rows, 24)))})
+    inputs = [x, *chain.parameters((24, 24), 0, density=0.1)]
+    options = {"keepNumDims": True, "fusedActivationFunction": "NONE" if adds else "RELU"}
+    chain.emit("FULLY_CONNECTED", inputs, chain.tensor(x.shape), **options)
+    if adds:
+        chain.emit("ADD", [x, chain.x], chain.tensor(x.shape), fusedActivationFunction="RELU6")
+    chain.graph.outputs["y"] = chain.x
+    return chain.graph
+
+
 def graphs(rng):
+    for rows, weights, adds in itertools.product((2, 10), ("float32", "float16", "int8"), (False, True)):
+        yield sparse(rng, rows, weights, adds)
     for n, padding, adds in itertools.product((6, 7, 19), ("SAME", "VALID"), (False, True)):
         yield layer(rng, "CONV_2D", (1 + adds, n, 5, 16), (3, 1), padding, adds=adds)
         yield layer(rng, "CONV_2D", (1 + adds, 4, n, 17), (1, 3), padding, adds=adds)
@@ -48,7 +63,7 @@ def test_fast_paths(target):
     for graph in graphs(rng):
         file, inputs = file_of(graph), [random_values(rng, graph.inputs["x"])]
         expected = run_file("litert-reference", file.content, file.signature, inputs)
-        cases.append(Case(str(graph.ops[1].inputs[0].shape), graph, inputs, expected, 1e-5))
+        cases.append(Case(str(graph.inputs["x"].shape), graph, inputs, expected, 1e-5))
     assert_all_right(target, cases)
 
 
@@ -56,9 +71,10 @@ def test_they_are_taken():
     calls = [
         step
         for graph in graphs(np.random.default_rng(0))
-        for step in compile_graph(graph, has_setup=True, name="net").steps
+        for step in compile_graph(graph, WASM, "net").steps
         if isinstance(step, Call)
     ]
+    assert sum(call.function == "qs_sparse" for call in calls) == 12
     assert sum(call.repeats == (4,) for call in calls) == 24
     assert sum(call.function == "qs_winograd" for call in calls) >= 10
     assert sum(call.arguments[0].fields.get("run", 1) > 1 for call in calls) == 12
@@ -66,4 +82,4 @@ def test_they_are_taken():
 
 def test_a_depthwise_layer_works_nearly_in_place():
     graph = layer(np.random.default_rng(0), "DEPTHWISE_CONV_2D", (1, 32, 32, 8), (3, 3), "SAME")
-    assert MemoryPlan(compile_graph(graph, has_setup=False, name="net")).size < 1.05 * 32 * 32 * 8 * 4
+    assert MemoryPlan(compile_graph(graph, GENERIC, "net")).size < 1.05 * 32 * 32 * 8 * 4

@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch import nn
 
-from export.backends.compiled.render import KERNELS
+from export.backends.compiled.machine import HEADERS
 from export.backends.naming import c_name, identifier
 from tests.compiled.support import program, run_cleanly
 from tests.conftest import ROOT
@@ -69,7 +69,7 @@ def test_no_name_hides_what_a_standard_header_includes(command):
 
 
 def test_no_name_clashes_with_a_kernel():
-    text = "".join(path.read_text() for path in KERNELS.glob("*.h"))
+    text = "".join(path.read_text() for path in HEADERS.glob("*.h"))
     assert re.findall(r"\b\w+_(?:run|self_test)\b", text) == []
 
 

@@ -6,6 +6,7 @@ from export.backends.c.folder import own_files
 from export.backends.c.self_test import self_test
 from export.backends.c.sources import c_sources
 from export.backends.compiled.backend import CompilingBackend, as_file
+from export.backends.compiled.machine import GENERIC
 from export.backends.interface import Handover, Job
 from export.backends.naming import c_name
 from export.ir.graph import Graph
@@ -20,6 +21,7 @@ from qship.settings.precision import PRESETS
 
 class StandaloneC(CompilingBackend):
     kind = "c"
+    machine = GENERIC
     runtimes = ("c",)
 
     def __init__(self, settings: CSettings) -> None:

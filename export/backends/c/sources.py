@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from export.backends.compiled import compile_graph
+from export.backends.compiled.machine import GENERIC, Machine
 from export.backends.compiled.memory import MemoryPlan
 from export.backends.compiled.render import Renderer
 from export.backends.compiled.syntax import C_TYPES, literal
@@ -54,12 +55,11 @@ def ends_of(contract: Contract) -> list[End]:
     return ends
 
 
-def c_sources(graph: Graph, contract: Contract, name: str) -> Compiled:
-    program, ends = compile_graph(graph, has_setup=False, name=name), ends_of(contract)
-    plan = MemoryPlan(program)
-    renderer = Renderer(
-        plan, {x: end.word for x, end in zip([*program.inputs, *program.outputs], ends, strict=True)}
-    )
+def c_sources(graph: Graph, contract: Contract, name: str, machine: Machine = GENERIC) -> Compiled:
+    program, ends = compile_graph(graph, machine, name), ends_of(contract)
+    assert not program.setup, "Standalone C has no function that runs on loading."
+    plan, buffers = MemoryPlan(program), [*program.inputs, *program.outputs]
+    renderer = Renderer(machine, plan, {x: end.word for x, end in zip(buffers, ends, strict=True)})
     steps = renderer.statements(program.steps)
     signature = f"void {name}_run(void *arena, {', '.join(end.parameter for end in ends)})"
     read = {buffer for step in program.steps for buffer in step.reads}

@@ -8,7 +8,8 @@ import numpy as np
 
 from export.backends.compiled import ops as _rules  # noqa: F401  Importing them fills the tables.
 from export.backends.compiled.builder import QUANTISED_RULES, RULES, Builder
-from export.backends.compiled.fusion import fuse, same_grid
+from export.backends.compiled.fusion import fuse, same_scale
+from export.backends.compiled.machine import Machine
 from export.backends.compiled.ops.quantised import dequantised, quantised
 from export.backends.compiled.program import Program
 from export.backends.compiled.syntax import C_TYPES
@@ -27,13 +28,13 @@ from qship import BadInputError
 
 # What NumPy and Python raise when a file's operands make no sense for its op.
 _NONSENSE = (ValueError, IndexError, TypeError, ArithmeticError)
-_IGNORE_GRIDS = ("QUANTIZE", "DEQUANTIZE", "CAST", "ARG_MAX", "ARG_MIN", "SHAPE", "ZEROS_LIKE")
+_IGNORE_SCALES = ("QUANTIZE", "DEQUANTIZE", "CAST", "ARG_MAX", "ARG_MIN", "SHAPE", "ZEROS_LIKE")
 
 
 @np.errstate(all="ignore")  # The rules refuse what overflows.
-def compile_graph(graph: Graph, has_setup: bool, name: str, borrows_weights: bool = False) -> Program:
+def compile_graph(graph: Graph, machine: Machine, name: str, borrows_weights: bool = False) -> Program:
     """Whatever cannot be compiled is listed in one error."""
-    builder, gaps = Builder(graph, has_setup, borrows_weights), Counter[str]()
+    builder, gaps = Builder(graph, machine, borrows_weights), Counter[str]()
     inputs = [_fresh(builder, tensor) for tensor in graph.inputs.values()]
     for buffer in inputs:
         buffer.role = "input"
@@ -47,7 +48,7 @@ def compile_graph(graph: Graph, has_setup: bool, name: str, borrows_weights: boo
             for tensor in op.outputs:
                 _fresh(builder, tensor)
     if gaps:
-        lines = "".join(f"\n  {gap}" + f" (x{count})" * (count > 1) for gap, count in gaps.items())
+        lines = "".join(f"\n  {gap} (x{count})" if count > 1 else f"\n  {gap}" for gap, count in gaps.items())
         raise BadInputError(
             f"{name} has ops that do not compile:{lines}",
             "Export it again without them, or run it on LiteRT.",
@@ -55,7 +56,7 @@ def compile_graph(graph: Graph, has_setup: bool, name: str, borrows_weights: boo
     outputs = [_output(builder, tensor) for tensor in graph.outputs.values()]
     program = Program(inputs, outputs, builder.steps)
     program.drop_unused_steps()
-    if has_setup:
+    if machine.unpacks_on_loading:
         program.hoist_constant_steps()
     return program
 
@@ -79,9 +80,9 @@ def _output(builder: Builder, tensor: Tensor) -> Buffer:
 def _compile(builder: Builder, op: Op) -> Sequence[Value]:
     for tensor in (*op.inputs, *op.outputs):
         require(tensor.dtype in C_TYPES, f"{tensor.dtype} values")
-    ends = [*op.carried, *op.outputs]
-    on_one_grid = op.has(Trait.MOVES | Trait.SELECTS) and all(same_grid(x, op.output) for x in ends)
-    if on_one_grid or op.code in _IGNORE_GRIDS or not any(x.quantisation for x in ends):
+    tensors = [*op.carried, *op.outputs]
+    keeps_scale = op.has(Trait.MOVES | Trait.SELECTS) and all(same_scale(x, op.output) for x in tensors)
+    if keeps_scale or op.code in _IGNORE_SCALES or not any(x.quantisation for x in tensors):
         result = RULES[op.code](builder, op)
     elif op.code not in QUANTISED_RULES or (result := QUANTISED_RULES[op.code](builder, op)) is None:
         return _in_float(builder, op)

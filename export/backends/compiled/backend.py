@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from export.backends.compiled import compile_graph
+from export.backends.compiled.machine import Machine
 from export.backends.interface import Backend, Job
 from export.backends.tflite.calibration import run_on_litert
 from export.backends.tflite.legalise.integers import carry_integers_as_floats
@@ -41,6 +42,7 @@ class StoredSamples:
 
 class CompilingBackend(Backend):
     takes = ("checkpoint", "onnx", "tflite")
+    machine: Machine
     settings: CSettings | WasmSettings
 
     def __init__(self, settings: CSettings | WasmSettings) -> None:
@@ -49,7 +51,7 @@ class CompilingBackend(Backend):
             raise BadInputError("Compiled code has fixed shapes.", "Give --batch a number, or leave it out.")
 
     def admit(self, file: ModelFile) -> None:
-        compile_graph(read_graph(file), has_setup=self.kind == "wasm", name=str(file.path))
+        compile_graph(read_graph(file), self.machine, name=str(file.path))
 
     def passes(self) -> Sequence[Pass]:
         return OPTIMISATIONS

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from export.backends.compiled.machine import Machine
 from export.backends.compiled.moves import can_reshape, reshaped, transposed
 from export.backends.compiled.program import Loop, Reduction, Step
 from export.backends.compiled.values import (
@@ -20,7 +21,7 @@ from export.backends.compiled.values import (
 )
 from export.ir.graph import Graph, Op, Tensor
 
-_LARGEST_EXPRESSION = 24  # Operands of one fused loop.
+_LARGEST_EXPRESSION = 24  # A fused loop has at most this many operands.
 
 Rule = Callable[["Builder", Op], Value | Sequence[Value] | None]
 R = TypeVar("R", bound=Rule)
@@ -39,10 +40,9 @@ def compiles(codes: str, *tables: dict[str, Rule]) -> Callable[[R], R]:
 
 
 class Builder:
-    def __init__(self, graph: Graph, has_setup: bool, borrows_weights: bool) -> None:
-        """With a setup, memory is ample and weights are unpacked on loading. Without, they stay `const`.
-        Borrowed weights lie in another file, so only the setup can rearrange them."""
-        self.has_setup, self.borrows_weights = has_setup, borrows_weights
+    def __init__(self, graph: Graph, machine: Machine, borrows_weights: bool) -> None:
+        """Borrowed weights lie in another file, so they can be rearranged only on loading."""
+        self.machine, self.borrows_weights = machine, borrows_weights
         self.steps: list[Step] = []
         self.producers, self._readers = graph.producers(), graph.readers()
         self._values: dict[Tensor, Value] = {}
@@ -65,21 +65,21 @@ class Builder:
         self._values[tensor] = value
 
     def view(self, tensor: Tensor) -> View:
-        """The tensor in memory, with any strides."""
+        """Puts the tensor in memory, with any strides."""
         value = self.read(tensor)
         return value if isinstance(value, View) else self.memory(tensor)
 
     def memory(self, tensor: Tensor) -> View:
-        """The tensor in memory, contiguous."""
+        """Puts the tensor in memory, contiguously."""
         view = self._values[tensor] = self.contiguous(self.read(tensor))
         return view
 
     def operands(self, op: Op) -> list[Value]:
-        """Of an elementwise op. One that is broadcast is computed first, and so only once."""
+        """Reads an elementwise op's operands. One that is broadcast is computed first, and so only once."""
         return [self.read(x) if x.size == op.output.size else self.view(x) for x in op.inputs]
 
     def numbers(self, tensor: Tensor) -> Any:
-        """Axes, sizes and the like, as a Python number or nested lists."""
+        """Reads axes, sizes and the like, as a Python number or nested lists."""
         require(tensor.data is not None, "a shape or an axis that is computed at run time")
         require(tensor.dtype in ("int32", "int64") and tensor.size <= 4096, "absurd axes or sizes")
         return tensor.values.tolist()
@@ -106,7 +106,7 @@ class Builder:
         return target
 
     def once(self, key: Hashable, make: Callable[[], View]) -> View:
-        """Layers that share weights share their packed form."""
+        """Layers that share weights share the packed weights too."""
         if key not in self._made:
             self._made[key] = make()
         return self._made[key]

@@ -35,7 +35,7 @@ def fuse(graph: Graph) -> list[Op]:
             chains[op.output] = op, []
             if op.code in _CONVS and (pad := producers.get(op.data)) and _pads_image(pad, op):
                 op.inputs[0], op.padding = pad.data, tuple(map(tuple, pad.inputs[1].values[1:3].tolist()))
-        elif op.code == "RESHAPE" and op.data in ready and same_grid(op.data, op.output):
+        elif op.code == "RESHAPE" and op.data in ready and same_scale(op.data, op.output):
             chains[op.output] = chains[op.data][0], [*chains[op.data][1], op]
         elif op.code == "ADD" and ready:
             latest = max(ready, key=lambda x: places[chains[x][0]])
@@ -52,7 +52,7 @@ def _pads_image(pad: Op, layer: Op) -> bool:
     if pad.code != "PAD" or layer.option("padding") != "VALID" or (pads := pad.inputs[1].data) is None:
         return False
     fits = pads.shape == (4, 2) and pads.dtype.kind == "i" and pads.min() >= 0 and not pads[[0, 3]].any()
-    return fits and same_grid(pad.data, pad.output)
+    return fits and same_scale(pad.data, pad.output)
 
 
 def _can_add(layer: Op, add: Op) -> bool:
@@ -64,7 +64,8 @@ def _can_add(layer: Op, add: Op) -> bool:
     return add.output.dtype == "int8" and not is_grouped
 
 
-def same_grid(a: Tensor, b: Tensor) -> bool:
+def same_scale(a: Tensor, b: Tensor) -> bool:
+    """Whether both have the same scale and the same zero point, or neither has any."""
     one, other = a.quantisation, b.quantisation
     if one is None or other is None:
         return one is other

@@ -34,9 +34,9 @@ class LoopWriter:
 
     @property
     def text(self) -> str:
-        """From the parameters on."""
+        """The function's parameters and body."""
         parameters = (
-            f"{'const ' * bool(place)}{C_TYPES[view.dtype]} *QS_RESTRICT p{place}"
+            f"{'const ' if place else ''}{C_TYPES[view.dtype]} *QS_RESTRICT p{place}"
             for place, view in enumerate(self.pointers)
         )
         return f"({', '.join(parameters)}) {{\n" + "\n".join(self._lines) + "\n}"
@@ -52,7 +52,8 @@ class LoopWriter:
     def _reduce(self, axes: list[Axis], reduction: Reduction) -> None:
         size, steps = axes.pop() if axes else (1, (0,) * len(self._views))
         lanes = next((count for count in _LANES if size % count == 0), size if size < _LANES[0] else 1)
-        axes += [(size // lanes, tuple(step * lanes for step in steps))] * (size > lanes)
+        if size > lanes:
+            axes.append((size // lanes, tuple(step * lanes for step in steps)))
         reduced = [axis for axis in axes if not axis[1][0]]
         self._open([axis for axis in axes if axis[1][0]])
         self._add(f"{C_TYPES[self._loop.target.dtype]} r[{lanes}];")

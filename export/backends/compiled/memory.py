@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from export.backends.compiled.program import Call, Loop, Program, Step
+from export.backends.compiled.memory_check import check_plan
+from export.backends.compiled.program import ALIGNMENT, Call, Loop, Program, Step
 from export.backends.compiled.values import Address, Buffer, leaves
 
-ALIGNMENT = 16
 _MOST_RETRIES = 40
 
 
@@ -35,8 +35,10 @@ class MemoryPlan:
         self._note_clashes(steps)
         self._offsets = _arrange(list(self._lives.values()))
         self.size = max(_height(self._offsets), ALIGNMENT)
+        check_plan(program, self)
 
     def home(self, buffer: Buffer) -> Buffer:
+        """Buffers that replace each other in place have the same home."""
         return self._homes.get(buffer, buffer)
 
     def offset(self, buffer: Buffer) -> int:
@@ -67,8 +69,8 @@ class MemoryPlan:
                 life.clashes[other], other.clashes[life] = (-life.size, other.size), (-other.size, life.size)
             alive.append(life)
         for time, step in enumerate(steps):
-            if isinstance(step, Call) and step.trails and step.reads.count(step.trails[0].buffer) == 1:
-                view, lead = step.trails
+            if isinstance(step, Call) and step.trail and step.reads.count(step.trail.source.buffer) == 1:
+                view, lead = step.trail.source, step.trail.lead
                 source, target = (self._lives.get(self.home(x.buffer)) for x in (view, step.target))
                 if source and target and source.last == time == target.first:
                     lead = min(aligned(lead - view.offset * view.buffer.itemsize), target.size)
@@ -87,7 +89,7 @@ def _lives(steps: list[Step], setup: int) -> dict[Buffer, _Life]:
 
 
 def _replaceable(step: Step) -> Iterator[Buffer]:
-    """Buffers whose every element is read only just before the same element of the target is written."""
+    """Yields the buffers whose every element is read only to compute the same element of the target."""
     if not isinstance(step, Loop):
         if step.replaces and step.replaces.is_whole and step.reads.count(step.replaces.buffer) == 1:
             yield step.replaces.buffer
@@ -100,7 +102,7 @@ def _replaceable(step: Step) -> Iterator[Buffer]:
 
 
 def _arrange(lives: list[_Life]) -> dict[_Life, int]:
-    """Greedy, from two orders. Whatever ends up on top then goes first, for as long as that may help."""
+    """Places them greedily, in two orders. Whatever ends up on top then goes first, while that may help."""
     plans = []
     for order in (sorted(lives, key=lambda x: -x.size), sorted(lives, key=lambda x: -x.first)):
         for _ in range(max(1, min(_MOST_RETRIES, 4000 // (len(lives) + 1)))):

@@ -32,7 +32,7 @@ def can_reshape(value: View | Expression, shape: Sequence[int]) -> bool:
 
 
 def reshaped(value: V, shape: Sequence[int]) -> V:
-    """For a value that `can_reshape`, as a contiguous one always does."""
+    """The value must pass `can_reshape`, as a contiguous one always does."""
     require(math.prod(shape) == math.prod(value.shape), "sizes that do not fit together")
     return moved(value, shape, lambda view: (view.offset, _strides_as(view, shape) or ()))
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from export.backends.compiled.values import Buffer, Expression, Value, View, views
 from qship.arrays import Shape
 
+ALIGNMENT = 16  # The arena and each buffer in it begin at a multiple of this many bytes.
+
 
 @dataclass(frozen=True)
 class Reduction:
@@ -42,6 +44,19 @@ class Struct:
 Argument = View | Struct | float | None
 
 
+@dataclass(frozen=True)
+class Trail:
+    """Declares that a kernel slides a window over its input in order, so its output may follow behind."""
+
+    source: View
+    lead: int  # The target must begin at least this many bytes before the source.
+    axes: Sequence[tuple[int, ...]]  # These are the window's qs_axis structs, for the height and the width.
+    pixel_stride: int
+    block: int  # The kernel takes this many output pixels at a time.
+    # It reads a whole block before it writes any of it, and takes the pixels that are left over one by one.
+    copies_first: bool
+
+
 @dataclass(frozen=True, eq=False)
 class Call:
     header: str
@@ -51,8 +66,7 @@ class Call:
     scratch: Sequence[View | None] = ()
     repeats: Shape = ()  # Loops around the call. Each pointer moves by its view's first strides.
     replaces: View | None = None  # An argument that is read just where the target is then written.
-    # An argument that the target may overlap, if the target begins this many bytes before it.
-    trails: tuple[View, int] | None = None
+    trail: Trail | None = None
 
     @property
     def reads(self) -> list[Buffer]:
@@ -76,7 +90,7 @@ class Program:
 
     @property
     def has_floats(self) -> bool:
-        """Without them, every processor gives the same bits."""
+        """Without floats, every processor gives the same bits."""
         values = [step.value if isinstance(step, Loop) else step.target for step in self.steps]
         return any(map(_has_floats, values))
 

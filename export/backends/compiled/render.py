@@ -3,30 +3,31 @@
 import hashlib
 import re
 from collections.abc import Callable, Iterable, Mapping
-from pathlib import Path
 
 from export.backends.compiled.loops import LoopWriter
+from export.backends.compiled.machine import HEADERS, Machine, defined, instruction_set_header
 from export.backends.compiled.memory import MemoryPlan
 from export.backends.compiled.program import Argument, Call, Step, Struct
 from export.backends.compiled.syntax import C_TYPES, initialiser, literal
 from export.backends.compiled.values import Buffer, View
 
-KERNELS = Path(__file__).parent / "kernels"
 _LOCAL_INCLUDE = re.compile(r'^#include "(\w+\.h)"\n', re.MULTILINE)
-_OVERREAD = 7  # Bytes that dot.h reads past int8 weights.
+_ONCE = "#pragma once\n"
+_OVERREAD = defined("primitives.h", "QS_STEP") - 1  # A dot product reads this far past int8 weights.
 
 
 class Renderer:
     def __init__(
         self,
+        machine: Machine,
         plan: MemoryPlan,
-        ends: Mapping[Buffer, str],
+        pointers: Mapping[Buffer, str],
         locate: Callable[[Buffer], str | None] = lambda _: None,
     ) -> None:
-        """`ends` has a typed pointer for each input and output. `locate` may give a constant's bytes a place
-        outside the code. The statements expect `uint8_t *memory`, the arena."""
-        self._plan, self._pointers, self._locate = plan, dict(ends), locate
-        self._headers = dict.fromkeys(["scalar.h", "fixed_point.h"])
+        """`pointers` has a typed pointer for each input and output. `locate` may give a constant's bytes a
+        place outside the code. The statements expect `uint8_t *memory`, the arena."""
+        self._machine, self._plan, self._pointers, self._locate = machine, plan, dict(pointers), locate
+        self._headers = dict.fromkeys(["primitives.h"])
         self._names: dict[object, str] = {}
         self._definitions: list[str] = []
         self.constant_bytes = 0
@@ -35,9 +36,9 @@ class Renderer:
         return "".join(f"  {self._statement(step)};\n" for step in steps)
 
     def definitions(self) -> str:
-        """All that the statements so far refer to."""
+        """Returns all that the statements so far refer to."""
         seen: set[str] = set()
-        return "\n".join([*(_pasted(header, seen) for header in self._headers), *self._definitions, ""])
+        return "\n".join([*(self._pasted(x, seen) for x in self._headers), *self._definitions, ""])
 
     def _statement(self, step: Step) -> str:
         if isinstance(step, Call):
@@ -56,9 +57,9 @@ class Renderer:
         if not isinstance(argument, View):
             return literal(0 if argument is None else argument)
         terms = [f"i{axis} * {stride}" for axis, stride in enumerate(argument.strides[:repeats]) if stride]
-        return " + ".join(
-            [self._pointer(argument.buffer), *terms, *[str(argument.offset)] * bool(argument.offset)]
-        )
+        if argument.offset:
+            terms.append(str(argument.offset))
+        return " + ".join([self._pointer(argument.buffer), *terms])
 
     def _pointer(self, buffer: Buffer) -> str:
         if buffer not in self._pointers:
@@ -72,7 +73,7 @@ class Renderer:
         return self._pointers[buffer]
 
     def _constant(self, buffer: Buffer) -> str:
-        data, count = buffer.data, buffer.count + _OVERREAD * (buffer.dtype == "int8")
+        data, count = buffer.data, buffer.count + (_OVERREAD if buffer.dtype == "int8" else 0)
         assert data is not None
 
         def write(name: str) -> str:
@@ -87,10 +88,12 @@ class Renderer:
             self._definitions.append(write(self._names[key]))
         return self._names[key]
 
-
-def _pasted(header: str, seen: set[str]) -> str:
-    if header in seen:
-        return ""
-    seen.add(header)
-    text = (KERNELS / header).read_text(encoding="ascii").replace("#pragma once\n", "")
-    return _LOCAL_INCLUDE.sub(lambda found: _pasted(found[1], seen), text)
+    def _pasted(self, header: str, seen: set[str]) -> str:
+        """Does the C preprocessor's work for our own includes, so that the result is one file."""
+        if header in seen:
+            return ""
+        is_written = header == "instruction_set.h"
+        text = instruction_set_header(self._machine) if is_written else (HEADERS / header).read_text("ascii")
+        if _ONCE in text:
+            seen.add(header)
+        return _LOCAL_INCLUDE.sub(lambda found: self._pasted(found[1], seen), text.replace(_ONCE, ""))

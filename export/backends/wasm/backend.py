@@ -6,6 +6,7 @@ import string
 from pathlib import Path
 
 from export.backends.compiled.backend import CompilingBackend, StoredSamples, as_file
+from export.backends.compiled.machine import WASM
 from export.backends.interface import Handover, Job
 from export.backends.naming import identifier
 from export.backends.wasm import LOADER, LOADER_TYPES
@@ -24,6 +25,7 @@ _ARRAYS = {"bool": "Uint8Array", "int64": "BigInt64Array"}
 
 class Wasm(CompilingBackend):
     kind = "wasm"
+    machine = WASM
     runtimes = ("wasm", "wasm-simd")
 
     def __init__(self, settings: WasmSettings) -> None:

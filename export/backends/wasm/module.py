@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from export.backends.compiled import compile_graph
+from export.backends.compiled.machine import WASM
 from export.backends.compiled.memory import MemoryPlan, aligned
 from export.backends.compiled.program import Program
 from export.backends.compiled.render import Renderer
@@ -43,7 +44,7 @@ def compile_engine(tflite: bytes) -> bytes:
 
 
 def wasm_module(graph: Graph, contract: Contract, name: str, weights_file: bytes | None = None) -> bytes:
-    program = compile_graph(graph, has_setup=True, name=name, borrows_weights=weights_file is not None)
+    program = compile_graph(graph, WASM, name, borrows_weights=weights_file is not None)
     weights = _Weights(weights_file)
     source, offsets = _source(program, weights)
     if offsets[-1] + len(weights.content) > _LARGEST_MEMORY:
@@ -82,14 +83,14 @@ class _Weights:
 
 def _source(program: Program, weights: _Weights) -> tuple[bytes, list[int]]:
     """Also returns where each input, each output and the weights begin, after the arena."""
-    plan, ends = MemoryPlan(program), [*program.inputs, *program.outputs]
+    plan, ports = MemoryPlan(program), [*program.inputs, *program.outputs]
     offsets = [plan.size]
-    for buffer in ends:
+    for buffer in ports:
         offsets.append(offsets[-1] + aligned(buffer.nbytes))
     pointers = {
-        x: f"({C_TYPES[x.dtype]} *)(void *)(memory + {at})" for x, at in zip(ends, offsets, strict=False)
+        x: f"({C_TYPES[x.dtype]} *)(void *)(memory + {at})" for x, at in zip(ports, offsets, strict=False)
     }
-    renderer = Renderer(plan, pointers, weights.locate)
+    renderer = Renderer(WASM, plan, pointers, weights.locate)
     setup, steps = renderer.statements(program.setup), renderer.statements(program.steps)
     text = f"""{renderer.definitions()}
 static _Alignas(64) uint8_t memory[{offsets[-1] + len(weights.content) + 16}];

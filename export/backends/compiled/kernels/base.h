@@ -8,15 +8,6 @@
 #if defined(__GNUC__) && !defined(QS_PORTABLE)
 #define QS_INLINE static inline __attribute__((always_inline, unused))
 #define QS_KERNEL static __attribute__((noinline, unused))
-#if (defined(__SSE2__) || defined(__ARM_NEON) || defined(__wasm_simd128__)) && (defined(__clang__) || __GNUC__ >= 9)
-#define QS_SIMD
-#elif defined(__thumb2__) && defined(__ARM_FEATURE_DSP) && defined(__ARM_FEATURE_UNALIGNED) && !defined(__ARM_BIG_ENDIAN)
-#define QS_DSP
-/* The hottest loops need every register, which no compiler grants to inline assembly at every level, so they save
- * and restore r4 to r11 and lr themselves. A `naked` function would not do: gcc puts its stack protector and its
- * instrumentation even there. */
-#define QS_SAVING_REGISTERS(code) "push {r4-r11, lr}\n" code "pop {r4-r11, lr}"
-#endif
 #elif defined(__clang__) /* It warns even of an inline function that is not used. */
 #define QS_INLINE static inline __attribute__((unused))
 #define QS_KERNEL QS_INLINE

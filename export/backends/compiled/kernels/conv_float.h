@@ -1,31 +1,24 @@
 /* Convolutions and linear layers in float: a few pixels' patches at a time, times the weights. */
 #pragma once
+#include "gather.h"
 #include "product.h"
-#include "window.h"
-
-typedef struct {
-  qs_window window;
-  float low, high;
-  int32_t depth, outputs, output_stride;
-  int32_t block; /* Pixels that meet one panel of weights before the next is read. */
-} qs_conv_shape;
 
 /* What turns the sums of one panel into outputs. */
 typedef struct {
   qs_pair scale, bias;
   qs_vector low, high;
-} qs_ending;
+} qs_epilogue;
 
-QS_INLINE void qs_end_row(qs_pair sum, const qs_ending *ending, const float *residual, float *y, int32_t at,
+QS_INLINE void qs_store_row(qs_pair sum, const qs_epilogue *epilogue, const float *residual, float *y, int32_t at,
                           qs_storage storage) {
-  sum.left = (storage == QS_BYTES ? sum.left * ending->scale.left : sum.left) + ending->bias.left;
-  sum.right = (storage == QS_BYTES ? sum.right * ending->scale.right : sum.right) + ending->bias.right;
+  sum.left = (storage == QS_BYTES ? sum.left * epilogue->scale.left : sum.left) + epilogue->bias.left;
+  sum.right = (storage == QS_BYTES ? sum.right * epilogue->scale.right : sum.right) + epilogue->bias.right;
   if (residual) {
     sum.left += qs_load(residual + at);
     sum.right += qs_load(residual + at + QS_LANES);
   }
-  sum.left = qs_limit(sum.left, ending->low, ending->high);
-  sum.right = qs_limit(sum.right, ending->low, ending->high);
+  sum.left = qs_limit(sum.left, epilogue->low, epilogue->high);
+  sum.right = qs_limit(sum.right, epilogue->low, epilogue->high);
   qs_store_pair(y + at, sum);
 }
 
@@ -40,20 +33,20 @@ QS_INLINE void qs_conv_columns(const qs_conv_shape *shape, qs_block block, const
                                qs_storage storage) {
   const int32_t depth = shape->depth, step = shape->output_stride;
   int32_t row = 0, at = column;
-  qs_ending ending;
-  ending.low = qs_splat(shape->low);
-  ending.high = qs_splat(shape->high);
-  ending.bias = block.bias ? qs_weights_at(block.bias, column, QS_FLOATS) : qs_empty_tile().a;
-  ending.scale = storage == QS_BYTES ? qs_weights_at(block.scales, column, QS_FLOATS) : ending.bias;
-  for (; row + 4 <= block.rows; row += 4, at += 4 * step) {
+  qs_epilogue epilogue;
+  epilogue.low = qs_splat(shape->low);
+  epilogue.high = qs_splat(shape->high);
+  epilogue.bias = block.bias ? qs_weights_at(block.bias, column, QS_FLOATS) : qs_empty_tile().a;
+  epilogue.scale = storage == QS_BYTES ? qs_weights_at(block.scales, column, QS_FLOATS) : epilogue.bias;
+  for (; row + QS_ROWS <= block.rows; row += QS_ROWS, at += QS_ROWS * step) {
     const qs_tile sum = qs_four_rows(block.x + row * block.stride, block.stride, depth, weights, storage);
-    qs_end_row(sum.a, &ending, block.residual, block.y, at, storage);
-    qs_end_row(sum.b, &ending, block.residual, block.y, at + step, storage);
-    qs_end_row(sum.c, &ending, block.residual, block.y, at + 2 * step, storage);
-    qs_end_row(sum.d, &ending, block.residual, block.y, at + 3 * step, storage);
+    qs_store_row(sum.a, &epilogue, block.residual, block.y, at, storage);
+    qs_store_row(sum.b, &epilogue, block.residual, block.y, at + step, storage);
+    qs_store_row(sum.c, &epilogue, block.residual, block.y, at + 2 * step, storage);
+    qs_store_row(sum.d, &epilogue, block.residual, block.y, at + 3 * step, storage);
   }
   for (; row < block.rows; row++, at += step)
-    qs_end_row(qs_one_row(block.x + row * block.stride, depth, weights, storage), &ending, block.residual, block.y, at,
+    qs_store_row(qs_one_row(block.x + row * block.stride, depth, weights, storage), &epilogue, block.residual, block.y, at,
                storage);
 }
 

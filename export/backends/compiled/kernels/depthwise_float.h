@@ -1,13 +1,6 @@
 /* Depthwise convolutions in float, vectorised over the channels. */
 #pragma once
-#include "vector.h"
-#include "window.h"
-
-typedef struct {
-  qs_window window;
-  float low, high;
-  int32_t run; /* How many pixels of a line may be written before all of them are read. Over 1 only for 3x3. */
-} qs_depthwise_shape;
+#include "primitives.h"
 
 /* `vectors` is 1 or 4. */
 QS_INLINE void qs_depthwise_vectors(const qs_depthwise_shape *shape, int32_t lines, int32_t taps, const float *x,

@@ -2,8 +2,10 @@
  * Weights come in panels of QS_PANEL outputs, as [panel][input][output within the panel].
  * The last panel overlaps the one before if it must, so only a layer of fewer outputs has a narrow one. */
 #pragma once
-#include "vector.h"
+#include "primitives.h"
 
+/* The compiler reads these two sizes from here. The code is unrolled for them. */
+#define QS_ROWS 4
 #define QS_PANEL 8
 #define QS_TILE_WIDTH (2 * QS_LANES)
 

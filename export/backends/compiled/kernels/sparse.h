@@ -1,9 +1,9 @@
 /* A linear layer whose weights are mostly zero. Inputs and outputs are transposed, so that vectors run over rows. */
 #pragma once
-#include "vector.h"
+#include "primitives.h"
 
 typedef struct {
-  int32_t rows, outputs; /* Rows come in fours. */
+  int32_t rows, outputs; /* The rows are a multiple of QS_MOST_LANES. */
   float low, high;
 } qs_sparse_shape;
 

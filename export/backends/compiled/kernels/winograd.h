@@ -2,14 +2,13 @@
  * Its only factors are halves, so whole numbers stay exact. It needs vectors, and channels in fours. */
 #pragma once
 #include "product.h"
-#include "window.h"
 
 typedef struct {
   qs_window window;
   float low, high;
   int32_t outputs, padded_outputs;
   int32_t tiles; /* Of 2x2 outputs, over the whole batch. */
-  int32_t block; /* Tiles that are transformed together: a multiple of 4. */
+  int32_t block; /* Tiles that are transformed together: a multiple of QS_ROWS. */
 } qs_winograd_shape;
 
 typedef struct {
@@ -88,7 +87,7 @@ QS_KERNEL void qs_winograd_product(const float *inputs, int32_t tiles, int32_t d
                                    int32_t outputs, float *sums) {
   for (int32_t column = 0; column < outputs; column += QS_PANEL, weights += QS_PANEL * depth) {
     const float *x = inputs;
-    for (int32_t tile = 0; tile < tiles; tile += 4, sums += 64 * QS_PANEL) {
+    for (int32_t tile = 0; tile < tiles; tile += QS_ROWS, sums += 64 * QS_PANEL) {
       const float *w = weights;
       qs_tile sum = qs_empty_tile();
       for (int32_t k = 0; k < depth; k += 4, x += 16, w += 4 * QS_PANEL) {
@@ -142,7 +141,7 @@ QS_KERNEL void qs_winograd(const qs_winograd_shape *shape, const float *image, c
   float *inputs = work + depth, *sums = inputs + 16 * shape->block * depth;
   for (int32_t c = 0; c < depth; c += QS_LANES) qs_store(work + c, qs_splat(0.0f));
   for (int32_t start = 0; start < shape->tiles; start += shape->block) {
-    const int32_t count = qs_min(shape->block, shape->tiles - start), padded = (count + 3) & ~3;
+    const int32_t count = qs_min(shape->block, shape->tiles - start), padded = (count + QS_ROWS - 1) & -QS_ROWS;
     /* Spare rows repeat the last tile, since leftovers in memory could be slow subnormals. */
     for (int32_t t = 0; t < padded; t++)
       qs_winograd_in(&shape->window, start + qs_min(t, count - 1), image, work, inputs + (t & ~3) * depth + (t & 3) * 4,

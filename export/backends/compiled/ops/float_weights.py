@@ -1,6 +1,6 @@
 """The weights of float layers: unpacked from 16 or 8 bits, and laid out for the kernels.
 
-With a setup, what would enlarge them is done by steps which run on loading. The rest is done here.
+If the machine unpacks on loading, steps of the setup do whatever enlarges them. The rest is done here.
 """
 
 import math
@@ -8,13 +8,16 @@ import math
 import numpy as np
 
 from export.backends.compiled.builder import Builder
-from export.backends.compiled.ops.layer import Layer
+from export.backends.compiled.machine import defined
+from export.backends.compiled.moves import reshaped
+from export.backends.compiled.ops.conv import Conv, Tile
 from export.backends.compiled.ops.quantised import dequantised
 from export.backends.compiled.program import Call, Struct
 from export.backends.compiled.values import View, allocate, stored
 from export.ir.graph import Tensor
 
-PANEL, TILE = 8, 4  # As in product.h.
+FLOAT_TILE = Tile(defined("product.h", "QS_ROWS"), defined("product.h", "QS_PANEL"))
+LANES = defined("primitives.h", "QS_MOST_LANES")
 
 
 def rounded(count: int, step: int) -> int:
@@ -24,11 +27,8 @@ def rounded(count: int, step: int) -> int:
 def as_stored(b: Builder, tensor: Tensor) -> Tensor:
     """The constant that a DEQUANTIZE unpacks, or else the tensor itself."""
     producer = b.producers.get(tensor)
-    return (
-        producer.data
-        if producer and producer.code == "DEQUANTIZE" and producer.data.data is not None
-        else tensor
-    )
+    is_packed = producer and producer.code == "DEQUANTIZE" and producer.data.data is not None
+    return producer.data if producer and is_packed else tensor
 
 
 def floats(b: Builder, tensor: Tensor) -> View:
@@ -37,59 +37,73 @@ def floats(b: Builder, tensor: Tensor) -> View:
         return b.view(tensor)
 
     def unpack() -> View:
-        grid = source.quantisation
-        if b.has_setup or source.data is None or not (grid or source.dtype == "float16"):
+        found = source.quantisation
+        if b.machine.unpacks_on_loading or source.data is None or not (found or source.dtype == "float16"):
             return b.contiguous(dequantised(b.read(source), source))
         values = source.data.astype(np.float32)
-        if grid:
-            values = (values - grid.zero_point) * grid.scale.reshape(-1, *[1] * (values.ndim - 1 - grid.axis))
+        if found:
+            scale = found.scale.reshape(-1, *[1] * (values.ndim - 1 - found.axis))
+            values = (values - found.zero_point) * scale
         return stored(values, "float32")
 
     return b.once(("floats", source), unpack)
 
 
-def small_weights(b: Builder, layer: Layer) -> tuple[View, View | None] | None:
-    """Weights that stay in 16 or 8 bits in flash, with the scale of each output."""
+def by_tap(b: Builder, layer: Conv, tile: Tile) -> list[View]:
+    return [b.contiguous(layer.arrange(floats(b, layer.weights)))]
+
+
+def panels(b: Builder, layer: Conv, tile: Tile) -> list[View]:
+    return [_group_panels(b, layer, floats(b, layer.weights), tile)]
+
+
+def stay_float16(b: Builder, layer: Conv) -> bool:
     source = as_stored(b, layer.weights)
-    if b.has_setup or source.data is None:
-        return None
-    if source.dtype == "float16" and np.isfinite(source.data).all():
-        return b.view(source), None
-    grid = source.quantisation
-    if source.dtype != "int8" or not grid or grid.zero_point:
-        return None
-    if grid.scale.size > 1 and grid.axis != layer.op.definition.channel_axis:
-        return None
-    return b.view(source), stored(np.broadcast_to(grid.scale.ravel(), layer.outputs), "float32")
+    if b.machine.unpacks_on_loading or source.data is None or source.dtype != "float16":
+        return False
+    return bool(np.isfinite(source.data).all())
 
 
-def packed(b: Builder, weights: View) -> View:
-    """(..., outputs, height, width, channels) as (..., panels)."""
+def stay_int8(b: Builder, layer: Conv) -> bool:
+    source = as_stored(b, layer.weights)
+    if b.machine.unpacks_on_loading or source.data is None or source.dtype != "int8":
+        return False
+    found, axis = source.quantisation, layer.op.definition.channel_axis
+    return found is not None and not found.zero_point and (found.scale.size == 1 or found.axis == axis)
+
+
+def small_panels(b: Builder, layer: Conv, tile: Tile) -> list[View]:
+    """The weights stay in 16 or 8 bits in flash. Those in 8 bits are followed by the scale of each output."""
+    source = as_stored(b, layer.weights)
+    result = [_group_panels(b, layer, b.view(source), tile)]
+    if source.dtype == "int8" and source.quantisation:
+        result.append(stored(np.broadcast_to(source.quantisation.scale.ravel(), layer.outputs), "float32"))
+    return result
+
+
+def _group_panels(b: Builder, layer: Conv, weights: View, tile: Tile) -> View:
+    arranged, groups = layer.arrange(weights), layer.window.groups
+    return packed(b, reshaped(arranged, [groups, layer.group_outputs, *arranged.shape[1:]]), tile)
+
+
+def packed(b: Builder, weights: View, tile: Tile) -> View:
+    """Turns (..., outputs, height, width, channels) into (..., panels), with `tile.outputs` in each panel."""
     *batch, outputs, height, width, channels = weights.shape
-    depth, padded = height * width * channels, rounded(outputs, PANEL)
+    depth, panel, padded = height * width * channels, tile.outputs, rounded(outputs, tile.outputs)
 
     def pack() -> View:
         is_free = padded == outputs and not b.borrows_weights  # The download does not grow.
-        if (array := weights.array) is not None and (is_free or not b.has_setup):
-            firsts = np.minimum(np.arange(0, outputs, PANEL), max(outputs - PANEL, 0))
-            columns = np.minimum(firsts[:, None] + np.arange(PANEL), outputs - 1)
+        if (array := weights.array) is not None and (is_free or not b.machine.unpacks_on_loading):
+            firsts = np.minimum(np.arange(0, outputs, panel), max(outputs - panel, 0))
+            columns = np.minimum(firsts[:, None] + np.arange(panel), outputs - 1)
             return stored(array.reshape(-1, outputs, depth)[:, columns].swapaxes(2, 3).reshape(*batch, -1))
-        panels = allocate("float32", *batch, padded * depth)
-        names = (
-            "outputs",
-            "height",
-            "width",
-            "channels",
-            "output_stride",
-            "y_stride",
-            "x_stride",
-            "channel_stride",
-        )
-        shape = Struct(
-            "qs_pack_shape", dict(zip(names, (*weights.shape[-4:], *weights.strides[-4:]), strict=True))
-        )
+        assert panel == FLOAT_TILE.outputs, "qs_pack makes no panels of another width."
+        target = allocate("float32", *batch, padded * depth)
+        sizes = {"outputs": outputs, "height": height, "width": width, "channels": channels}
+        strides = zip(("output", "y", "x", "channel"), weights.strides[-4:], strict=True)
+        shape = Struct("qs_pack_shape", sizes | {f"{name}_stride": stride for name, stride in strides})
         repeats = tuple(batch) if math.prod(batch) > 1 else ()
-        b.steps.append(Call("pack.h", "qs_pack", [shape, weights, panels], panels, repeats=repeats))
-        return panels
+        b.steps.append(Call("pack.h", "qs_pack", [shape, weights, target], target, repeats=repeats))
+        return target
 
-    return b.once(("panels", weights), pack)
+    return b.once(("panels", weights, panel), pack)

@@ -10,23 +10,22 @@ from export.backends.compiled.builder import QUANTISED_RULES, RULES, Builder, co
 from export.backends.compiled.fixed_point import Grid, multiplier_of
 from export.backends.compiled.fusion import Fused
 from export.backends.compiled.moves import reshaped, sliced, transposed
-from export.backends.compiled.ops.float_layers import float_layer
-from export.backends.compiled.ops.integer_layers import integer_layer
-from export.backends.compiled.ops.layer import Layer
+from export.backends.compiled.ops.conv import Conv
+from export.backends.compiled.ops.kernel_table import FLOAT_PRODUCT, kernel_for
 from export.backends.compiled.ops.products import float_products
 from export.backends.compiled.ops.quantised import centred, placed
 from export.backends.compiled.ops.reductions import reduced
-from export.backends.compiled.ops.sparse import is_sparse, sparse_linear
 from export.backends.compiled.ops.windows import Axis, Window
-from export.backends.compiled.values import Value, View, allocate, apply, broadcast, require, stored
+from export.backends.compiled.values import Value, View, allocate, apply, require, stored
 from export.ir.graph import Op
 
 
-def _compute(b: Builder, layer: Layer) -> View:
+def _compute(b: Builder, layer: Conv) -> Value:
     require(layer.bias is None or layer.bias.size == layer.outputs, "a bias of the wrong size")
     shape = layer.window.output_shape(layer.outputs)
     require(not layer.add or math.prod(shape) == layer.result.size, "an output of the wrong shape")
-    y = (float_layer if layer.x.dtype == "float32" else integer_layer)(b, layer)
+    kernel = kernel_for(b, layer)
+    y = kernel.emit(b, layer, kernel)
     return reshaped(y, layer.result.shape) if layer.add else y
 
 
@@ -42,38 +41,30 @@ def conv(b: Builder, op: Op) -> Value:
     (outputs, *_, taken), channels = op.inputs[1].shape, op.data.shape[-1]
     groups = channels // taken
     require(groups * taken == channels and outputs % groups == 0, "weights for another number of channels")
-    return _compute(b, Layer(op, b.memory(op.data), _window(op, channels, groups), outputs, lambda w: w))
+    return _compute(b, Conv(op, _window(op, channels, groups), outputs, lambda w: w))
 
 
 @compiles("DEPTHWISE_CONV_2D", RULES, QUANTISED_RULES)
 def depthwise(b: Builder, op: Op) -> Value:
-    (*image, channels), (_, *taps, outputs) = op.data.shape, op.inputs[1].shape
+    channels, (_, *taps, outputs) = op.data.shape[-1], op.inputs[1].shape
     require(outputs % channels == 0, "weights for another number of channels")
     if channels == 1:
-        layer = Layer(op, b.memory(op.data), _window(op, 1), outputs, lambda w: transposed(w, [3, 1, 2, 0]))
-        return _compute(b, layer)
-    single = b.reshape(b.memory(op.data), [*image, channels, 1])
-    x = b.contiguous(broadcast(single, [*image, channels, outputs // channels]))
-    return _compute(
-        b, Layer(op, x, _window(op, outputs), outputs, lambda w: reshaped(w, [*taps, outputs]), True)
-    )
+        return _compute(b, Conv(op, _window(op, 1), outputs, lambda w: transposed(w, [3, 1, 2, 0])))
+    return _compute(b, Conv(op, _window(op, outputs), outputs, lambda w: reshaped(w, [*taps, outputs]), True))
 
 
 @compiles("FULLY_CONNECTED", RULES, QUANTISED_RULES)
 def linear(b: Builder, op: Op) -> Value:
     outputs, depth = op.inputs[1].shape
     require(op.data.size % depth == 0, "weights for another number of features")
-    assert isinstance(op, Fused)
-    if is_sparse(b, op):
-        return sparse_linear(b, op)
     window = Window(op.data.size // depth, Axis(), Axis(), depth)
-    layer = Layer(op, b.memory(op.data), window, outputs, lambda w: reshaped(w, [outputs, 1, 1, depth]))
+    layer = Conv(op, window, outputs, lambda w: reshaped(w, [outputs, 1, 1, depth]))
     return reshaped(_compute(b, layer), op.output.shape)
 
 
 @compiles("TRANSPOSE_CONV", RULES, QUANTISED_RULES)
 def transposed_conv(b: Builder, op: Op) -> Value:
-    """One small convolution for each place within a stride, so that no zero is ever multiplied."""
+    """There is one small convolution for each place within a stride, so that no zero is ever multiplied."""
     x, (outputs, _, _, channels) = b.memory(op.data), op.inputs[1].shape
     result = allocate(op.output.dtype, x.shape[0], *op.output.shape[1:3], outputs)
     require(channels == x.shape[3], "weights for another number of channels")
@@ -88,13 +79,13 @@ def transposed_conv(b: Builder, op: Op) -> Value:
                 return stored(np.zeros((outputs, max(w.shape[1], 1), max(w.shape[2], 1), channels)), w.dtype)
             return sliced(sliced(w, 1, slice(None, None, -1)), 2, slice(None, None, -1))
 
-        part = _compute(b, Layer(op, x, Window(x.shape[0], y, across, channels), outputs, arrange))
+        part = _compute(b, Conv(op, Window(x.shape[0], y, across, channels), outputs, arrange))
         b.store(sliced(sliced(result, 1, rows), 2, columns), part)
     return result
 
 
 def _phases(op: Op, axis: int) -> Iterator[tuple[Axis, slice, slice]]:
-    """Each with its outputs and its taps."""
+    """Yields the window of each phase along one axis, with its outputs and its taps."""
     out_size, taps = op.output.shape[axis], op.inputs[1].shape[axis]
     forward = Axis.of(op, "HW"[axis - 1], out_size, taps)
     for first in range(min(forward.stride, out_size)):
@@ -110,7 +101,7 @@ def _phases(op: Op, axis: int) -> Iterator[tuple[Axis, slice, slice]]:
 
 
 def _factors(b: Builder, op: Op) -> list[Value]:
-    """Both with the axis that is summed last."""
+    """Returns both matrices, each with the axis that is summed last."""
     swaps = zip(op.inputs, (op.option("adjX"), not op.option("adjY")), strict=True)
     left, right = (
         transposed(b.view(x), [*range(len(x.shape) - 2), len(x.shape) - 1, len(x.shape) - 2])
@@ -127,7 +118,7 @@ def matmul(b: Builder, op: Op) -> Value:
     left, right = _factors(b, op)
     require(left.dtype == "float32", f"{left.dtype} values")
     assert isinstance(right, View)
-    return float_products(b, b.contiguous(left), right)
+    return float_products(b, FLOAT_PRODUCT, b.contiguous(left), right)
 
 
 @compiles("BATCH_MATMUL", QUANTISED_RULES)
@@ -146,5 +137,5 @@ def matmul_quantised(b: Builder, op: Op) -> Value | None:
         [-1],
     )
     multiplier, shift = multiplier_of(float(x.scale * y.scale) / float(result.scale))
-    text = f"qs_rescale{'_wide' * wide}({{0}}, {multiplier}, {shift})"
+    text = f"{'qs_rescale_wide' if wide else 'qs_rescale'}({{0}}, {multiplier}, {shift})"
     return b.reshape(apply(placed(text, result), op.output.dtype, total), total.shape[:-1])

@@ -1,6 +1,7 @@
 """Average and max pooling."""
 
 from export.backends.compiled.builder import QUANTISED_RULES, RULES, Builder, compiles
+from export.backends.compiled.ops.conv import trail_of
 from export.backends.compiled.ops.elementwise import activated
 from export.backends.compiled.ops.windows import Axis, Window
 from export.backends.compiled.program import Call, Struct
@@ -31,7 +32,7 @@ def _pooled(b: Builder, op: Op, value: Value, kind: str) -> Value:
     window, x = Window(batch, down, across, channels), b.contiguous(value)
     require(value.dtype != "int16" or down.taps * across.taps < 2**16, "a window too large for int16")
     y = allocate(x.dtype, *window.output_shape(channels))
-    trails = x, window.lead(channels, 1, copies_first=False) * x.buffer.itemsize
+    trail = trail_of(window, x, channels, 1, copies_first=False)
     arguments = Struct("qs_window", window.fields()), x, y
-    b.steps.append(Call("pool.h", f"qs_{kind}_pool_{x.dtype}", arguments, y, trails=trails))
+    b.steps.append(Call("pool.h", f"qs_{kind}_pool_{x.dtype}", arguments, y, trail=trail))
     return y

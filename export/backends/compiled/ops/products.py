@@ -5,28 +5,30 @@ import math
 import numpy as np
 
 from export.backends.compiled.builder import Builder
+from export.backends.compiled.machine import Machine
 from export.backends.compiled.moves import reshaped
-from export.backends.compiled.ops.float_weights import TILE, packed
+from export.backends.compiled.ops.conv import Kernel, Tile
+from export.backends.compiled.ops.float_weights import packed
 from export.backends.compiled.ops.windows import Axis, Window
-from export.backends.compiled.program import Call, Struct
+from export.backends.compiled.program import Struct
 from export.backends.compiled.values import View, allocate, broadcast
 
-_CACHED_VALUES = 4096  # How much of a block's inputs should stay in the first cache, beside a panel.
 
-
-def float_products(b: Builder, left: View, right: View) -> View:
-    """(..., rows, depth) times (..., outputs, depth)."""
+def float_products(b: Builder, kernel: Kernel, left: View, right: View) -> View:
+    """Multiplies (..., rows, depth) by (..., outputs, depth)."""
     (rows, depth), outputs = left.shape[-2:], right.shape[-2]
     batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
-    panels = packed(b, reshaped(right, [*right.shape[:-1], 1, 1, depth]))
+    panels = packed(b, reshaped(right, [*right.shape[:-1], 1, 1, depth]), kernel.tile)
     y = allocate("float32", *batch, rows, outputs)
     fields = {"window": Window(rows, Axis(), Axis(), depth).fields(), "low": -math.inf, "high": math.inf}
-    sizes = {"depth": depth, "outputs": outputs, "output_stride": outputs, "block": block_of(b, depth)}
+    block = block_of(b.machine, kernel.tile, depth)
+    sizes = {"depth": depth, "outputs": outputs, "output_stride": outputs, "block": block}
     factors = broadcast(left, [*batch, rows, depth]), broadcast(panels, [*batch, panels.shape[-1]])
     arguments = Struct("qs_conv_shape", {**fields, **sizes}), *factors, None, None, y, None
-    b.steps.append(Call("conv_float.h", "qs_conv_float32", arguments, y, repeats=batch))
-    return y
+    return kernel.call(b, arguments, y, repeats=batch)
 
 
-def block_of(b: Builder, depth: int) -> int:
-    return TILE * (min(max(_CACHED_VALUES // (TILE * depth), 4), 16) if b.has_setup else 1)
+def block_of(machine: Machine, tile: Tile, depth: int) -> int:
+    """How many pixels meet one panel of weights before the next panel is read."""
+    tiles = min(max(machine.cached_floats // (tile.pixels * depth), 4), 16) if machine.has_spare_memory else 1
+    return tiles * tile.pixels

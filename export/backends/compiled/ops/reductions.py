@@ -27,7 +27,7 @@ _COMBINED_BY = {
 
 
 def reduced(b: Builder, code: str, value: Value, axes: Sequence[int]) -> View:
-    """By the elementwise op `code`. The axes stay, with size 1."""
+    """Reduces by the elementwise op `code`. The axes stay, with size 1."""
     return b.reduce(value, [axis % len(value.shape) for axis in axes], _reduction(code, value.dtype))
 
 
@@ -71,7 +71,7 @@ def sum_quantised(b: Builder, op: Op) -> Value:
 
 @compiles("ARG_MAX ARG_MIN")
 def place_of_extreme(b: Builder, op: Op) -> Value:
-    """The first among equals. NaN counts as the extreme, as in PyTorch."""
+    """The first among equals wins. NaN counts as the extreme, as in PyTorch."""
     x, (axis,) = b.view(op.data), _axes(b, op)
     extreme = reduced(b, "MAXIMUM" if op.code == "ARG_MAX" else "MINIMUM", x, [axis])
     test = "(({0} == {1}) | ({0} != {0}))" if x.dtype == "float32" else "{0} == {1}"

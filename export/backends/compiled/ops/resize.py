@@ -6,13 +6,13 @@ import numpy as np
 
 from export.backends.compiled.builder import QUANTISED_RULES, RULES, Builder, compiles
 from export.backends.compiled.fixed_point import round_away
-from export.backends.compiled.fusion import same_grid
+from export.backends.compiled.fusion import same_scale
 from export.backends.compiled.ops.indexing import taken
 from export.backends.compiled.values import Value, apply, require, stored
 from export.ir.graph import Op
 from qship.arrays import Array
 
-_ONE = 1024  # Of the weights, on integers.
+_ONE = 1024  # On integers, this stands for a weight of 1.
 
 
 def _ratio(op: Op, axis: int) -> tuple[int, int]:
@@ -40,8 +40,8 @@ def nearest(b: Builder, op: Op) -> Value:
 
 @compiles("RESIZE_BILINEAR", RULES, QUANTISED_RULES)
 def bilinear(b: Builder, op: Op) -> Value | None:
-    """Along the width, then along the height. On integers nothing is rounded between the two."""
-    if not same_grid(op.data, op.output):
+    """Resizes the width, then the height. On integers nothing is rounded between the two."""
+    if not same_scale(op.data, op.output):
         return None
     value: Value = b.view(op.data)
     is_float = value.dtype == "float32"

@@ -1,13 +1,15 @@
 """Convolutions with three taps by Winograd's method, which trades multiplications for additions.
 
-Its only factors are halves, so whole numbers stay exact. It needs a setup, as it enlarges the weights.
+Its only factors are halves, so whole numbers stay exact. It enlarges the weights, once they are loaded.
 """
 
 from export.backends.compiled.builder import Builder
+from export.backends.compiled.machine import Machine
 from export.backends.compiled.moves import reshaped, sliced
+from export.backends.compiled.ops.conv import Conv, Kernel, Tile
 from export.backends.compiled.ops.elementwise import activated
-from export.backends.compiled.ops.float_weights import PANEL, TILE, floats, packed, rounded
-from export.backends.compiled.ops.layer import Layer
+from export.backends.compiled.ops.float_layers import operands
+from export.backends.compiled.ops.float_weights import FLOAT_TILE, LANES, floats, rounded
 from export.backends.compiled.ops.products import float_products
 from export.backends.compiled.ops.windows import Axis, Window
 from export.backends.compiled.program import Call, Struct
@@ -24,36 +26,54 @@ def _tiles(window: Window) -> int:
     return window.batch * -(-window.y.out_size // 2) * -(-window.x.out_size // 2)
 
 
-def suits_square(layer: Layer) -> bool:
+def _affords(machine: Machine, layer: Conv) -> bool:
+    return machine.has_spare_memory and machine.unpacks_on_loading and not layer.repeats
+
+
+def suits_square(b: Builder, layer: Conv) -> bool:
     window = layer.window
-    if layer.repeats or not (_has_three_taps(window.y) and _has_three_taps(window.x)):
+    if not (_affords(b.machine, layer) and b.machine.has_vectors) or window.channels % LANES:
         return False
-    fits = window.channels % 4 == 0 and layer.outputs % 4 == 0 and layer.outputs >= PANEL
-    return fits and 16 * rounded(_tiles(window), TILE) < 0.8 * 9 * window.pixels
+    fits = all(map(_has_three_taps, (window.y, window.x))) and layer.outputs % LANES == 0
+    pays = 16 * rounded(_tiles(window), FLOAT_TILE.pixels) < 0.8 * 9 * window.pixels
+    return fits and pays and layer.outputs >= FLOAT_TILE.outputs
 
 
-def square(b: Builder, layer: Layer, bias: View | None, residual: View | None, y: View) -> None:
-    """F(2x2, 3x3), in winograd.h."""
-    depth, outputs, tiles = layer.window.channels, rounded(layer.outputs, PANEL), _tiles(layer.window)
-    block = min(rounded(tiles, TILE), 4 * TILE)
-    sizes = {"outputs": layer.outputs, "padded_outputs": outputs, "tiles": tiles, "block": block}
+def _block(layer: Conv, tile: Tile) -> int:
+    return min(rounded(_tiles(layer.window), tile.pixels), 4 * tile.pixels)
+
+
+def room(machine: Machine, layer: Conv, tile: Tile) -> list[View | None]:
+    depth, outputs = layer.window.channels, rounded(layer.outputs, tile.outputs)
+    return [allocate("float32", depth + 16 * _block(layer, tile) * (depth + outputs))]
+
+
+def square(b: Builder, layer: Conv, kernel: Kernel) -> View:
+    """Computes F(2x2, 3x3), with 16 products for four outputs in place of 36."""
+    (x, bias, residual, y), tile = operands(b, layer), kernel.tile
+    outputs, tiles = rounded(layer.outputs, tile.outputs), _tiles(layer.window)
+    sizes = {
+        "outputs": layer.outputs,
+        "padded_outputs": outputs,
+        "tiles": tiles,
+        "block": _block(layer, tile),
+    }
     shape = Struct("qs_winograd_shape", {**layer.float_fields(), **sizes})
-    panels = packed(b, layer.arrange(floats(b, layer.weights)))
+    (panels,), scratch = kernel.pack(b, layer, tile), kernel.scratch(b.machine, layer, tile)
 
     def transform() -> View:
-        matrices = allocate("float32", 16, depth, outputs)
-        b.steps.append(Call("winograd.h", "qs_winograd_weights", [shape, panels, matrices], matrices))
+        matrices = allocate("float32", 16, layer.window.channels, outputs)
+        b.steps.append(Call(kernel.header, f"{kernel.function}_weights", [shape, panels, matrices], matrices))
         return matrices
 
-    work = allocate("float32", depth + 16 * block * (depth + outputs))
-    arguments = shape, layer.x, b.once(("winograd", panels), transform), bias, residual, y, work
-    b.steps.append(Call("winograd.h", "qs_winograd", arguments, y, [work], replaces=residual))
+    arguments = shape, x, b.once(("winograd", panels), transform), bias, residual, y, *scratch
+    return kernel.call(b, arguments, y, scratch=scratch, replaces=residual)
 
 
-def suits_line(layer: Layer) -> bool:
+def suits_line(b: Builder, layer: Conv) -> bool:
     window = layer.window
     along, across = (window.x, window.y) if window.y.is_plain else (window.y, window.x)
-    if layer.repeats or not (_has_three_taps(along) and across.is_plain) or along.out_size < 4:
+    if not (_affords(b.machine, layer) and _has_three_taps(along) and across.is_plain) or along.out_size < 4:
         return False
     is_padded_plainly = 0 <= along.padding <= 1 and along.out_size - along.padding < along.size
     is_small = window.pixels * (window.channels + layer.outputs) <= _CACHED_VALUES
@@ -62,12 +82,13 @@ def suits_line(layer: Layer) -> bool:
     )
 
 
-def line(b: Builder, layer: Layer, bias: View | None, residual: View | None, y: View) -> None:
-    """F(2, 3): four products for two outputs, in place of six. Loops do all but the products."""
+def line(b: Builder, layer: Conv, kernel: Kernel) -> View:
+    """Computes F(2, 3), with four products for two outputs in place of six. Loops do all but the products."""
+    x, bias, residual, y = operands(b, layer)
     window, depth, outputs = layer.window, layer.window.channels, layer.outputs
     along, inner = (window.x, 1) if window.y.is_plain else (window.y, window.x.size)
     outer, tiles = window.pixels // along.out_size // inner, -(-along.out_size // 2)
-    x = reshaped(layer.x, [outer, along.size, inner * depth])
+    x = reshaped(x, [outer, along.size, inner * depth])
     spread = allocate("float32", 4, outer, tiles, inner * depth)
 
     def tap(number: int, start: int, stop: int) -> View:
@@ -85,9 +106,8 @@ def line(b: Builder, layer: Layer, bias: View | None, residual: View | None, y: 
                 value = apply(f"{{0}} {sign} {{1}}", "float32", tap(one, *part), tap(other, *part))
                 b.store(sliced(_part(spread, point), 1, slice(*part)), value)
 
-    weights = layer.arrange(floats(b, layer.weights))
-    matrices = b.once(("line", weights), lambda: _spread_weights(b, b.reshape(weights, [outputs, 3, depth])))
-    products = float_products(b, reshaped(spread, [4, outer * tiles * inner, depth]), matrices)
+    (matrices,) = kernel.pack(b, layer, kernel.tile)
+    products = float_products(b, kernel, reshaped(spread, [4, outer * tiles * inner, depth]), matrices)
     products = reshaped(products, [4, outer, tiles, inner, outputs])
     shape = [outer, along.out_size, inner, outputs]
     for first, template in enumerate(["{0} + {1} + {2}", "{0} - {1} - {2}"]):
@@ -97,10 +117,16 @@ def line(b: Builder, layer: Layer, bias: View | None, residual: View | None, y: 
         for more in (bias, residual and sliced(reshaped(residual, shape), 1, slice(first, None, 2))):
             total = apply("{0} + {1}", "float32", total, more) if more else total
         b.store(target, activated(total, layer.activation))
+    return y
 
 
 def _part(view: View, index: int) -> View:
     return reshaped(sliced(view, 0, slice(index, index + 1)), view.shape[1:])
+
+
+def line_weights(b: Builder, layer: Conv, tile: Tile) -> list[View]:
+    weights, shape = layer.arrange(floats(b, layer.weights)), [layer.outputs, 3, layer.window.channels]
+    return [b.once(("line", weights), lambda: _spread_weights(b, b.reshape(weights, shape)))]
 
 
 def _spread_weights(b: Builder, weights: Value) -> View:

@@ -1,0 +1,56 @@
+"""What the processors that we compile for can do and afford, and the table of instruction sets."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+HEADERS = Path(__file__).parent / "kernels"
+
+
+class InstructionSet(NamedTuple):
+    header: str  # It replaces parts of primitives.h.
+    condition: str  # The C preprocessor's test for whether the code is being built for it.
+
+
+_VECTOR_TYPES = "(defined(__clang__) || __GNUC__ >= 9)"
+WASM_SIMD = InstructionSet("isa_wasm.h", "defined(__wasm_simd128__)")
+INSTRUCTION_SETS = (
+    WASM_SIMD,
+    InstructionSet("isa_sse2.h", f"defined(__SSE2__) && {_VECTOR_TYPES}"),
+    InstructionSet("isa_neon.h", f"defined(__ARM_NEON) && {_VECTOR_TYPES}"),
+    InstructionSet(
+        "isa_arm_dsp.h",
+        "defined(__thumb2__) && defined(__ARM_FEATURE_DSP) && defined(__ARM_FEATURE_UNALIGNED)"
+        " && !defined(__ARM_BIG_ENDIAN)",
+    ),
+)
+
+
+@dataclass(frozen=True)
+class Machine:
+    # The C compiler takes the first of these whose condition holds, or else portable C.
+    instruction_sets: tuple[InstructionSet, ...]
+    has_vectors: bool = False  # Every build has vectors of four floats.
+    has_spare_memory: bool = False  # Memory may be spent for speed.
+    cached_floats: int = 0  # This many inputs stay in the first cache beside a panel of weights.
+    # Weights are widened and packed into memory once, when they are loaded. Otherwise they stay `const`.
+    unpacks_on_loading: bool = False
+
+
+GENERIC = Machine(INSTRUCTION_SETS)  # Standalone C may be built for anything, down to a microcontroller.
+WASM = Machine(
+    (WASM_SIMD,), has_vectors=True, has_spare_memory=True, cached_floats=4096, unpacks_on_loading=True
+)
+
+
+def defined(header: str, macro: str) -> int:
+    """A size stands once, in the header whose code is written for it."""
+    (number,) = re.findall(rf"^#define {macro} (\d+)", (HEADERS / header).read_text("ascii"), re.MULTILINE)
+    return int(number)
+
+
+def instruction_set_header(machine: Machine) -> str:
+    """The text of instruction_set.h, which primitives.h includes."""
+    branches = "".join(f'#elif {x.condition}\n#include "{x.header}"\n' for x in machine.instruction_sets)
+    return f"#if !defined(__GNUC__) || defined(QS_PORTABLE)\n{branches}#endif\n"

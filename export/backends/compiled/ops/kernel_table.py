@@ -1,0 +1,53 @@
+"""The kernels for layers with weights. A layer gets the first one of its type that suits it."""
+
+from export.backends.compiled.builder import Builder
+from export.backends.compiled.ops import float_layers as floats
+from export.backends.compiled.ops import float_weights as weights
+from export.backends.compiled.ops import integer_layers as integers
+from export.backends.compiled.ops import sparse, winograd
+from export.backends.compiled.ops.conv import Conv, Kernel, Tile
+from export.backends.compiled.ops.float_weights import FLOAT_TILE
+from export.backends.compiled.ops.integer_layers import INTEGER_TILE
+from export.backends.compiled.values import CannotCompileError
+
+
+def _is_depthwise(b: Builder, layer: Conv) -> bool:
+    return layer.depthwise
+
+
+# fmt: off
+FLOAT_PRODUCT = Kernel("conv_float.h", "qs_conv_float32", "float32", floats.conv,
+                       pack=weights.panels, tile=FLOAT_TILE, scratch=floats.patches)
+KERNELS = (
+    Kernel("sparse.h", "qs_sparse", "float32", sparse.linear,
+           suits=sparse.suits, pack=sparse.nonzero_weights),
+    # The three lines of a run of 14 pixels stay in the first cache.
+    Kernel("depthwise_float.h", "qs_depthwise_float", "float32", floats.depthwise,
+           suits=floats.suits_runs, pack=weights.by_tap, tile=Tile(pixels=14)),
+    Kernel("depthwise_float.h", "qs_depthwise_float", "float32", floats.depthwise,
+           suits=_is_depthwise, pack=weights.by_tap),
+    Kernel("winograd.h", "qs_winograd", "float32", winograd.square,
+           suits=winograd.suits_square, pack=weights.panels, tile=FLOAT_TILE, scratch=winograd.room),
+    FLOAT_PRODUCT._replace(emit=winograd.line, suits=winograd.suits_line, pack=winograd.line_weights),
+    Kernel("conv_float.h", "qs_conv_float16", "float32", floats.conv,
+           suits=weights.stay_float16, pack=weights.small_panels, tile=FLOAT_TILE, scratch=floats.patches),
+    Kernel("conv_float.h", "qs_conv_scaled", "float32", floats.conv,
+           suits=weights.stay_int8, pack=weights.small_panels, tile=FLOAT_TILE, scratch=floats.patches),
+    FLOAT_PRODUCT,
+    Kernel("depthwise_integer.h", "qs_depthwise_int8", "int8", integers.depthwise,
+           suits=_is_depthwise, pack=integers.rows),
+    Kernel("conv_int8.h", "qs_conv_int8", "int8", integers.conv,
+           pack=integers.rows, tile=INTEGER_TILE, scratch=integers.patches),
+    Kernel("depthwise_integer.h", "qs_depthwise_int16", "int16", integers.depthwise,
+           suits=_is_depthwise, pack=integers.rows),
+    Kernel("conv_int16.h", "qs_conv_int16", "int16", integers.conv,
+           pack=integers.rows, tile=INTEGER_TILE, scratch=integers.patches),
+)
+# fmt: on
+
+
+def kernel_for(b: Builder, layer: Conv) -> Kernel:
+    for kernel in KERNELS:
+        if kernel.dtype == layer.op.data.dtype == layer.result.dtype and kernel.suits(b, layer):
+            return kernel
+    raise CannotCompileError(f"{layer.op.data.dtype} inputs and {layer.result.dtype} outputs")
