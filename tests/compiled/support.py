@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from export.backends.c.sources import c_sources, ends_of
+from export.backends.c.sources import c_sources, parameters_of
 from export.backends.tflite.writer import write_tflite
 from export.backends.wasm.backend import wasm_files
 from export.ir.graph import Graph
@@ -106,8 +106,8 @@ def _fault(got, wanted, tolerance):
 
 def _run_sanitised(compiler, model, contract, inputs):
     """The arena and each array are allocations of their own, of exactly the stated size."""
-    ends = ends_of(contract)
-    sizes = {end.word: f"NET_{end.word.upper()}_COUNT * sizeof({end.type})" for end in ends}
+    params = parameters_of(contract)
+    sizes = {param.word: f"NET_{param.word.upper()}_COUNT * sizeof({param.type})" for param in params}
     words, given = list(sizes), len(inputs)
     main = f"""
         #include <stdio.h>

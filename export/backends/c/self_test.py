@@ -1,6 +1,6 @@
 """A program that checks the compiled model on the user's own board."""
 
-from export.backends.c.sources import NOTICE, End, ends_of
+from export.backends.c.sources import NOTICE, Parameter, parameters_of
 from export.backends.compiled.backend import StoredSamples
 from export.backends.compiled.syntax import initialiser, literal
 from qship.formats.contract import Contract
@@ -20,17 +20,17 @@ static int is_close(const float *got, const float *wanted, float tolerance) {
 
 
 def self_test(name: str, contract: Contract, samples: StoredSamples) -> str:
-    ends, count, macro = ends_of(contract), len(samples.inputs[0]), name.upper()
-    inputs, outputs = ends[: len(samples.inputs)], ends[len(samples.inputs) :]
+    params, count, macro = parameters_of(contract), len(samples.inputs[0]), name.upper()
+    inputs, outputs = params[: len(samples.inputs)], params[len(samples.inputs) :]
     arrays = "".join(
-        f"static const {end.type} stored_{end.word}[{count * end.count}] = {initialiser(values)};\n"
-        for end, values in zip(ends, [*samples.inputs, *samples.outputs], strict=True)
+        f"static const {param.type} stored_{param.word}[{count * param.count}] = {initialiser(values)};\n"
+        for param, values in zip(params, [*samples.inputs, *samples.outputs], strict=True)
     ).replace("QS_INFINITY", "INFINITY")
-    is_close = _IS_CLOSE if any(end.type == "float" for end in outputs) else ""
-    results = "".join(f"  static {end.type} {end.word}[{end.count}];\n" for end in outputs)
+    is_close = _IS_CLOSE if any(param.type == "float" for param in outputs) else ""
+    results = "".join(f"  static {param.type} {param.word}[{param.count}];\n" for param in outputs)
     arguments = [
-        *(f"stored_{end.word} + sample * {end.count}" for end in inputs),
-        *(end.word for end in outputs),
+        *(f"stored_{param.word} + sample * {param.count}" for param in inputs),
+        *(param.word for param in outputs),
     ]
     checks = "".join(map(_check, outputs, samples.tolerances))
     return f"""{NOTICE}
@@ -64,16 +64,16 @@ int main(void) {{
 """
 
 
-def _check(end: End, tolerance: float) -> str:
-    if end.type == "float":
+def _check(param: Parameter, tolerance: float) -> str:
+    if param.type == "float":
         same = f"is_close(got, wanted, {literal(tolerance)})"
     elif tolerance:
         steps = int(tolerance) + 1
         same = f"(int32_t)*got - *wanted <= {steps} && (int32_t)*wanted - *got <= {steps}"
     else:
         same = "*got == *wanted"
-    return f"""    for (int32_t i = 0; i < {end.count}; i++) {{
-      const {end.type} *got = {end.word} + i, *wanted = stored_{end.word} + sample * {end.count} + i;
+    return f"""    for (int32_t i = 0; i < {param.count}; i++) {{
+      const {param.type} *got = {param.word} + i, *wanted = stored_{param.word} + sample * {param.count} + i;
       wrong += !({same});
     }}
 """

@@ -21,7 +21,7 @@ _LONGEST_WORD = 40
 
 
 @dataclass(frozen=True)
-class End:
+class Parameter:
     """An input or an output, as C names it."""
 
     port: Port
@@ -37,34 +37,34 @@ class End:
         return math.prod(self.port.stored.unit_shape)
 
     @property
-    def parameter(self) -> str:
-        return f"{'const ' * (self.role == 'input')}{self.type} *{self.word}"
+    def declaration(self) -> str:
+        return f"{'const ' if self.role == 'input' else ''}{self.type} *{self.word}"
 
 
-def ends_of(contract: Contract) -> list[End]:
+def parameters_of(contract: Contract) -> list[Parameter]:
     """The prefixes keep users' names clear of keywords and of each other."""
-    ends = []
+    params = []
     for role, ports in (("input", contract.inputs), ("output", contract.outputs)):
         words = ["_".join(re.findall("[a-z0-9]+", port.stored.name.lower())) for port in ports]
         if len(set(words)) < len(words) or not all(0 < len(word) <= _LONGEST_WORD for word in words):
             words = list(map(str, range(len(ports))))
-        ends += [
-            End(port, role, f"{role.removesuffix('put')}_{word}")
+        params += [
+            Parameter(port, role, f"{role.removesuffix('put')}_{word}")
             for port, word in zip(ports, words, strict=True)
         ]
-    return ends
+    return params
 
 
 def c_sources(graph: Graph, contract: Contract, name: str, machine: Machine = GENERIC) -> Compiled:
-    program, ends = compile_graph(graph, machine, name), ends_of(contract)
+    program, params = compile_graph(graph, machine, name), parameters_of(contract)
     assert not program.setup, "Standalone C has no function that runs on loading."
     plan, buffers = MemoryPlan(program), [*program.inputs, *program.outputs]
-    renderer = Renderer(machine, plan, {x: end.word for x, end in zip(buffers, ends, strict=True)})
+    renderer = Renderer(machine, plan, {x: param.word for x, param in zip(buffers, params, strict=True)})
     steps = renderer.statements(program.steps)
-    signature = f"void {name}_run(void *arena, {', '.join(end.parameter for end in ends)})"
+    signature = f"void {name}_run(void *arena, {', '.join(param.declaration for param in params)})"
     read = {buffer for step in program.steps for buffer in step.reads}
     unused = "".join(
-        f"  (void){end.word};\n" for x, end in zip(program.inputs, ends, strict=False) if x not in read
+        f"  (void){param.word};\n" for x, param in zip(program.inputs, params, strict=False) if x not in read
     )
     not_finite = "#define QS_NOT_FINITE\n\n" if _needs_non_finite(graph) else ""
     source = f"""{NOTICE}
@@ -79,7 +79,7 @@ def c_sources(graph: Graph, contract: Contract, name: str, machine: Machine = GE
     manifest = manifest_comment(
         contract, name=name, constants=renderer.constant_bytes, floats=program.has_floats
     )
-    header = _header(name, ends, plan.size, signature, manifest)
+    header = _header(name, params, plan.size, signature, manifest)
     return Compiled("c", {f"{name}.c": source.encode(), f"{name}.h": header.encode()})
 
 
@@ -94,7 +94,7 @@ def _needs_non_finite(graph: Graph) -> bool:
     return False
 
 
-def _header(name: str, ends: Sequence[End], arena: int, signature: str, manifest: str) -> str:
+def _header(name: str, params: Sequence[Parameter], arena: int, signature: str, manifest: str) -> str:
     macro = name.upper()
     return f"""{NOTICE}
 #ifndef QSHIP_{macro}_H
@@ -105,7 +105,7 @@ def _header(name: str, ends: Sequence[End], arena: int, signature: str, manifest
 /* In bytes. The arena must be aligned to 16, and may hold anything. It is free again once a call returns. */
 #define {macro}_ARENA_SIZE {arena}
 
-{"".join(end_macros(macro, end) for end in ends)}#ifdef __cplusplus
+{"".join(parameter_macros(macro, param) for param in params)}#ifdef __cplusplus
 extern "C" {{
 #endif
 
@@ -126,12 +126,12 @@ int {name}_self_test(void *arena);
 """
 
 
-def end_macros(macro: str, end: End) -> str:
-    port, prefix = end.port, f"#define {macro}_{end.word.upper()}"
+def parameter_macros(macro: str, param: Parameter) -> str:
+    port, prefix = param.port, f"#define {macro}_{param.word.upper()}"
     shape = port.stored.unit_shape or (1,)
     lines = [
-        f"/* {end.word}: {'; '.join(filter(None, [port.stored.dtype, port.terms]))} */",
-        f"{prefix}_COUNT {end.count}",
+        f"/* {param.word}: {'; '.join(filter(None, [port.stored.dtype, port.terms]))} */",
+        f"{prefix}_COUNT {param.count}",
         f"{prefix}_SHAPE {literal(shape)}",
     ]
     if port.scale is not None:

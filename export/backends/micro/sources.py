@@ -3,7 +3,7 @@
 import re
 
 from export.backends.c.folder import CMAKE
-from export.backends.c.sources import NOTICE, End, end_macros, ends_of
+from export.backends.c.sources import NOTICE, Parameter, parameter_macros, parameters_of
 from export.backends.micro.arena import Arena
 from qship.formats.model_file import ModelFile
 
@@ -17,28 +17,28 @@ _BYTES = [f"0x{value:02x}," for value in range(256)]
 
 
 def micro_sources(name: str, file: ModelFile, arena: Arena) -> dict[str, str]:
-    ends = ends_of(file.contract)
+    params = parameters_of(file.contract)
     sources = {
-        f"{name}.h": _header(name, file, ends, arena),
-        f"{name}.c": _array(name, file.content) + "".join(_labels(name, end) for end in ends),
+        f"{name}.h": _header(name, file, params, arena),
+        f"{name}.c": _array(name, file.content) + "".join(_labels(name, param) for param in params),
         f"{name}_ops.h": _resolver(name, file),
-        f"{name}_example.cc": _example(name, ends),
+        f"{name}_example.cc": _example(name, params),
     }
     return {path: f"{NOTICE}\n{text}" for path, text in sources.items()} | {CMAKE: _cmake(name)}
 
 
-def _run_signature(name: str, ends: list[End]) -> str:
-    return f"int {name}_run({', '.join(end.parameter for end in ends)})"
+def _run_signature(name: str, params: list[Parameter]) -> str:
+    return f"int {name}_run({', '.join(param.declaration for param in params)})"
 
 
-def _labels_signature(name: str, end: End) -> str:
-    return f"const char *const {name}_{end.word}_labels[{len(end.port.labels)}]"
+def _labels_signature(name: str, param: Parameter) -> str:
+    return f"const char *const {name}_{param.word}_labels[{len(param.port.labels)}]"
 
 
-def _header(name: str, file: ModelFile, ends: list[End], arena: Arena) -> str:
+def _header(name: str, file: ModelFile, params: list[Parameter], arena: Arena) -> str:
     macro = name.upper()
-    macros = "".join(end_macros(macro, end) for end in ends)
-    labels = "".join(f"extern {_labels_signature(name, end)};\n" for end in ends if end.port.labels)
+    macros = "".join(parameter_macros(macro, param) for param in params)
+    labels = "".join(f"extern {_labels_signature(name, param)};\n" for param in params if param.port.labels)
     return f"""#ifndef QSHIP_{macro}_H
 #define QSHIP_{macro}_H
 
@@ -63,7 +63,7 @@ extern const unsigned char {name}_tflite[{macro}_TFLITE_SIZE];
 {labels}
 /* These are in {name}_example.cc. Set up once, then run; 0 is success. Arrays are row-major. */
 int {name}_set_up(void);
-{_run_signature(name, ends)};
+{_run_signature(name, params)};
 size_t {name}_arena_used(void);
 
 #ifdef __cplusplus
@@ -74,14 +74,14 @@ size_t {name}_arena_used(void);
 """
 
 
-def _labels(name: str, end: End) -> str:
+def _labels(name: str, param: Parameter) -> str:
     """They are the user's text, so only letters, digits and spaces stand as they are."""
     lines = (
         re.sub(rb"[^\w ]", lambda found: b"\\%03o" % found[0][0], label.encode()).decode()
-        for label in end.port.labels
+        for label in param.port.labels
     )
     body = "".join(f'  "{line}",\n' for line in lines)
-    return f"\n{_labels_signature(name, end)} = {{\n{body}}};\n" if body else ""
+    return f"\n{_labels_signature(name, param)} = {{\n{body}}};\n" if body else ""
 
 
 def _array(name: str, content: bytes) -> str:
@@ -126,11 +126,11 @@ inline TfLiteStatus {name}_add_ops({name}_op_resolver& resolver) {{
 """
 
 
-def _example(name: str, ends: list[End]) -> str:
+def _example(name: str, params: list[Parameter]) -> str:
     inputs, outputs = (
         [
-            (f"interpreter->{role}({index})->data.raw", end.word, f"{end.count} * sizeof({end.type})")
-            for index, end in enumerate(end for end in ends if end.role == role)
+            (f"interpreter->{role}({index})->data.raw", param.word, f"{param.count} * sizeof({param.type})")
+            for index, param in enumerate(param for param in params if param.role == role)
         ]
         for role in ("input", "output")
     )
@@ -156,7 +156,7 @@ int {name}_set_up(void) {{
   return kTfLiteOk;
 }}
 
-{_run_signature(name, ends)} {{
+{_run_signature(name, params)} {{
   if (!interpreter) return kTfLiteError;
 {fill}  TF_LITE_ENSURE_STATUS(interpreter->Invoke());
 {fetch}  return kTfLiteOk;
