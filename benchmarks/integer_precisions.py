@@ -15,7 +15,7 @@ import numpy as np
 import qship
 from benchmarks.measuring import print_markdown
 from model.scored_positions import read_scored_positions
-from qship.settings.precision import USUAL_ENDS, Precision
+from qship.settings.precision import PRESETS, Precision
 from qship.settings.reading import ModelOptions
 from train.file_players import open_player
 
@@ -37,7 +37,7 @@ def measure(model: str, folder: Path) -> None:
         moves = np.where(positions.legal(), scores, -np.inf).argmax(axis=1)
         exact = moves if exact is None else exact
         shares = (moves == exact).mean(), is_sound[np.arange(len(moves)), moves].mean()
-        npu = share_on_npu(file.path) if precision in USUAL_ENDS else ""
+        npu = share_on_npu(file.path) if PRESETS[precision].is_integer else ""
         rows.append([f"`{precision}`", f"{file.size:,}", *(f"{share:.1%}" for share in shares), npu])
     print_markdown([Path(model).stem, "Bytes", "Same move", "Sound moves", "On the NPU"], rows)
 

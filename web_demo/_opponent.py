@@ -25,7 +25,7 @@ from qship.formats.model_file import ModelFile
 from qship.runtimes import RUNTIMES
 from qship.settings.declaring import changed
 from qship.settings.exporting import TfliteSettings
-from qship.settings.precision import USUAL_ENDS, Precision
+from qship.settings.precision import PRESETS, Precision
 from qship.settings.reading import ModelOptions
 from qship.signature import Signature
 from qship.workers import WorkerError, Workers
@@ -79,7 +79,7 @@ def load_opponent(path: Path, options: ModelOptions, precision: str | None) -> O
     precision = precision or "fp32"
     note(f"Exporting {name} as {precision} and checking it")
     # Scales fit real boards, and whatever the page plays takes those.
-    domain = "connect4" if precision in USUAL_ENDS else "auto"
+    domain = "connect4" if PRESETS[precision].is_integer else "auto"
     settings = TfliteSettings(**changed(options), precision=cast(Precision, precision), domain=domain)
     with Workers() as workers:
         start_torch(path, workers)
@@ -88,7 +88,7 @@ def load_opponent(path: Path, options: ModelOptions, precision: str | None) -> O
             content = conversion.run().content
             q = _q_values(reference.run, reference.signature, path)
             expected = [_expect(reference.engine, q, precision)]
-    if precision != "fp32":
+    if PRESETS[precision].is_rounded:
         # Rounding leaves so much room around the reference that the check needs a closer one too.
         expected.append(_on_litert(ModelFile.of_tflite(content, path)))
     return Opponent(name, precision, content, expected)
@@ -155,7 +155,7 @@ def _on_litert(file: ModelFile) -> Expectation:
                 f"LiteRT cannot run {file.path}: {error}",
                 f"Export it again with `{command_line('export', 'tflite')}`.",
             ) from error
-        if file.precision.startswith("int"):
+        if PRESETS[file.precision].weights == "int8":
             with suppress(WorkerError, BadInputError):
                 others.append(run_on("litert-reference"))
     return _with_rounding(tight, file, others)
@@ -163,7 +163,7 @@ def _on_litert(file: ModelFile) -> Expectation:
 
 def _with_rounding(expected: Expectation, file: ModelFile, others: list[Array]) -> Expectation:
     """Integer kernels differ in how they round. What `others` gave shows how far, if any could be run."""
-    if not file.precision.startswith("int"):
+    if PRESETS[file.precision].weights != "int8":
         return expected
     spread = max((float(expected.errors(q).max()) for q in others), default=np.inf)
     step = file.contract.outputs[0].scale or 0.0

@@ -1,7 +1,7 @@
 """Bringing a float graph to the precision, and to the inputs and outputs, that the settings ask for."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 from export.ir.graph import Graph, Op
@@ -25,6 +25,7 @@ class QuantiserTarget:
 
     run: GraphRunner
     builder: type[IntegerBuilder] = IntegerBuilder  # A subclass expands the ops that the target lacks.
+    smaller: Collection[str] = ("fp16", "int8-weights", "int8")  # These are tried for a file over --max-size.
 
 
 @dataclass(frozen=True)
@@ -79,18 +80,18 @@ def smaller_precision(
 ) -> str:
     """Gives the remedy for a file that is over --max-size."""
     assert settings.max_size
-    if settings.preset.is_fully_integer or was_trained_quantised(graph):
+    others = [name for name in target.smaller if name != settings.precision]
+    if not others or settings.preset.is_fully_integer or was_trained_quantised(graph):
         return "Its weights have 8 bits already, so only a smaller network would fit."
     contract = float_contract(graph, settings, samples)
     graph = taking_pixels(graph, contract)[0]
     calibration = Calibration(samples, contract.inputs, target.run, 8, is_quick=True)
     sizes = {}
-    for name, preset in PRESETS.items():
-        if preset.is_rounded and not preset.is_fully_integer and preset != settings.preset:
-            schemes = dict.fromkeys(weighted(graph), preset)
-            smaller = quantise(graph, schemes, preset, "float32", calibration, target.builder).assembled()
-            sizes[name] = size_of(smaller, replace(contract, precision=name))
-            if sizes[name] <= settings.max_size:
-                return f"--precision {name} would fit, at about {sizes[name]:,} bytes."
+    for name in others:
+        schemes = dict.fromkeys(weighted(graph), PRESETS[name])
+        smaller = quantise(graph, schemes, PRESETS[name], "float32", calibration, target.builder).assembled()
+        sizes[name] = size_of(smaller, replace(contract, precision=name))
+        if sizes[name] <= settings.max_size:
+            return f"--precision {name} would fit, at about {sizes[name]:,} bytes."
     smallest = min(sizes, key=sizes.__getitem__)
     return f"No other precision would fit: {smallest} takes about {sizes[smallest]:,} bytes."

@@ -6,6 +6,7 @@ from torch import nn
 
 from export.backends.tflite.backend import Tflite
 from export.backends.tflite.writer import write_tflite
+from qship import CheckFailedError
 from qship.formats.model_file import ModelFile
 from qship.settings.exporting import TfliteSettings
 from qship.settings.precision import Scheme
@@ -78,3 +79,8 @@ def test_layers_that_share_weights_get_their_widest_scheme(workers):
 def test_a_scheme_that_belies_the_precision_is_refused(workers, precision, scheme):
     with pytest.raises(ValueError, match="does not fit"):
         mixed(workers, nn.Linear(4, 4), torch.randn(8, 4), [scheme], precision)
+
+
+def test_micro_is_offered_only_a_precision_that_it_has(ship):
+    with pytest.raises(CheckFailedError, match="--precision int8 would fit"):
+        ship(nn.Linear(64, 64), target="c", input_shapes=[(1, 64)], max_size=12_000)

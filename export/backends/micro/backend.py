@@ -1,5 +1,6 @@
 """A TFLite file as C sources, with what TensorFlow Lite Micro needs to run it."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from export.backends.c.folder import CMAKE, own_files
@@ -9,6 +10,7 @@ from export.backends.micro.sources import micro_sources
 from export.backends.naming import c_name
 from export.backends.tflite.backend import Tflite
 from export.lowering.from_tflite import check_tensors
+from export.quantise import QuantiserTarget
 from qship import BadInputError
 from qship.formats.micro_folder import find_array, header_value
 from qship.formats.model_file import ModelFile
@@ -16,6 +18,7 @@ from qship.runtimes.accelerators import ETHOS_U, placement
 from qship.runtimes.portability import refusals
 from qship.settings.compiling import CSettings
 from qship.settings.precision import PRESETS
+from qship.workers import Workers
 
 
 class Micro(Tflite):
@@ -38,6 +41,9 @@ class Micro(Tflite):
                 f"{file.path} cannot run on TensorFlow Lite Micro, which lacks {lacks}.",
                 "Convert it again without that, or try --standalone.",
             )
+
+    def quantiser_target(self, workers: Workers) -> QuantiserTarget:
+        return replace(super().quantiser_target(workers), smaller=("int8",))
 
     def hand_over(self, file: ModelFile, job: Job) -> Handover:
         assert file.tflite
