@@ -1,6 +1,5 @@
 /* Convolutions and linear layers in float: a few pixels' patches at a time, times the weights. */
 #pragma once
-#include "gather.h"
 #include "product.h"
 
 /* What turns the sums of one panel into outputs. */

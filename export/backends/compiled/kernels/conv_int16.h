@@ -1,6 +1,6 @@
 /* Convolutions and linear layers on int16 with int8 weights, four pixels at a time. */
 #pragma once
-#include "gather.h"
+#include "primitives.h"
 
 #define QS_SAFE_EIGHTS 63 /* So many times 8 products cannot overflow 32 bits. */
 

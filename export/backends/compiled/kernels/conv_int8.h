@@ -1,6 +1,6 @@
 /* Convolutions and linear layers on int8, four pixels at a time. */
 #pragma once
-#include "gather.h"
+#include "primitives.h"
 
 QS_INLINE int32_t qs_addend(const qs_rescaling *by, int32_t x) {
   return qs_shift_right(qs_multiply_high((x - by->zero) * ((int32_t)1 << 20), by->multiplier), -by->shift);

@@ -1,6 +1,6 @@
 /* Pooling. Padding never counts, and every window holds some of the image. */
 #pragma once
-#include "window.h"
+#include "primitives.h"
 
 #define QS_POOL_BLOCK 16
 

@@ -1,6 +1,6 @@
 /* Working out a layer's multipliers when its scales come from a file. */
 #pragma once
-#include "channel.h"
+#include "primitives.h"
 
 QS_KERNEL void qs_prepare_channels(const int32_t *bias, const int64_t *wide_bias, const float *scales, int32_t scale_step,
                                    float input_scale, float output_scale, int32_t count, qs_channel *channels) {

@@ -1,5 +1,6 @@
 /* The small functions that the kernels are made of, in portable C. An instruction set's header comes first, and
- * replaces any group of them by defining the macro that guards the group. */
+ * replaces any group of them by defining the macro that guards the group. It may use what channel.h and scalar.h
+ * declare, and may add whole kernels, each of which needs a row in ops/kernel_table.py. */
 #pragma once
 #include "channel.h"
 #include "scalar.h"
@@ -106,3 +107,20 @@ QS_INLINE int32_t qs_depthwise_blocks(const qs_integer_shape *shape, const qs_ta
   return c;
 }
 #endif
+
+/* A patch's runs are too short for a call of memcpy to pay. */
+QS_INLINE void qs_copy(uint8_t *to, const uint8_t *from, int32_t bytes) {
+  const uint8_t *const end = from + bytes;
+#if QS_LANES == 4
+  if (bytes >= 16) {
+    uint8_t piece __attribute__((vector_size(16)));
+    for (; end - from > 16; to += 16, from += 16) memcpy(&piece, from, 16), memcpy(to, &piece, 16);
+    memcpy(&piece, end - 16, 16), memcpy(to + (end - from) - 16, &piece, 16);
+    return;
+  }
+#endif
+  QS_PLAIN_LOOP
+  for (; end - from >= 4; to += 4, from += 4) memcpy(to, from, 4);
+  QS_PLAIN_LOOP
+  while (from < end) *to++ = *from++;
+}
