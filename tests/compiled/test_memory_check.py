@@ -52,7 +52,7 @@ def test_a_buffer_outside_the_arena_or_out_of_alignment(c):
 def test_memory_is_reused_only_after_the_last_read():
     steps = [Loop(A, ONE), Loop(B, transposed(A, [1, 0])), Loop(C, transposed(B, [1, 0]))]
     check(steps, c=0)
-    with pytest.raises(InvalidPlanError, match=r"Step 2 overwrites .* step 3"):
+    with pytest.raises(InvalidPlanError, match="Step 3 needs"):
         check([*steps, Loop(B, A)], a=48, b=128, c=0)
 
 

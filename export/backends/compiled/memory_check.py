@@ -26,11 +26,11 @@ class Plan(Protocol):
 
 def check_plan(program: Program, plan: Plan) -> None:
     intact: dict[Buffer, range] = {}  # These buffers still hold what was written to them.
-    destroyed: dict[Buffer, int] = {}  # Each of these was overwritten by the step of this number.
+    destroyed: set[Buffer] = set()
     for number, step in enumerate([*program.setup, *program.steps]):
         used = {*step.reads, *step.writes}
-        for lost in used & destroyed.keys():
-            raise InvalidPlanError(f"Step {destroyed[lost]} overwrites a buffer that step {number} needs.")
+        if used & destroyed:
+            raise InvalidPlanError(f"Step {number} needs a buffer that an earlier step has overwritten.")
         for buffer in step.writes:
             if buffer.role != "arena" or not buffer.nbytes or buffer in intact:
                 continue
@@ -41,11 +41,11 @@ def check_plan(program: Program, plan: Plan) -> None:
                 if other in used and not (buffer is step.target.buffer and _may_overwrite(step, other, plan)):
                     raise InvalidPlanError(f"Step {number} overwrites a buffer that it still needs.")
                 del intact[other]
-                destroyed[other] = number
+                destroyed.add(other)
             intact[buffer] = own
     prepared = {step.target.buffer for step in program.setup}
-    for lost in prepared & destroyed.keys() & {x for step in program.steps for x in step.reads}:
-        raise InvalidPlanError(f"Step {destroyed[lost]} overwrites a buffer that the next call needs.")
+    if prepared & destroyed & {x for step in program.steps for x in step.reads}:
+        raise InvalidPlanError("A step overwrites what the setup has prepared, and the next call needs it.")
 
 
 def _may_overwrite(step: Step, operand: Buffer, plan: Plan) -> bool:
