@@ -1,1 +1,1 @@
-"""From PyTorch to ONNX."""
+"""Capture turns a PyTorch network into an ONNX graph, and refuses one that no fixed graph can match."""

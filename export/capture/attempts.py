@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, TypeVar
 
 from export.capture import remote
-from export.capture.findings import Findings, Guess, Ranges
-from export.capture.prospects import dynamo_may_accept
+from export.capture.exporter import Exporter
+from export.capture.findings import Findings, Hazard, Ranges
 from export.capture.tidy import tidy
 from qship import BadInputError, CheckFailedError, QshipError
 from qship.arrays import Array
@@ -15,38 +16,47 @@ from qship.formats.model_file import ModelFile
 from qship.signature import Signature
 
 T = TypeVar("T")
-OnNetwork = Callable[..., Any]  # Calls function(network, *arguments) in the process that holds the network.
-Allowed = Callable[[int], list[Array]]  # So many real samples, stacked.
-EXPORTERS = ("torchscript", "dynamo")
+OnNetwork = Callable[..., Any]  # It calls function(network, *arguments) in the network's process.
+Allowed = Callable[[int], list[Array]]  # It returns that many real samples, stacked.
+EXPORTERS = ("torchscript", "dynamo")  # Each is a package beside this file. `auto` tries them in this order.
 
 _SAMPLES, _SAMPLE_BYTES = 64, 20_000_000
 
 
 class CaptureMismatchError(CheckFailedError):
-    """The ONNX form already differs from PyTorch. The other exporter may do better."""
+    """The ONNX graph already differs from PyTorch. The other exporter may do better."""
+
+
+def load_exporter(name: str) -> Exporter:
+    return resolve_name(f"{__package__}.{name}:EXPORTER")
 
 
 def with_each_exporter(
     on_network: OnNetwork,
     signature: Signature,
-    exporter: str,
+    asked: str,
     batch: int | None,
     finish: Callable[[ModelFile], T],
     allowed: Allowed | None = None,
     ranges: Ranges = (),
 ) -> T:
-    """The TorchScript exporter is several times quicker, and the dynamo exporter accepts more."""
-    findings = _survey(on_network, allowed, ranges, batch)
+    """Return `finish` of the first ONNX graph that it accepts."""
+    names = EXPORTERS if asked == "auto" else [asked]
     failure: QshipError | None = None
-    for name in _order(exporter, findings):
-        if name == "dynamo" and exporter == "auto":
-            note("Trying PyTorch's dynamo exporter, which is slower and accepts more.")
+    refusal: QshipError | None = None
+    for exporter in map(load_exporter, names):
+        findings = _survey(on_network, exporter, allowed, ranges, batch)
+        if findings.wrong:
+            refusal = _refusal(findings.wrong)
+            if findings.is_avoidable:
+                continue
+            break
+        if exporter.name != names[0]:
+            note(f"Trying PyTorch's {exporter.name} exporter, which is slower and accepts more.")
         try:
-            file = _export(on_network, signature, name, batch, findings)
+            file = _export(on_network, signature, exporter, batch, findings)
         except BadInputError as error:
-            failure = (
-                error if failure is None else type(failure)(f"{failure.cause}\n{error.cause}", failure.remedy)
-            )
+            failure = type(failure)(f"{failure.cause}\n{error.cause}", failure.remedy) if failure else error
             continue
         try:
             return finish(file)
@@ -54,10 +64,10 @@ def with_each_exporter(
             failure = CheckFailedError(error.cause, error.remedy)
         except BadInputError as error:
             failure = error
-            if name == "torchscript" and not dynamo_may_accept(file, error, findings.calls):
+            if exporter.is_hopeless(file, error, findings):
                 break
-    if guess := findings.wrong or findings.lost_write:
-        raise _refusal(guess) from failure
+    if refusal:
+        raise refusal from failure
     assert failure
     raise failure
 
@@ -65,39 +75,33 @@ def with_each_exporter(
 def with_tinynn(
     on_network: OnNetwork, native_groups: bool, allowed: Allowed | None = None, ranges: Ranges = ()
 ) -> ModelFile:
-    findings = _survey(on_network, allowed, ranges, 1)
-    if guess := findings.wrong or findings.lost_write:
-        raise _refusal(guess)
+    # TinyNeuralNetwork traces the network, and so has the hazards of the first exporter.
+    findings = _survey(on_network, load_exporter(EXPORTERS[0]), allowed, ranges, 1)
+    if findings.wrong:
+        raise _refusal(findings.wrong)
     content = on_network(remote.to_tflite_with_tinynn, native_groups, findings)
     return ModelFile.of_tflite(content, Path("tflite"))
 
 
 def _export(
-    on_network: OnNetwork, signature: Signature, exporter: str, batch: int | None, findings: Findings
+    on_network: OnNetwork, signature: Signature, exporter: Exporter, batch: int | None, findings: Findings
 ) -> ModelFile:
-    content = on_network(remote.to_onnx, exporter, batch, findings)
-    model = tidy(content, signature, batch)
-    del content  # Writing it again takes twice its size.
+    content = on_network(exporter.to_onnx, batch, findings)
+    model = tidy(content, exporter, signature, batch)
+    del content  # Writing the model again takes twice its size.
     return ModelFile.of_onnx(model, Path("onnx"))
 
 
-def _survey(on_network: OnNetwork, allowed: Allowed | None, ranges: Ranges, batch: int | None) -> Findings:
-    findings: Findings = on_network(remote.survey, [] if allowed else None, ranges, batch)
+def _survey(
+    on_network: OnNetwork, exporter: Exporter, allowed: Allowed | None, ranges: Ranges, batch: int | None
+) -> Findings:
+    findings: Findings = on_network(remote.survey, exporter, [] if allowed else None, ranges, batch)
     if not (allowed and findings.needs_samples):
         return findings
     count = min(_SAMPLES, max(2, _SAMPLE_BYTES // sum(x.nbytes for x in findings.example)))
     samples = [list(sample) for sample in zip(*allowed(count), strict=True)]
-    return on_network(remote.survey, samples, ranges, batch)
+    return on_network(remote.survey, exporter, samples, ranges, batch)
 
 
-def _order(exporter: str, findings: Findings) -> list[str]:
-    asked = list(EXPORTERS) if exporter == "auto" else [exporter]
-    if findings.wrong and not findings.dynamo_may_help:
-        return []
-    if findings.wrong or findings.lost_write:
-        return [name for name in asked if name == "dynamo"]
-    return asked
-
-
-def _refusal(guess: Guess) -> CheckFailedError:
-    return CheckFailedError(f"{guess.cause}\n{guess.harm}, so nothing was written.", f"{guess.remedy}.")
+def _refusal(hazard: Hazard) -> CheckFailedError:
+    return CheckFailedError(f"{hazard.cause}\n{hazard.harm}, so nothing was written.", f"{hazard.remedy}.")

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from export.capture.calls import BRANCHES, SIZE_READS, Place
-from export.capture.findings import Guess
+from export.capture.findings import Hazard
 from export.capture.probes import neighbours, other_values, probe_inputs
 from export.capture.state import Trials
 from export.capture.watching import Read, Run
@@ -42,15 +42,15 @@ class Detour:
             return False
         if all(isinstance(read.value, bool) for read in self.reads):
             return {(read.place, not read.value) for read in self.reads} <= _outcomes(run)
-        return not run.failure and run.recipes == self.run.recipes
+        return not run.failure and run.fingerprints == self.run.fingerprints
 
 
 @dataclass
-class Verdict:
+class PathChoice:
     example: Inputs
     run: Run
     detours: list[Detour]
-    wrong: Guess | None = None
+    wrong: Hazard | None = None
     others: list[Inputs] = field(default_factory=list)  # Inputs that take other paths.
 
 
@@ -71,13 +71,17 @@ def find_detours(trials: Trials, example: Inputs, base: Run) -> list[Detour]:
             continue
         budget -= is_rationed
         read, followed, found = chain[-1], set(), {}
-        for value in other_values(read.value, read.place.constants, read.span):
+        for value in other_values(read.value, read.place.constants, read.interval):
             run = trials.fresh(example, base, changes := forced | {position: value})
             if run.was_stopped or (run.failure and read.name not in BRANCHES):
                 continue
-            if run.calls != base.calls if read.name in _TRACED_SIZES else run.recipes != base.recipes:
+            if (
+                run.calls != base.calls
+                if read.name in _TRACED_SIZES
+                else run.fingerprints != base.fingerprints
+            ):
                 run.outputs = None
-                found[tuple(run.recipes)] = Detour(chain, run)
+                found[tuple(run.fingerprints)] = Detour(chain, run)
                 if len(found) > _MOST_PATHS:  # It is a number, and no choice between a few paths.
                     break
                 continue
@@ -95,7 +99,7 @@ def find_detours(trials: Trials, example: Inputs, base: Run) -> list[Detour]:
 def _worth_forcing(reads: list[Read], start: int) -> list[tuple[int, Read]]:
     by_place: dict[Place, list[int]] = {}
     for position, read in enumerate(reads[start:], start):
-        if read.varies and any(True for _ in other_values(read.value, (), read.span)):
+        if read.varies and any(True for _ in other_values(read.value, (), read.interval)):
             by_place.setdefault(read.place, []).append(position)
     chosen: set[int] = set()
     for positions in by_place.values():
@@ -104,27 +108,27 @@ def _worth_forcing(reads: list[Read], start: int) -> list[tuple[int, Read]]:
     return [(position, reads[position]) for position in sorted(chosen)]
 
 
-def judge(trials: Trials, example: Inputs, base: Run, samples: list[Inputs]) -> Verdict:
+def judge(trials: Trials, example: Inputs, base: Run, samples: list[Inputs]) -> PathChoice:
     """The example's path may be wrong for some inputs, where another path suits them all."""
     first = _judge_path(trials, example, base, samples)
     for inputs in first.others if first.wrong else []:
-        verdict = _judge_path(trials, inputs, trials.fresh(inputs, base, bounded=True), [example, *samples])
-        if not verdict.wrong:
-            return verdict
+        choice = _judge_path(trials, inputs, trials.fresh(inputs, base, bounded=True), [example, *samples])
+        if not choice.wrong:
+            return choice
     return first
 
 
-def _judge_path(trials: Trials, example: Inputs, base: Run, samples: list[Inputs]) -> Verdict:
-    verdict = Verdict(example, base, detours := find_detours(trials, example, base))
+def _judge_path(trials: Trials, example: Inputs, base: Run, samples: list[Inputs]) -> PathChoice:
+    choice = PathChoice(example, base, detours := find_detours(trials, example, base))
     if not detours:
-        return verdict
+        return choice
     frozen, untaken = _Frozen(trials, example, base, detours), list(detours)
     # What leads to a read may decide it, and what only one side uses may tell the sides apart.
     constants = {number for x in detours for read in x.reads for number in read.constants}
     constants.update(*(x.run.constants ^ base.constants for x in detours))
     paths, places = {_outcomes(base)}, {read.place for read in base.reads}
     if not frozen.agrees(example, base):
-        verdict.wrong = _refusal(trials, detours[0].reads[0], example)
+        choice.wrong = _refusal(trials, detours[0].reads[0], example)
     pending: deque[Inputs] = deque()
     probes = itertools.chain(samples[:8], probe_inputs(example, constants, trials.ranges), samples[8:])
     for inputs in _after(pending, probes):
@@ -134,25 +138,25 @@ def _judge_path(trials: Trials, example: Inputs, base: Run, samples: list[Inputs
         is_new_path = not run.failure and (
             _outcomes(run) not in paths or any(x.is_taken_by(run) for x in untaken)
         )
-        if is_new_path and len(verdict.others) < _MOST_PATHS:
-            verdict.others.append(inputs)
+        if is_new_path and len(choice.others) < _MOST_PATHS:
+            choice.others.append(inputs)
             pending += neighbours(inputs, trials.ranges)
         if not run.failure:
             paths.add(_outcomes(run))
-        if not (run.failure or verdict.wrong or frozen.agrees(inputs, run)):
-            verdict.wrong = _refusal(trials, _first_changed(base, run, detours), inputs)
-        if verdict.wrong and (not untaken or len(verdict.others) == _MOST_PATHS):
+        if not (run.failure or choice.wrong or frozen.agrees(inputs, run)):
+            choice.wrong = _refusal(trials, _first_changed(base, run, detours), inputs)
+        if choice.wrong and (not untaken or len(choice.others) == _MOST_PATHS):
             break
-        if not (run.failure or verdict.wrong) and (new := {read.place for read in run.reads} - places):
+        if not (run.failure or choice.wrong) and (new := {read.place for read in run.reads} - places):
             places |= new  # That path has branches of its own.
             inner = find_detours(trials, inputs, trials.fresh(inputs, base, bounded=True))
             untaken += [x for x in inner if any(read.place in new for read in x.reads)]
         untaken = [
             x for x in untaken if not any(x.is_taken_by(y) or frozen.is_short_cut(x, y) for y in (run, base))
         ]
-    if untaken and not verdict.wrong:
-        verdict.wrong = _refusal(trials, untaken[0].reads[-1], None)
-    return verdict
+    if untaken and not choice.wrong:
+        choice.wrong = _refusal(trials, untaken[0].reads[-1], None)
+    return choice
 
 
 def _after(urgent: deque[Inputs], probes: Iterable[Inputs]) -> Iterator[Inputs]:
@@ -179,7 +183,7 @@ class _Frozen:
     def is_short_cut(self, detour: Detour, run: Run) -> bool:
         """The code itself skips this test when traced, and it leads where a real input has led."""
         is_skipped = self._as_traced and all(read.place not in self._places for read in detour.reads)
-        return is_skipped and not run.failure and run.recipes == detour.run.recipes
+        return is_skipped and not run.failure and run.fingerprints == detour.run.fingerprints
 
     def agrees(self, inputs: Inputs, run: Run) -> bool:
         return self._trials.fresh(inputs, self._base, self._values, as_traced=self._as_traced).agrees(run)
@@ -203,7 +207,7 @@ def _first_changed(base: Run, run: Run, detours: Sequence[Detour]) -> Read:
     return next((a for a, b in pairs if a.place in places and not a.is_like(b)), detours[0].reads[0])
 
 
-def _refusal(trials: Trials, read: Read, inputs: Inputs | None) -> Guess:
+def _refusal(trials: Trials, read: Read, inputs: Inputs | None) -> Hazard:
     is_branch = read.name in (*BRANCHES, *SIZE_READS)
     what = "a branch on the input's values" if is_branch else "a number taken from the input's values"
     remedy = _NO_BRANCH if is_branch else _NO_NUMBER
@@ -211,9 +215,9 @@ def _refusal(trials: Trials, read: Read, inputs: Inputs | None) -> Guess:
         remedy += ". If the range of your inputs rules it out, state that with --input-range; samples cannot"
     harm = "Nothing rules out an input that changes it, on which the file would be wrong"
     if inputs is not None:
-        spans = (
+        intervals = (
             f"NaN in {spec.name}" if np.isnan(x).any() else f"{spec.name} from {x.min():.4g} to {x.max():.4g}"
             for spec, x in zip(trials.network.signature.inputs, inputs, strict=True)
         )
-        harm = f"The file would be wrong on a sample with {', '.join(spans)}"
-    return Guess(f"Tracing froze {what} at {read.place.shown}", remedy, harm)
+        harm = f"The file would be wrong on a sample with {', '.join(intervals)}"
+    return Hazard(f"Tracing froze {what} at {read.place.shown}", remedy, harm)

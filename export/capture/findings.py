@@ -12,7 +12,7 @@ Pinned = dict[Site, list[Any]]  # The values that were read at each site, in ord
 
 
 @dataclass(frozen=True)
-class Guess:
+class Hazard:
     """Something that tracing takes for granted."""
 
     cause: str  # It ends with the line, if there is one.
@@ -22,10 +22,10 @@ class Guess:
 
 @dataclass
 class Findings:
-    example: list[Array]  # The inputs to trace on.
-    calls: frozenset[str] = frozenset()  # The names of the torch functions that ran.
-    wrong: Guess | None = None  # A traced file would be wrong on some input, or may be.
-    lost_write: Guess | None = None  # Only the dynamo exporter keeps it.
-    dynamo_may_help: bool = False  # It can follow all the frozen numbers.
-    pinned: Pinned = field(default_factory=dict)  # dynamo stops at a branch unless it is told the way.
+    example: list[Array]  # These are the inputs to trace on.
+    calls: frozenset[str] = frozenset()  # These are the names of the torch functions that ran.
+    writes_inputs: bool = False
+    wrong: Hazard | None = None  # This exporter's file would be wrong on some input, or may be.
+    is_avoidable: bool = False  # Another exporter may not have that hazard.
+    pinned: Pinned = field(default_factory=dict)  # These reads are safe to freeze.
     needs_samples: bool = False  # Real inputs may reach what probes do not, and are the best to trace on.

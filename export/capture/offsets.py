@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from export.capture.findings import Guess
+from export.capture.findings import Hazard
 from export.capture.watching import Run
 from qship import BadInputError
 from qship.arrays import Array, same_values
@@ -14,7 +14,7 @@ _MOST_OFFSETS = 4
 _TOLERANCE = 1e-3
 
 
-def find_lost_offset(network: Network, example: list[Array], run: Run) -> Guess | None:
+def find_lost_offset(network: Network, example: list[Array], run: Run) -> Hazard | None:
     rng, narrowed = np.random.default_rng(0), Float32Ends(network.original, torch.float32)
     for offset, place in sorted(run.offsets, key=lambda pair: -np.abs(pair[0]).max())[:_MOST_OFFSETS]:
         for index, x in enumerate(example):
@@ -30,7 +30,7 @@ def find_lost_offset(network: Network, example: list[Array], run: Run) -> Guess 
                 continue
             rounded = narrowed(*map(torch.tensor, inputs)).values()
             if not all(same_values(a.numpy(), b, _TOLERANCE) for a, b in zip(rounded, exact, strict=True)):
-                return Guess(
+                return Hazard(
                     f"float32 cannot hold the offset {np.abs(offset).max():,} at {place.shown}",
                     "Subtract it before the network. If your inputs are never that near it, give --inputs",
                     "The file would be wrong on inputs near it",

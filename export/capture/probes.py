@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from export.capture.findings import Ranges
-from export.capture.spans import Span
+from export.capture.intervals import Interval
 from qship.arrays import Array
 
 _SCALES = (1.0, 255.0, 1e-3, 10.0, 1e4, 1e-6)
@@ -97,19 +97,19 @@ def _like(like: Array, values: Any) -> Array:
     return np.asarray(rounded.clip(max(limits.min, -(2**62)), min(limits.max, 2**62)), like.dtype)
 
 
-def other_values(value: Any, constants: Iterable[float], span: Span) -> Iterator[Any]:
+def other_values(value: Any, constants: Iterable[float], interval: Interval) -> Iterator[Any]:
     """What a read might have given. The mild ones come first, since a large count can take long."""
     if isinstance(value, bool):
-        if span.has_nan or (span.holds(0) if value else span.magnitude > 0):
+        if interval.has_nan or (interval.holds(0) if value else interval.magnitude > 0):
             yield not value
         return
     edges = list(constants)[:_MOST_CONSTANTS]
     near = [x + step for x in edges for step in (0, 1, -1, 1e-3)] + [-x for x in edges]
     near += [(a + b) / 2 for a, b in itertools.pairwise(sorted(edges))]
-    far = (1e6, -1e6, 1e30, span.low, span.high, math.nan)
+    far = (1e6, -1e6, 1e30, interval.low, interval.high, math.nan)
     for number in dict.fromkeys((0, 1, -1, 0.5, 3, 1000, -1000, 1e-9, *near, *far)):
         try:
-            if span.holds(number):
+            if interval.holds(number):
                 yield _filled(value, number)
         except (ValueError, OverflowError):
             continue

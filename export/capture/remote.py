@@ -3,23 +3,22 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from export.capture.exporter import Exporter
     from export.capture.findings import Findings, Ranges
     from qship.arrays import Array
     from qship.loading.network import Network
 
 
 def survey(
-    network: "Network", samples: "list[list[Array]] | None", ranges: "Ranges", batch: int | None
+    network: "Network",
+    exporter: "Exporter",
+    samples: "list[list[Array]] | None",
+    ranges: "Ranges",
+    batch: int | None,
 ) -> "Findings":
     from export.capture import survey
 
-    return survey.survey(network, samples, ranges, batch)
-
-
-def to_onnx(network: "Network", exporter: str, batch: int | None, findings: "Findings") -> bytes:
-    from export.capture import exporters
-
-    return exporters.to_onnx(network, exporter, batch, findings)
+    return survey.survey(network, exporter, samples, ranges, batch)
 
 
 def to_tflite_with_tinynn(network: "Network", native_groups: bool, findings: "Findings") -> bytes:

@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from export.capture.findings import Guess, Ranges
-from export.capture.spans import Spans
+from export.capture.exporter import Exporter
+from export.capture.findings import Hazard, Ranges
+from export.capture.intervals import IntervalAnalysis
 from export.capture.watching import Run, Watcher
 from qship.arrays import Array
 from qship.layers import without_wrappers
@@ -25,15 +26,15 @@ _MOST_COUNTS = 16
 class Trials:
     """Watched calls of a network, which can be undone: a forced value must leave no trace in it."""
 
-    def __init__(self, network: Network, ranges: Ranges, batch: int | None) -> None:
-        self.network, self.ranges, self._batch = network, ranges, batch
+    def __init__(self, network: Network, exporter: Exporter, ranges: Ranges, batch: int | None) -> None:
+        self.network, self.exporter, self.ranges, self._batch = network, exporter, ranges, batch
         self._overwritten: list[tuple[torch.Tensor, torch.Tensor]] = []
         self._before = Snapshot(network.module)
         self._generator = torch.get_rng_state()
 
     def call(self, inputs: Sequence[Array], after: Run | None = None) -> Run:
         """It carries on from the calls since the last `undo`."""
-        return self._watch(Watcher(after), inputs)
+        return self._watch(Watcher(self.exporter.write_tracker(), after), inputs)
 
     def fresh(
         self,
@@ -47,9 +48,11 @@ class Trials:
     ) -> Run:
         """With `bounded`, each read tells what it could have given for other inputs."""
         self.undo()
-        spans = Spans(self._batch) if bounded else None
-        with _seeming_traced() if as_traced else contextlib.nullcontext():
-            return self._watch(Watcher(after, forced, spans, until_like), inputs)
+        intervals = IntervalAnalysis(self._batch) if bounded else None
+        with _seeming_traced(self.exporter) if as_traced else contextlib.nullcontext():
+            return self._watch(
+                Watcher(self.exporter.write_tracker(), after, forced, intervals, until_like), inputs
+            )
 
     def _watch(self, watcher: Watcher, inputs: Sequence[Array]) -> Run:
         torch.set_rng_state(self._generator)  # Randomness is refused later, in better words.
@@ -98,14 +101,14 @@ def _numbers_in_forward(layer: nn.Module) -> tuple[float, ...]:
     return numbers_named_by(forward.__code__, forward.__globals__, [layer])
 
 
-def find_state(trials: Trials, example: Sequence[Array], first: Run, second: Run) -> Guess | None:
+def find_state(trials: Trials, example: Sequence[Array], first: Run, second: Run) -> Hazard | None:
     """The two runs are the calls since the last `undo`."""
     remembered = next((origin.remembered for origin in second.origins if origin.remembered), None)
     kept = trials.changed()
 
     def drifts() -> bool:
         run = trials.call(example, second)
-        return not run.was_stopped and run.recipes != second.recipes
+        return not run.was_stopped and run.fingerprints != second.fingerprints
 
     is_steady = second.agrees(first) and not (
         kept and (drifts() or any(drifts() for _ in trials.later_counts()))
@@ -117,15 +120,14 @@ def find_state(trials: Trials, example: Sequence[Array], first: Run, second: Run
         cause += f" (in {', '.join(kept[:4])})"
     if remembered:
         cause += f", and reads it at {remembered.shown}"
-    return Guess(cause, _NO_STATE, "A file remembers nothing")
+    return Hazard(cause, _NO_STATE, "A file remembers nothing")
 
 
 @contextlib.contextmanager
-def _seeming_traced() -> Iterator[None]:
+def _seeming_traced(exporter: Exporter) -> Iterator[None]:
     from unittest import mock  # It is slow to import, and few networks get here.
 
-    with (
-        mock.patch("torch.jit.is_tracing", return_value=True),
-        mock.patch("torch.onnx.is_in_onnx_export", return_value=True),
-    ):
+    with contextlib.ExitStack() as patches:
+        for flag in exporter.flags:
+            patches.enter_context(mock.patch(flag, return_value=True))
         yield

@@ -11,7 +11,8 @@ import numpy as np
 import torch
 
 from export.capture.branches import Inputs, find_detours, judge
-from export.capture.findings import Findings, Guess, Pinned, Ranges
+from export.capture.exporter import Exporter
+from export.capture.findings import Findings, Hazard, Pinned, Ranges
 from export.capture.offsets import find_lost_offset
 from export.capture.probes import probe_inputs, within
 from export.capture.state import Trials, find_state
@@ -23,11 +24,15 @@ _NO_ALIAS = "Use the form that returns a new tensor, such as x.clamp(...) for x.
 
 
 def survey(
-    network: Network, samples: list[Inputs] | None, ranges: Ranges = (), batch: int | None = 1
+    network: Network,
+    exporter: Exporter,
+    samples: list[Inputs] | None,
+    ranges: Ranges = (),
+    batch: int | None = 1,
 ) -> Findings:
     """`samples` are real inputs. The list is empty until they are needed, and None if there are none."""
     with network.code.running(f"running {network.arch}"), _undisturbed():
-        trials = Trials(network, ranges, batch)
+        trials = Trials(network, exporter, ranges, batch)
         try:
             return _survey(trials, samples)
         finally:
@@ -42,7 +47,7 @@ def _survey(trials: Trials, samples: list[Inputs] | None) -> Findings:
         if not (first := trials.call(example)).failure:
             break
     run = trials.call(example, first)
-    findings = Findings(example, frozenset(run.calls))
+    findings = Findings(example, frozenset(run.calls), run.writes_inputs)
     if first.failure:  # The exporter will say why.
         return findings
     if any(origin.sized_by_values for origin in run.origins):
@@ -62,9 +67,10 @@ def _survey(trials: Trials, samples: list[Inputs] | None) -> Findings:
         run = _settle_reads(findings, trials, run, samples)
     else:
         findings.pinned = _pinned(run.reads)
-    if run.lost_write:
+    if run.lost_write and not findings.wrong:
         cause = f"Tracing loses a write to memory that another tensor shares, at {run.lost_write.shown}"
-        findings.lost_write = Guess(cause, _NO_ALIAS, "The file would lack it")
+        findings.wrong = Hazard(cause, _NO_ALIAS, "The file would lack it")
+        findings.is_avoidable = True
     return findings
 
 
@@ -82,15 +88,18 @@ def _settle_reads(findings: Findings, trials: Trials, base: Run, samples: list[I
     if samples == []:  # There is no detour.
         findings.pinned = _pinned(base.reads)
         return base
-    verdict = judge(trials, findings.example, base, samples or [])
-    run, reads = verdict.run, [read for detour in verdict.detours for read in detour.reads]
-    findings.example, findings.wrong = verdict.example, verdict.wrong
-    findings.dynamo_may_help = (
-        bool(verdict.wrong)
+    choice = judge(trials, findings.example, base, samples or [])
+    run, reads = choice.run, [read for detour in choice.detours for read in detour.reads]
+    findings.example, findings.wrong = choice.example, choice.wrong
+    # Such a number feeds only arithmetic, so an exporter can keep it in the graph.
+    findings.is_avoidable = (
+        bool(choice.wrong)
         and all(read.name in ("item", "tolist") for read in reads)
-        and all(detour.run.calls == run.calls for detour in verdict.detours)
+        and all(detour.run.calls == run.calls for detour in choice.detours)
     )
-    followed = {read.place for read in reads} if findings.dynamo_may_help else set()
+    followed = set()
+    if findings.is_avoidable and trials.exporter.follows_items:
+        followed, findings.wrong = {read.place for read in reads}, None
     findings.pinned = _pinned([read for read in run.reads if read.place not in followed])
     return run
 

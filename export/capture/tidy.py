@@ -1,32 +1,28 @@
 """Making an exporter's ONNX fit to ship: widely accepted, the same each time, and naming no local path."""
 
 import copy
-import hashlib
-import math
-import re
 from collections import Counter
 from typing import Any
 
 import numpy as np
 import onnx
 
+from export.capture.exporter import Exporter
 from qship import BadInputError, __version__
 from qship.errors import first_line
 from qship.formats.onnx_file import module_of
 from qship.signature import Signature
 
-IR_VERSION = 8  # With opset 18, what onnxruntime has accepted since 1.14.
-_SMALL_CONSTANT = 256  # Values. Readers of a graph expect shapes and axes to stand where they are used.
+IR_VERSION = 8  # onnxruntime has accepted this, with opset 18, since 1.14.
 
 
-def tidy(content: bytes, signature: Signature, batch: int | None) -> onnx.ModelProto:
+def tidy(content: bytes, exporter: Exporter, signature: Signature, batch: int | None) -> onnx.ModelProto:
     """Node names become /module/Op, which is all that is kept of where a node came from."""
     model = onnx.load_model_from_string(content)
     model.ir_version, model.producer_name, model.producer_version = IR_VERSION, "qship", __version__
     graph, uses = model.graph, Counter[str]()
-    _rename_inputs(graph, signature)
+    exporter.tidy(graph, signature)
     _keep_small_sigmoids(graph)
-    _store_constants_once(graph)
     for node in graph.node:
         name = "/".join(["", *filter(None, [module_of(node)]), node.op_type])
         node.name = f"{name}_{uses[name]}" if uses[name] else name
@@ -37,28 +33,13 @@ def tidy(content: bytes, signature: Signature, batch: int | None) -> onnx.ModelP
         part.ClearField("metadata_props")
     graph.ClearField("value_info")
     # Exporters drop inputs that are never read, and leave sizes open that they could not infer.
-    ends = ((graph.input, signature.inputs), (graph.output, signature.outputs))
-    for declared, specs in ends:
+    for declared, specs in ((graph.input, signature.inputs), (graph.output, signature.outputs)):
         del declared[:]
         for spec in specs:
             shape = list(spec.unit_shape) if batch == 1 else [batch or "batch", *spec.unit_shape[1:]]
             kind = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(spec.dtype))
             declared.append(onnx.helper.make_tensor_value_info(spec.name, kind, shape))
     return model
-
-
-def _rename_inputs(graph: onnx.GraphProto, signature: Signature) -> None:
-    """The tracer adds `.1` to an input's name when it has used that name for something else."""
-    names = {spec.name for spec in signature.inputs}
-    renamed = {
-        v.name: plain
-        for v in graph.input
-        if (plain := re.sub(r"\.\d+$", "", v.name)) != v.name and plain in names
-    }
-    renamed |= {plain: f"{plain}.inner" for plain in renamed.values()}
-    for node in graph.node if renamed else ():
-        for ends in (node.input, node.output):
-            ends[:] = [renamed.get(name, name) for name in ends]
 
 
 def _keep_small_sigmoids(graph: onnx.GraphProto) -> None:
@@ -71,24 +52,12 @@ def _keep_small_sigmoids(graph: onnx.GraphProto) -> None:
         ):
             logged.update(node.input)
         elif is_logged and node.op_type == "Sigmoid":
-            ends = [node.input[0], *(f"{node.output[0]}.{step}" for step in range(3)), node.output[0]]
+            names = [node.input[0], *(f"{node.output[0]}.{step}" for step in range(3)), node.output[0]]
             for step, op_type in enumerate(("Neg", "Softplus", "Neg")):
                 graph.node.insert(index + step, node)
                 added = graph.node[index + step]
-                added.op_type, added.input[0], added.output[0] = op_type, ends[step], ends[step + 1]
-            node.op_type, node.input[0] = "Exp", ends[3]
-
-
-def _store_constants_once(graph: onnx.GraphProto) -> None:
-    """The tracer writes a tensor that is no weight again for each use."""
-    first: dict[bytes, str] = {}
-    for node in graph.node:
-        if node.op_type == "Constant" and math.prod(node.attribute[0].t.dims) > _SMALL_CONSTANT:
-            digest = hashlib.sha256(node.attribute[0].t.SerializeToString()).digest()
-            if (name := first.setdefault(digest, node.output[0])) != node.output[0]:
-                node.op_type = "Identity"
-                node.input.append(name)
-                node.ClearField("attribute")
+                added.op_type, added.input[0], added.output[0] = op_type, names[step], names[step + 1]
+            node.op_type, node.input[0] = "Exp", names[3]
 
 
 def require_valid(model: onnx.ModelProto, name: str) -> None:

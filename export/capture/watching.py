@@ -8,7 +8,7 @@ import sys
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -17,10 +17,9 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from export.capture.aliases import Aliases
 from export.capture.calls import READS, SIZE_READS, Place, name_of, sizes_by_value, storage_of, written_by
 from export.capture.findings import Ranges
-from export.capture.spans import Span, Spans
+from export.capture.intervals import Interval, IntervalAnalysis
 from qship.arrays import Array
 from qship.loading.network import Network
 from qship.loading.operands import tensors_in
@@ -59,7 +58,7 @@ class Read:
     place: Place
     value: Any
     varies: bool  # It follows from the inputs' values, and not from shapes or weights alone.
-    span: Span  # What the tensor could have held.
+    interval: Interval  # What the tensor could have held.
     constants: frozenset[float]  # Those that may decide it.
 
     def is_like(self, other: "Read") -> bool:
@@ -71,7 +70,7 @@ class Read:
 
 @dataclass(frozen=True)
 class Origin:
-    recipe: int = 0  # A hash of all the calls that led to it.
+    fingerprint: int = 0  # A hash of all the calls that led to it.
     varies: bool = False
     sized_by_values: bool = False
     remembered: Place | None = None  # Where something that an earlier call left behind went into it.
@@ -88,11 +87,12 @@ class Run:
     constants: set[float] = field(default_factory=set)  # The numbers that met the inputs' values.
     offsets: list[tuple[Array, Place]] = field(default_factory=list)  # Those that float32 would round.
     lost_write: Place | None = None
+    writes_inputs: bool = False
     left: "WeakKeyDictionary[Any, Origin | None]" = field(default_factory=WeakKeyDictionary)  # By storage.
 
     @property
-    def recipes(self) -> list[int]:
-        return [origin.recipe for origin in self.origins]
+    def fingerprints(self) -> list[int]:
+        return [origin.fingerprint for origin in self.origins]
 
     @property
     def is_like_other(self) -> bool:
@@ -116,20 +116,33 @@ def _is_own(error: BaseException) -> bool:
     )
 
 
+class WriteTracker(Protocol):
+    """Finds an in-place write that an exporter would lose."""
+
+    lost: Place | None  # This is the first write that a later read missed.
+
+    def follow(
+        self, name: str, args: Any, operands: list[Tensor], targets: list[Tensor], results: list[Tensor]
+    ) -> None: ...
+
+    def read(self, tensors: list[Tensor]) -> None: ...
+
+
 class Watcher(TorchFunctionMode):
     def __init__(
         self,
+        writes: WriteTracker | None,
         after: Run | None = None,
         forced: Mapping[int, Any] | None = None,
-        spans: Spans | None = None,
+        intervals: IntervalAnalysis | None = None,
         until_like: Run | None = None,
     ) -> None:
         """`after` is the call before, whose traces are looked for. `forced` replaces reads, by position."""
         super().__init__()
         self.run, self._forced, self._after = Run(), forced or {}, after
-        self._spans, self._until_like = spans, until_like
+        self._intervals, self._until_like = intervals, until_like
         self._most_calls = 20 * len(after.calls) + 1000 if after else _MOST_CALLS
-        self._origins, self._aliases = WeakIdKeyDictionary(), Aliases()
+        self._origins, self._writes = WeakIdKeyDictionary(), writes
         self._written: WeakKeyDictionary[Any, Origin] = WeakKeyDictionary()
         self._made: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()
         self._truths = WeakIdKeyDictionary()  # A forced one holds when it is asked again.
@@ -141,20 +154,22 @@ class Watcher(TorchFunctionMode):
         for index, (tensor, ends) in enumerate(itertools.zip_longest(tensors, ranges)):
             self._made[storage_of(tensor)] = True
             self._note(tensor, Origin(index, varies=True))
-            if self._spans:
-                self._spans.state_input(tensor, ends)
+            if self._intervals:
+                self._intervals.state_input(tensor, ends)
         try:
-            with self._spans or contextlib.nullcontext(), self:
+            with self._intervals or contextlib.nullcontext(), self:
                 outputs = list(named_outputs(network.module(*tensors)).values())
         except (Exception, SystemExit, _Endless, _Alike) as error:
             run.failure, run.was_stopped = type(error), _is_own(error)
             return run
         run.origins = list(map(self._origin, outputs))
+        run.writes_inputs = any(storage_of(x) in self._written for x in tensors)
         run.outputs = [x.numpy(force=True).copy() for x in outputs]
         if any(lent.tobytes() != kept.tobytes() for lent, kept in self._lent):
             run.origins.append(Origin())  # A write through NumPy, which shares the tensor's memory.
-        self._aliases.read(outputs)
-        run.lost_write = self._aliases.lost
+        if self._writes:
+            self._writes.read(outputs)
+            run.lost_write = self._writes.lost
         return run
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -163,10 +178,10 @@ class Watcher(TorchFunctionMode):
         if len(self.run.calls) + len(self.run.reads) > self._most_calls:
             raise _Endless
         self.overwritten += [(x, x.clone()) for x in targets if storage_of(x) not in self._made]
-        if self._spans:
+        if self._intervals:
             for operand in operands:  # What an earlier call left could be anything.
                 if operand not in self._origins and self._origin(operand).varies:
-                    self._spans.forget(operand)
+                    self._intervals.forget(operand)
         result = func(*args, **kwargs)
         if name in READS or (name in SIZE_READS and self._origin(operands[0]).sized_by_values):
             result = self._read(name, operands, result)
@@ -176,16 +191,17 @@ class Watcher(TorchFunctionMode):
         return result
 
     def _read(self, name: str, operands: list[Tensor], result: Any) -> Any:
-        self._aliases.read(operands)
+        if self._writes:
+            self._writes.read(operands)
         value = len(result) if name == "unbind" else copy.deepcopy(result)
         varies, position = any(self._origin(x).varies for x in operands), len(self.run.reads)
         is_own_value = name not in (*SIZE_READS, "equal", "allclose", "__contains__")
-        span = self._spans.of(operands[0]) if self._spans and is_own_value else Span()
+        interval = self._intervals.of(operands[0]) if self._intervals and is_own_value else Interval()
         place = Place.of(sys._getframe(2))
         # Python compares nothing with a truth value, so the numbers in its function say nothing of one.
         is_truth = name == "__bool__"
         constants = frozenset((*self.run.constants, *(() if is_truth else place.constants)))
-        self.run.reads.append(Read(name, place, value, varies, span, constants))
+        self.run.reads.append(Read(name, place, value, varies, interval, constants))
         other = self._until_like.reads if self._until_like else []
         if len(other) == len(self.run.reads) and all(map(Read.is_like, other, self.run.reads)):
             raise _Alike
@@ -216,7 +232,7 @@ class Watcher(TorchFunctionMode):
         plain = tuple(_plain_values((args, kwargs)))
         varies = any(x.varies for x in (origins if name == "__setitem__" else sources))
         origin = Origin(
-            hash((name, plain, *(x.recipe for x in origins))),
+            hash((name, plain, *(x.fingerprint for x in origins))),
             varies,
             any(x.sized_by_values for x in (origins[:1] if targets else origins))
             or (not targets and sizes_by_value(name, args, kwargs, lambda x: self._origin(x).varies)),
@@ -232,10 +248,11 @@ class Watcher(TorchFunctionMode):
             )
         if varies and name.strip("_") in _OFFSETTING and any(x.dtype == torch.float64 for x in results):
             self._note_offsets(name, args)
-        # A change to a weight is in the file whether tracing saw it or not.
-        varying = {storage_of(x) for x, each in zip(operands, origins, strict=True) if each.varies}
-        followed = [x for x in targets if storage_of(x) in self._made or varying - {storage_of(x)}]
-        self._aliases.follow(name, args, operands, followed, results)
+        if self._writes:
+            # A change to a weight is in the file whether tracing saw it or not.
+            varying = {storage_of(x) for x, each in zip(operands, origins, strict=True) if each.varies}
+            followed = [x for x in targets if storage_of(x) in self._made or varying - {storage_of(x)}]
+            self._writes.follow(name, args, operands, followed, results)
         for target in targets:
             self._written[storage_of(target)] = origin
             self._note(target, origin, outlives=storage_of(target) not in self._made)
@@ -245,7 +262,9 @@ class Watcher(TorchFunctionMode):
                 self._made[storage_of(tensor)] = True
             if not any(tensor is target for target in targets):
                 sized = origin.sized_by_values and tensor.ndim > 0
-                self._note(tensor, Origin(hash((origin.recipe, index)), varies, sized, origin.remembered))
+                self._note(
+                    tensor, Origin(hash((origin.fingerprint, index)), varies, sized, origin.remembered)
+                )
 
     def _note_offsets(self, name: str, args: Any) -> None:
         for x in args[:2]:
@@ -265,23 +284,23 @@ class Watcher(TorchFunctionMode):
         own, written = self._origins[tensor], self._written.get(storage_of(tensor))
         if written is None or written is own:
             return own
-        recipe = hash((own.recipe, written.recipe))
-        return Origin(recipe, own.varies or written.varies, own.sized_by_values, written.remembered)
+        fingerprint = hash((own.fingerprint, written.fingerprint))
+        return Origin(fingerprint, own.varies or written.varies, own.sized_by_values, written.remembered)
 
     def _from_outside(self, tensor: Tensor) -> Origin:
         """A weight, a constant, what an earlier call left, or the result of code that we cannot see."""
         storage = storage_of(tensor)
         is_weight = isinstance(tensor, nn.Parameter) or tensor.is_quantized
-        recipe = id(tensor) if is_weight else hash(repr(tensor.sum().item()))
+        fingerprint = id(tensor) if is_weight else hash(repr(tensor.sum().item()))
         self.run.left.setdefault(storage, None)
         if self._after is None:
-            return Origin(recipe)
+            return Origin(fingerprint)
         if storage not in self._after.left:
             self._made[storage] = not is_weight
-            return Origin(recipe, varies=not is_weight)
+            return Origin(fingerprint, varies=not is_weight)
         left = self._after.left[storage]
         return Origin(
-            recipe, left is not None, False, Place.of(sys._getframe()) if left and left.varies else None
+            fingerprint, left is not None, False, Place.of(sys._getframe()) if left and left.varies else None
         )
 
 

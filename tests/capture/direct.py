@@ -30,7 +30,7 @@ def capture(module, *like, exporter="auto", batch=1, allowed=None, ranges=()):
 def run_onnx(captured, *inputs):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(captured.file.content, options)
+    session = onnxruntime.InferenceSession(captured.content, options)
     return session.run(None, {x.name: y.numpy() for x, y in zip(session.get_inputs(), inputs, strict=True)})
 
 
@@ -46,4 +46,4 @@ def assert_right(captured, module, *inputs, tolerance=1e-5):
 
 
 def op_types(captured):
-    return [node.op_type for node in captured.file.onnx.graph.node if node.op_type != "Constant"]
+    return [node.op_type for node in captured.onnx.graph.node if node.op_type != "Constant"]

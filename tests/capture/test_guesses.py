@@ -10,6 +10,7 @@ import pytest
 import torch
 from torch import nn
 
+from export.capture.attempts import EXPORTERS, load_exporter
 from export.capture.survey import survey
 from model.loading import adopt_network
 from qship import CheckFailedError
@@ -24,7 +25,8 @@ PIXELS = torch.linspace(-40, 255, 8)[None]
 
 def findings(module, shape=(1, 8)):
     module = module if isinstance(module, nn.Module) else Net(module)
-    return survey(adopt_network(module, ModelOptions(input_shapes=[shape]), UserPackages()), None)
+    network = adopt_network(module, ModelOptions(input_shapes=[shape]), UserPackages())
+    return survey(network, load_exporter("torchscript"), None)
 
 
 def halves_until_small(x):
@@ -143,7 +145,7 @@ def test_ordinary_networks_show_nothing():
     for name, build in CASES.items():
         (module := build())(torch.randn(2, 4, 6, 7))
         found = findings(module, (1, 4, 6, 7))
-        assert not (found.wrong or found.lost_write), name
+        assert not found.wrong, name
 
 
 def test_the_side_that_suits_every_input_is_traced():
@@ -177,9 +179,9 @@ COPIES = {
 
 @pytest.mark.filterwarnings("ignore:To copy construct")
 @pytest.mark.parametrize("name", COPIES)
-def test_copies_follow_the_input(name):
+def test_copies_follow_the_input(exporter, name):
     module = Net(COPIES[name])
-    captured = capture(module, X, exporter="torchscript")
+    captured = capture(module, X, exporter=exporter)
     assert_right(captured, module, PIXELS)
 
 
@@ -212,7 +214,7 @@ WRITES = {
 
 @pytest.mark.parametrize("name", WRITES)
 def test_a_write_through_an_alias_is_noticed(name):
-    assert "test_guesses.py, line" in findings(after(WRITES[name])).lost_write.cause
+    assert "test_guesses.py, line" in findings(after(WRITES[name])).wrong.cause
 
 
 def test_dynamo_takes_writes_through_aliases_beside_a_check():
@@ -225,6 +227,11 @@ def test_dynamo_takes_writes_through_aliases_beside_a_check():
     assert_right(captured, module, PIXELS)
     with pytest.raises(CheckFailedError, match="loses a write"):
         capture(Net(after(WRITES["view"])), X, exporter="torchscript")
+
+
+def test_a_short_cut_that_only_the_tracer_skips_is_not_frozen(exporter):
+    module = Net(lambda x: x * 1 if not torch.jit.is_tracing() and x.min() >= 0 else x.relu() + (x < 0) * 2)
+    assert_right(capture(module, X, exporter=exporter), module, PIXELS)
 
 
 def test_dynamo_takes_an_item():
@@ -314,5 +321,5 @@ def test_state_that_shows_only_after_many_calls_is_refused(step):
 def test_looking_leaves_the_network_as_it_was():
     network = adopt_network(Keeps(python_peak), ModelOptions(input_shapes=[(1, 8)]), UserPackages())
     before = network.module.calls, network.module.peak
-    assert survey(network, None).wrong
+    assert survey(network, load_exporter(EXPORTERS[0]), None).wrong
     assert (network.module.calls, network.module.peak) == before

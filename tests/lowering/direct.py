@@ -11,7 +11,8 @@ from export.backends.compiled.backend import as_file
 from export.backends.tflite.legalise import legalising
 from export.backends.tflite.writer import write_tflite
 from export.backends.wasm.backend import wasm_files
-from export.capture.exporters import to_onnx
+from export.capture.attempts import load_exporter
+from export.capture.survey import survey
 from export.capture.tidy import tidy
 from export.lowering import lower
 from export.passes import OPTIMISATIONS
@@ -43,7 +44,9 @@ def captured(network, tensors, exporter="torchscript", batch=1):
         input_shapes=[(1, *x.shape[1:]) for x in tensors], input_types=[x.numpy().dtype.name for x in tensors]
     )
     adopted = adopt_network(network.eval(), options, UserPackages())
-    return tidy(to_onnx(adopted, exporter, batch), adopted.signature, batch)
+    exporter = load_exporter(exporter)
+    content = exporter.to_onnx(adopted, batch, survey(adopted, exporter, None))
+    return tidy(content, exporter, adopted.signature, batch)
 
 
 def lowered(model, arrays, passes=TFLITE_PASSES, **options):

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from export.capture.calls import name_of
-from export.capture.forms.arithmetic import atan2
+from export.capture.rewrites.arithmetic import atan2
 
 # Calls that treat the two parts alike and apart.
 _LINEAR = (

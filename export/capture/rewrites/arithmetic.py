@@ -1,16 +1,13 @@
-"""Elementwise functions whose usual ONNX forms round the wrong way, cancel or overflow."""
+"""Elementwise functions whose usual ONNX translations round the wrong way, cancel or overflow."""
 
 import math
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from export.capture.forms.table import FORMS, as_onnx_op, replaces
-
-_SOFTPLUS_IS_LINEAR = 17  # From here on, softplus(x) is x in float32.
+from export.capture.rewrites.table import REWRITES, replaces
 
 
 def _alike(a: Any, b: Any) -> tuple[Tensor, Tensor]:
@@ -22,7 +19,7 @@ def _alike(a: Any, b: Any) -> tuple[Tensor, Tensor]:
     return first, second
 
 
-def _real(x: Tensor) -> Tensor:
+def as_float(x: Tensor) -> Tensor:
     return x if x.is_floating_point() else x.float()
 
 
@@ -40,29 +37,27 @@ def remainder(input: Any, other: Any) -> Tensor:
 
 @replaces("floor_divide", "__floordiv__")
 def floor_divide(input: Any, other: Any) -> Tensor:
-    """The tracer rounds towards zero."""
+    """ONNX's Div rounds integers towards zero, and floor(a / b) can be off by one for floats."""
     a, b = _alike(input, other)
     if a.is_floating_point():
         return ((a - remainder(a, other)) / b).round()
-    towards_zero = _integer_quotient(a, b)
+    towards_zero = REWRITES["integer_quotient"](a, b)
     if a.dtype == torch.uint8:
         return towards_zero
     return towards_zero - (a - towards_zero * b != torch.remainder(a, b)).to(a.dtype)
 
 
+@replaces("integer_quotient")
 def _integer_quotient(a: Tensor, b: Tensor) -> Tensor:
-    """Left alone, the exporters divide integers as floats."""
-    if torch.jit.is_tracing():
-        return as_onnx_op("Div", partial(torch.div, rounding_mode="trunc"), a, b)
-    return torch.onnx.ops.symbolic(
-        "Div", (a, b), dtype=a.dtype, shape=torch.broadcast_shapes(a.shape, b.shape), version=18
-    )
+    """The exporters divide integers as floats. This is no torch call, but each exporter has its own way."""
+    shape = torch.broadcast_shapes(a.shape, b.shape)
+    return torch.onnx.ops.symbolic("Div", (a, b), dtype=a.dtype, shape=shape, version=18)
 
 
 @replaces("div", "divide")
 def divide(input: Any, other: Any, *, rounding_mode: str | None = None) -> Tensor | None:
     if rounding_mode == "trunc" and not torch.result_type(input, other).is_floating_point:
-        return _integer_quotient(*_alike(input, other))
+        return REWRITES["integer_quotient"](*_alike(input, other))
     return floor_divide(input, other) if rounding_mode == "floor" else None
 
 
@@ -76,38 +71,28 @@ def left_shift(input: Tensor, other: Any) -> Tensor:
     return input * 2**other
 
 
-FORMS["__rlshift__"] = lambda b, a: left_shift(a, b)
-
-
-FORMS["__rmod__"] = lambda b, a: remainder(a, b)
-FORMS["__rfloordiv__"] = lambda b, a: floor_divide(a, b)
+REWRITES["__rlshift__"] = lambda b, a: left_shift(a, b)
+REWRITES["__rmod__"] = lambda b, a: remainder(a, b)
+REWRITES["__rfloordiv__"] = lambda b, a: floor_divide(a, b)
 
 
 @replaces("log1p", "special_log1p")
 def log1p(input: Tensor) -> Tensor:
     """One Newton step on tanh(y / 2) = x / (x + 2) restores what 1 + x rounded away."""
-    x = _real(input)
+    x = as_float(input)
     rough = torch.log(x + 1)
     return (rough - 2 * torch.tanh(rough * 0.5)) + x / (x * 0.5 + 1)
 
 
 @replaces("expm1", "special_expm1")
 def expm1(input: Tensor) -> Tensor:
-    x = _real(input)
+    x = as_float(input)
     return torch.tanh(x * 0.5) * (torch.exp(x) + 1)
 
 
 @replaces("log_sigmoid")
 def log_sigmoid(input: Tensor) -> Tensor:
     return -functional.softplus(-input)
-
-
-@replaces("softplus")
-def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor | None:
-    """The tracer ignores the threshold."""
-    if threshold >= _SOFTPLUS_IS_LINEAR:
-        return None
-    return torch.where(input * beta > threshold, input, functional.softplus(input, beta))
 
 
 @replaces("binary_cross_entropy_with_logits")
@@ -134,7 +119,7 @@ def logaddexp2(input: Tensor, other: Tensor) -> Tensor:
 @replaces("atan2", "arctan2")
 def atan2(input: Tensor, other: Tensor) -> Tensor:
     """The exporters are wrong on the axes."""
-    y, x = _real(input), _real(other)
+    y, x = as_float(input), as_float(other)
     slope = torch.atan(y / torch.where(x == 0, 1.0, x))
     turned = torch.where(_has_minus(x), slope + torch.where(_has_minus(y), -math.pi, math.pi), slope)
     return torch.where((x == 0) & (y != 0), y.sign() * (math.pi / 2), turned)
@@ -142,13 +127,13 @@ def atan2(input: Tensor, other: Tensor) -> Tensor:
 
 @replaces("signbit")
 def _has_minus(input: Tensor) -> Tensor:
-    """True of -0 too."""
+    """The reciprocal tells -0 from 0."""
     return (input < 0) | (input.reciprocal() < 0)
 
 
 @replaces("copysign")
 def copysign(input: Tensor, other: Any) -> Tensor:
-    size, sign = _alike(_real(input).abs(), other)
+    size, sign = _alike(as_float(input).abs(), other)
     return torch.where(_has_minus(sign), -size, size)
 
 
@@ -168,16 +153,3 @@ def fmin(input: Tensor, other: Tensor) -> Tensor:
 def hypot(input: Tensor, other: Tensor) -> Tensor:
     scale = torch.maximum(input.abs(), other.abs()).clamp(min=1e-37)
     return scale * ((input / scale).square() + (other / scale).square()).sqrt()
-
-
-@replaces("threshold", "_threshold")
-def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor | None:
-    return None if inplace else torch.where(input > threshold, input, value)
-
-
-def _unknown_to_the_tracer(name: str, input: Tensor) -> Tensor | None:
-    return as_onnx_op(name.title(), getattr(torch, name), _real(input)) if torch.jit.is_tracing() else None
-
-
-for _name in ("sinh", "cosh", "asinh", "acosh", "atanh"):
-    FORMS[_name] = FORMS[_name.replace("a", "arc")] = partial(_unknown_to_the_tracer, _name)

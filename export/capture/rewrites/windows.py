@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from export.capture.forms.table import FORMS, replaces, sizes_of
+from export.capture.rewrites.table import REWRITES, replaces, sizes_of
 
 
 def _adaptive_pool(
@@ -79,10 +79,10 @@ def _same_conv(
 
 
 for _rank in (1, 2, 3):
-    FORMS[f"conv{_rank}d"] = partial(_same_conv, _rank)
-    FORMS[f"avg_pool{_rank}d"] = partial(_divided_pool, _rank)
+    REWRITES[f"conv{_rank}d"] = partial(_same_conv, _rank)
+    REWRITES[f"avg_pool{_rank}d"] = partial(_divided_pool, _rank)
     for _kind in ("avg", "max"):
-        FORMS[f"adaptive_{_kind}_pool{_rank}d"] = partial(_adaptive_pool, _kind, _rank)
+        REWRITES[f"adaptive_{_kind}_pool{_rank}d"] = partial(_adaptive_pool, _kind, _rank)
 
 
 @replaces("affine_grid")

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from export.capture.forms.table import FORMS, replaces, sizes_of
+from export.capture.rewrites.table import REWRITES, replaces, sizes_of
 
 
 @replaces("kthvalue")
@@ -46,7 +46,7 @@ def running_product(input: Tensor, dim: int, *, dtype: torch.dtype | None = None
 
 @replaces("logcumsumexp")
 def running_log_sum(input: Tensor, dim: int) -> Tensor:
-    return _scan([input], dim, lambda a, b: [FORMS["logaddexp"](a, b)])[0]
+    return _scan([input], dim, lambda a, b: [REWRITES["logaddexp"](a, b)])[0]
 
 
 def _running_extreme(name: str, input: Tensor, dim: int) -> Any:
@@ -62,7 +62,7 @@ def _running_extreme(name: str, input: Tensor, dim: int) -> Any:
 
 
 for _name in ("cummax", "cummin"):
-    FORMS[_name] = partial(_running_extreme, _name)
+    REWRITES[_name] = partial(_running_extreme, _name)
 
 
 @replaces("embedding")

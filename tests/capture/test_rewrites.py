@@ -1,5 +1,7 @@
 """The ONNX file itself is right where PyTorch's exporters, left alone, are wrong or refuse."""
 
+from functools import partial
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -50,7 +52,6 @@ def whole(t):
     )
 
 
-@pytest.mark.parametrize("exporter", ["torchscript", "dynamo"])
 def test_functions_keep_their_digits_from_1e_30_to_1e30(exporter):
     module = Net(stable)
     results = zip(
@@ -63,26 +64,27 @@ def test_functions_keep_their_digits_from_1e_30_to_1e30(exporter):
         )
 
 
-@pytest.mark.parametrize("exporter", ["torchscript", "dynamo"])
 def test_integers_are_exact(exporter):
     got = run_onnx(capture(Net(whole), WHOLE, exporter=exporter), WHOLE)
     assert got[0][0, 2:7].tolist() == [-8, -3, -2, -2, -1]
     assert [x.tolist() for x in got] == [x.tolist() for x in whole(WHOLE)]
 
 
-def test_a_roll_follows_its_shift():
+def test_a_roll_follows_its_shift(exporter):
     module = Net(lambda x: (x.roll(x.argmax(), 1), torch.roll(x, -x.argmax())))
-    assert_right(capture(module, torch.zeros(1, 5)), module, torch.tensor([[1.0, 2, 3, 9, 4]]))
+    assert_right(
+        capture(module, torch.zeros(1, 5), exporter=exporter), module, torch.tensor([[1.0, 2, 3, 9, 4]])
+    )
 
 
-def test_unfold_is_one_gather():
+def test_unfold_takes_no_op_for_each_window(exporter):
     module, x = Net(lambda x: x.unfold(1, 400, 160)), torch.randn(1, 16000)
-    captured = capture(module, x, batch=None)
-    assert op_types(captured) == ["Gather"]
+    captured = capture(module, x, exporter=exporter, batch=None)
+    assert len(op_types(captured)) < 5  # There are 98 windows.
     assert_right(captured, module, torch.randn(3, 16000))
     patches = Net(lambda x: (x.unfold(2, 2, 2).unfold(-2, 3, 1), F.unfold(x, 2)))
     image = torch.randn(1, 2, 4, 5)
-    assert_right(capture(patches, image, exporter="torchscript"), patches, image)
+    assert_right(capture(patches, image, exporter=exporter), patches, image)
 
 
 def log_mel(x):
@@ -108,34 +110,34 @@ SPECTRA = {
 
 
 @pytest.mark.parametrize("name", SPECTRA)
-def test_spectra(name):
+def test_spectra(exporter, name):
     module = Net(SPECTRA[name])
-    captured = capture(module, torch.zeros(1, 1600), exporter="torchscript", batch=None)
+    captured = capture(module, torch.zeros(1, 1600), exporter=exporter, batch=None)
     assert_right(captured, module, torch.randn(3, 1600), tolerance=5e-5)
 
 
-@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN, partial(nn.RNN, nonlinearity="relu")])
 @pytest.mark.parametrize(
     "options", [{}, {"num_layers": 2, "bidirectional": True, "batch_first": True, "bias": False}]
 )
-def test_recurrent_layers_stay_single_ops(kind, options):
+def test_recurrent_layers_stay_single_ops(exporter, kind, options):
     module, x = kind(6, 12, **options), torch.randn(1, 10, 6)
-    captured = capture(module, x, exporter="torchscript")
-    assert op_types(captured).count(kind.__name__) == module.num_layers
+    captured = capture(module, x, exporter=exporter)
+    assert op_types(captured).count(type(module).__name__) == module.num_layers
     assert_right(captured, module, x)
 
 
 @pytest.mark.parametrize(
     "options", [{}, {"num_layers": 2, "bidirectional": True, "batch_first": True, "bias": False}]
 )
-def test_lstm_with_a_projection(options):
+def test_lstm_with_a_projection(exporter, options):
     module, x = nn.LSTM(6, 12, proj_size=5, **options), torch.randn(2, 3, 6)
-    assert_right(capture(module, x, exporter="torchscript"), module, x)
+    assert_right(capture(module, x, exporter=exporter), module, x)
 
 
 @pytest.mark.parametrize("kind", [nn.GRU, nn.LSTM, nn.RNN])
 @pytest.mark.parametrize("batch", [1, None])
-def test_the_last_state_of_a_packed_sequence(kind, batch):
+def test_the_last_state_of_a_packed_sequence(exporter, kind, batch):
     class Packs(kind):
         def forward(self, x, lengths):
             state = super().forward(nn.utils.rnn.pack_padded_sequence(x, lengths, True, False))[1]
@@ -143,10 +145,30 @@ def test_the_last_state_of_a_packed_sequence(kind, batch):
 
     module, lengths = Packs(3, 4, 2, bidirectional=True), torch.tensor([4, 6, 2][: batch or 3])
     x = torch.randn(len(lengths), 6, 3)
-    assert_right(capture(module, x[:1], lengths[:1], exporter="torchscript", batch=batch), module, x, lengths)
+    assert_right(capture(module, x[:1], lengths[:1], exporter=exporter, batch=batch), module, x, lengths)
 
 
-def test_ranks_and_sampling_need_no_dynamo():
+def test_a_packed_sequence_is_padded_again(exporter):
+    class Unpacks(nn.GRU):
+        def forward(self, x, lengths):
+            steps = super().forward(nn.utils.rnn.pack_padded_sequence(x, lengths, True, False))[0]
+            return nn.utils.rnn.pad_packed_sequence(steps, True, total_length=6)[0]
+
+    module, x, lengths = Unpacks(3, 4, bidirectional=True), torch.randn(3, 6, 3), torch.tensor([4, 6, 2])
+    assert_right(capture(module, x, lengths, exporter=exporter), module, x, lengths)
+
+
+def test_windows(exporter):
+    def forward(x):
+        kinds = torch.hann_window, torch.hamming_window, torch.blackman_window, torch.bartlett_window
+        windows = [kind(9, periodic) for kind in (*kinds, torch.kaiser_window) for periodic in (True, False)]
+        return x * torch.stack([*windows, torch.kaiser_window(9, True, beta=3.0)])
+
+    module, x = Net(forward), torch.randn(1, 1, 9)
+    assert_right(capture(module, x, exporter=exporter), module, x)
+
+
+def test_ranks_and_sampling(exporter):
     def forward(x):
         warp = F.affine_grid(x[:, 0, :2, :3], x.shape, align_corners=False)
         return (
@@ -155,7 +177,7 @@ def test_ranks_and_sampling_need_no_dynamo():
         )
 
     module, x = Net(forward), torch.randn(1, 3, 4, 5)
-    assert_right(capture(module, x, exporter="torchscript"), module, x)
+    assert_right(capture(module, x, exporter=exporter), module, x)
 
 
 def trained_for_int8(backend):
@@ -169,9 +191,9 @@ def trained_for_int8(backend):
 
 
 @pytest.mark.parametrize("backend", ["x86", "qnnpack"])
-def test_learned_grids_become_quantize_linear(backend):
+def test_learned_scales_become_quantize_linear(exporter, backend):
     module, x = trained_for_int8(backend), torch.randn(1, 2, 5, 5) * 3
-    captured = capture(module, x, exporter="torchscript")
+    captured = capture(module, x, exporter=exporter)
     assert op_types(captured).count("QuantizeLinear") == 5  # The input, and each layer's weights and output.
     assert set(op_types(captured)) <= {
         "QuantizeLinear",
@@ -180,12 +202,13 @@ def test_learned_grids_become_quantize_linear(backend):
         "Conv",
         "Relu",
         "Flatten",
+        "Reshape",
         "Gemm",
     }
     assert_right(captured, module.apply(quantization.disable_observer), x)
 
 
-def test_learned_grids_are_right_on_onnxruntime_as_users_open_it(ship, capfd):
+def test_learned_scales_are_right_on_onnxruntime_as_users_open_it(ship, capfd):
     module, x = trained_for_int8("qnnpack").apply(quantization.disable_observer), torch.randn(300, 2, 5, 5)
     path = ship(module, target="onnx", input_shapes=[(1, 2, 5, 5)]).path
     capfd.readouterr()

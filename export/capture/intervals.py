@@ -35,7 +35,7 @@ _LARGEST_BATCH = 2**31
 
 
 @dataclass(frozen=True)
-class Span:
+class Interval:
     low: float = -math.inf
     high: float = math.inf
     has_nan: bool = True
@@ -47,8 +47,8 @@ class Span:
         return cls(low, high, numbers.numel() < values.numel())
 
     @classmethod
-    def around(cls, spans: Iterable["Span"]) -> Self:
-        lows, highs, nans = zip(*((x.low, x.high, x.has_nan) for x in spans), strict=True)
+    def around(cls, intervals: Iterable["Interval"]) -> Self:
+        lows, highs, nans = zip(*((x.low, x.high, x.has_nan) for x in intervals), strict=True)
         return cls(min(lows), max(highs), any(nans))
 
     @property
@@ -62,13 +62,13 @@ class Span:
         return min(max(number, self.low), self.high)
 
 
-class Spans(TorchDispatchMode):
-    """A span belongs to a storage, so views share it. A storage without one is a constant."""
+class IntervalAnalysis(TorchDispatchMode):
+    """A interval belongs to a storage, so views share it. A storage without one is a constant."""
 
     def __init__(self, batch: int | None) -> None:
         super().__init__()
         self._batch = batch or _LARGEST_BATCH
-        self._spans: WeakKeyDictionary[Any, Span] = WeakKeyDictionary()
+        self._intervals: WeakKeyDictionary[Any, Interval] = WeakKeyDictionary()
         self._sizes_vary = False
 
     @classmethod
@@ -77,85 +77,85 @@ class Spans(TorchDispatchMode):
 
     def state_input(self, tensor: Tensor, ends: tuple[float, float] | None) -> None:
         if ends and not tensor.is_floating_point():
-            limits = Span(0, 1) if tensor.dtype == torch.bool else _of_integers(tensor.dtype)
+            limits = Interval(0, 1) if tensor.dtype == torch.bool else _of_integers(tensor.dtype)
             ends = math.ceil(limits.clip(ends[0])), math.floor(limits.clip(ends[1]))
-        self._state(tensor, Span(*ends, has_nan=False) if ends else Span())
+        self._state(tensor, Interval(*ends, has_nan=False) if ends else Interval())
 
     def forget(self, tensor: Tensor) -> None:
-        if storage_of(tensor) not in self._spans:
-            self._state(tensor, Span())
+        if storage_of(tensor) not in self._intervals:
+            self._state(tensor, Interval())
 
-    def _state(self, tensor: Tensor, span: Span) -> None:
+    def _state(self, tensor: Tensor, interval: Interval) -> None:
         if tensor.dtype == torch.bool:
-            span = Span(float(span.low > 0), float(span.high > 0), False)
+            interval = Interval(float(interval.low > 0), float(interval.high > 0), False)
         elif not (tensor.is_floating_point() or tensor.is_complex() or tensor.is_quantized):
             limits = _of_integers(tensor.dtype)
-            span = (
-                Span(span.low, span.high, False)
-                if limits.holds(span.low) and limits.holds(span.high)
+            interval = (
+                Interval(interval.low, interval.high, False)
+                if limits.holds(interval.low) and limits.holds(interval.high)
                 else limits
             )
-        elif tensor.is_floating_point() and max(-span.low, span.high) > torch.finfo(tensor.dtype).max:
+        elif tensor.is_floating_point() and max(-interval.low, interval.high) > torch.finfo(tensor.dtype).max:
             largest = torch.finfo(tensor.dtype).max
-            low, high = (x if abs(x) <= largest else x * math.inf for x in (span.low, span.high))
-            span = Span(low, high, span.has_nan)
-        self._spans[storage_of(tensor)] = span
+            low, high = (x if abs(x) <= largest else x * math.inf for x in (interval.low, interval.high))
+            interval = Interval(low, high, interval.has_nan)
+        self._intervals[storage_of(tensor)] = interval
 
-    def of(self, tensor: Tensor) -> Span:
-        return self._spans.get(storage_of(tensor), Span())
+    def of(self, tensor: Tensor) -> Interval:
+        return self._intervals.get(storage_of(tensor), Interval())
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = name_of(func), kwargs or {}
         operands = list(tensors_in((args, kwargs)))
-        if func.is_view or not any(storage_of(x) in self._spans for x in operands):
+        if func.is_view or not any(storage_of(x) in self._intervals for x in operands):
             return func(*args, **kwargs)
         result = func(*args, **kwargs)
         is_masked = name == "index" and any(x.dtype == torch.bool for x in operands[1:])
         self._sizes_vary |= is_masked or name.strip("_2") in SIZED_BY_VALUES
         for place, tensor in enumerate(tensors_in(result)):
             is_known = place == 0 and not self._sizes_vary and "out" not in kwargs
-            span = self._result(func, args, kwargs, tensor) if is_known else Span()
+            interval = self._result(func, args, kwargs, tensor) if is_known else Interval()
             if func._schema.is_mutable and tensor.nbytes < tensor.untyped_storage().nbytes():
-                span = Span.around([span, self.of(tensor)])
-            self._state(tensor, span)
+                interval = Interval.around([interval, self.of(tensor)])
+            self._state(tensor, interval)
         return result
 
-    def _operand(self, tensor: Tensor | None) -> Span:
+    def _operand(self, tensor: Tensor | None) -> Interval:
         if tensor is None:
-            return Span(0, 1, False)  # It stands for a missing weight or bias.
-        return self._spans.get(storage_of(tensor)) or Span.of(tensor)
+            return Interval(0, 1, False)  # It stands for a missing weight or bias.
+        return self._intervals.get(storage_of(tensor)) or Interval.of(tensor)
 
-    def _result(self, func: Any, args: Any, kwargs: dict[str, Any], result: Tensor) -> Span:
+    def _result(self, func: Any, args: Any, kwargs: dict[str, Any], result: Tensor) -> Interval:
         name, operands = name_of(func).removesuffix("_"), list(tensors_in((args, kwargs)))
         if any(x.is_complex() or x.is_quantized or x.layout != torch.strided for x in (result, *operands)):
-            return Span()
-        if func._schema.is_mutable and storage_of(args[0]) not in self._spans:
-            return Span()  # What it held before is gone.
+            return Interval()
+        if func._schema.is_mutable and storage_of(args[0]) not in self._intervals:
+            return Interval()  # What it held before is gone.
         if name in _ELEMENTWISE or (name in _ON_BOOLEANS and result.dtype == torch.bool):
             return self._at_corners(func, args, kwargs, result)
-        x = Span.around(map(self._operand, list(tensors_in(args[0])) or operands))
+        x = Interval.around(map(self._operand, list(tensors_in(args[0])) or operands))
         if name in _SELECTING:
-            return x if name != "mean" or x.magnitude < math.inf else Span()
+            return x if name != "mean" or x.magnitude < math.inf else Interval()
         if name in ("any", "all") and args[0].dtype == torch.bool:
             return x
         if name == "_softmax":
-            return Span(0, 1, x.magnitude == math.inf)
+            return Interval(0, 1, x.magnitude == math.inf)
         if x.magnitude == math.inf:
-            return Span()
+            return Interval()
         count = args[0].numel() // max(result.numel(), 1) if isinstance(args[0], Tensor) else 1
         axes = args[1] if name == "sum" and len(args) > 1 else None
         # A total over the first axis grows with the batch.
         most = count if axes and all(axis % max(args[0].ndim, 1) for axis in axes) else count * self._batch
         if name == "sum":
-            return Span(min(x.low * count, x.low * most), max(x.high * count, x.high * most), False)
+            return Interval(min(x.low * count, x.low * most), max(x.high * count, x.high * most), False)
         if name in ("std", "var") and count > 1:
-            return Span(0, (x.high - x.low) ** (2 if name == "var" else 1), False)
+            return Interval(0, (x.high - x.low) ** (2 if name == "var" else 1), False)
         if name == "linalg_vector_norm" and (len(args) < 2 or args[1] >= 1):
-            return Span(0, x.magnitude * most ** (1 / (args[1] if len(args) > 1 else 2)), False)
+            return Interval(0, x.magnitude * most ** (1 / (args[1] if len(args) > 1 else 2)), False)
         if name in ("gelu", "silu", "hardswish", "avg_pool2d"):
-            return Span(min(x.low, 0), max(x.high, 0), False)
+            return Interval(min(x.low, 0), max(x.high, 0), False)
         size = self._layer_magnitude(name, args) if not kwargs else math.inf
-        return Span(-size, size, False) if size < torch.finfo(torch.float32).max else Span()
+        return Interval(-size, size, False) if size < torch.finfo(torch.float32).max else Interval()
 
     def _layer_magnitude(self, name: str, args: Any) -> float:
         def size(index: int) -> float:
@@ -176,46 +176,46 @@ class Spans(TorchDispatchMode):
                 )
         return math.inf
 
-    def _at_corners(self, func: Any, args: Any, kwargs: dict[str, Any], result: Tensor) -> Span:
+    def _at_corners(self, func: Any, args: Any, kwargs: dict[str, Any], result: Tensor) -> Interval:
         """The op itself runs on each combination of its operands' telling values."""
         name, tensors = name_of(func), {id(x): x for x in tensors_in((args, kwargs))}
-        spans = {key: self._operand(x) for key, x in tensors.items()}
+        intervals = {key: self._operand(x) for key, x in tensors.items()}
         numbers = [x for x in args if isinstance(x, int | float)]
         if not (result.is_floating_point() or result.dtype == torch.bool):
-            largest = max([*map(abs, numbers), *(x.magnitude for x in spans.values())])
+            largest = max([*map(abs, numbers), *(x.magnitude for x in intervals.values())])
             if (
                 name.startswith(("pow", "div"))
                 or result.itemsize < 4
                 or largest >= 2 ** (4 * result.itemsize - 1)
             ):
-                return Span()  # It may wrap round.
+                return Interval()  # It may wrap round.
         if name.startswith("pow") and len(tensors) > 1:
-            return Span()
+            return Interval()
         inner = [0.0]
         if name.startswith(("eq", "ne")):
-            inner += [*numbers, *(x.low for x in spans.values())]
+            inner += [*numbers, *(x.low for x in intervals.values())]
         points = []
-        for key, span in spans.items():
-            values = [span.low, span.high, *map(span.clip, inner)]
+        for key, interval in intervals.items():
+            values = [interval.low, interval.high, *map(interval.clip, inner)]
             if not tensors[key].is_floating_point():
                 limit = 2**63 - 1
                 values = [min(int(x), limit) for x in values]
             else:
-                values += [-0.0] if span.low < 0 <= span.high else []
-                values += [math.nan] if span.has_nan else []
+                values += [-0.0] if interval.low < 0 <= interval.high else []
+                values += [math.nan] if interval.has_nan else []
             points.append(torch.tensor(values, dtype=tensors[key].dtype))
         grids = {
             key: x.clone() for key, x in zip(tensors, torch.broadcast_tensors(*_crossed(points)), strict=True)
         }
         args = [grids.get(id(x), x) for x in args]
         try:
-            return Span.of(func(*args, **{key: grids.get(id(x), x) for key, x in kwargs.items()}))
+            return Interval.of(func(*args, **{key: grids.get(id(x), x) for key, x in kwargs.items()}))
         except RuntimeError:  # The op takes that operand only as a scalar.
-            return Span()
+            return Interval()
 
 
-def _of_integers(dtype: torch.dtype) -> Span:
-    return Span(torch.iinfo(dtype).min, torch.iinfo(dtype).max, False)
+def _of_integers(dtype: torch.dtype) -> Interval:
+    return Interval(torch.iinfo(dtype).min, torch.iinfo(dtype).max, False)
 
 
 def _crossed(points: list[Tensor]) -> list[Tensor]:

@@ -1,15 +1,15 @@
 """Weights that torch's parametrisations compute from others, with ops that no file has."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from functools import partial
 
 from torch import Tensor, nn
 from torch.nn.utils.parametrize import ParametrizationList
 
+from export.capture.rewrites.table import methods_replaced
 
-@contextmanager
-def weights_settled(network: nn.Module) -> Iterator[None]:
+
+def weights_settled(network: nn.Module) -> AbstractContextManager[None]:
     """In eval mode each is a constant. One that rounds its weight stays, so that its scale is kept."""
     chains = [
         chain
@@ -17,10 +17,4 @@ def weights_settled(network: nn.Module) -> Iterator[None]:
         if isinstance(chain, ParametrizationList)
         and not any(hasattr(x, "fake_quant_enabled") for x in chain.modules())
     ]
-    for chain in chains:
-        vars(chain)["forward"] = partial(Tensor.detach, chain())
-    try:
-        yield
-    finally:
-        for chain in chains:
-            del vars(chain)["forward"]
+    return methods_replaced("forward", {chain: partial(Tensor.detach, chain()) for chain in chains})

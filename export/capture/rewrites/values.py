@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from export.capture.forms.table import replaces
+from export.capture.rewrites.table import replaces
 from qship.loading.operands import tensors_in
 
 

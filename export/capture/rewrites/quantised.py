@@ -1,14 +1,15 @@
 """The rounding of a `prepare_qat` network, as QuantizeLinear and DequantizeLinear."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from export.capture.forms.table import replaces, sizes_of
+from export.capture.rewrites.table import REWRITES, methods_replaced, replaces, sizes_of
+
+REWRITES["stored_number"] = float  # An exporter whose tensors hold no data has its own way to read one.
 
 
 @replaces("fused_moving_avg_obs_fake_quant")
@@ -27,7 +28,7 @@ def observed_rounding(
     per_channel: bool = False,
     _symmetric: bool = False,
 ) -> Tensor:
-    if not int(rounds):
+    if not REWRITES["stored_number"](rounds):
         return x
     if per_channel:
         return per_channel_rounding(x, scale, zero_point, axis, low, high)
@@ -36,7 +37,8 @@ def observed_rounding(
 
 @replaces("fake_quantize_per_tensor_affine")
 def rounding(input: Tensor, scale: Any, zero_point: Any, quant_min: int, quant_max: int) -> Tensor:
-    scale, zero_point, widest = float(scale), int(zero_point), _whole_range(quant_min, quant_max)
+    number, widest = REWRITES["stored_number"], _whole_range(quant_min, quant_max)
+    scale, zero_point = number(scale), int(number(zero_point))
     if (quant_min, quant_max) != widest:
         input = input.clamp((quant_min - zero_point) * scale, (quant_max - zero_point) * scale)
     return torch.fake_quantize_per_tensor_affine(input, scale, zero_point, *widest)
@@ -49,7 +51,7 @@ def per_channel_rounding(
     widest = _whole_range(quant_min, quant_max)
     if (quant_min, quant_max) != widest:
         shape = [size if index == axis else 1 for index, size in enumerate(sizes_of(input))]
-        low, high = (((end - zero_point) * scale).reshape(shape) for end in (quant_min, quant_max))
+        low, high = (((limit - zero_point) * scale).reshape(shape) for limit in (quant_min, quant_max))
         input = torch.minimum(torch.maximum(input, low), high)
     return torch.fake_quantize_per_channel_affine(input, scale, zero_point, axis, *widest)
 
@@ -61,21 +63,14 @@ def _whole_range(low: int, high: int) -> tuple[int, int]:
     return (-128, 127) if low < 0 else (0, 255)
 
 
-@contextmanager
-def batch_norms_folded(network: nn.Module) -> Iterator[None]:
+def batch_norms_folded(network: nn.Module) -> AbstractContextManager[None]:
     """A fused conv scales its weights by its batch norm, rounds, and undoes that. In eval it is one conv."""
     fused = [
         x
         for x in network.modules()
         if type(x).__name__.startswith("ConvBn") and hasattr(x, "weight_fake_quant")
     ]
-    for conv in fused:
-        vars(conv)["_forward"] = partial(_folded, conv, *_factor_and_bias(conv))
-    try:
-        yield
-    finally:
-        for conv in fused:
-            del vars(conv)["_forward"]
+    return methods_replaced("_forward", {x: partial(_folded, x, *_factor_and_bias(x)) for x in fused})
 
 
 def _factor_and_bias(conv: Any) -> tuple[Tensor, Tensor]:
@@ -86,5 +81,5 @@ def _factor_and_bias(conv: Any) -> tuple[Tensor, Tensor]:
 
 
 def _folded(conv: Any, factor: Tensor, bias: Tensor, x: Tensor) -> Tensor:
-    """The product is traced. Of a constant, the tracer would keep the rounded values and lose the grid."""
+    """The product is traced. Of a constant, the tracer would keep the rounded values and lose the scale."""
     return conv._conv_forward(x, conv.weight_fake_quant(conv.weight * factor), bias)

@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from export.capture.forms.complex_pairs import Complex
-from export.capture.forms.table import FORMS, as_onnx_op, replaces, sizes_of
-from export.capture.forms.windows import unfold
+from export.capture.rewrites.table import replaces, sizes_of
+from export.capture.rewrites.windows import unfold
+from export.capture.torchscript.complex_pairs import Complex
+from export.capture.torchscript.rewrites import TRACER_REWRITES, as_onnx_op
 
 
-@replaces("stft")
+@replaces("stft", table=TRACER_REWRITES)
 def stft(
     input: Tensor,
     n_fft: int,
@@ -27,7 +28,7 @@ def stft(
     return_complex: bool | None = None,
     align_to_window: bool | None = None,
 ) -> Complex | Tensor | None:
-    if not torch.jit.is_tracing() or align_to_window:
+    if align_to_window:
         return None
     size, width = int(n_fft), int(win_length or n_fft)
     signal = input if input.ndim == 2 else input[None]
@@ -45,8 +46,6 @@ def stft(
 def _transform(
     onesided: bool, input: Any, n: int | None = None, dim: int = -1, norm: str | None = None
 ) -> Any:
-    if not torch.jit.is_tracing():
-        return None
     parts = input.view_as_real() if isinstance(input, Complex) else input.float()[..., None]
     axis = dim % (parts.ndim - 1)
     size = int(n or sizes_of(parts)[axis])
@@ -65,25 +64,26 @@ def _transform(
     return Complex.from_last_axis(spectrum / divisor if divisor else spectrum)
 
 
-FORMS["fft_rfft"], FORMS["fft_fft"] = partial(_transform, True), partial(_transform, False)
+TRACER_REWRITES["fft_rfft"], TRACER_REWRITES["fft_fft"] = (
+    partial(_transform, True),
+    partial(_transform, False),
+)
 
 
-@replaces("view_as_complex")
-def view_as_complex(input: Tensor) -> Complex | None:
-    return Complex.from_last_axis(input) if torch.jit.is_tracing() else None
+@replaces("view_as_complex", table=TRACER_REWRITES)
+def view_as_complex(input: Tensor) -> Complex:
+    return Complex.from_last_axis(input)
 
 
-@replaces("complex")
-def from_parts(real: Tensor, imag: Tensor) -> Complex | None:
-    return Complex(*torch.broadcast_tensors(real, imag)) if torch.jit.is_tracing() else None
+@replaces("complex", table=TRACER_REWRITES)
+def from_parts(real: Tensor, imag: Tensor) -> Complex:
+    return Complex(*torch.broadcast_tensors(real, imag))
 
 
-def _window(name: str, length: Any, *args: Any, **options: Any) -> Tensor | None:
-    """The tracer has no form for most windows, but each is a constant."""
-    if not torch.jit.is_tracing():
-        return None
+def _window(name: str, length: Any, *args: Any, **options: Any) -> Tensor:
+    """The tracer cannot export most windows, but each is a constant."""
     return torch.from_numpy(getattr(torch, name)(int(length), *args, **options).numpy())
 
 
 for _kind in ("hann", "hamming", "blackman", "bartlett", "kaiser"):
-    FORMS[f"{_kind}_window"] = partial(_window, f"{_kind}_window")
+    TRACER_REWRITES[f"{_kind}_window"] = partial(_window, f"{_kind}_window")

@@ -1,0 +1,39 @@
+"""What capture needs from one of PyTorch's ONNX exporters.
+
+Both the main process and the PyTorch worker load an exporter, so it imports torch and onnx only when called.
+"""
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from onnx import GraphProto
+
+    from export.capture.findings import Findings
+    from export.capture.watching import WriteTracker
+    from qship import BadInputError
+    from qship.formats.model_file import ModelFile
+    from qship.loading.network import Network
+    from qship.signature import Signature
+
+
+class Exporter(ABC):
+    name: str
+    flags: tuple[str, ...]  # These torch functions return True while it runs, and libraries branch on them.
+    follows_items: bool  # It keeps the results of `.item()` and `.tolist()` as values of the graph.
+
+    @abstractmethod
+    def to_onnx(self, network: "Network", batch: int | None, findings: "Findings") -> bytes:
+        """This runs in the worker. A batch of None is left dynamic."""
+
+    def write_tracker(self) -> "WriteTracker | None":
+        """An exporter that loses some in-place writes returns the means to find them."""
+        return None
+
+    def tidy(self, graph: "GraphProto", signature: "Signature") -> None:
+        """Remove this exporter's own quirks from its graph."""
+        return
+
+    def is_hopeless(self, file: "ModelFile", error: "BadInputError", findings: "Findings") -> bool:
+        """Tell whether the next exporter's graph would be refused just as this one was."""
+        return False

@@ -1,0 +1,111 @@
+"""The call to PyTorch's TorchScript exporter, which runs in the worker."""
+
+import builtins
+import contextlib
+import io
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from export.capture.findings import Findings
+from export.capture.preparing import FlatOutputs, example_batch, exporting, port_names
+from export.capture.rewrites.mode import Rewriting
+from export.capture.torchscript import spectra  # noqa: F401
+from export.capture.torchscript.aliases import CARRIED_WRITES, is_basic
+from export.capture.torchscript.rewrites import TRACER_REWRITES
+from qship.loading.network import LARGE_SAMPLE, Network
+from qship.loading.operands import tensors_in
+
+_OPSET = 17
+
+
+class _Tracing(Rewriting):
+    """Adds the tracer's own rewrites, and carries each write to a view through to the view's parent."""
+
+    def __init__(self) -> None:
+        super().__init__(TRACER_REWRITES)
+        self._views: dict[int, tuple[Tensor, Tensor, Any]] = {}  # Each has its parent and its index there.
+        self._sizes: dict[int, Tensor] = {}  # The tracer makes tensors of sizes, and those need no rewrite.
+
+    def call(self, name: str, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        operands = list(tensors_in((args, kwargs)))
+        if name in ("size", "shape", "numel") or (operands and all(id(x) in self._sizes for x in operands)):
+            result = func(*args, **kwargs)
+            self._sizes.update({id(x): x for x in tensors_in(result) if x.ndim == 0})
+            return result
+        if name in CARRIED_WRITES and id(args[0]) in self._views:
+            # The tracer loses a write to a view, as in `planes[:, 0][mask] = 1`.
+            _, parent, index = self._views[id(args[0])]
+            changed = parent[index].clone()
+            super().call(name, func, (changed, *args[1:]), kwargs)
+            self.call("__setitem__", Tensor.__setitem__, (parent, index, changed), {})
+            return changed
+        result = super().call(name, func, args, kwargs)
+        if name == "__getitem__" and is_basic(args[1]):
+            self._views[id(result)] = result, *args
+        return result
+
+
+def to_onnx(network: Network, batch: int | None, findings: Findings) -> bytes:
+    # The tracer seldom takes a size of 1 for a constant, so one sample will do where two take much memory.
+    count = batch or (1 if sum(x.size for x in findings.example) >= LARGE_SAMPLE else 2)
+    module, options = network.module, port_names(network)
+    if not isinstance(module, torch.jit.ScriptModule):
+        module = FlatOutputs(module, _Tracing())
+    if batch is None:
+        options["dynamic_axes"] = {name: {0: "batch"} for names in options.values() for name in names}
+    content: Any = io.BytesIO()
+    examples = example_batch(findings, count)
+    export = partial(torch.onnx.export, module, examples, content, dynamo=False, opset_version=_OPSET)
+    with (
+        exporting(network, "torchscript"),
+        contextlib.nullcontext() if batch else _traced_lengths(count),
+        _without_importing_onnx(),
+    ):
+        try:
+            export(**options)
+        except torch.onnx.errors.UnsupportedOperatorError as first:
+            # That error names one op and no module. This way all such ops stay in the graph, to be listed.
+            try:
+                export(operator_export_type=torch.onnx.OperatorExportTypes.ONNX_FALLTHROUGH, **options)
+            except Exception:
+                raise first from None
+    return content.getvalue()
+
+
+@contextlib.contextmanager
+def _traced_lengths(batch: int) -> Iterator[None]:
+    """`len(x)` must be a plain number, which freezes the batch. The tracer follows `x.size(0)`."""
+    plain = builtins.len
+
+    def length(x: Any, /) -> int:
+        size = plain(x)
+        return x.size(0) if size == batch and type(x) is Tensor else size
+
+    builtins.len = length
+    try:
+        yield
+    finally:
+        builtins.len = plain
+
+
+@contextlib.contextmanager
+def _without_importing_onnx() -> Iterator[None]:
+    """The tracer imports onnx only to add custom functions, which would add a third to an export."""
+    try:
+        from torch.onnx._internal.torchscript_exporter import onnx_proto_utils as utils
+
+        original = utils._add_onnxscript_fn
+    except (ImportError, AttributeError):
+        yield
+        return
+    utils._add_onnxscript_fn = lambda model_bytes, custom_opsets: (
+        original(model_bytes, custom_opsets) if custom_opsets else model_bytes
+    )
+    try:
+        yield
+    finally:
+        utils._add_onnxscript_fn = original
