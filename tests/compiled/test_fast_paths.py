@@ -14,7 +14,7 @@ from tests.compiled.graphs import Chain, random_values
 from tests.compiled.support import Case, assert_all_right, file_of, run_file
 
 
-def layer(rng, code, shape, taps, padding, stride=1, adds=False):
+def layer(rng, code, shape, taps, padding, stride=1, adds=False, groups=1):
     """Between two ops, so that its input and output lie in the arena, where they may overlap."""
     chain, channels = Chain(rng, "float32"), shape[3]
     chain.graph = Graph({"x": chain.tensor(shape)})
@@ -23,11 +23,13 @@ def layer(rng, code, shape, taps, padding, stride=1, adds=False):
         -(-(n - (k - 1) * (padding == "VALID")) // stride) for n, k in zip(shape[1:3], taps, strict=True)
     ]
     options, output = {"padding": padding, "strideH": stride, "strideW": stride}, (shape[0], *sizes, channels)
+    if groups > 1:  # The residual is then another buffer than the input, so the sum may replace it.
+        chain.emit("NEG", [first], chain.tensor(shape))
     if code == "CONV_2D":
-        parameters = chain.parameters((channels, *taps, channels), 0)
+        parameters = chain.parameters((channels, *taps, channels // groups), 0)
     else:
         parameters, options["depthMultiplier"] = chain.parameters((1, *taps, channels), 3), 1
-    chain.emit(code, [first, *parameters], chain.tensor(output), **options)
+    chain.emit(code, [chain.x, *parameters], chain.tensor(output), **options)
     if adds and output == shape:
         chain.emit("ADD", [first, chain.x], chain.tensor(output), fusedActivationFunction="RELU6")
     chain.emit("MUL", [chain.x, constant(0.5)], chain.tensor(output))
@@ -48,6 +50,7 @@ def sparse(rng, rows, weights, adds):
 
 
 def graphs(rng):
+    yield layer(rng, "CONV_2D", (1, 5, 6, 16), (3, 3), "SAME", adds=True, groups=2)
     for rows, weights, adds in itertools.product((2, 10), ("float32", "float16", "int8"), (False, True)):
         yield sparse(rng, rows, weights, adds)
     for n, padding, adds in itertools.product((6, 7, 19), ("SAME", "VALID"), (False, True)):

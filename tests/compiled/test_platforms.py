@@ -1,16 +1,18 @@
 """Generated C is right wherever it compiles: as C++, with a 16-bit int, and under firmware's flags."""
 
-import re
 import subprocess
 
 import numpy as np
 import pytest
 
+from export.backends.compiled import compile_graph
+from export.backends.compiled.machine import GENERIC
+from export.backends.compiled.program import Call
 from export.ir.graph import Graph, Op, Tensor, constant
 from tests.compiled import test_layers, test_ops
 from tests.compiled.graphs import Chain, random_values
 from tests.compiled.platforms import write_model, wrong_on_avr, wrong_on_cortex, wrong_on_host
-from tests.compiled.support import Case, file_of, program, run_file
+from tests.compiled.support import Case, file_of, joined, program, run_file
 
 WARNINGS = "-Wall -Wextra -Werror"
 # From cmake/compiler/gcc/compiler_flags.cmake, with stack canaries, fortification and the extra warnings on.
@@ -55,11 +57,11 @@ def chain(seed, dtype, weights):
 
 @pytest.fixture(scope="module")
 def layers(tmp_path_factory):
-    folder = write_model(tmp_path_factory.mktemp("layers"), test_layers.cases(0)[:22])
-    source = (folder / "net.c").read_text()
-    for kernel in ("conv_int8", "conv_int16", "depthwise_int8", "conv_float16", "conv_scaled"):
-        assert re.search(rf"qs_{kernel}\(&qs_shape", source)
-    return folder
+    cases = test_layers.cases(0)[:22]
+    steps = compile_graph(joined(case.graph for case in cases), GENERIC, "net").steps
+    called = {step.function.removeprefix("qs_") for step in steps if isinstance(step, Call)}
+    assert called >= {"conv_int8", "conv_int16", "depthwise_int8", "conv_float16", "conv_scaled"}
+    return write_model(tmp_path_factory.mktemp("layers"), cases)
 
 
 @pytest.mark.parametrize(

@@ -60,9 +60,9 @@ def _may_overwrite(step: Step, operand: Buffer, plan: Plan) -> bool:
         uses = [leaf for leaf, view in pairs if view.buffer is operand]
     else:
         uses = [x for x in step.arguments if isinstance(x, View) and x.buffer is operand]
-        if len(uses) > 1 or step.repeats or operand in step.writes:
+        if len(uses) > 1 or operand in step.writes:
             return False
-        if step.trail and step.trail.source.buffer is operand:
+        if step.trail and step.trail.source.buffer is operand and not step.repeats:
             return _stays_behind(step, step.trail, start(target) - start(step.trail.source))
         in_place = step.replaces is not None and step.replaces.buffer is operand
         uses = [step.replaces] if step.replaces else []

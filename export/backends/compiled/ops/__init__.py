@@ -1,6 +1,6 @@
 """The rules that compile each op. Importing a module enters its rules in the tables."""
 
-from export.backends.compiled.ops import (
+from export.backends.compiled.ops import (  # noqa: F401
     activation_tables,
     elementwise,
     indexing,
@@ -12,16 +12,3 @@ from export.backends.compiled.ops import (
     resize,
     softmax,
 )
-
-__all__ = [
-    "activation_tables",
-    "elementwise",
-    "indexing",
-    "layers",
-    "movement",
-    "pooling",
-    "quantised",
-    "reductions",
-    "resize",
-    "softmax",
-]

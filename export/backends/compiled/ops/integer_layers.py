@@ -49,9 +49,8 @@ def _operands(b: Builder, layer: Conv, kernel: Kernel) -> tuple[View, View, list
     x = Grid.of(layer.op.data)
     result = Grid.of(layer.result, layer.op.activation)
     require(dtype == "int8" or x.zero == 0, "int16 inputs that have a zero point")
-    narrow = (
-        layer.bias.dtype == "int32" if layer.bias else layer.op.options.get("quantizedBiasType") == "INT32"
-    )
+    bias_type = layer.bias.dtype if layer.bias else layer.op.options.get("quantizedBiasType")
+    narrow = bias_type in ("int32", "INT32")
     (weights,), channels = kernel.pack(b, layer, kernel.tile), _channels(b, layer, x, result)
     fields = {
         "window": window.fields(),
@@ -61,17 +60,8 @@ def _operands(b: Builder, layer: Conv, kernel: Kernel) -> tuple[View, View, list
         "shifts_right": channels.array is not None and channels.array["places"].min() > 0,
     }
     y = allocate(dtype, *window.output_shape(layer.outputs))
-    return (
-        image,
-        y,
-        [
-            Struct("qs_integer_shape", fields),
-            layer.by_group(image, window.channels),
-            layer.by_group(weights, outputs * window.depth),
-            layer.by_group(channels, outputs),
-            layer.by_group(y, outputs),
-        ],
-    )
+    moving = (image, window.channels), (weights, outputs * window.depth), (channels, outputs), (y, outputs)
+    return image, y, [Struct("qs_integer_shape", fields), *(layer.by_group(*each) for each in moving)]
 
 
 def rows(b: Builder, layer: Conv, tile: Tile) -> list[View]:
@@ -90,10 +80,8 @@ def _channels(b: Builder, layer: Conv, x: Grid, result: Grid) -> View:
     scales = np.asarray(quantisation.scale, np.float32).ravel()
     per_channel = (scales.size, quantisation.axis) == (layer.outputs, layer.op.definition.channel_axis)
     require(scales.size == 1 or per_channel, "scales along another axis")
-    require(
-        not bias or (bias.dtype in ("int32", "int64") and bias.data is not None),
-        "a bias that is no integer constant",
-    )
+    is_integer = not bias or (bias.dtype in ("int32", "int64") and bias.data is not None)
+    require(is_integer, "a bias that is no integer constant")
     if scales.size == 1 and layer.op.code == "FULLY_CONNECTED":  # Here alone, Micro rounds this product.
         input_scale, scales = input_scale * scales[0], np.ones(1, np.float32)
     require(np.isfinite(input_scale), "scales too far apart")
@@ -101,12 +89,9 @@ def _channels(b: Builder, layer: Conv, x: Grid, result: Grid) -> View:
     def prepare() -> View:
         if not b.machine.unpacks_on_loading:
             table = np.zeros(layer.outputs, CHANNEL)
-            pairs = [
-                multiplier_of(float(input_scale) * scale / float(result.scale)) for scale in scales.tolist()
-            ]
-            table["doubled"], table["places"] = np.transpose(
-                [(2 * m, -shift if m else 32) for m, shift in pairs]
-            )
+            pairs = (multiplier_of(float(input_scale) * x / float(result.scale)) for x in scales.tolist())
+            fields = [(2 * multiplier, -shift if multiplier else 32) for multiplier, shift in pairs]
+            table["doubled"], table["places"] = np.transpose(fields)
             table["bias"] = bias.values.ravel() if bias else 0
             return stored(table)
         channels = allocate("channel", layer.outputs)

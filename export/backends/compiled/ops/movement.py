@@ -107,7 +107,7 @@ def concatenate(b: Builder, op: Op) -> Value:
 
 
 def _parts(sizes: Sequence[int]) -> list[slice]:
-    return [slice(*ends) for ends in itertools.pairwise(itertools.accumulate(sizes, initial=0))]
+    return [slice(*pair) for pair in itertools.pairwise(itertools.accumulate(sizes, initial=0))]
 
 
 def _zero(tensor: Tensor) -> View:

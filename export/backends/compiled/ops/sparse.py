@@ -39,7 +39,7 @@ def nonzero_weights(b: Builder, layer: Conv, tile: Tile) -> list[View]:
 
 def linear(b: Builder, layer: Conv, kernel: Kernel) -> Value:
     """The result is a transposed view. A TRANSPOSE before or after it therefore costs nothing."""
-    op, rows, bias = layer.op, layer.window.pixels, layer.bias and floats(b, layer.bias)
+    op, rows, bias = layer.op, layer.window.pixels, floats(b, layer.bias) if layer.bias else None
     x = b.contiguous(transposed(b.reshape(b.read(op.data), [rows, layer.window.depth]), [1, 0]))
     (low, high), y = activation_range(op.activation), allocate("float32", layer.outputs, rows)
     shape = Struct("qs_sparse_shape", {"rows": rows, "outputs": layer.outputs, "low": low, "high": high})

@@ -44,6 +44,7 @@ def _block(layer: Conv, tile: Tile) -> int:
 
 
 def room(machine: Machine, layer: Conv, tile: Tile) -> list[View | None]:
+    """Gives room for a row of zeros, and for the transformed inputs and the sums of one block."""
     depth, outputs = layer.window.channels, rounded(layer.outputs, tile.outputs)
     return [allocate("float32", depth + 16 * _block(layer, tile) * (depth + outputs))]
 
@@ -51,13 +52,8 @@ def room(machine: Machine, layer: Conv, tile: Tile) -> list[View | None]:
 def square(b: Builder, layer: Conv, kernel: Kernel) -> View:
     """Computes F(2x2, 3x3), with 16 products for four outputs in place of 36."""
     (x, bias, residual, y), tile = operands(b, layer), kernel.tile
-    outputs, tiles = rounded(layer.outputs, tile.outputs), _tiles(layer.window)
-    sizes = {
-        "outputs": layer.outputs,
-        "padded_outputs": outputs,
-        "tiles": tiles,
-        "block": _block(layer, tile),
-    }
+    outputs, tiles, block = rounded(layer.outputs, tile.outputs), _tiles(layer.window), _block(layer, tile)
+    sizes = {"outputs": layer.outputs, "padded_outputs": outputs, "tiles": tiles, "block": block}
     shape = Struct("qs_winograd_shape", {**layer.float_fields(), **sizes})
     (panels,), scratch = kernel.pack(b, layer, tile), kernel.scratch(b.machine, layer, tile)
 
@@ -77,9 +73,7 @@ def suits_line(b: Builder, layer: Conv) -> bool:
         return False
     is_padded_plainly = 0 <= along.padding <= 1 and along.out_size - along.padding < along.size
     is_small = window.pixels * (window.channels + layer.outputs) <= _CACHED_VALUES
-    return (
-        is_padded_plainly and is_small and min(window.channels, layer.outputs) >= 16 and window.pixels >= 16
-    )
+    return is_padded_plainly and is_small and min(window.channels, layer.outputs, window.pixels) >= 16
 
 
 def line(b: Builder, layer: Conv, kernel: Kernel) -> View:
