@@ -14,7 +14,7 @@ class GraphBuilder:
     """It leaves out reshapes, transposes and casts that do nothing, or that it has made already."""
 
     graph: Graph = field(default_factory=Graph)
-    source: str = ""  # Of the tensors that it makes next.
+    source: str = ""  # The tensors that it makes next get this source.
     notes: Counter[str] = field(default_factory=Counter)
     producers: dict[Tensor, Op] = field(default_factory=dict)
     _shared: dict[tuple[object, ...], Tensor] = field(default_factory=dict)
@@ -24,23 +24,14 @@ class GraphBuilder:
         self.producers.update(dict.fromkeys(op.outputs, op))
         return op.outputs
 
-    def emit(
-        self, code: str, inputs: Sequence[Tensor], shape: Sequence[int], dtype: str = "", **options: Any
-    ) -> Tensor:
-        return self.emit_many(code, inputs, [shape], dtype, **options)[0]
+    def emit(self, code: str, inputs: Sequence[Tensor], dtype: str = "", **options: Any) -> Tensor:
+        return self.emit_many(code, inputs, dtype, **options)[0]
 
-    def emit_many(
-        self,
-        code: str,
-        inputs: Sequence[Tensor],
-        shapes: Sequence[Sequence[int]],
-        dtype: str = "",
-        **options: Any,
-    ) -> list[Tensor]:
-        """By default the outputs have the type of the data."""
+    def emit_many(self, code: str, inputs: Sequence[Tensor], dtype: str = "", **options: Any) -> list[Tensor]:
+        """The op's rule gives the outputs their shapes. By default they have the type of the data."""
         op = Op(code, list(inputs), [], options)
         dtype = dtype or op.data.dtype
-        op.outputs = [Tensor(tuple(map(int, shape)), dtype, source=self.source) for shape in shapes]
+        op.outputs = [Tensor(tuple(map(int, x)), dtype, source=self.source) for x in op.definition.infer(op)]
         return self.add(op)
 
     def reshaped(self, tensor: Tensor, shape: Sequence[int]) -> Tensor:
@@ -51,7 +42,7 @@ class GraphBuilder:
             return tensor
         if tensor.data is not None:
             return constant(tensor.data.reshape(shape), tensor.dtype)
-        return self._once("RESHAPE", tensor, shape, shape)
+        return self._once("RESHAPE", tensor, shape)
 
     def transposed(self, tensor: Tensor, axes: Sequence[int]) -> Tensor:
         shape = [tensor.shape[axis] for axis in axes]
@@ -59,7 +50,7 @@ class GraphBuilder:
             return constant(tensor.data.transpose(axes), tensor.dtype)
         if len(moving_runs(tensor.shape, axes)) <= 1:
             return self.reshaped(tensor, shape)
-        return self._once("TRANSPOSE", tensor, tuple(map(int, axes)), shape)
+        return self._once("TRANSPOSE", tensor, tuple(map(int, axes)))
 
     def converted(self, tensor: Tensor, dtype: str) -> Tensor:
         if tensor.dtype == dtype:
@@ -70,23 +61,23 @@ class GraphBuilder:
         if key not in self._shared:
             if dtype == "bool":
                 number = self.converted(tensor, "int32" if tensor.dtype == "int32" else "float32")
-                made = self.emit("NOT_EQUAL", [number, constant(0, number.dtype)], tensor.shape, dtype)
+                made = self.emit("NOT_EQUAL", [number, constant(0, number.dtype)], dtype)
             else:
-                made = self.emit("CAST", [tensor], tensor.shape, dtype)
+                made = self.emit("CAST", [tensor], dtype)
             self._shared[key] = made
             if dtype in ("float32", "int32") and tensor.dtype not in ("float32", "int32"):  # It lost nothing.
                 self._shared[made, tensor.dtype] = tensor
         return self._shared[key]
 
-    def _once(self, code: str, tensor: Tensor, argument: Shape, shape: Sequence[int]) -> Tensor:
+    def _once(self, code: str, tensor: Tensor, argument: Shape) -> Tensor:
         key = code, tensor, argument
         if key not in self._shared:
-            self._shared[key] = self.emit(code, [tensor, constant(argument, "int32")], shape)
+            self._shared[key] = self.emit(code, [tensor, constant(argument, "int32")])
         return self._shared[key]
 
 
 def moving_runs(shape: Shape, axes: Sequence[int]) -> list[list[int]]:
-    """What a transpose moves: axes of size 1 do not count, and those that stay neighbours move as one."""
+    """Finds what a transpose moves. Axes of size 1 do not count, and lasting neighbours move as one."""
     moving = [axis for axis, size in enumerate(shape) if size != 1]
     runs: list[list[int]] = []
     for axis in filter(moving.__contains__, axes):
@@ -126,5 +117,5 @@ def rebuild(builder: GraphBuilder, replacement: Callable[[Op], Sequence[Tensor] 
 def add_output(builder: GraphBuilder, name: str, tensor: Tensor) -> None:
     """Each output is a computed tensor of its own."""
     if tensor not in builder.producers or tensor in builder.graph.outputs.values():
-        tensor = builder.emit("RESHAPE", [tensor, constant(tensor.shape, "int32")], tensor.shape)
+        tensor = builder.emit("RESHAPE", [tensor, constant(tensor.shape, "int32")])
     builder.graph.outputs[name] = tensor

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from export.ir.ops import OPS, OpDef, Trait
+from export.ir.intervals import Bounds, clipped
+from export.ir.ops import CLAMPS, OPS, OpDef, Trait
 from qship.arrays import Array, Shape
 
 
 @dataclass(frozen=True, eq=False)
 class Quantisation:
-    scale: Array  # One value, or one per index of `axis`.
+    scale: Array  # It has one value, or one per index of `axis`.
     zero_point: int = 0
     axis: int = 0
 
@@ -25,8 +26,8 @@ class Tensor:
     shape: Shape
     dtype: str
     data: Array | None = None
-    source: str = ""  # module/OnnxOp, which becomes its name.
-    open_axes: tuple[int, ...] = ()  # Those that grow with the batch.
+    source: str = ""  # It reads module/OnnxOp, and becomes the tensor's name.
+    open_axes: tuple[int, ...] = ()  # These grow with the batch.
     quantisation: Quantisation | None = None
 
     @property
@@ -35,7 +36,7 @@ class Tensor:
 
     @property
     def values(self) -> Array:
-        """The data of a tensor that is known to be constant."""
+        """Gives the data of a tensor that is known to be constant."""
         assert self.data is not None
         return self.data
 
@@ -50,7 +51,7 @@ class Op:
     code: str
     inputs: list[Tensor]
     outputs: list[Tensor]
-    options: dict[str, Any] = field(default_factory=dict)  # By the schema's field names.
+    options: dict[str, Any] = field(default_factory=dict)  # The keys are the schema's field names.
 
     @property
     def output(self) -> Tensor:
@@ -58,12 +59,12 @@ class Op:
 
     @property
     def data(self) -> Tensor:
-        """The operand that the op is applied to, or the first of them."""
+        """The op is applied to this operand, or first to this one."""
         return self.inputs[self.definition.data_operand]
 
     @property
     def carried(self) -> list[Tensor]:
-        """The operands whose values reach the output, unlike axes, indices, conditions and weights."""
+        """These operands' values reach the output, unlike axes, indices, conditions and weights."""
         names = self.definition.operands
         if names == ("parts*",):
             return self.inputs
@@ -75,15 +76,28 @@ class Op:
 
     @property
     def activation(self) -> str:
-        """The one that is fused into it, or NONE."""
+        """Names the activation that is fused into the op, or is NONE."""
         return self.options.get("fusedActivationFunction", "NONE")
 
     def has(self, traits: Trait) -> bool:
-        """Any of them."""
+        """Says whether the op has any of these traits."""
         return bool(self.definition.traits.value & traits.value)
 
     def option(self, name: str) -> Any:
         return self.options.get(name, self.definition.attributes[name])
+
+    def evaluate(self, *operands: Array) -> Array:
+        """Computes an elementwise op with NumPy, through its fused activation."""
+        assert self.definition.evaluate
+        result = np.asarray(self.definition.evaluate(self, *operands))
+        return result if self.activation == "NONE" else result.clip(*CLAMPS[self.activation])
+
+    def bounds(self, *carried: Bounds) -> Bounds | None:
+        """Bounds the result, through the fused activation. It gives None if nothing is known."""
+        found = self.definition.bounds(self, *carried) if self.definition.bounds else None
+        if found is None or any(map(math.isnan, found)):
+            return None
+        return clipped(found, *CLAMPS[self.activation])
 
 
 @dataclass
@@ -91,7 +105,7 @@ class Graph:
     inputs: dict[str, Tensor] = field(default_factory=dict)
     outputs: dict[str, Tensor] = field(default_factory=dict)
     ops: list[Op] = field(default_factory=list)
-    input_ranges: dict[Tensor, tuple[float, float]] = field(default_factory=dict)  # As the user states them.
+    input_ranges: dict[Tensor, tuple[float, float]] = field(default_factory=dict)  # The user states them.
 
     def producers(self) -> dict[Tensor, Op]:
         return {tensor: op for op in self.ops for tensor in op.outputs}

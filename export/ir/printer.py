@@ -40,8 +40,12 @@ def format_graph(graph: Graph) -> str:
 
 def format_type(tensor: Tensor) -> str:
     sizes = ",".join("?" if axis in tensor.open_axes else str(size) for axis, size in enumerate(tensor.shape))
-    grid = tensor.quantisation
-    if grid is None:
+    quantisation = tensor.quantisation
+    if quantisation is None:
         return f"{tensor.dtype}[{sizes}]"
-    step = f"{grid.scale.flat[0]:.3g}" if grid.scale.size == 1 else f"by axis {grid.axis}"
-    return f"{tensor.dtype}[{sizes}]<{step}, {grid.zero_point}>"
+    step = (
+        f"{quantisation.scale.flat[0]:.3g}"
+        if quantisation.scale.size == 1
+        else f"by axis {quantisation.axis}"
+    )
+    return f"{tensor.dtype}[{sizes}]<{step}, {quantisation.zero_point}>"

@@ -1,11 +1,11 @@
 """Checking a graph against the op table. It reads no weights, so it is cheap enough to follow every pass."""
 
 import math
-from itertools import zip_longest
 
 from export.ir.graph import Graph, Op, Tensor
 from export.ir.ops import OPS, Trait
 from export.ir.printer import format_type
+from export.ir.shapes import RunTimeShapeError
 
 
 class InvalidGraphError(Exception):
@@ -15,13 +15,13 @@ class InvalidGraphError(Exception):
 def validate(graph: Graph, after: str = "") -> None:
     """`after` names the step to blame."""
     known: set[Tensor] = set(graph.inputs.values())
-    faults: dict[tuple[object, ...], str] = {}  # A long graph repeats a few forms of op.
+    faults: dict[tuple[object, ...], str] = {}  # A long graph repeats a few kinds of op.
     blame = f"After {after}, " if after else ""
     for place, op in enumerate(graph.ops):
-        form = op.code, len(op.inputs), *op.options, *[(x.shape, x.dtype) for x in op.inputs + op.outputs]
-        if form not in faults:
-            faults[form] = _form_fault(op) or _type_fault(op) or _shape_fault(op)
-        fault = faults[form] if known.isdisjoint(op.outputs) else "writes a tensor again"
+        key = op.code, len(op.inputs), str(op.options), *map(_outline, op.inputs + op.outputs)
+        if key not in faults:
+            faults[key] = _operand_fault(op) or _type_fault(op) or _shape_fault(op)
+        fault = faults[key] if known.isdisjoint(op.outputs) else "writes a tensor again"
         for tensor in op.inputs:
             if tensor.data is None and tensor not in known:
                 fault = "reads a tensor before it is computed"
@@ -36,15 +36,20 @@ def validate(graph: Graph, after: str = "") -> None:
             raise InvalidGraphError(f"{blame}the output {name} is never computed.")
 
 
-def _form_fault(op: Op) -> str:
+def _outline(tensor: Tensor) -> object:
+    """Gives all that the checks read of a tensor. A constant may hold axes or sizes."""
+    return (tensor.shape, tensor.dtype) if tensor.data is None else tensor
+
+
+def _operand_fault(op: Op) -> str:
     if op.code not in OPS:
         return "is not in the op table"
     names = op.definition.operands
     least, most = len(names) - names[-1].endswith("?"), math.inf if names[-1].endswith("*") else len(names)
     if not least <= len(op.inputs) <= most:
         return f"should have the operands {', '.join(names)}"
-    if not op.outputs or (len(op.outputs) > 1 and not op.definition.many_outputs):
-        return f"has {len(op.outputs)} outputs"
+    if not op.outputs:
+        return "has no outputs"
     if unknown := op.options.keys() - op.definition.attributes.keys():
         return f"has no attribute {min(unknown)}"
     return ""
@@ -63,14 +68,15 @@ def _type_fault(op: Op) -> str:
 
 
 def _shape_fault(op: Op) -> str:
-    shape = op.output.shape
-    if op.has(Trait.ELEMENTWISE) and op.code != "SELECT":  # Its condition may pick whole rows.
-        for size, *sizes in zip_longest(shape[::-1], *(x.shape[::-1] for x in op.inputs), fillvalue=1):
-            if size not in sizes or not set(sizes) <= {1, size}:
-                return "does not broadcast to its output"
-    elif op.code in ("RESHAPE", "TRANSPOSE", "CONCATENATION", "SPLIT", "REVERSE_V2", "SOFTMAX"):
-        if sum(x.size for x in op.carried) != sum(x.size for x in op.outputs):
-            return "changes the number of values"
-    elif op.has(Trait.WEIGHTED) and shape[-1] != op.inputs[1].shape[op.definition.channel_axis]:
-        return "has weights for another number of channels"
+    try:
+        shapes = op.definition.infer(op)
+    except RunTimeShapeError:
+        return ""
+    except (ValueError, IndexError, ZeroDivisionError) as error:
+        return f"breaks its shape rule: {error}"
+    if len(shapes) != len(op.outputs):
+        return f"should have {len(shapes)} outputs"
+    for shape, tensor in zip(shapes, op.outputs, strict=True):
+        if shape != tensor.shape:
+            return f"should give the shape {list(shape)}"
     return ""

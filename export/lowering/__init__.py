@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import onnx
 
 from export.ir.graph import Graph
-from export.ir.ranges import Bounds
+from export.ir.intervals import Bounds
 from export.lowering.open_batch import PROBE_SIZES, merge_probes
 from export.lowering.value import Builder
 from export.lowering.walk import UnsupportedOpsError, lower_model

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from export.ir.graph import constant
+from export.ir.intervals import LARGEST_EXACT, LARGEST_INT32
 from export.ir.ops import OPS, Trait
-from export.ir.ranges import LARGEST_EXACT, LARGEST_INT32
 from export.lowering.value import Builder, Operand, Order, Value, typed_constant
 from qship.arrays import Array, Shape
 
@@ -32,7 +32,7 @@ def _kind(x: Operand) -> str:
 
 def unary(code: str, x: Value, **options: Any) -> Value:
     stored = x.stored(dtype=number_type(code, x))
-    return x.holding(x.builder.emit(code, [stored], x.tensor.shape, **options))
+    return x.holding(x.builder.emit(code, [stored], **options))
 
 
 def elementwise(code: str, *operands: Operand) -> Value:
@@ -53,7 +53,7 @@ def elementwise(code: str, *operands: Operand) -> Value:
     ]
     options = {"fusedActivationFunction": "NONE"} if Trait.FUSES in definition.traits else {}
     result = "bool" if Trait.COMPARES in definition.traits else dtype
-    output = builder.emit(code, tensors, [shape[axis] for axis in order], result, **options)
+    output = builder.emit(code, tensors, result, **options)
     named = (
         str(x.dtype)
         for x in operands[conditions:]
@@ -92,8 +92,7 @@ def reduce(code: str, x: Value, axes: Sequence[int], keep: bool = True) -> Value
         return x if keep else x.reshape([size for axis, size in enumerate(x.shape) if axis not in axes])
     places = constant(sorted(map(x.order.index, axes)), "int32")
     remaining = [axis for axis in x.order if keep or axis not in axes]
-    shape = [1 if axis in axes else x.shape[axis] for axis in remaining]
-    output = x.builder.emit(code, [x.stored(dtype=number_type(code, x)), places], shape, keepDims=keep)
+    output = x.builder.emit(code, [x.stored(dtype=number_type(code, x)), places], keepDims=keep)
     return x.holding(output, tuple(map(sorted(remaining).index, remaining)))
 
 
@@ -101,7 +100,7 @@ def extreme_index(code: str, x: Value, axis: int) -> Value:
     """ARG_MAX or ARG_MIN. The axis is dropped."""
     others = [other for other in x.order if other != axis]
     operands = [x.stored(dtype=number_type(code, x)), constant(x.order.index(axis), "int32")]
-    found = x.builder.emit(code, operands, [x.shape[other] for other in others], "int32", outputType="INT32")
+    found = x.builder.emit(code, operands, "int32", outputType="INT32")
     return x.builder.value(found, tuple(map(sorted(others).index, others)), "int64")
 
 

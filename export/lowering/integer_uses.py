@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from export.ir.ranges import LARGEST_INT32
+from export.ir.intervals import LARGEST_INT32
 from qship import CheckFailedError
 
 _MOVES = (

@@ -25,7 +25,7 @@ def take_ranges(x: Value, ranges: dict[int, range]) -> Value:
     for axis, picks in list(ranges.items()):
         if picks.step < 0 and len(picks) > 1:
             operands = [x.as_is(), constant([x.order.index(axis)], "int32")]
-            x = x.holding(x.builder.emit("REVERSE_V2", operands, x.tensor.shape))
+            x = x.holding(x.builder.emit("REVERSE_V2", operands))
             last = x.shape[axis] - 1
             return take_ranges(x, ranges | {axis: range(last - picks.start, last - picks.stop, -picks.step)})
     if not all(ranges.values()):
@@ -35,14 +35,13 @@ def take_ranges(x: Value, ranges: dict[int, range]) -> Value:
     if not ranges:
         return x
     stored = [ranges.get(axis) for axis in x.order]
-    shape = [len(picks) if picks else size for picks, size in zip(stored, x.tensor.shape, strict=True)]
     if x.order[0] in ranges and len(ranges) == 1 and (part := _joined_part(x, ranges[x.order[0]])):
-        return x.holding(x.builder.reshaped(part, shape))
+        return x.holding(x.builder.reshaped(part, (1, *x.tensor.shape[1:])))
     # Whole axes are masked out, which keeps the batch size out of the constants.
     whole = sum(1 << place for place, picks in enumerate(stored) if picks is None)
     bounds = [(r[0], r[-1] + 1, r.step if len(r) > 1 else 1) if r else (0, 0, 1) for r in stored]
     operands = [x.as_is(), *(constant(column, "int32") for column in zip(*bounds, strict=True))]
-    return x.holding(x.builder.emit("STRIDED_SLICE", operands, shape, beginMask=whole, endMask=whole))
+    return x.holding(x.builder.emit("STRIDED_SLICE", operands, beginMask=whole, endMask=whole))
 
 
 def _joined_part(x: Value, picks: range) -> Tensor | None:
@@ -68,8 +67,7 @@ def take(x: Value, axis: int, indices: Value | Array | Sequence[int]) -> Value:
             return take_ranges(x, {axis: even})
         picks = constant(places, "int32")
     place = x.order.index(axis)
-    shape = with_size(x.tensor.shape, place, picks.shape[0])
-    return x.holding(x.builder.emit("GATHER", [x.as_is(), picks], shape, axis=place))
+    return x.holding(x.builder.emit("GATHER", [x.as_is(), picks], axis=place))
 
 
 def take_by_row(x: Value, indices: Value) -> Value:
@@ -88,7 +86,7 @@ def row_starts(x: Value, size: int) -> Value | Array:
         return np.arange(rows)[:, None] * size
     # They are counted out, to keep the batch size out of the constants.
     sizes = add(unary("ZEROS_LIKE", take_ranges(x, {1: range(1)})), size).plain("int32")
-    return g.value(g.emit("CUMSUM", [sizes, constant(0, "int32")], (rows, 1), exclusive=True))
+    return g.value(g.emit("CUMSUM", [sizes, constant(0, "int32")], exclusive=True))
 
 
 def split(x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
@@ -96,8 +94,7 @@ def split(x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
         ends = np.cumsum(sizes).tolist()
         return [take_ranges(x, {axis: range(end - size, end)}) for size, end in zip(sizes, ends, strict=True)]
     place = x.order.index(axis)
-    shapes = [with_size(x.tensor.shape, place, size) for size in sizes]
-    parts = x.builder.emit_many("SPLIT", [constant(place, "int32"), x.as_is()], shapes, numSplits=len(sizes))
+    parts = x.builder.emit_many("SPLIT", [constant(place, "int32"), x.as_is()], numSplits=len(sizes))
     return [x.holding(part) for part in parts]
 
 
@@ -113,10 +110,9 @@ def concatenate(builder: Builder, parts: Sequence[Value | Array], axis: int) -> 
     # Single planes are in every order at once, and a stack of planes is nearly always convolved next.
     if first.ndim == 4 and axis == 1 and all(x.shape[1] == 1 for x in computed):
         order = CHANNELS_LAST
-    shape = with_size(first.shape, axis, sum(x.shape[axis] for x in values))
     dtype = number_type("CONCATENATION", *values)
-    tensors, stored_shape = [x.stored(order, dtype) for x in values], [shape[a] for a in order]
-    return first.holding(builder.emit("CONCATENATION", tensors, stored_shape, axis=order.index(axis)), order)
+    tensors = [x.stored(order, dtype) for x in values]
+    return first.holding(builder.emit("CONCATENATION", tensors, axis=order.index(axis)), order)
 
 
 def pad(x: Value, pads: Pads, fill: float | Value | None = 0.0) -> Value:
@@ -130,11 +126,10 @@ def pad(x: Value, pads: Pads, fill: float | Value | None = 0.0) -> Value:
     if not axes:
         return x
     operands = [x.as_is(), constant([pads[axis] for axis in x.order], "int32")]
-    shape = [x.shape[axis] + sum(pads[axis]) for axis in x.order]
     if fill is None:
-        return x.holding(x.builder.emit("MIRROR_PAD", operands, shape, mode="REFLECT"))
+        return x.holding(x.builder.emit("MIRROR_PAD", operands, mode="REFLECT"))
     if isinstance(fill, Value) or fill != 0:
         return x.holding(
-            x.builder.emit("PADV2", [*operands, x.builder.lift(fill).reshape([1]).plain(x.storage)], shape)
+            x.builder.emit("PADV2", [*operands, x.builder.lift(fill).reshape([1]).plain(x.storage)])
         )
-    return x.holding(x.builder.emit("PAD", operands, shape))
+    return x.holding(x.builder.emit("PAD", operands))

@@ -16,7 +16,8 @@ import numpy as np
 
 from export.ir.builder import GraphBuilder
 from export.ir.graph import Op, Tensor, constant
-from export.ir.ranges import LARGEST_INT32, Ranges
+from export.ir.intervals import LARGEST_INT32
+from export.ir.ranges import Ranges
 from qship.arrays import Array, Shape
 
 Order: TypeAlias = tuple[int, ...]  # Axis i of the tensor holds the ONNX axis order[i].

@@ -10,7 +10,7 @@ from onnx import numpy_helper
 import export.lowering.ops  # noqa: F401
 from export.ir.builder import add_output
 from export.ir.graph import Tensor
-from export.ir.ranges import LARGEST_INT32, Bounds
+from export.ir.intervals import LARGEST_INT32, Bounds
 from export.lowering.curves import Curves
 from export.lowering.folding import attributes_of, fold, is_random
 from export.lowering.integer_uses import NarrowedInputs, only_indices

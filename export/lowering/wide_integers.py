@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from export.ir.graph import Op, Tensor, constant
+from export.ir.intervals import LARGEST_EXACT, LARGEST_INT32
 from export.ir.ops import Trait
-from export.ir.ranges import LARGEST_EXACT, LARGEST_INT32, WRAPPED
+from export.ir.ranges import WRAPPED
 from export.lowering.value import Builder, Value
 from qship import CheckFailedError
 
@@ -35,7 +36,7 @@ def with_same_remainder(x: Value, modulus: int) -> Value:
             return constant(tensor.data % modulus, "int32")
         if g.ranges.magnitude(tensor) < modulus:
             return tensor
-        return g.emit("FLOOR_MOD", [tensor, constant(modulus, "int32")], tensor.shape)
+        return g.emit("FLOOR_MOD", [tensor, constant(modulus, "int32")])
 
     if not _wraps(g, x.tensor) or modulus <= 0:
         return x

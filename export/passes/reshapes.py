@@ -61,7 +61,7 @@ def _choose_shapes(graph: Graph) -> None:
         result = op.data if op.code == "RESHAPE" else None
         if shape := shapes.get(op.output):
             operands = [x if _is_broadcast(x) else g.reshaped(x, shape) for x in op.inputs]
-            result = g.emit(op.code, operands, shape, op.output.dtype, **op.options)
+            result = g.emit(op.code, operands, op.output.dtype, **op.options)
         elif _reads_rows(op) and (before := g.producers.get(op.data)) and before.code == "RESHAPE":
             op.inputs[0] = before.data if before.data.shape else op.data
         return [g.reshaped(result, op.output.shape)] if result else None

@@ -17,6 +17,7 @@ from export.quantise.harm import harmless_layers
 from export.quantise.placement import Placement, all_in_integers, place
 from export.quantise.plan import ScalePlan
 from export.quantise.ranges import implied_by_training, ranked_tensors
+from export.quantise.rules import rule_of
 from export.quantise.schemes import bearable_schemes
 from export.quantise.weights import Rounded, is_exact, round_layers, with_stored_weights
 from qship import BadInputError
@@ -94,7 +95,7 @@ def quantise(
     schemes = {copies[op]: scheme for op, scheme in schemes.items()}
     graph = runnable = replace(graph, ops=list(copies.values()))
     if preset.is_fully_integer:
-        graph = with_lookups(runnable, preset.activations)
+        graph = with_lookups(runnable, preset.activations, rule_of)
     notes: Counter[str] = Counter()
 
     seen = _observe(graph, runnable, preset, calibration)

@@ -1,4 +1,4 @@
-"""The range that each tensor's grid must cover: what was seen, less what its readers cannot tell apart.
+"""The range that each tensor's scale must cover: what was seen, less what its readers cannot tell apart.
 
 A sigmoid's input need not reach past 8, and a mask of -1e9 before a softmax is as good at -20.
 """
@@ -8,19 +8,19 @@ import math
 import numpy as np
 
 from export.ir.graph import Graph, Op, Tensor
+from export.ir.intervals import LARGEST_FLOAT, Bounds
 from export.ir.ops import Trait
-from export.ir.ranges import LARGEST_FLOAT, Bounds
 from export.quantise.calibration import Seen
 from export.quantise.flow import carries, computed
 from export.quantise.functions import Function, Lookup, function_of
 
 _ALL: Bounds = (-math.inf, math.inf)
 _LEVELS = {"int8": 2**8, "int16": 2**16}
-_ARITHMETIC: dict[str, np.ufunc] = {"ADD": np.add, "SUB": np.subtract, "MUL": np.multiply}
+_TIGHTLY_BOUNDED = ("ADD", "SUB", "MUL", "MEAN", "AVERAGE_POOL_2D", "RESIZE_BILINEAR")
 
 
 def ranked_tensors(graph: Graph) -> set[Tensor]:
-    """Those of which only the channels near the top count."""
+    """Finds the tensors of which only the channels near the top count."""
     return {op.data for op in graph.ops if _ranks_channels(op)}
 
 
@@ -47,25 +47,22 @@ def needed_ranges(graph: Graph, seen: dict[Tensor, Seen], dtype: str) -> dict[Te
 
 
 def implied_by_training(graph: Graph) -> dict[Tensor, Bounds]:
-    """What the learned grids imply for tensors that have none, such as a mean before a linear layer."""
+    """Finds what the learned ranges imply for tensors without one, such as a mean before a linear layer."""
     known: dict[Tensor, Bounds] = {}
     for op in graph.ops:
         if op.code == "FAKE_QUANT":
             known[op.output] = op.option("min"), op.option("max")
         if op.code == "FAKE_QUANT" or not op.carried or not all(x in known for x in computed(op.carried)):
             continue
-        ends = [np.array(known[x] if x.data is None else _extent(x, {})) for x in op.carried]
+        operands = [known[x] if x.data is None else _extent(x, {}) for x in op.carried]
+        found = None
         if isinstance(op, Lookup) or op.has(Trait.ACTIVATION):
-            values = function_of(op)(np.linspace(ends[0][0], ends[0][1], 513))
-        elif carries(op) or op.code in ("MEAN", "AVERAGE_POOL_2D", "RESIZE_BILINEAR"):
-            values = np.concatenate(ends)
-        elif op.code in _ARITHMETIC:
-            values = _ARITHMETIC[op.code].outer(ends[0], ends[1])
-            values = values.clip(None if op.activation == "NONE" else 0, np.inf)
-        else:
-            continue
-        if np.isfinite(values).all():
-            known.update(dict.fromkeys(op.outputs, (float(values.min()), float(values.max()))))
+            values = function_of(op)(np.linspace(*operands[0], 513))
+            found = float(values.min()), float(values.max())
+        elif carries(op) or op.code in _TIGHTLY_BOUNDED:
+            found = op.bounds(*operands)
+        if found and all(map(math.isfinite, found)):
+            known.update(dict.fromkeys(op.outputs, found))
     return known
 
 
@@ -103,7 +100,7 @@ def _telling(op: Op, x: Tensor, result: Bounds, seen: dict[Tensor, Seen], levels
 
 
 def _until_flat(function: Function, bounds: Bounds, unseen: float) -> Bounds:
-    """Without the ends over which the function moves by less than `unseen`."""
+    """Trims the tails over which the function moves by less than `unseen`."""
     low, high = np.clip(bounds, -LARGEST_FLOAT, LARGEST_FLOAT)
     while high > low:
         points = np.linspace(low, high, 513)

@@ -48,7 +48,8 @@ FAULTS = {
     "has no attribute axis": lambda ops: ops[1].options.update(axis=1),
     "mixes types": lambda ops: ops[1].inputs.__setitem__(1, constant(1, "int32")),
     "does not broadcast": lambda ops: ops[1].inputs.__setitem__(1, constant([1, 2])),
-    "another number of channels": lambda ops: ops[0].inputs.__setitem__(1, constant(X)),
+    "another number of features": lambda ops: ops[0].inputs.__setitem__(1, constant(np.ones((3, 4)))),
+    "should give the shape": lambda ops: ops[0].inputs.__setitem__(1, constant(X)),
     "never computed": lambda ops: ops.pop(),
 }
 

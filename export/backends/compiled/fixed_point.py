@@ -11,16 +11,10 @@ import numpy as np
 
 from export.backends.compiled.values import require
 from export.ir.graph import Tensor
+from export.ir.ops import CLAMPS
 from qship.arrays import Array
 
 _ONE = 2**31 - 1
-ACTIVATION_RANGES = {
-    "NONE": (-math.inf, math.inf),
-    "RELU": (0.0, math.inf),
-    "RELU6": (0.0, 6.0),
-    "RELU_N1_TO_1": (-1.0, 1.0),
-    "RELU_0_TO_1": (0.0, 1.0),
-}
 
 
 class Grid(NamedTuple):
@@ -42,8 +36,8 @@ class Grid(NamedTuple):
 
 
 def activation_range(name: str) -> tuple[float, float]:
-    require(name in ACTIVATION_RANGES, f"the fused activation {name}")
-    return ACTIVATION_RANGES[name]
+    require(name in CLAMPS, f"the fused activation {name}")
+    return CLAMPS[name]
 
 
 def round_away(x: Any) -> Array:

@@ -109,9 +109,8 @@ def _softmax(g: Builder, x: Value, axis: int | None, log: bool) -> Value:
     if g.opset < 13 and axis < x.ndim - 1:  # Then it spans all the axes from this one on.
         x = x.reshape([*shape[:axis], math.prod(shape[axis:])])
     order = x.order_ending_in(axis)
-    stored = x.stored(order)
     options: dict[str, Any] = {} if log else {"beta": 1.0}
-    result = g.emit("LOG_SOFTMAX" if log else "SOFTMAX", [stored], stored.shape, **options)
+    result = g.emit("LOG_SOFTMAX" if log else "SOFTMAX", [x.stored(order)], **options)
     return x.holding(result, order).reshape(shape)
 
 

@@ -22,7 +22,7 @@ def depth_to_space(g: Builder, x: Value, *, blocksize: int, mode: str = "DCR") -
     (n, c, h, w), b = x.shape, blocksize
     if _has_builtin(x):
         stored = (x if mode == "DCR" else _regrouped(x, c // b**2)).stored()
-        return x.holding(g.emit("DEPTH_TO_SPACE", [stored], (n, h * b, w * b, c // b**2), blockSize=b))
+        return x.holding(g.emit("DEPTH_TO_SPACE", [stored], blockSize=b))
     if mode == "DCR":
         blocks = x.reshape([n, b, b, c // b**2, h, w]).transpose([0, 3, 4, 1, 5, 2])
     else:
@@ -35,7 +35,7 @@ def space_to_depth(g: Builder, x: Value, *, blocksize: int, mode: str = "DCR") -
     (n, c, h, w), b = x.shape, blocksize
     blocks = x.reshape([n, c, h // b, b, w // b, b])
     if _has_builtin(x):
-        x = x.holding(g.emit("SPACE_TO_DEPTH", [x.stored()], (n, h // b, w // b, c * b**2), blockSize=b))
+        x = x.holding(g.emit("SPACE_TO_DEPTH", [x.stored()], blockSize=b))
         return x if mode == "DCR" else _regrouped(x, b**2)
     axes = [0, 3, 5, 1, 2, 4] if mode == "DCR" else [0, 1, 3, 5, 2, 4]
     return blocks.transpose(axes).reshape([n, c * b**2, h // b, w // b])

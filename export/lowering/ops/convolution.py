@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from export.ir.graph import Tensor, constant
+from export.ir.window import Window
 from export.lowering.arithmetic import add
 from export.lowering.movement import concatenate, pad, split, take
 from export.lowering.ops.linear import matmul
 from export.lowering.registry import fixed, lowers
 from export.lowering.value import CHANNELS_LAST, Builder, UnsupportedError, Value
 from export.lowering.volumes import convolve_planes
-from export.lowering.windows import Ints, Window, builtin_padding, windows
+from export.lowering.windows import Ints, builtin_padding, windows
 from qship.arrays import Array
 
 
@@ -109,7 +110,7 @@ def _conv_2d(g: Builder, x: Value, w: Array, bias: Array, groups: int, slides: l
     if groups == len(w) == x.shape[1] > 1:
         code, axes, options["depthMultiplier"] = "DEPTHWISE_CONV_2D", (1, 2, 3, 0), 1
     operands = [x.stored(), constant(w.transpose(axes)), constant(bias)]
-    return x.holding(g.emit(code, operands, (x.shape[0], rows.steps, columns.steps, len(w)), **options))
+    return x.holding(g.emit(code, operands, **options))
 
 
 def _by_group(
@@ -193,7 +194,7 @@ def _spread(
             constant(shift),
         ]
         return part.holding(
-            g.emit("TRANSPOSE_CONV", operands, shape, padding="VALID", strideH=steps[0], strideW=steps[1])
+            g.emit("TRANSPOSE_CONV", operands, padding="VALID", strideH=steps[0], strideW=steps[1])
         )
 
     result = pad(
@@ -206,6 +207,6 @@ def _shape_operand(x: Value, shape: tuple[int, ...]) -> Tensor:
     g = x.builder
     if not g.open_batch:
         return constant(shape, "int32")
-    sizes = g.emit("SHAPE", [x.stored()], [4], "int32", outType="INT32")
+    sizes = g.emit("SHAPE", [x.stored()], "int32", outType="INT32")
     change = constant(np.subtract(shape, x.tensor.shape), "int32")
-    return g.emit("ADD", [sizes, change], [4], "int32", fusedActivationFunction="NONE")
+    return g.emit("ADD", [sizes, change], "int32", fusedActivationFunction="NONE")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from export.ir.ranges import LARGEST_INT32
+from export.ir.intervals import LARGEST_INT32
 from export.lowering import functions
 from export.lowering.arithmetic import (
     add,

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from export.ir.ranges import LARGEST_EXACT
+from export.ir.intervals import LARGEST_EXACT
 from export.lowering.arithmetic import compare, elementwise, maximum, minimum, mul, reduce, select
 from export.lowering.framing import frames
 from export.lowering.movement import take, take_by_row, take_ranges, with_size

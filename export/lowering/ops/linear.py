@@ -23,9 +23,7 @@ def times_matrix(x: Value, axis: int, weights: Array) -> Value:
     rows = g.reshaped(stored, (math.prod(stored.shape[:-1]), stored.shape[-1]))
     # Leaving out the bias, or keeping more axes, takes a version that old runtimes lack.
     operands = [rows, typed_constant(weights, "float32"), constant(np.zeros(len(weights)))]
-    product = g.emit(
-        "FULLY_CONNECTED", operands, (rows.shape[0], len(weights)), fusedActivationFunction="NONE"
-    )
+    product = g.emit("FULLY_CONNECTED", operands, fusedActivationFunction="NONE")
     return x.holding(g.reshaped(product, (*stored.shape[:-1], len(weights))), order)
 
 
@@ -48,7 +46,7 @@ def matmul(g: Builder, a: Value | Array, b: Value | Array) -> Value:
     if len(batch) > 3:
         raise UnsupportedError("broadcasting over more than 3 batch axes")
     left, right = (as_value(g, x).reshape((1,) * (len(shape) - x.ndim) + x.shape) for x in (a, b))
-    return g.value(g.emit("BATCH_MATMUL", [left.plain(), right.plain()], shape, adjX=False), dtype=left.dtype)
+    return g.value(g.emit("BATCH_MATMUL", [left.plain(), right.plain()], adjX=False), dtype=left.dtype)
 
 
 @lowers("Gemm")

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from export.ir.window import Window
 from export.lowering.arithmetic import add, compare, maximum, mul, reduce, select, unary
 from export.lowering.functions import raised
 from export.lowering.movement import pad, row_starts, take, take_ranges, with_size
@@ -13,7 +14,7 @@ from export.lowering.ops.convolution import channels_last, on_rows
 from export.lowering.registry import lowers
 from export.lowering.value import Builder, UnsupportedError, Value
 from export.lowering.volumes import along_depth, on_planes
-from export.lowering.windows import Ints, Window, builtin_padding, windows
+from export.lowering.windows import Ints, builtin_padding, windows
 from qship.arrays import Array
 
 
@@ -142,7 +143,7 @@ def _pool(code: str, x: Value, slides: list[Window], padding: str) -> Value:
         return along_depth(x, lambda rows: _pool(code, rows, [slides[0], Window(rows.shape[3], 1)], padding))
     x, (rows, columns) = channels_last(x), slides
     output = x.builder.emit(
-        code, [x.stored()], (x.shape[0], rows.steps, columns.steps, x.shape[1]), padding=padding,
+        code, [x.stored()], padding=padding,
         strideH=rows.stride, strideW=columns.stride, filterHeight=rows.kernel, filterWidth=columns.kernel,
     )  # fmt: skip
     return x.holding(output)

@@ -62,7 +62,7 @@ def dequantize(
         bits = (high - low).bit_length()
         if high - low + 1 == 2**bits >= 4 and low <= zero <= high:
             bounds = {"min": (low - zero) * size, "max": (high - zero) * size, "numBits": bits}
-            return g.value(g.emit("FAKE_QUANT", [real], real.shape, "float32", **bounds), x.order)
+            return g.value(g.emit("FAKE_QUANT", [real], "float32", **bounds), x.order)
     return mul(sub(x.typed("float32"), offset), step)
 
 

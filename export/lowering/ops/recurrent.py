@@ -35,8 +35,9 @@ class _Dense:
             return x @ self._weights.values.T + self._bias.values
         if x.shape[1] != self._weights.shape[1]:
             raise ValueError(f"{x.shape[1]} features for weights that take {self._weights.shape[1]}")
-        operands, shape = [x.plain(), self._weights, self._bias], (x.shape[0], self._bias.size)
-        y = x.builder.emit("FULLY_CONNECTED", operands, shape, fusedActivationFunction="NONE")
+        y = x.builder.emit(
+            "FULLY_CONNECTED", [x.plain(), self._weights, self._bias], fusedActivationFunction="NONE"
+        )
         y.source = self._source
         return x.builder.value(y)
 

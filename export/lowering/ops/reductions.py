@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from export.ir.graph import constant
-from export.ir.ranges import FINITE
+from export.ir.intervals import FINITE
 from export.lowering.arithmetic import add, clip, extreme_index, mul, number_type, reduce, sub, unary
 from export.lowering.movement import pad, split, take_ranges
 from export.lowering.registry import fixed, fixed_ints, lowers
@@ -84,12 +84,5 @@ _register_extreme("ArgMin", "ARG_MIN")
 @lowers("CumSum")
 def cumulative_sum(g: Builder, x: Value, axis: Array, *, exclusive: int = 0, reverse: int = 0) -> Value:
     place = constant(x.order.index(x.axis(fixed(axis, "axis").item())), "int32")
-    return x.holding(
-        g.emit(
-            "CUMSUM",
-            [x.stored(dtype=number_type("CUMSUM", x)), place],
-            x.tensor.shape,
-            exclusive=bool(exclusive),
-            reverse=bool(reverse),
-        )
-    )
+    operands = [x.stored(dtype=number_type("CUMSUM", x)), place]
+    return x.holding(g.emit("CUMSUM", operands, exclusive=bool(exclusive), reverse=bool(reverse)))

@@ -123,16 +123,9 @@ def _builtin(x: Value, weights: dict[int, Array], mode: str) -> Value | None:
             np.allclose(matrix, _builtin_matrix(mode, coordinates, *matrix.shape), atol=1e-7)
             for matrix in wanted
         ):
-            x, shape = channels_last(x), (x.shape[0], *sizes, x.shape[1])
-            return x.holding(
-                x.builder.emit(
-                    code,
-                    [x.stored(), constant(sizes, "int32")],
-                    shape,
-                    "float32",
-                    **_BUILTIN_MODES[coordinates],
-                )
-            )
+            x = channels_last(x)
+            operands = [x.stored(), constant(sizes, "int32")]
+            return x.holding(x.builder.emit(code, operands, **_BUILTIN_MODES[coordinates]))
     return None
 
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from export.ir.ranges import LARGEST_INT32
+from export.ir.intervals import LARGEST_INT32
 from export.lowering.arithmetic import add, compare, maximum, minimum, mul, select
 from export.lowering.movement import as_value, concatenate, pad, take, take_by_row, take_ranges
 from export.lowering.ops.indexing import flat_indices, from_start

@@ -24,7 +24,7 @@ def _fourier(z: Value, sign: int) -> Value:
         table = np.stack([np.stack([cos, sin], -1), np.stack([-sin, cos], -1)][:parts], 1)
         # Not a layer with weights, so no precision rounds the table: a spectrum needs all its range.
         operands = [z.reshape([rows, n * parts]).plain(), constant(table.reshape(n * parts, 2 * n))]
-        return g.value(g.emit("BATCH_MATMUL", operands, (rows, 2 * n), adjX=False)).reshape([rows, n, 2])
+        return g.value(g.emit("BATCH_MATMUL", operands, adjX=False)).reshape([rows, n, 2])
     second = n // first
 
     def along_first(x: Value) -> Value:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from export.ir.ranges import LARGEST_FLOAT, LARGEST_INT32
+from export.ir.intervals import LARGEST_FLOAT, LARGEST_INT32
 from export.lowering.arithmetic import add, compare, extreme_index, maximum, minimum, reduce, select, unary
 from export.lowering.movement import concatenate, take_by_row
 from export.lowering.registry import fixed, lowers

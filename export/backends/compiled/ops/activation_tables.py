@@ -1,8 +1,6 @@
 """Curved functions of a quantised tensor. In 8 bits each is a table of all its results."""
 
 import math
-from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
@@ -10,24 +8,13 @@ from export.backends.compiled import fixed_point as fixed
 from export.backends.compiled.builder import QUANTISED_RULES, Builder, compiles
 from export.backends.compiled.fixed_point import Grid
 from export.backends.compiled.values import Value, apply, look_up, stored
-from export.ir.curves import gelu
 from export.ir.graph import Op
 from qship.arrays import Array
 
-_FUNCTIONS: dict[str, Callable[[Array], Array]] = {
-    "COS": np.cos,
-    "ELU": lambda x: np.where(x < 0, np.expm1(x), x),
-    "EXP": np.exp,
-    "LOG": np.log,
-    "LOGISTIC": lambda x: 1 / (1 + np.exp(-x)),
-    "SIN": np.sin,
-    "SQRT": np.sqrt,
-    "TANH": np.tanh,
-}
 _USUAL_SCALES = {"LOGISTIC": 2**-8, "TANH": 2**-7}
 
 
-@compiles(" ".join([*_FUNCTIONS, "GELU", "HARD_SWISH"]), QUANTISED_RULES)
+@compiles("COS ELU EXP GELU HARD_SWISH LOG LOGISTIC SIN SQRT TANH", QUANTISED_RULES)
 def by_table(b: Builder, op: Op) -> Value | None:
     x, y, value = Grid.of(op.data), Grid.of(op.output), b.read(op.data)
     if op.data.dtype == op.output.dtype == "int16":
@@ -47,12 +34,8 @@ def _steps(op: Op, inputs: range, x: Grid, y: Grid) -> Array | list[int]:
     if y.scale == _USUAL_SCALES.get(op.code) and x.scale < 8:
         return [_squashed(op.code, n, x) for n in inputs]
     with np.errstate(all="ignore"):
-        real = _function(op)((np.array(inputs, np.float32) * x.scale).astype(np.float64)).astype(np.float32)
+        real = op.evaluate((np.array(inputs, np.float32) * x.scale).astype(np.float64)).astype(np.float32)
         return fixed.round_away(np.nan_to_num(real * (1 / y.scale)))
-
-
-def _function(op: Op) -> Callable[[Array], Array]:
-    return partial(gelu, approximate=op.option("approximate")) if op.code == "GELU" else _FUNCTIONS[op.code]
 
 
 def _squashed(code: str, n: int, x: Grid) -> int:

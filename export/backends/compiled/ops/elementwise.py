@@ -4,10 +4,11 @@ import functools
 import math
 
 from export.backends.compiled.builder import Builder, compiles
-from export.backends.compiled.fixed_point import ACTIVATION_RANGES, Grid, activation_range
+from export.backends.compiled.fixed_point import Grid, activation_range
 from export.backends.compiled.syntax import literal
 from export.backends.compiled.values import Value, apply, broadcast, require, stored
 from export.ir.graph import Op, Tensor
+from export.ir.ops import CLAMPS
 
 _ANY = {
     "EQUAL": "{0} == {1}",
@@ -97,7 +98,7 @@ def by_table(b: Builder, op: Op) -> Value:
     return activated(value, op.activation)
 
 
-@compiles(" ".join(ACTIVATION_RANGES.keys() - {"NONE"}))
+@compiles(" ".join(CLAMPS.keys() - {"NONE"}))
 def relu(b: Builder, op: Op) -> Value:
     return activated(b.read(op.data), op.code)
 

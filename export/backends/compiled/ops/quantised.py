@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 
 from export.backends.compiled.builder import QUANTISED_RULES, Builder, compiles
-from export.backends.compiled.fixed_point import ACTIVATION_RANGES, Grid, multiplier_of
+from export.backends.compiled.fixed_point import Grid, multiplier_of
 from export.backends.compiled.ops.elementwise import converted, template_of
 from export.backends.compiled.syntax import literal
 from export.backends.compiled.values import Value, apply, require, stored
 from export.ir.graph import Op, Tensor
+from export.ir.ops import CLAMPS
 
 
 def rescaled(text: str, real: Any) -> str:
@@ -111,7 +112,7 @@ def compare(b: Builder, op: Op) -> Value | None:
     return apply(template_of(op.code, "int32").format(*sides), "bool", *b.operands(op))
 
 
-@compiles(" ".join(ACTIVATION_RANGES.keys() - {"NONE"}) + " ABS", QUANTISED_RULES)
+@compiles(" ".join(CLAMPS.keys() - {"NONE"}) + " ABS", QUANTISED_RULES)
 def relu_or_abs(b: Builder, op: Op) -> Value:
     (x,), y = _grids(op), Grid.of(op.output)
     text = f"qs_max({centred(0, x)}, -{centred(0, x)})" if op.code == "ABS" else centred(0, x)

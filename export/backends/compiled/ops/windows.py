@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from export.backends.compiled.values import require
+from export.ir import window
 from export.ir.graph import Op
 from qship.arrays import Array, Shape
 
@@ -23,18 +24,9 @@ class Axis(NamedTuple):
     @classmethod
     def of(cls, op: Op, name: str, size: int, taps: int, added: tuple[int, int] = (0, 0)) -> "Axis":
         """`name` is H or W, and `added` the padding that the op has taken over."""
-        stride, dilation = op.option(f"stride{name}"), op.options.get(f"dilation{name}Factor", 1)
-        reach = (taps - 1) * dilation + 1
-        require(
-            min(stride, dilation, taps) > 0 and max(stride, dilation, reach, *added) < 2**24,
-            "an absurd window",
-        )
-        if op.option("padding") == "VALID":
-            return cls(size, (size + sum(added) - reach) // stride + 1, taps, stride, dilation, added[0])
-        out_size = -(-size // stride)
-        return cls(
-            size, out_size, taps, stride, dilation, max((out_size - 1) * stride + reach - size, 0) // 2
-        )
+        own = window.Window.of(op, name, size, taps, added)
+        require(max(own.stride, own.dilation, own.span, *added) < 2**24, "an absurd window")
+        return cls(size, own.steps, taps, own.stride, own.dilation, own.before)
 
     @property
     def is_plain(self) -> bool:

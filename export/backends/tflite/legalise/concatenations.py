@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from export.ir.builder import GraphBuilder, rebuild
 from export.ir.graph import Graph, Op, Tensor
-from export.lowering.movement import with_size
 from qship.runtimes.portability import MICRO_MOST_CONCATENATED
 
 
@@ -20,8 +19,7 @@ def limit_concatenations(graph: Graph) -> Counter[str]:
                 groups.append(joined(rest[:count], axis))
                 del rest[:count]
             return joined(groups + rest, axis)
-        shape = with_size(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
-        return g.emit("CONCATENATION", parts, shape, axis=axis) if len(parts) > 1 else parts[0]
+        return g.emit("CONCATENATION", parts, axis=axis) if len(parts) > 1 else parts[0]
 
     def replacement(op: Op) -> list[Tensor] | None:
         too_many = op.code == "CONCATENATION" and len(op.inputs) > MICRO_MOST_CONCATENATED

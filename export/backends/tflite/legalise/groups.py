@@ -22,25 +22,21 @@ def split_groups(graph: Graph) -> Counter[str]:
 def _as_depthwise(g: GraphBuilder, op: Op) -> Tensor:
     g.notes["grouped conv as depthwise with a multiplier"] += 1
     x, weights, bias = op.inputs
-    return g.emit(
-        "DEPTHWISE_CONV_2D", [x, g.transposed(weights, (3, 1, 2, 0)), bias], op.output.shape,
-        **op.options, depthMultiplier=weights.shape[0] // x.shape[3],
-    )  # fmt: skip
+    operands, multiplier = [x, g.transposed(weights, (3, 1, 2, 0)), bias], weights.shape[0] // x.shape[3]
+    return g.emit("DEPTHWISE_CONV_2D", operands, **op.options, depthMultiplier=multiplier)
 
 
 def _group_by_group(g: GraphBuilder, op: Op) -> Tensor:
     g.notes["grouped conv as split, convolve and concatenate"] += 1
     x, weights, bias = op.inputs
-    width, groups = weights.shape[3], x.shape[3] // weights.shape[3]
+    groups = x.shape[3] // weights.shape[3]
     # Padding each group by itself is quicker, as XNNPACK folds a PAD into the one conv that reads it.
     pad = g.producers.get(x)
     pad = pad if pad and pad.code == "PAD" and not pad.inputs[1].values[3].any() else None
     whole = pad.data if pad else x
-    shapes = [(*whole.shape[:3], width)] * groups
-    parts = g.emit_many("SPLIT", [constant(3, "int32"), whole], shapes, numSplits=groups)
+    parts = g.emit_many("SPLIT", [constant(3, "int32"), whole], numSplits=groups)
     results = []
     for part, *own in zip(parts, *(np.split(each.values, groups) for each in (weights, bias)), strict=True):
-        padded = g.emit("PAD", [part, pad.inputs[1]], (*x.shape[:3], width)) if pad else part
-        shape = (*op.output.shape[:3], len(own[0]))
-        results.append(g.emit("CONV_2D", [padded, *map(constant, own)], shape, **op.options))
-    return g.emit("CONCATENATION", results, op.output.shape, axis=3)
+        padded = g.emit("PAD", [part, pad.inputs[1]]) if pad else part
+        results.append(g.emit("CONV_2D", [padded, *map(constant, own)], **op.options))
+    return g.emit("CONCATENATION", results, axis=3)

@@ -1,12 +1,13 @@
-"""The ends of float32. Micro and LiteRT's reference kernels clamp infinities to ±3.4e38 after arithmetic."""
+"""Infinities. Micro and LiteRT's reference kernels clamp them to ±3.4e38 after arithmetic."""
 
 import math
 from collections import Counter
 
 from export.ir.builder import rebuild
 from export.ir.graph import Graph, Op, Tensor
+from export.ir.intervals import LARGEST_FLOAT
 from export.ir.ops import Trait
-from export.ir.ranges import LARGEST_FLOAT, Ranges
+from export.ir.ranges import Ranges
 from export.lowering.arithmetic import compare, maximum, minimum, select, unary
 from export.lowering.value import Builder
 
@@ -16,27 +17,28 @@ _LARGEST_LOGIT = 1e26
 
 
 def restore_infinities(graph: Graph) -> Counter[str]:
-    """Only where a mask or a logarithm brings one in and it can show, or where the model looks for one."""
+    """It acts where one from a mask or a logarithm can show, or where the model looks for one."""
     ranges, sides = Ranges(graph, likely=True), {}
     shown, sought = set(graph.outputs.values()), set()
     for op in reversed(graph.ops):
         if op.code in _CLAMPING and op.output.dtype == "float32":
             if op.output in sought:
                 sides[op] = [-math.inf, math.inf]
-            elif op.output in shown and (ends := list(filter(math.isinf, ranges[op.output]))):
-                sides[op] = ends
+            elif op.output in shown and (infinite := list(filter(math.isinf, ranges[op.output]))):
+                sides[op] = infinite
         if op.has(Trait.COMPARES):
             if any(x.data is not None and math.isinf(ranges.magnitude(x)) for x in op.inputs):
                 sought.update(op.inputs)
         elif op.code not in _SATURATING and not op.has(Trait.WEIGHTED):
             for tensors in (shown, sought):
-                tensors.update(() if tensors.isdisjoint(op.outputs) else op.carried)
+                if not tensors.isdisjoint(op.outputs):
+                    tensors.update(op.carried)
     g = Builder(graph)
 
     def replacement(op: Op) -> list[Tensor] | None:
         if op not in sides:
             return None
-        x = g.value(g.emit(op.code, op.inputs, op.output.shape, **op.options))
+        x = g.value(g.emit(op.code, op.inputs, **op.options))
         for end in sides[op]:
             x = select(compare("EQUAL", x, math.copysign(LARGEST_FLOAT, end)), end, x)
         return [x.plain()]
@@ -48,9 +50,9 @@ def bound_huge_logits(graph: Graph) -> Counter[str]:
     """With AVX-512, XNNPACK's LOGISTIC gives NaN from 4e26 on. A layer's results are taken to be smaller."""
     ranges, huge = Ranges(graph, likely=True), set(graph.inputs.values())
     for op in graph.ops:
-        is_layer = op.has(Trait.WEIGHTED) or op.code == "BATCH_MATMUL"
-        sources = () if is_layer else (x for x in op.carried if x in huge or x.data is not None)
-        if any(ranges.magnitude(x) > _LARGEST_LOGIT for x in sources):
+        if op.has(Trait.WEIGHTED) or op.code == "BATCH_MATMUL":
+            continue
+        if any(ranges.magnitude(x) > _LARGEST_LOGIT for x in op.carried if x in huge or x.data is not None):
             huge.update(op.outputs)
     g, unbounded = Builder(graph), {op for op in graph.ops if op.code == "LOGISTIC" and op.output in huge}
 

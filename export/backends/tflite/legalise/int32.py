@@ -1,4 +1,4 @@
-"""Exact int32 forms of the ops that Micro has only for floats."""
+"""Exact int32 versions of the ops that Micro has only for floats."""
 
 import functools
 import math
@@ -7,14 +7,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from export.ir.graph import Op, Tensor, constant
-from export.ir.ranges import LARGEST_EXACT, Bounds
+from export.ir.intervals import LARGEST_EXACT, Bounds
 from export.lowering.arithmetic import add, compare, div, maximum, minimum, mul, sub
 from export.lowering.movement import take_ranges
 from export.lowering.value import Builder, Operand, Value
 
 
 def in_int32(g: Builder, op: Op, bounds: list[Bounds]) -> Sequence[Tensor] | None:
-    """`bounds` are those of the op's carried operands. None if the op can stay as it is."""
+    """`bounds` are those of the op's carried operands. It gives None if the op can stay as it is."""
     x = g.value(op.data)
     match op.code:
         case "NEG":
@@ -28,7 +28,7 @@ def in_int32(g: Builder, op: Op, bounds: list[Bounds]) -> Sequence[Tensor] | Non
             result = _extreme(op, x)
         case "ARG_MAX" | "ARG_MIN":
             hits = compare("EQUAL", x, _extreme(op, x)).plain()
-            return [g.emit("ARG_MAX", [hits, op.inputs[1]], op.output.shape, "int32", **op.options)]
+            return [g.emit("ARG_MAX", [hits, op.inputs[1]], "int32", **op.options)]
         case "TRANSPOSE" | "GATHER" | "MIRROR_PAD" | "SELECT_V2" | "SUM" | "CUMSUM":
             result = _digit_by_digit(g, op, max(max(-low, high) for low, high in bounds))
         case _:
@@ -67,12 +67,12 @@ def _digit_by_digit(g: Builder, op: Op, largest: float) -> Value:
     results = []
     for place in reversed(range(count)):
         inputs = [g.converted(digits[x][place], "float32") if x in digits else x for x in op.inputs]
-        results.append(g.value(g.converted(g.emit(op.code, inputs, op.output.shape, **op.options), "int32")))
+        results.append(g.value(g.converted(g.emit(op.code, inputs, **op.options), "int32")))
     return functools.reduce(lambda high, low: add(mul(high, base), low), results)
 
 
 def _digits(g: Builder, x: Tensor, base: int, count: int) -> list[Tensor]:
-    """The lowest first. They have the sign of x."""
+    """The lowest digit comes first. All have the sign of x."""
     if count == 1:
         return [x]
     if x.data is not None:

@@ -9,8 +9,9 @@ from collections.abc import Callable, Sequence
 from export.backends.tflite.legalise.int32 import in_int32
 from export.ir.builder import rebuild
 from export.ir.graph import Graph, Op, Tensor
+from export.ir.intervals import LARGEST_EXACT
 from export.ir.ops import Trait
-from export.ir.ranges import LARGEST_EXACT, Ranges
+from export.ir.ranges import Ranges
 from export.lowering.arithmetic import maximum, mul, sub
 from export.lowering.value import Builder, Value
 
@@ -72,7 +73,7 @@ def _in_floats(g: Builder, op: Op) -> Sequence[Tensor] | None:
         return None
     if op.code == "RESHAPE":
         return [g.reshaped(op.data, op.output.shape)]
-    results = g.emit_many(op.code, op.inputs, [x.shape for x in op.outputs], **op.options)
+    results = g.emit_many(op.code, op.inputs, **op.options)
     return [g.converted(results[0], "int32")] if op.code == "DIV" else results
 
 

@@ -10,7 +10,7 @@ from export.ir.graph import Graph, Op, Tensor, constant
 from export.ir.ops import Trait
 from export.lowering.movement import with_size
 
-_MOST_AXES = 4  # That Micro slices and pads, and that comparisons and older runtimes broadcast.
+_MOST_AXES = 4  # Micro slices and pads no more, and comparisons and older runtimes broadcast no more.
 _MOST_TRANSPOSED = 5
 _UNTOUCHED = {"STRIDED_SLICE": (0, 0, 1), "PAD": ((0, 0),), "PADV2": ((0, 0),), "MIRROR_PAD": ((0, 0),)}
 
@@ -29,11 +29,10 @@ def limit_ranks(graph: Graph) -> Counter[str]:
             results = [_axis_by_axis(g, op)]
         elif op.code == "SPLIT":
             view = _around(g, op.data, op.inputs[0].values.item())
-            shapes = [with_size(view.shape, 1, view.shape[1] // len(op.outputs))] * len(op.outputs)
-            results = g.emit_many("SPLIT", [constant(1, "int32"), view], shapes, **op.options)
+            results = g.emit_many("SPLIT", [constant(1, "int32"), view], **op.options)
         elif op.code in ("SOFTMAX", "LOG_SOFTMAX"):
             rows = g.reshaped(op.data, (math.prod(op.data.shape[:-1]), op.data.shape[-1]))
-            results = [g.emit(op.code, [rows], rows.shape, **op.options)]
+            results = [g.emit(op.code, [rows], **op.options)]
         else:
             return None
         return [g.reshaped(result, op.output.shape) for result in results]
@@ -42,7 +41,7 @@ def limit_ranks(graph: Graph) -> Counter[str]:
 
 
 def _around(g: GraphBuilder, x: Tensor, axis: int) -> Tensor:
-    """A view with three axes, of which `axis` is the middle one."""
+    """Gives a view with three axes, of which `axis` is the middle one."""
     return g.reshaped(x, (math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])))
 
 
@@ -57,7 +56,7 @@ def _broadcast(g: GraphBuilder, op: Op) -> Tensor:
         return [math.prod(sizes[axis] for axis in run) for run in runs]
 
     operands = [g.reshaped(x, merged(sizes)) for x, sizes in zip(op.inputs, shapes, strict=True)]
-    return g.emit(op.code, operands, merged(shape), op.output.dtype, **op.options)
+    return g.emit(op.code, operands, op.output.dtype, **op.options)
 
 
 def _transpose(g: GraphBuilder, x: Tensor, axes: list[int]) -> Tensor:
@@ -74,7 +73,7 @@ def _transpose(g: GraphBuilder, x: Tensor, axes: list[int]) -> Tensor:
 
 
 def _axis_by_axis(g: GraphBuilder, op: Op) -> Tensor:
-    """A slice or a padding."""
+    """Slices or pads one axis at a time."""
     x, untouched = op.data, _UNTOUCHED[op.code]
     options = {"beginMask": 0b101, "endMask": 0b101} if op.code == "STRIDED_SLICE" else op.options
     per_axis, fill = op.inputs[1 : 1 + len(untouched)], op.inputs[1 + len(untouched) :]
@@ -85,6 +84,6 @@ def _axis_by_axis(g: GraphBuilder, op: Op) -> Tensor:
                 constant([rest, each.values[axis], rest], "int32")
                 for each, rest in zip(per_axis, untouched, strict=True)
             ]
-            result = g.emit(op.code, [view, *amounts, *fill], with_size(view.shape, 1, size), **options)
+            result = g.emit(op.code, [view, *amounts, *fill], **options)
             x = g.reshaped(result, with_size(x.shape, axis, size))
     return x
