@@ -61,6 +61,8 @@ class Recipe:
         options = {"cwd": self.folder, "env": os.environ | {"PATH": path}, "input": given, "text": True}
         done = subprocess.run(["bash", "-ec", script], capture_output=True, **options)
         assert done.returncode == 0, done.stdout + done.stderr
+        if script == self.blocks["sh"]:
+            assert ("dynamo" in done.stderr) == ("broken_torchscript" in os.environ.get("PYTHONPATH", ""))
         return done.stdout
 
     def train(self, name, source, x, classes):
@@ -72,6 +74,12 @@ class Recipe:
             F.cross_entropy(network(x), classes).backward()
             optimiser.step()
         torch.save(network.state_dict(), self.folder / f"{name}.pth")
+
+
+@pytest.fixture(autouse=True, params=["torchscript works", "torchscript fails"])
+def _torchscript(request, monkeypatch):
+    if request.param == "torchscript fails":
+        monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests/capture/broken_torchscript"), prepend=os.pathsep)
 
 
 def test_an_image_classifier_for_android(tmp_path):

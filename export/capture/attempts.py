@@ -18,7 +18,7 @@ from qship.signature import Signature
 T = TypeVar("T")
 OnNetwork = Callable[..., Any]  # It calls function(network, *arguments) in the network's process.
 Allowed = Callable[[int], list[Array]]  # It returns that many real samples, stacked.
-EXPORTERS = ("torchscript", "dynamo")  # Each is a package beside this file. `auto` tries them in this order.
+EXPORTERS = ["torchscript", "dynamo"]  # Each is a package beside this file. `auto` tries them in this order.
 
 _SAMPLES, _SAMPLE_BYTES = 64, 20_000_000
 

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from qship.runtimes.portability import refusals
+from tests.capture.broken_torchscript.sitecustomize import without_torchscript
 from tests.export.conftest import assert_same_as_torch
 from tests.export.networks import CASES, with_statistics
 
@@ -36,3 +37,14 @@ def test_dynamic_batch(convert, name):
     content = convert(network, samples, batch="dynamic").content
     for batch in (1, 8):
         assert_same_as_torch(content, network, [torch.randn(batch, 4, 5, 6)])
+
+
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("batch", [1, "dynamic"])
+def test_dynamo_takes_over_when_torchscript_fails(convert, monkeypatch, capsys, name, batch):
+    monkeypatch.setattr(torch.onnx, "export", without_torchscript(torch.onnx.export))
+    network, samples = build(name, 6, 4, 4, 4)
+    content = convert(network, samples, batch=batch, verify=False).content
+    assert "dynamo" in capsys.readouterr().err
+    for size in (1, 4) if batch == "dynamic" else (1,):
+        assert_same_as_torch(content, network, [torch.randn(size, 4, 4, 4)])
