@@ -52,13 +52,13 @@ def adopt_network(
 
 
 def _complete(opened: Opened, options: ModelOptions, given: tuple[TensorSpec, ...]) -> Network:
-    program = opened.program
-    is_ours = type(program.module).__module__.startswith("model.networks.")
+    model = opened.model
+    is_ours = type(model.module).__module__.startswith("model.networks.")
     if encoding := _encoding(opened, options, given):
         network = _adapted(opened, options, encoding)
         plays_the_game(encoding, partial(_player, opened, options), opened.name)
     elif is_ours and not options.input_shapes:
-        network = Network(program.module, program.kind, (_BOARD,), opened.code)
+        network = Network(model.module, model.kind, (_BOARD,), opened.code)
     else:
         network = with_inputs(opened, options, given, _board_shape)
     network.takes_domain = is_ours or bool(encoding)
@@ -74,7 +74,7 @@ def _complete(opened: Opened, options: ModelOptions, given: tuple[TensorSpec, ..
 def _encoding(opened: Opened, options: ModelOptions, given: tuple[TensorSpec, ...]) -> Encoding | None:
     player_for = partial(_player, opened, options)
     if has_encoding(options):
-        inputs = opened.program.inputs
+        inputs = opened.model.inputs
         is_declared = len(inputs) == 1 and not (options.input_shapes or options.wrapper)
         declared = inputs[0].unit_shape[1:] if is_declared else None
         return settle_encoding(options, player_for, opened.name, declared)
@@ -91,8 +91,8 @@ def _encoding(opened: Opened, options: ModelOptions, given: tuple[TensorSpec, ..
 
 
 def _adapted(opened: Opened, options: ModelOptions, encoding: Encoding) -> Network:
-    adapter = BoardAdapter(opened.program.module, encoding, options.q_output)
-    return Network(adapter, opened.program.kind, (_BOARD,), opened.code)
+    adapter = BoardAdapter(opened.model.module, encoding, options.q_output)
+    return Network(adapter, opened.model.kind, (_BOARD,), opened.code)
 
 
 def _player(opened: Opened, options: ModelOptions, encoding: Encoding) -> QValues:

@@ -1,11 +1,11 @@
-"""Trying PyTorch's exporters in turn. This side imports no torch: the exporters run where the network is."""
+"""PyTorch's exporters are tried in turn. They run beside the network, so this side imports no torch."""
 
 from collections.abc import Callable
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, TypeVar
 
-from export.capture import remote
+from export.capture import tinynn
 from export.capture.exporter import Exporter
 from export.capture.findings import Findings, Hazard, Ranges
 from export.capture.tidy import tidy
@@ -79,7 +79,7 @@ def with_tinynn(
     findings = _survey(on_network, load_exporter(EXPORTERS[0]), allowed, ranges, 1)
     if findings.wrong:
         raise _refusal(findings.wrong)
-    content = on_network(remote.to_tflite_with_tinynn, native_groups, findings)
+    content = on_network(tinynn.convert, native_groups, findings)
     return ModelFile.of_tflite(content, Path("tflite"))
 
 
@@ -95,12 +95,12 @@ def _export(
 def _survey(
     on_network: OnNetwork, exporter: Exporter, allowed: Allowed | None, ranges: Ranges, batch: int | None
 ) -> Findings:
-    findings: Findings = on_network(remote.survey, exporter, [] if allowed else None, ranges, batch)
+    findings: Findings = on_network(exporter.survey, [] if allowed else None, ranges, batch)
     if not (allowed and findings.needs_samples):
         return findings
     count = min(_SAMPLES, max(2, _SAMPLE_BYTES // sum(x.nbytes for x in findings.example)))
     samples = [list(sample) for sample in zip(*allowed(count), strict=True)]
-    return on_network(remote.survey, exporter, samples, ranges, batch)
+    return on_network(exporter.survey, samples, ranges, batch)
 
 
 def _refusal(hazard: Hazard) -> CheckFailedError:

@@ -1,4 +1,4 @@
-"""Whether the values that `forward` takes into Python may be frozen.
+"""This decides whether the values that `forward` reads into Python may be frozen.
 
 Each is forced to what else it could be, within the stated ranges. Where that changes what is computed, real
 inputs must be found that go that way, and the frozen path must give the same results on them all.
@@ -23,7 +23,7 @@ Inputs = list[Array]
 Outcomes = frozenset[tuple[Place, bool]]
 
 _MOST_JOINT_TRIALS = 32
-_MOST_REPEATS = 32  # Of one branch, in a loop or in a stack of layers.
+_MOST_REPEATS = 32  # One branch may recur, in a loop or in a stack of layers.
 _MOST_PATHS = 4
 _TRACED_SIZES = ("size", "shape", "numel", "nelement")  # The tracer follows these, unless they steer.
 _NO_BRANCH = "Compute both sides and choose with torch.where"
@@ -32,9 +32,9 @@ _NO_NUMBER = "Keep it a tensor: leave out .item(), float(), int(), .tolist() and
 
 @dataclass(frozen=True)
 class Detour:
-    """Another computation, to which forced reads led."""
+    """A detour is another computation, to which forced reads led."""
 
-    reads: tuple[Read, ...]  # As they were before they were forced.
+    reads: tuple[Read, ...]  # They hold the values from before they were forced.
     run: Run
 
     def is_taken_by(self, run: Run) -> bool:
@@ -51,13 +51,13 @@ class PathChoice:
     run: Run
     detours: list[Detour]
     wrong: Hazard | None = None
-    others: list[Inputs] = field(default_factory=list)  # Inputs that take other paths.
+    others: list[Inputs] = field(default_factory=list)  # These inputs take other paths.
 
 
 def find_detours(trials: Trials, example: Inputs, base: Run) -> list[Detour]:
     """A read that, when forced, only raises or changes nothing is a check, and gives none."""
     detours: list[Detour] = []
-    guilty: set[Place] = set()
+    decisive: set[Place] = set()
     budget, usual = _MOST_JOINT_TRIALS, {read.place for read in base.reads}
     queue: deque[tuple[dict[int, Any], tuple[Read, ...], int]] = deque(
         ({}, (read,), position) for position, read in _worth_forcing(base.reads, 0)
@@ -66,8 +66,8 @@ def find_detours(trials: Trials, example: Inputs, base: Run) -> list[Detour]:
         forced, chain, position = queue.popleft()
         # Pairs of reads are many. One that only a forced path comes to is always tried.
         is_rationed = len(chain) > 1 and (chain[-1].place in usual or len(chain) > _MOST_PATHS)
-        # A read that is guilty by itself would get the innocent ones beside it blamed.
-        if any(read.place in guilty for read in chain) or (is_rationed and budget <= 0):
+        # A read that changes the path by itself would get the harmless ones beside it blamed.
+        if any(read.place in decisive for read in chain) or (is_rationed and budget <= 0):
             continue
         budget -= is_rationed
         read, followed, found = chain[-1], set(), {}
@@ -75,11 +75,8 @@ def find_detours(trials: Trials, example: Inputs, base: Run) -> list[Detour]:
             run = trials.fresh(example, base, changes := forced | {position: value})
             if run.was_stopped or (run.failure and read.name not in BRANCHES):
                 continue
-            if (
-                run.calls != base.calls
-                if read.name in _TRACED_SIZES
-                else run.fingerprints != base.fingerprints
-            ):
+            is_size = read.name in _TRACED_SIZES
+            if (run.calls != base.calls) if is_size else (run.fingerprints != base.fingerprints):
                 run.outputs = None
                 found[tuple(run.fingerprints)] = Detour(chain, run)
                 if len(found) > _MOST_PATHS:  # It is a number, and no choice between a few paths.
@@ -92,7 +89,7 @@ def find_detours(trials: Trials, example: Inputs, base: Run) -> list[Detour]:
                     queue.append((changes, (*chain, other), later))
         if found:
             detours += found.values()
-            guilty.add(read.place)
+            decisive.add(read.place)
     return detours
 
 
@@ -111,7 +108,9 @@ def _worth_forcing(reads: list[Read], start: int) -> list[tuple[int, Read]]:
 def judge(trials: Trials, example: Inputs, base: Run, samples: list[Inputs]) -> PathChoice:
     """The example's path may be wrong for some inputs, where another path suits them all."""
     first = _judge_path(trials, example, base, samples)
-    for inputs in first.others if first.wrong else []:
+    if not first.wrong:
+        return first
+    for inputs in first.others:
         choice = _judge_path(trials, inputs, trials.fresh(inputs, base, bounded=True), [example, *samples])
         if not choice.wrong:
             return choice
@@ -167,7 +166,7 @@ def _after(urgent: deque[Inputs], probes: Iterable[Inputs]) -> Iterator[Inputs]:
 
 
 class _Frozen:
-    """What the file would compute. Libraries take other paths when they are told that they are traced."""
+    """Computes what the file would. Libraries take other paths when told that they are exported."""
 
     def __init__(self, trials: Trials, example: Inputs, base: Run, detours: list[Detour]) -> None:
         traced = trials.fresh(example, base, as_traced=True)

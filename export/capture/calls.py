@@ -1,4 +1,4 @@
-"""What a call to a torch function reads and writes, and where in the source it stands."""
+"""These tell what a call to torch reads and writes, and where in the source it stands."""
 
 import functools
 import itertools
@@ -21,18 +21,8 @@ from qship.loading.thresholds import numbers_in_reach
 from qship.loading.tracebacks import is_library
 
 BRANCHES = ("__bool__", "__contains__", "is_nonzero", "equal", "allclose")
-READS = (
-    *BRANCHES,
-    "item",
-    "tolist",
-    "numpy",
-    "__array__",
-    "__int__",
-    "__index__",
-    "__float__",
-    "__complex__",
-    "__format__",
-)
+_NUMBER_READS = ("item", "__int__", "__index__", "__float__", "__complex__", "__format__")
+READS = (*BRANCHES, *_NUMBER_READS, "tolist", "numpy", "__array__")
 SIZE_READS = ("__len__", "unbind", "size", "shape", "numel", "nelement")
 SIZED_BY_VALUES = ("nonzero", "argwhere", "masked_select", "unique", "unique_consecutive", "bincount")
 
@@ -46,9 +36,9 @@ _PLUMBING = (f"{_TORCH}overrides.py", f"{_TORCH}_", str(Path(__file__).parent) +
 @dataclass(frozen=True)
 class Place:
     site: Site
-    shown: str  # The line itself, and the user's own line that led there.
+    shown: str  # This quotes the line, and the user's own line that led there.
     callers: tuple[Site, ...]  # A helper may serve a check in one place and a real branch in another.
-    constants: tuple[float, ...] = field(compare=False)  # The numbers that those functions know.
+    constants: tuple[float, ...] = field(compare=False)  # Those functions name these numbers.
 
     @classmethod
     def of(cls, frame: FrameType) -> Self:
@@ -81,14 +71,6 @@ def storage_of(tensor: Tensor) -> Any:
     return tensor.untyped_storage() if tensor.layout == torch.strided else torch.layout
 
 
-def name_of(func: Any) -> str:
-    """The same for a function, a method and an ATen overload. A property has its own name."""
-    name = getattr(func, "__name__", "")
-    if name in ("__get__", "__set__"):
-        return getattr(func.__self__, "__name__", "") + "=" * (name == "__set__")
-    return name.split(".")[0]
-
-
 def is_in_place(name: str) -> bool:
     return name in _AUGMENTED or (name.endswith("_") and not name.endswith("__") and name not in _NO_WRITES)
 
@@ -100,7 +82,7 @@ def written_by(name: str, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
 
 
 def sizes_by_value(name: str, args: Any, kwargs: dict[str, Any], varies: Callable[[Tensor], bool]) -> bool:
-    """Whether the shape of the result depends on the values of a tensor that varies."""
+    """Tell whether the shape of the result depends on the values of a tensor that varies."""
     if name == "__getitem__":
         parts = args[1] if isinstance(args[1], tuple) else args[1:]
         sizing = [x for x in parts if isinstance(x, slice) or getattr(x, "dtype", None) == torch.bool]

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from onnx import GraphProto
 
-    from export.capture.findings import Findings
+    from export.capture.findings import Findings, Ranges
     from export.capture.watching import WriteTracker
     from qship import BadInputError
+    from qship.arrays import Array
     from qship.formats.model_file import ModelFile
     from qship.loading.network import Network
     from qship.signature import Signature
@@ -21,6 +22,14 @@ class Exporter(ABC):
     name: str
     flags: tuple[str, ...]  # These torch functions return True while it runs, and libraries branch on them.
     follows_items: bool  # It keeps the results of `.item()` and `.tolist()` as values of the graph.
+
+    def survey(
+        self, network: "Network", samples: "list[list[Array]] | None", ranges: "Ranges", batch: int | None
+    ) -> "Findings":
+        """This runs in the worker, and finds what this exporter would get wrong."""
+        from export.capture.survey import survey
+
+        return survey(network, self, samples, ranges, batch)
 
     @abstractmethod
     def to_onnx(self, network: "Network", batch: int | None, findings: "Findings") -> bytes:

@@ -1,4 +1,4 @@
-"""What watching `forward` showed. This side imports no torch."""
+"""The survey sends these results to the main process, which imports no torch."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -6,14 +6,14 @@ from typing import Any
 
 from qship.arrays import Array
 
-Ranges = Sequence[tuple[float, float] | None]  # Those that each input is promised to keep to.
-Site = tuple[str, tuple[int | None, ...]]  # A file, and the lines and columns of an expression in it.
-Pinned = dict[Site, list[Any]]  # The values that were read at each site, in order.
+Ranges = Sequence[tuple[float, float] | None]  # Each input is promised to keep to its range.
+Site = tuple[str, tuple[int | None, ...]]  # It holds a file, and an expression's lines and columns.
+Pinned = dict[Site, list[Any]]  # It lists the values that were read at each site, in order.
 
 
 @dataclass(frozen=True)
 class Hazard:
-    """Something that tracing takes for granted."""
+    """A hazard is an assumption of the exporter's that would make the file wrong."""
 
     cause: str  # It ends with the line, if there is one.
     remedy: str

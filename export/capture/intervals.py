@@ -1,4 +1,4 @@
-"""What each tensor in `forward` can hold, for any inputs within their stated ranges.
+"""This bounds each tensor in `forward`, for any inputs within their stated ranges.
 
 This is interval arithmetic on ATen's ops. It proves that a branch is never taken, which no samples can.
 """
@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from export.capture.calls import SIZED_BY_VALUES, name_of, storage_of
-from qship.loading.operands import tensors_in
+from export.capture.calls import SIZED_BY_VALUES, storage_of
+from qship.loading.operands import name_of, tensors_in
 
-# Each is monotonic in each operand on either side of zero, so its extremes lie at the ends or at zero.
+# Each is monotonic in each operand on either side of zero, so its extremes lie at the bounds or at zero.
 _ELEMENTWISE = {
     *("add", "sub", "rsub", "mul", "div", "neg", "abs", "pow", "sqrt", "rsqrt", "reciprocal", "exp", "log"),
     *("relu", "leaky_relu", "hardtanh", "hardsigmoid", "elu", "softplus", "sigmoid", "tanh", "log1p", "sign"),
@@ -63,7 +63,7 @@ class Interval:
 
 
 class IntervalAnalysis(TorchDispatchMode):
-    """A interval belongs to a storage, so views share it. A storage without one is a constant."""
+    """An interval belongs to a storage, so views share it. A storage without one is a constant."""
 
     def __init__(self, batch: int | None) -> None:
         super().__init__()
@@ -75,17 +75,17 @@ class IntervalAnalysis(TorchDispatchMode):
     def _should_skip_dynamo(cls) -> bool:
         return False  # Otherwise torch imports its compiler, which takes seconds.
 
-    def state_input(self, tensor: Tensor, ends: tuple[float, float] | None) -> None:
-        if ends and not tensor.is_floating_point():
+    def set_input(self, tensor: Tensor, bounds: tuple[float, float] | None) -> None:
+        if bounds and not tensor.is_floating_point():
             limits = Interval(0, 1) if tensor.dtype == torch.bool else _of_integers(tensor.dtype)
-            ends = math.ceil(limits.clip(ends[0])), math.floor(limits.clip(ends[1]))
-        self._state(tensor, Interval(*ends, has_nan=False) if ends else Interval())
+            bounds = math.ceil(limits.clip(bounds[0])), math.floor(limits.clip(bounds[1]))
+        self._set(tensor, Interval(*bounds, has_nan=False) if bounds else Interval())
 
     def forget(self, tensor: Tensor) -> None:
         if storage_of(tensor) not in self._intervals:
-            self._state(tensor, Interval())
+            self._set(tensor, Interval())
 
-    def _state(self, tensor: Tensor, interval: Interval) -> None:
+    def _set(self, tensor: Tensor, interval: Interval) -> None:
         if tensor.dtype == torch.bool:
             interval = Interval(float(interval.low > 0), float(interval.high > 0), False)
         elif not (tensor.is_floating_point() or tensor.is_complex() or tensor.is_quantized):
@@ -117,7 +117,7 @@ class IntervalAnalysis(TorchDispatchMode):
             interval = self._result(func, args, kwargs, tensor) if is_known else Interval()
             if func._schema.is_mutable and tensor.nbytes < tensor.untyped_storage().nbytes():
                 interval = Interval.around([interval, self.of(tensor)])
-            self._state(tensor, interval)
+            self._set(tensor, interval)
         return result
 
     def _operand(self, tensor: Tensor | None) -> Interval:
@@ -177,7 +177,7 @@ class IntervalAnalysis(TorchDispatchMode):
         return math.inf
 
     def _at_corners(self, func: Any, args: Any, kwargs: dict[str, Any], result: Tensor) -> Interval:
-        """The op itself runs on each combination of its operands' telling values."""
+        """The op itself runs on each combination of its operands' critical values."""
         name, tensors = name_of(func), {id(x): x for x in tensors_in((args, kwargs))}
         intervals = {key: self._operand(x) for key, x in tensors.items()}
         numbers = [x for x in args if isinstance(x, int | float)]
@@ -204,12 +204,12 @@ class IntervalAnalysis(TorchDispatchMode):
                 values += [-0.0] if interval.low < 0 <= interval.high else []
                 values += [math.nan] if interval.has_nan else []
             points.append(torch.tensor(values, dtype=tensors[key].dtype))
-        grids = {
+        corners = {
             key: x.clone() for key, x in zip(tensors, torch.broadcast_tensors(*_crossed(points)), strict=True)
         }
-        args = [grids.get(id(x), x) for x in args]
+        args = [corners.get(id(x), x) for x in args]
         try:
-            return Interval.of(func(*args, **{key: grids.get(id(x), x) for key, x in kwargs.items()}))
+            return Interval.of(func(*args, **{key: corners.get(id(x), x) for key, x in kwargs.items()}))
         except RuntimeError:  # The op takes that operand only as a scalar.
             return Interval()
 

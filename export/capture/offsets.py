@@ -7,7 +7,7 @@ from export.capture.findings import Hazard
 from export.capture.watching import Run
 from qship import BadInputError
 from qship.arrays import Array, same_values
-from qship.loading.float_types import Float32Ends
+from qship.loading.float_types import Float32Wrapper
 from qship.loading.network import Network
 
 _MOST_OFFSETS = 4
@@ -15,7 +15,7 @@ _TOLERANCE = 1e-3
 
 
 def find_lost_offset(network: Network, example: list[Array], run: Run) -> Hazard | None:
-    rng, narrowed = np.random.default_rng(0), Float32Ends(network.original, torch.float32)
+    rng, narrowed = np.random.default_rng(0), Float32Wrapper(network.original, torch.float32)
     for offset, place in sorted(run.offsets, key=lambda pair: -np.abs(pair[0]).max())[:_MOST_OFFSETS]:
         for index, x in enumerate(example):
             fits = offset.ndim <= x.ndim and all(

@@ -1,4 +1,4 @@
-"""The preparation that a network needs for either exporter."""
+"""A network needs this preparation for either exporter."""
 
 import contextlib
 import logging

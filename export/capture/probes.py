@@ -1,4 +1,4 @@
-"""Inputs and values with which to reach the other side of a branch."""
+"""Probes are inputs and values with which to reach the other side of a branch."""
 
 import hashlib
 import itertools
@@ -33,7 +33,7 @@ def probe_inputs(
 
 
 def _drawn(example: Sequence[Array], constants: Iterable[float]) -> Iterator[list[Array]]:
-    """The ranges that people use, padding, what is not finite, and then each side of each constant."""
+    """Draw the usual ranges, padding, infinities and NaN, and then each side of each constant."""
     rng = np.random.default_rng(0)
     for scale, kind in [
         *itertools.product(_SCALES, ("signed", "positive", "negative")),
@@ -56,7 +56,7 @@ def _drawn(example: Sequence[Array], constants: Iterable[float]) -> Iterator[lis
 
 
 def neighbours(probe: Sequence[Array], ranges: Ranges) -> Iterator[list[Array]]:
-    """The probe with some cells redrawn, since its own result may be saturated, or agree by chance."""
+    """Redraw some of the probe's elements, since its own result may be saturated, or agree by chance."""
     rng = np.random.default_rng(1)
     for share, index, _ in itertools.product((0.1, 0.5, 0.9), range(len(probe)), range(3)):
         x = probe[index]
@@ -66,8 +66,8 @@ def neighbours(probe: Sequence[Array], ranges: Ranges) -> Iterator[list[Array]]:
 
 def within(inputs: Sequence[Array], ranges: Ranges) -> list[Array]:
     return [
-        _like(x, np.clip(np.nan_to_num(x.astype(np.float64)), *ends)) if ends else x
-        for x, ends in itertools.zip_longest(inputs, ranges)
+        _like(x, np.clip(np.nan_to_num(x.astype(np.float64)), *bounds)) if bounds else x
+        for x, bounds in itertools.zip_longest(inputs, ranges)
     ]
 
 
@@ -98,7 +98,7 @@ def _like(like: Array, values: Any) -> Array:
 
 
 def other_values(value: Any, constants: Iterable[float], interval: Interval) -> Iterator[Any]:
-    """What a read might have given. The mild ones come first, since a large count can take long."""
+    """Yield what else a read might give. Small values come first, since a large count can take long."""
     if isinstance(value, bool):
         if interval.has_nan or (interval.holds(0) if value else interval.magnitude > 0):
             yield not value

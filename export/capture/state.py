@@ -1,4 +1,4 @@
-"""What a network keeps from one call to the next."""
+"""Trial calls show whether a network keeps state from one call to the next."""
 
 import contextlib
 import inspect
@@ -24,7 +24,7 @@ _MOST_COUNTS = 16
 
 
 class Trials:
-    """Watched calls of a network, which can be undone: a forced value must leave no trace in it."""
+    """Makes watched calls that can be undone, since a forced value must leave no trace in the network."""
 
     def __init__(self, network: Network, exporter: Exporter, ranges: Ranges, batch: int | None) -> None:
         self.network, self.exporter, self.ranges, self._batch = network, exporter, ranges, batch
@@ -33,7 +33,7 @@ class Trials:
         self._generator = torch.get_rng_state()
 
     def call(self, inputs: Sequence[Array], after: Run | None = None) -> Run:
-        """It carries on from the calls since the last `undo`."""
+        """The call carries on from those since the last `undo`."""
         return self._watch(Watcher(self.exporter.write_tracker(), after), inputs)
 
     def fresh(
@@ -69,7 +69,7 @@ class Trials:
         torch.set_rng_state(self._generator)
 
     def changed(self) -> list[str]:
-        """The attributes that the calls since the last `undo` have changed."""
+        """Name the attributes that the calls since the last `undo` have changed."""
         written = {id(tensor) for tensor, _ in self._overwritten}
         written |= {id(x) for x, old in self._before.containers if list(map(id, x)) != list(map(id, old))}
         return [
@@ -88,7 +88,9 @@ class Trials:
             if type(old) in (int, float) and type(new := vars(layer).get(name)) in (int, float) and new != old
         ]
         named = sorted({x for layer, *_ in counters for x in _numbers_in_forward(layer) if x > 2})
-        for count in [_MANY_CALLS, *named[-_MOST_COUNTS:]] if counters else []:
+        if not counters:
+            return
+        for count in [_MANY_CALLS, *named[-_MOST_COUNTS:]]:
             for offset in (-2, -1, 0):
                 for layer, name, old, new in counters:
                     is_count = isinstance(new, int) and new > old

@@ -1,9 +1,8 @@
-"""Finding out, before tracing, what tracing would take for granted, and whether that does harm."""
+"""The survey finds what an exporter would take for granted, and whether that does harm."""
 
 import contextlib
 import io
 import sys
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -20,7 +19,7 @@ from export.capture.watching import Read, Run
 from qship.console import silenced_output
 from qship.loading.network import Network, varying_outputs
 
-_NO_ALIAS = "Use the form that returns a new tensor, such as x.clamp(...) for x.clamp_(...)"
+_NO_ALIAS = "Use the function that returns a new tensor, such as x.clamp(...) for x.clamp_(...)"
 
 
 def survey(
@@ -84,7 +83,7 @@ def _require_fixed_outputs(trials: Trials, example: Inputs, base: Run) -> None:
 
 
 def _settle_reads(findings: Findings, trials: Trials, base: Run, samples: list[Inputs] | None) -> Run:
-    """The run whose path is to be traced."""
+    """Return the run whose path is to be traced."""
     if samples == []:  # There is no detour.
         findings.pinned = _pinned(base.reads)
         return base
@@ -120,12 +119,7 @@ def _undisturbed() -> Iterator[None]:
     saved = sys.stdin, sys.breakpointhook
     sys.stdin, sys.breakpointhook = io.StringIO(), carry_on
     try:
-        with (
-            silenced_output(),
-            warnings.catch_warnings(action="ignore"),
-            np.errstate(all="ignore"),
-            torch.no_grad(),
-        ):
+        with silenced_output(), np.errstate(all="ignore"), torch.no_grad():
             yield
     finally:
         sys.stdin, sys.breakpointhook = saved

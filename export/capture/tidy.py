@@ -1,4 +1,4 @@
-"""Making an exporter's ONNX fit to ship: widely accepted, the same each time, and naming no local path."""
+"""Tidying makes an exporter's ONNX widely accepted, the same each time, and free of local paths."""
 
 import copy
 from collections import Counter
@@ -71,7 +71,7 @@ def require_valid(model: onnx.ModelProto, name: str) -> None:
         onnx.checker.check_model(_with_absent_weights_as_inputs(model), full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         raise BadInputError(
-            f"The ONNX form of {name} is not valid: {first_line(error)}", "Try another --exporter."
+            f"The ONNX graph of {name} is not valid: {first_line(error)}", "Try another --exporter."
         ) from error
 
 

@@ -1,4 +1,4 @@
-"""Running `forward` once, and noting all that tracing would miss. Any value that it reads can be forced."""
+"""The watcher runs `forward` once and notes all that tracing would miss. It can force any value read."""
 
 import contextlib
 import copy
@@ -17,49 +17,40 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from export.capture.calls import READS, SIZE_READS, Place, name_of, sizes_by_value, storage_of, written_by
+from export.capture.calls import READS, SIZE_READS, Place, sizes_by_value, storage_of, written_by
 from export.capture.findings import Ranges
 from export.capture.intervals import Interval, IntervalAnalysis
 from qship.arrays import Array
 from qship.loading.network import Network
-from qship.loading.operands import tensors_in
+from qship.loading.operands import name_of, tensors_in
 from qship.loading.outputs import named_outputs
 
 _OVERWRITES = ("copy_", "zero_", "fill_", "__setitem__")
-_SHAPE_ONLY = (
-    "zeros_like",
-    "ones_like",
-    "empty_like",
-    "new_zeros",
-    "new_ones",
-    "new_empty",
-    "zero_",
-    "full_like",
-    "new_full",
-)
+_FILLS = ("zeros", "ones", "empty", "full")
+_SHAPE_ONLY = (*(f"{fill}_like" for fill in _FILLS), *(f"new_{fill}" for fill in _FILLS))
 _OFFSETTING = ("add", "sub", "subtract", "rsub", "radd", "iadd", "isub")
 _LARGE_OFFSET = 16
 _MOST_CALLS = 1_000_000
 
 
-class _Endless(BaseException):
+class _EndlessLoop(BaseException):
     """A forced value sent `forward` into a long loop. The user's `except Exception` must not catch it."""
 
 
-class _Alike(BaseException):
+class _SamePath(BaseException):
     """Every read has given what it gave in another run, so the rest would go the same way too."""
 
 
 @dataclass(frozen=True)
 class Read:
-    """A tensor's value, taken into Python."""
+    """A read takes a tensor's value into Python."""
 
     name: str
     place: Place
     value: Any
     varies: bool  # It follows from the inputs' values, and not from shapes or weights alone.
-    interval: Interval  # What the tensor could have held.
-    constants: frozenset[float]  # Those that may decide it.
+    interval: Interval  # The tensor could have held any value in it.
+    constants: frozenset[float]  # These numbers may decide it.
 
     def is_like(self, other: "Read") -> bool:
         is_array = isinstance(self.value, np.ndarray)
@@ -70,25 +61,27 @@ class Read:
 
 @dataclass(frozen=True)
 class Origin:
-    fingerprint: int = 0  # A hash of all the calls that led to it.
+    fingerprint: int = 0  # It hashes all the calls that led to the tensor.
     varies: bool = False
     sized_by_values: bool = False
-    remembered: Place | None = None  # Where something that an earlier call left behind went into it.
+    remembered: Place | None = None  # Here state from an earlier call went into the tensor.
 
 
 @dataclass
 class Run:
-    outputs: list[Array] | None = None  # None if it failed.
+    outputs: list[Array] | None = None  # It is None if the run failed.
     failure: type[BaseException] | None = None  # The error itself would keep the activations alive.
-    was_stopped: bool = False  # The network's own `raise` or `assert` ended it, and no op that failed.
-    origins: list[Origin] = field(default_factory=list)  # Of the outputs.
+    was_stopped: bool = False  # The network's own `raise` or `assert` ended it, rather than an op.
+    origins: list[Origin] = field(default_factory=list)  # Each output has one.
     reads: list[Read] = field(default_factory=list)
     calls: list[str] = field(default_factory=list)
-    constants: set[float] = field(default_factory=set)  # The numbers that met the inputs' values.
-    offsets: list[tuple[Array, Place]] = field(default_factory=list)  # Those that float32 would round.
+    constants: set[float] = field(default_factory=set)  # These numbers met the inputs' values.
+    offsets: list[tuple[Array, Place]] = field(default_factory=list)  # float32 would round these.
     lost_write: Place | None = None
     writes_inputs: bool = False
-    left: "WeakKeyDictionary[Any, Origin | None]" = field(default_factory=WeakKeyDictionary)  # By storage.
+    left: "WeakKeyDictionary[Any, Origin | None]" = field(
+        default_factory=WeakKeyDictionary
+    )  # A key is a storage.
 
     @property
     def fingerprints(self) -> list[int]:
@@ -96,7 +89,7 @@ class Run:
 
     @property
     def is_like_other(self) -> bool:
-        return self.failure is _Alike
+        return self.failure is _SamePath
 
     def agrees(self, other: "Run") -> bool:
         if self.outputs is None or other.outputs is None or len(self.outputs) != len(other.outputs):
@@ -147,26 +140,26 @@ class Watcher(TorchFunctionMode):
         self._made: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()
         self._truths = WeakIdKeyDictionary()  # A forced one holds when it is asked again.
         self._lent: list[tuple[Any, Any]] = []
-        self.overwritten: list[tuple[Tensor, Tensor]] = []  # What outlives the call, with its old value.
+        self.overwritten: list[tuple[Tensor, Tensor]] = []  # These outlive the call, and need undoing.
 
     def watch(self, network: Network, inputs: Sequence[Array], ranges: Ranges) -> Run:
         tensors, run = [torch.tensor(array) for array in inputs], self.run
-        for index, (tensor, ends) in enumerate(itertools.zip_longest(tensors, ranges)):
+        for index, (tensor, bounds) in enumerate(itertools.zip_longest(tensors, ranges)):
             self._made[storage_of(tensor)] = True
             self._note(tensor, Origin(index, varies=True))
             if self._intervals:
-                self._intervals.state_input(tensor, ends)
+                self._intervals.set_input(tensor, bounds)
         try:
             with self._intervals or contextlib.nullcontext(), self:
                 outputs = list(named_outputs(network.module(*tensors)).values())
-        except (Exception, SystemExit, _Endless, _Alike) as error:
+        except (Exception, SystemExit, _EndlessLoop, _SamePath) as error:
             run.failure, run.was_stopped = type(error), _is_own(error)
             return run
         run.origins = list(map(self._origin, outputs))
         run.writes_inputs = any(storage_of(x) in self._written for x in tensors)
         run.outputs = [x.numpy(force=True).copy() for x in outputs]
         if any(lent.tobytes() != kept.tobytes() for lent, kept in self._lent):
-            run.origins.append(Origin())  # A write through NumPy, which shares the tensor's memory.
+            run.origins.append(Origin())  # NumPy shares the tensor's memory, and wrote to it.
         if self._writes:
             self._writes.read(outputs)
             run.lost_write = self._writes.lost
@@ -176,7 +169,7 @@ class Watcher(TorchFunctionMode):
         name, kwargs = name_of(func), kwargs or {}
         operands, targets = list(tensors_in((args, kwargs))), written_by(name, args, kwargs)
         if len(self.run.calls) + len(self.run.reads) > self._most_calls:
-            raise _Endless
+            raise _EndlessLoop
         self.overwritten += [(x, x.clone()) for x in targets if storage_of(x) not in self._made]
         if self._intervals:
             for operand in operands:  # What an earlier call left could be anything.
@@ -204,13 +197,13 @@ class Watcher(TorchFunctionMode):
         self.run.reads.append(Read(name, place, value, varies, interval, constants))
         other = self._until_like.reads if self._until_like else []
         if len(other) == len(self.run.reads) and all(map(Read.is_like, other, self.run.reads)):
-            raise _Alike
+            raise _SamePath
         if position not in self._forced:
             return self._truths.get(operands[0], result) if name == "__bool__" else result
         forced = copy.deepcopy(self._forced[position])
         if name == "__bool__":
             self._truths[operands[0]] = forced
-        if name == "unbind":  # A loop over a tensor whose length varies.
+        if name == "unbind":  # This is a loop over a tensor whose length varies.
             return (*result, *operands[0].new_zeros((forced, *operands[0].shape[1:])))[:forced]
         if name in ("numpy", "__array__"):
             self._lent.append((forced, self._forced[position]))
@@ -288,7 +281,7 @@ class Watcher(TorchFunctionMode):
         return Origin(fingerprint, own.varies or written.varies, own.sized_by_values, written.remembered)
 
     def _from_outside(self, tensor: Tensor) -> Origin:
-        """A weight, a constant, what an earlier call left, or the result of code that we cannot see."""
+        """The tensor is a weight, a constant, left by an earlier call, or made by code that we cannot see."""
         storage = storage_of(tensor)
         is_weight = isinstance(tensor, nn.Parameter) or tensor.is_quantized
         fingerprint = id(tensor) if is_weight else hash(repr(tensor.sum().item()))

@@ -11,7 +11,7 @@ from export.inspect.contents import Contents, LayerInfo
 from qship import BadInputError
 from qship.layers import without_wrappers
 from qship.loading.network import Network
-from qship.loading.reading import Program, read_checkpoint
+from qship.loading.reading import LoadedModel, read_checkpoint
 from qship.loading.user_code import UserCode
 from qship.loading.weight_sets import find_weight_sets
 from qship.settings.reading import ModelOptions
@@ -37,7 +37,7 @@ def describe(path: Path, options: ModelOptions) -> Contents:
 
 def _stored_tensors(path: Path, options: ModelOptions) -> list[LayerInfo]:
     content = read_checkpoint(path, UserCode([], beside=path), options.trust_pickle)
-    sets = find_weight_sets(content.module if isinstance(content, Program) else content, path)
+    sets = find_weight_sets(content.module if isinstance(content, LoadedModel) else content, path)
     return [
         LayerInfo(
             f"{key}.{name}".lstrip("."),

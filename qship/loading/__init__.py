@@ -1,1 +1,1 @@
-"""Checkpoints, and the user's code."""
+"""Loading turns checkpoints and the user's code into a network that can be run."""

@@ -1,4 +1,4 @@
-"""How a file's flat inputs become the arguments of `forward`, some of which may be dicts or tuples."""
+"""A file's flat inputs become the arguments of `forward`, some of which may be dicts or tuples."""
 
 import dataclasses
 import inspect
@@ -11,14 +11,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-Route = tuple[str | int, ...]  # An argument's name, then the keys and indices that lead to one tensor.
+Route = tuple[str | int, ...]  # It holds an argument's name, then the keys that lead to one tensor.
 
 _MOST_GROUPINGS = 64
 
 
 @dataclass(frozen=True)
 class Arguments:
-    names: list[str]  # Empty for `*args`.
+    names: list[str]  # It is empty for `*args`.
     required: int
     annotations: dict[str, Any]
 
@@ -40,7 +40,7 @@ class Arguments:
         return cls([x.name for x in named], required, {x.name: x.annotation for x in named})
 
     def route_of(self, name: str) -> Route | None:
-        """Such as `x`, `observation.image`, `state_0` or `state[0]`."""
+        """Parse a name such as `x`, `observation.image`, `state_0` or `state[0]`."""
         for argument in sorted(self.names, key=len, reverse=True):
             if match := re.fullmatch(rf"{re.escape(argument)}(?:[._/\[](.+?)\]?)?", name):
                 keys = re.split(r"[./]|\]\[|(?<=\d)_(?=\d+$)", match[1]) if match[1] else []
@@ -48,7 +48,7 @@ class Arguments:
         return None
 
     def groupings(self, names: Sequence[str]) -> Iterator[list[Route]]:
-        """Each way to read inputs of these names as dicts and tuples, likeliest first."""
+        """Yield each way to read inputs of these names as dicts and tuples, likeliest first."""
         routes = list(map(self.route_of, names))
         yield from itertools.islice(self._completed(names, routes), _MOST_GROUPINGS)
         # `x_min` may be a key of some dict, and no part of the argument `x`.
@@ -67,8 +67,9 @@ class Arguments:
                 yield [route or next(rest) for route in routes]
 
     def _shared_out(self, names: list[str], arguments: list[str]) -> Iterator[list[Route]]:
-        if not (names and arguments):
-            yield from [] if names or arguments else [[]]
+        if not names and not arguments:
+            yield []
+        if not names or not arguments:
             return
         first = arguments[0]
         for size in range(1, len(names) - len(arguments) + 2):
@@ -83,7 +84,7 @@ class Arguments:
 
 
 def is_chosen(name: str) -> bool:
-    """Whether the user gave that name, rather than NumPy or a place on the command line."""
+    """Tell whether the user gave that name, rather than NumPy or a place on the command line."""
     return not re.fullmatch(r"(arr_\d+)?", name)
 
 

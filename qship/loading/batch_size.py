@@ -1,4 +1,4 @@
-"""Whether `forward` makes the same calls at any batch size.
+"""This checks that `forward` makes the same calls at any batch size.
 
 Its calls are recorded at two small sizes. Each size that it read then has a known value at any other batch
 size, at which `forward` runs again on tensors that hold no data. So a large batch costs no more than a small.
@@ -15,14 +15,15 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from qship.arrays import Array
+from qship.loading.operands import name_of
 from qship.loading.snapshot import Snapshot
 from qship.loading.thresholds import numbers_in_reach
 
 _SIZE_READS = ("size", "shape", "__len__", "numel", "nelement")
-# An end cuts these short, so the sizes of their results need not grow evenly.
+# The end of an axis cuts these short, so the sizes of their results need not grow evenly.
 _CUTS = ("__getitem__", "split", "chunk", "tensor_split", "narrow", "unfold", "unbind")
 _FREEZING = ("tensor", "as_tensor", "new_tensor")
-_USUAL_SIZES = (4, 5, 2**12, 2**24 + 1)  # Rising, so that a cut into parts shows before they are very many.
+_USUAL_SIZES = (4, 5, 2**12, 2**24 + 1)  # They rise, so that a split shows before its parts are very many.
 _MOST_THRESHOLDS = 16
 _PLUMBING = (str(Path(torch.__file__).parent), str(Path(__file__).parent))
 
@@ -32,7 +33,7 @@ class _DiffersError(BaseException):
 
 
 @dataclass(frozen=True)
-class _Form:
+class _TensorType:
     shape: tuple[int, ...]
     dtype: torch.dtype
 
@@ -40,7 +41,7 @@ class _Form:
 @dataclass(frozen=True)
 class _Call:
     name: str
-    arguments: Any  # With a `_Form` for each tensor.
+    arguments: Any  # Each tensor is replaced by its `_TensorType`.
     result: Any
 
 
@@ -48,9 +49,7 @@ class _Call:
 class _Record:
     batch: int
     calls: list[_Call] = field(default_factory=list)
-    thresholds: dict[int, tuple[float, ...]] = field(
-        default_factory=dict
-    )  # By the position of a size's read.
+    thresholds: dict[int, tuple[float, ...]] = field(default_factory=dict)  # A key is a call's position.
 
 
 def suits_any_batch(module: nn.Module, sample: Sequence[Array]) -> bool:
@@ -79,8 +78,8 @@ def _replays(
     near = [size + step for size in list(named)[:_MOST_THRESHOLDS] for step in (0, 1)]
     for batch in sorted({*_USUAL_SIZES, *near}) if reads else _USUAL_SIZES[-2:]:
         before.restore()
-        forms = [_Form((batch, *x.shape[1:]), torch.tensor(x[:0]).dtype) for x in sample]
-        inputs = _stand_ins(forms)
+        types = [_TensorType((batch, *x.shape[1:]), torch.tensor(x[:0]).dtype) for x in sample]
+        inputs = _stand_ins(types)
         try:
             with _Replay(pairs, batch - one.batch) as replay:
                 module(*inputs)
@@ -107,14 +106,14 @@ class _Recorder(TorchFunctionMode):
         self.record = record
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, arguments = _name_of(func), _forms((args, kwargs or {}))
+        name, arguments = name_of(func), _without_data((args, kwargs or {}))
         result = func(*args, **(kwargs or {}))
         if name in _SIZE_READS:
             frame = sys._getframe(1)
             while frame.f_back and frame.f_code.co_filename.startswith(_PLUMBING):
                 frame = frame.f_back
             self.record.thresholds[len(self.record.calls)] = numbers_in_reach(frame)
-        self.record.calls.append(_Call(name, arguments, _forms(result)))
+        self.record.calls.append(_Call(name, arguments, _without_data(result)))
         return result
 
 
@@ -128,57 +127,52 @@ class _Replay(TorchFunctionMode):
             raise _DiffersError
         (one, two), kwargs = self._pairs[self.position], kwargs or {}
         self.position += 1
-        arguments = _forms((args, kwargs))
-        if _name_of(func) != two.name or arguments != _continued(one.arguments, two.arguments, self._steps):
+        arguments = _without_data((args, kwargs))
+        if name_of(func) != two.name or arguments != _extrapolated(one.arguments, two.arguments, self._steps):
             raise _DiffersError
-        result = _continued(one.result, two.result, self._steps)
+        result = _extrapolated(one.result, two.result, self._steps)
         is_cut = two.name in _CUTS and _is_plain((arguments[0][1:], arguments[1]))
-        if is_cut and _forms(func(*args, **kwargs)) != result:
+        if is_cut and _without_data(func(*args, **kwargs)) != result:
             raise _DiffersError
         return _stand_ins(result)
 
 
-def _name_of(func: Any) -> str:
-    name = getattr(func, "__name__", "")
-    return getattr(func.__self__, "__name__", "") if name == "__get__" else name.split(".")[0]
-
-
-def _forms(value: Any) -> Any:
+def _without_data(value: Any) -> Any:
     if isinstance(value, Tensor):
-        return _Form(tuple(value.shape), value.dtype)
+        return _TensorType(tuple(value.shape), value.dtype)
     if isinstance(value, slice):
-        return [slice, *_forms([value.start, value.stop, value.step])]
+        return [slice, *_without_data([value.start, value.stop, value.step])]
     if isinstance(value, dict):
-        return {key: _forms(item) for key, item in value.items()}
+        return {key: _without_data(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return _rebuilt(value, [_forms(item) for item in value])
+        return _rebuilt(value, [_without_data(item) for item in value])
     if isinstance(value, float) and value != value:
         return "nan"
     return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _is_plain(value: Any) -> bool:
-    """Whether it holds no tensor."""
+    """A plain value holds no tensor."""
     if isinstance(value, list | tuple | dict):
         return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
-    return not isinstance(value, _Form)
+    return not isinstance(value, _TensorType)
 
 
-def _continued(one: Any, two: Any, steps: int) -> Any:
+def _extrapolated(one: Any, two: Any, steps: int) -> Any:
     """Whole numbers go on as they went from one record to the next. All else stays."""
-    if isinstance(one, _Form) and isinstance(two, _Form):
-        return _Form(_continued(one.shape, two.shape, steps), two.dtype)
+    if isinstance(one, _TensorType) and isinstance(two, _TensorType):
+        return _TensorType(_extrapolated(one.shape, two.shape, steps), two.dtype)
     if isinstance(one, dict) and isinstance(two, dict) and one.keys() == two.keys():
-        return {key: _continued(one[key], two[key], steps) for key in two}
+        return {key: _extrapolated(one[key], two[key], steps) for key in two}
     if isinstance(one, list | tuple) and isinstance(two, list | tuple):
         if len(one) != len(two):
             raise _DiffersError
-        return _rebuilt(two, [_continued(a, b, steps) for a, b in zip(one, two, strict=True)])
+        return _rebuilt(two, [_extrapolated(a, b, steps) for a, b in zip(one, two, strict=True)])
     return one + (two - one) * steps if type(one) is int and type(two) is int else two
 
 
 def _stand_ins(value: Any) -> Any:
-    if isinstance(value, _Form):
+    if isinstance(value, _TensorType):
         return torch.empty(value.shape, dtype=value.dtype, device="meta")
     return _rebuilt(value, list(map(_stand_ins, value))) if isinstance(value, list | tuple) else value
 

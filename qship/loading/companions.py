@@ -1,4 +1,4 @@
-"""What is saved beside weights, rebuilt from plain data so that nothing in a checkpoint runs."""
+"""What is saved beside the weights is rebuilt from plain data so that nothing in a checkpoint runs."""
 
 import argparse
 import inspect
@@ -21,7 +21,7 @@ _NUMBER_TYPES = ("b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4
 
 
 class _Placeholder:
-    """For values that are never needed."""
+    """Stands in for a value that is never needed."""
 
     def __init__(self, *arguments: object) -> None:
         self.arguments = arguments
@@ -62,7 +62,7 @@ SAFE_GLOBALS: list[Any] = [
 
 
 class _Options(dict[str, Any]):
-    """For a class that takes them all as one argument, and may read it either way."""
+    """A class may take all its options as one argument, and read them as keys or as attributes."""
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:
@@ -71,7 +71,7 @@ class _Options(dict[str, Any]):
 
 
 def saved_arguments(content: object, factory: Callable[..., Any]) -> dict[str, Any]:
-    """Those of Lightning's hyperparameters that the factory takes."""
+    """Return those of Lightning's hyperparameters that the factory takes."""
     if not isinstance(content, Mapping) or not callable(factory):
         return {}
     saved = content.get("hyper_parameters", content.get("hparams"))

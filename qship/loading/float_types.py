@@ -1,4 +1,4 @@
-"""Networks that keep or return floats of another type than float32, which is what a file computes in."""
+"""A file computes in float32, but a network may keep or return floats of another type."""
 
 import contextlib
 import copy
@@ -13,7 +13,7 @@ from qship.loading.outputs import named_outputs
 
 
 def other_float_types(module: nn.Module) -> list[torch.dtype]:
-    """Those of its weights and buffers, widest first."""
+    """Return the types of its weights and buffers other than float32, widest first."""
     tensors = itertools.chain(module.parameters(), module.buffers())
     kinds = {x.dtype for x in tensors if x.is_floating_point()} - {torch.float32}
     return sorted(kinds, key=lambda kind: (-kind.itemsize, str(kind)))
@@ -25,10 +25,10 @@ def taking_float32(module: nn.Module) -> nn.Module:
         return module
     if any(isinstance(layer, torch.jit.ScriptModule) for layer in module.modules()):
         return copy.deepcopy(module).float()  # Its ops cannot be intercepted.
-    return Float32Ends(module, torch.promote_types(kinds[0], torch.float32))
+    return Float32Wrapper(module, torch.promote_types(kinds[0], torch.float32))
 
 
-class Float32Ends(nn.Module):
+class Float32Wrapper(nn.Module):
     """Takes and gives float32. Its weights are cast where they are used, so they keep all their digits.
 
     With `working`, every op runs in that type, or in float32 while it is exported.
@@ -40,12 +40,12 @@ class Float32Ends(nn.Module):
 
     def forward(self, *inputs: Any) -> dict[str, Tensor]:
         is_wide = any(getattr(x, "dtype", None) == torch.float64 for x in inputs)
-        ends = torch.float64 if is_wide else torch.float32
+        io_type = torch.float64 if is_wide else torch.float32
         is_exported = torch.jit.is_tracing() or torch.compiler.is_exporting()
-        working = ends if is_wide or is_exported else self.working
+        working = io_type if is_wide or is_exported else self.working
         with _Casting(working) if self.working and working else contextlib.nullcontext():
             outputs = named_outputs(self.qship_inner(*inputs))
-        return {name: cast_floats(value, ends) for name, value in outputs.items()}
+        return {name: cast_floats(value, io_type) for name, value in outputs.items()}
 
 
 def cast_floats(value: Any, dtype: torch.dtype) -> Any:

@@ -1,4 +1,4 @@
-"""Importing the user's files and modules."""
+"""This imports the user's files and modules."""
 
 import importlib
 import importlib.util
@@ -15,7 +15,7 @@ from qship.loading.tracebacks import is_library
 from qship.names import SHARED_NAMES
 from qship.reads import Reads, is_installed, stamp_of, watching
 
-REFUSAL = "__refusal__"  # In a notebook's globals: a function that says why a name is missing there.
+REFUSAL = "__refusal__"  # This function in a notebook's globals says why a name is missing there.
 _Folders = tuple[Path, ...]
 
 
@@ -80,12 +80,12 @@ def is_file(place: str) -> bool:
 
 
 def import_root(file: Path) -> Path:
-    """The folder from which the file can be imported together with the package that it is part of."""
+    """Return the folder from which the file can be imported together with its package."""
     folder = file.parent
     while (folder / "__init__.py").exists() and folder.name.isidentifier():
         folder = folder.parent
     if folder == file.parent and folder.name.isidentifier() and b"\nfrom ." in b"\n" + file.read_bytes():
-        return folder.parent  # Relative imports in a package that has no __init__.py.
+        return folder.parent  # It has relative imports, in a package with no __init__.py.
     return folder
 
 

@@ -1,4 +1,4 @@
-"""What a network's inputs are: as the user says, or worked out where only one answer is possible."""
+"""A network's inputs are as the user says, or are worked out where only one answer is possible."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -16,8 +16,8 @@ from qship.loading.outputs import named_outputs
 from qship.settings.reading import INPUT_TYPES, InputShape, ModelOptions
 from qship.signature import TensorSpec
 
-OutputShapes = Callable[[Shape], list[Shape]]  # For an input of that shape. Empty if the network fails on it.
-# A shape that the caller knows of, if the network suits it. It is also told the first conv's channels.
+OutputShapes = Callable[[Shape], list[Shape]]  # The list is empty if the network fails on that input.
+# It returns a shape that the caller knows, if the network suits it. It is told the first conv's channels.
 ShapeGuess = Callable[[OutputShapes, int | None], Shape | None]
 
 _DESCRIBE_THEM = (
@@ -30,12 +30,12 @@ def with_inputs(
     opened: Opened, options: ModelOptions, given: tuple[TensorSpec, ...], guess: ShapeGuess
 ) -> Network:
     """`given` describes the arrays of `--inputs`, which tell the input shapes."""
-    program, arguments = opened.program, Arguments.of(opened.program.module)
+    model, arguments = opened.model, Arguments.of(opened.model.module)
     specs = _described(
-        opened, arguments, options, program.inputs if program.fixes_inputs or not given else given, guess
+        opened, arguments, options, model.inputs if model.fixes_inputs or not given else given, guess
     )
     failure = BadInputError(
-        f"{program.kind} takes the inputs ({', '.join(arguments.names)}), and {len(specs)} are described.",
+        f"{model.kind} takes the inputs ({', '.join(arguments.names)}), and {len(specs)} are described.",
         _DESCRIBE_THEM,
     )
     names = [spec.name for spec in specs]
@@ -44,7 +44,7 @@ def with_inputs(
     if arguments.required <= len(specs) <= len(in_order) and not is_out_of_order:
         plain = tuple(replace(spec, name=name) for spec, name in zip(specs, in_order, strict=False))
         try:
-            return Network(program.module, program.kind, plain, opened.code, program.ranges)
+            return Network(model.module, model.kind, plain, opened.code, model.ranges)
         except BadInputError as error:
             failure = error
     for routes in arguments.groupings(names):
@@ -52,14 +52,14 @@ def with_inputs(
             return _regrouped(opened, arguments, specs, routes)
         except BadInputError as error:
             if isinstance(error.__cause__, KeyError) and isinstance(key := error.__cause__.args[0], str):
-                failure = _lacks_key(program.kind, key) if key not in names else failure
+                failure = _lacks_key(model.kind, key) if key not in names else failure
             elif _ran_an_op(error) and not _ran_an_op(failure):
                 failure = error
     raise failure
 
 
 def _ran_an_op(error: BadInputError) -> bool:
-    """Then its arguments had the right form, and what failed is worth showing."""
+    """If an op ran, the arguments had the right structure, and the failure is worth showing."""
     return isinstance(error.__cause__, RuntimeError)
 
 
@@ -74,18 +74,14 @@ def _lacks_key(arch: str, key: str) -> BadInputError:
 def _regrouped(
     opened: Opened, arguments: Arguments, specs: Sequence[TensorSpec], routes: list[Route]
 ) -> Network:
-    module = Regrouped(opened.program.module, arguments, routes)
-    network = Network(module, opened.program.kind, tuple(specs), opened.code)
+    module = Regrouped(opened.model.module, arguments, routes)
+    network = Network(module, opened.model.kind, tuple(specs), opened.code)
     if any(route[-1] == "" for route in module.routes):
         raise BadInputError("An entry of the dict is never read.")
-    names = [
-        spec.name
-        if is_chosen(spec.name)
-        else key
-        if isinstance(key := route[-1], str)
-        else "_".join(map(str, route))
-        for spec, route in zip(specs, module.routes, strict=True)
-    ]
+    names = []
+    for spec, route in zip(specs, module.routes, strict=True):
+        derived = route[-1] if isinstance(route[-1], str) else "_".join(map(str, route))
+        names.append(spec.name if is_chosen(spec.name) else derived)
     if len(set(names)) < len(names):
         names = ["_".join(map(str, route)) for route in module.routes]
     named = tuple(replace(spec, name=name) for spec, name in zip(specs, names, strict=True))
@@ -121,7 +117,7 @@ def _described(
         if len(types) != len(specs) or not set(types) <= set(INPUT_TYPES):
             raise BadInputError(
                 f"--input-type {' '.join(types)} does not fit the {len(specs)} inputs "
-                f"of {opened.program.kind}.",
+                f"of {opened.model.kind}.",
                 f"Give it once per input, from: {', '.join(INPUT_TYPES)}.",
             )
         specs = [replace(spec, dtype=name) for spec, name in zip(specs, types, strict=True)]
@@ -129,7 +125,7 @@ def _described(
 
 
 def _only_possible_shape(opened: Opened, guess: ShapeGuess) -> Shape:
-    module, arch, errors = taking_float32(opened.program.module), opened.program.kind, list[BadInputError]()
+    module, arch, errors = taking_float32(opened.model.module), opened.model.kind, list[BadInputError]()
 
     def output_shapes(shape: Shape, given: object = None) -> list[Shape]:
         try:

@@ -1,4 +1,4 @@
-"""From a checkpoint or a live module to a module with its weights, ready to run."""
+"""A checkpoint or a live module becomes a module with its weights, ready to run."""
 
 import contextlib
 import copy
@@ -11,7 +11,7 @@ from torch import nn
 
 from qship import BadInputError
 from qship.errors import first_line
-from qship.loading.program import Program
+from qship.loading.loaded import LoadedModel
 from qship.loading.reading import read_checkpoint
 from qship.loading.recorded_mode import require_eval_mode
 from qship.loading.unsaved import hidden_modules
@@ -23,10 +23,10 @@ from qship.settings.reading import NOT_NORMALISED, ModelOptions
 
 @dataclass(frozen=True)
 class Opened:
-    """A network whose inputs are not settled yet."""
+    """An opened network has its weights, but its inputs are not settled yet."""
 
-    program: Program
-    name: str  # As the user wrote it.
+    model: LoadedModel
+    name: str  # It is as the user wrote it.
     code: UserCode
 
 
@@ -34,10 +34,10 @@ def open_checkpoint(path: Path, options: ModelOptions, architectures: Architectu
     references = [text for text in (options.arch, options.wrapper) if text and is_code_reference(text)]
     code = UserCode(references, beside=path if options.trust_pickle else None)
     content = read_checkpoint(path, code, options.trust_pickle, bool(options.arch), options.vec_normalize)
-    if not (isinstance(content, Program) and content.is_agent):
+    if not (isinstance(content, LoadedModel) and content.is_agent):
         _refuse_statistics(options, str(path))
-    if not isinstance(content, Program):
-        content = Program(*restore_network(content, path, options, code, architectures))
+    if not isinstance(content, LoadedModel):
+        content = LoadedModel(*restore_network(content, path, options, code, architectures))
     elif options.key:
         raise _has_no_keys(f"{path}, a {content.kind},")
     return _finish(Opened(content, str(path), code), options)
@@ -68,7 +68,7 @@ def open_module(module: nn.Module, options: ModelOptions, packages: UserPackages
         ) from error
     for _, hidden in hidden_modules(module):
         hidden.cpu().eval().requires_grad_(False)
-    return _finish(Opened(Program(module, name), name, code), options)
+    return _finish(Opened(LoadedModel(module, name), name, code), options)
 
 
 def _refuse_statistics(options: ModelOptions, name: str) -> None:
@@ -88,9 +88,9 @@ def _has_no_keys(what: str) -> BadInputError:
 
 def _finish(opened: Opened, options: ModelOptions) -> Opened:
     if options.wrapper:
-        wrapper = opened.code.build(options.wrapper, [_prepared(opened.program.module, opened.name)])
-        opened = replace(opened, program=Program(wrapper, opened.program.kind, opened.program.inputs))
-    _prepared(opened.program.module, opened.name)
+        wrapper = opened.code.build(options.wrapper, [_prepared(opened.model.module, opened.name)])
+        opened = replace(opened, model=LoadedModel(wrapper, opened.model.kind, opened.model.inputs))
+    _prepared(opened.model.module, opened.name)
     return opened
 
 

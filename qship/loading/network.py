@@ -1,4 +1,4 @@
-"""A loaded network, run on NumPy arrays."""
+"""A `Network` runs a loaded model on NumPy arrays."""
 
 import contextlib
 import itertools
@@ -16,20 +16,20 @@ from qship.arrays import Array, same_values
 from qship.loading.batch_size import suits_any_batch
 from qship.loading.float_types import (
     AutocastFinder,
-    Float32Ends,
+    Float32Wrapper,
     cast_floats,
     other_float_types,
     taking_float32,
 )
+from qship.loading.loaded import InputRanges, spec_of
 from qship.loading.outputs import named_outputs
-from qship.loading.program import InputRanges, spec_of
 from qship.loading.simple_inputs import simple_inputs
 from qship.loading.user_code import UserCode
 from qship.settings.reading import require_modest_inputs
 from qship.signature import Signature, TensorSpec, show_shape
 
 _INPUT_REMEDY = "If the input is at fault, set it with --input-shape and --input-type, or give --inputs."
-LARGE_SAMPLE = 2**20  # Values. From here on, a few samples at once take memory that matters.
+LARGE_SAMPLE = 2**20  # From this many values on, a few samples at once take memory that matters.
 _SHORTER_AXIS = 224
 
 
@@ -44,7 +44,7 @@ def varying_outputs(
 
 
 class Network:
-    """`original` is the user's model, and `module` the same with float32 at its ends, which is captured."""
+    """`original` is the user's model. `module`, which is captured, has float32 inputs and outputs."""
 
     def __init__(
         self,
@@ -56,15 +56,15 @@ class Network:
     ) -> None:
         self.original, self.module, self.arch, self.code = module, taking_float32(module), arch, code
         self._reference, self._float_type = self.module, torch.float32
-        self.input_ranges = input_ranges  # For each input, what the checkpoint itself says. Empty if nothing.
-        self.takes_domain = False  # Whether it is certain that the inputs are those of the built-in domain.
+        self.input_ranges = input_ranges  # The checkpoint itself states these, if there are any.
+        self.takes_domain = False  # It is set if the inputs are certainly those of the built-in domain.
         require_modest_inputs([spec.unit_shape for spec in inputs])
         with AutocastFinder() as autocast:
             self.example, results = self._first_that_runs(inputs)
         if autocast.found:
-            self.module = Float32Ends(module, torch.float32)
+            self.module = Float32Wrapper(module, torch.float32)
         elif any(x.is_floating_point() and x.dtype != torch.float32 for x in results.values()):
-            self.module = Float32Ends(self.module, None)
+            self.module = Float32Wrapper(self.module, None)
         if any(0 in x.shape for x in results.values()):
             raise varying_outputs(
                 arch, "gives an empty output, or one whose size depends on its input's values"
@@ -85,7 +85,7 @@ class Network:
         return [np.concatenate(parts) for parts in zip(*map(self.call, pieces), strict=True)]
 
     def call(self, inputs: Sequence[Array]) -> list[Array]:
-        """What the user's own model gives, in its own types. Floats come and go as float32."""
+        """Run the user's own model in its own types. Floats come and go as float32."""
         outputs = [cast_floats(x, torch.float32).numpy(force=True) for x in self._forward(inputs).values()]
         is_unit = all(
             x.shape == spec.unit_shape for x, spec in zip(inputs, self.signature.inputs, strict=True)
@@ -105,17 +105,17 @@ class Network:
 
     @cached_property
     def takes_batches(self) -> bool:
-        """Whether any number of samples, stacked on the first axis, give what they give one by one."""
+        """It is true if any number of samples, stacked on the first axis, give what they give one by one."""
         specs = self.signature.inputs
         if any(spec.shape[:1] != (1,) for spec in (*specs, *self.signature.outputs)):
             return False
         if sum(math.prod(spec.unit_shape) for spec in specs) < LARGE_SAMPLE:
-            return bool(self._takes_batches_of(specs, 3))
+            return self._takes_batches_of(specs, 3)
         # Most networks for large pictures take smaller ones too, and treat their batch alike.
         smaller = [replace(x, shape=tuple(min(n, _SHORTER_AXIS) for n in x.unit_shape)) for x in specs]
-        return bool(self._takes_batches_of(smaller, 3) or self._takes_batches_of(specs, 2))
+        return self._takes_batches_of(smaller, 3) or self._takes_batches_of(specs, 2)
 
-    def _takes_batches_of(self, specs: Sequence[TensorSpec], count: int) -> bool | None:
+    def _takes_batches_of(self, specs: Sequence[TensorSpec], count: int) -> bool:
         rng = np.random.default_rng(0)
         mixed = [
             rng.integers(
@@ -127,10 +127,10 @@ class Network:
         for batch in itertools.chain([mixed], simple_inputs(specs, batch=count)):
             if (answer := self._keeps_samples_apart(batch)) is not None:
                 return answer and self._suits_any_batch([array[:1] for array in batch])
-        return None
+        return False
 
     def _keeps_samples_apart(self, batch: list[Array]) -> bool | None:
-        """None if it fails on these values even one by one."""
+        """Return None if the network fails on these values even one by one."""
         try:
             apart = [
                 self._call_plainly([x[index : index + 1] for x in batch]) for index in range(len(batch[0]))
@@ -145,7 +145,7 @@ class Network:
         return len(together) == len(joined) and all(map(same_values, together, joined))
 
     def _call_plainly(self, inputs: list[Array]) -> list[Array]:
-        """With no half precision, whose rounding differs with the batch size."""
+        """Run without half precision, whose rounding differs with the batch size."""
         with self.code.running(f"running {self.arch}"), torch.no_grad():
             outputs = named_outputs(self.module(*map(torch.tensor, inputs)))
         return [value.numpy(force=True) for value in outputs.values()]
@@ -158,7 +158,7 @@ class Network:
             return False
 
     def _first_that_runs(self, specs: tuple[TensorSpec, ...]) -> tuple[list[Array], dict[str, Tensor]]:
-        """One call's inputs, and its results."""
+        """Return the first simple inputs on which the network runs, and its results."""
         errors = []
         for inputs in simple_inputs(specs):
             try:

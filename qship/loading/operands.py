@@ -1,6 +1,7 @@
-"""The tensors among the arguments or the results of a call to torch."""
+"""These helpers take apart a call that a torch function mode has intercepted."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from torch import Tensor
 
@@ -13,3 +14,11 @@ def tensors_in(value: object) -> Iterator[Tensor]:
     elif isinstance(value, list | tuple | dict):
         for item in value.values() if isinstance(value, dict) else value:
             yield from tensors_in(item)
+
+
+def name_of(func: Any) -> str:
+    """A function, a method and an ATen overload share one name. Setting a property adds `=` to its name."""
+    name = getattr(func, "__name__", "")
+    if name in ("__get__", "__set__"):
+        name = getattr(func.__self__, "__name__", "") + ("=" if name == "__set__" else "")
+    return name.split(".")[0]

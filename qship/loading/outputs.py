@@ -1,4 +1,4 @@
-"""Whatever `forward` returns, as named tensors in order."""
+"""Whatever `forward` returns is flattened into named tensors in order."""
 
 import dataclasses
 from collections.abc import Iterator, Mapping

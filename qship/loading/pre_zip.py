@@ -1,4 +1,4 @@
-"""The checkpoint format from before PyTorch 1.6, which torch 2.16 no longer reads with `weights_only`.
+"""This reads checkpoints from before PyTorch 1.6, which torch 2.16 no longer does with `weights_only`.
 
 It is five pickles in a row (a magic number, a version, system details, the content and a list of
 storage keys), and then each storage as its length and its bytes. The pickles go through PyTorch's own
@@ -10,12 +10,12 @@ from typing import Any, BinaryIO
 
 import torch
 
-# The pickle of PyTorch's magic number, after the two bytes that give the pickle protocol.
+# The pickle of PyTorch's magic number comes after the two bytes that give the pickle protocol.
 MAGIC = b"\x8a\x0a" + (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
 
 
 def read_pre_zip(file: BinaryIO) -> object:
-    from torch._weights_only_unpickler import Unpickler  # Private, so only such a file depends on it.
+    from torch._weights_only_unpickler import Unpickler  # It is private, so only such files rely on it.
 
     file_size = os.fstat(file.fileno()).st_size
     storages: dict[str, torch.Tensor] = {}

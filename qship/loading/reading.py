@@ -1,4 +1,4 @@
-"""Opening a checkpoint file without running anything in it, unless the user allows that."""
+"""A checkpoint file is opened without running anything in it, unless the user allows that."""
 
 import io
 import pickle
@@ -14,13 +14,13 @@ from qship import BadInputError, NotInstalledError, QshipError
 from qship.errors import first_line
 from qship.files import read_head
 from qship.loading.companions import SAFE_GLOBALS
+from qship.loading.loaded import LoadedModel, spec_of
 from qship.loading.pre_zip import MAGIC, read_pre_zip
-from qship.loading.program import Program, spec_of
 from qship.loading.user_code import UserCode
 from qship.loading.weight_sets import LIMIT_REMEDY, MAX_BYTES
 from qship.settings.reading import NOT_NORMALISED
 
-MAX_PICKLE_BYTES = 50_000_000  # The part that is not tensors.
+MAX_PICKLE_BYTES = 50_000_000  # This limits the part that is not tensors.
 _AGENT = "Stable-Baselines3"
 TRUST_REMEDY = "If you trust its author, add --trust-pickle. Otherwise ask for its state_dict()."
 
@@ -47,7 +47,7 @@ def read_checkpoint(
                 if kind == _AGENT:
                     return _read_agent(path, file, code, trusted, has_class, vec_normalize)
                 if kind != "checkpoint":
-                    return _read_program(path, file, kind, trusted)
+                    return _read_archive_with_code(path, file, kind, trusted)
             elif MAGIC not in head[:32]:
                 raise _foreign(path)
             return _unpickle(path, file, code, trusted, zipped=head.startswith(b"PK"))
@@ -104,7 +104,7 @@ def _read_agent(
     return weights if has_class else read_policy(path, description, weights, code, trusted, vec_normalize)
 
 
-def _read_program(path: Path, file: BinaryIO, kind: str, trusted: bool) -> Program:
+def _read_archive_with_code(path: Path, file: BinaryIO, kind: str, trusted: bool) -> LoadedModel:
     if not trusted:
         raise BadInputError(f"{path} is a {kind} archive, which runs code when loaded.", TRUST_REMEDY)
     if kind == "TorchScript":
@@ -112,7 +112,7 @@ def _read_program(path: Path, file: BinaryIO, kind: str, trusted: bool) -> Progr
             raise NotInstalledError(
                 f"{path} is TorchScript, which torch {torch.__version__} cannot load.", "Install torch 2.13."
             )
-        return Program(torch.jit.load(file, map_location="cpu"), kind)
+        return LoadedModel(torch.jit.load(file, map_location="cpu"), kind)
     program = torch.export.load(file)
     examples = program.example_inputs[0] if program.example_inputs else ()
     specs = [
@@ -120,7 +120,7 @@ def _read_program(path: Path, file: BinaryIO, kind: str, trusted: bool) -> Progr
         for name, value in zip(program.graph_signature.user_inputs, examples, strict=False)
         if isinstance(value, torch.Tensor)
     ]
-    return Program(program.module(), kind, tuple(specs))
+    return LoadedModel(program.module(), kind, tuple(specs))
 
 
 def _unpickle(path: Path, file: BinaryIO, code: UserCode, trusted: bool, zipped: bool) -> object:

@@ -23,7 +23,7 @@ def require_eval_mode(module: nn.Module, name: str) -> None:
 
 
 def _recorded_calls(module: nn.Module) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each op, with its arguments by name."""
+    """Yield each op, with its arguments by name."""
     if isinstance(module, torch.jit.ScriptModule):
         if hasattr(module, "forward") and hasattr(module.forward, "inlined_graph"):
             yield from _script_calls(module.forward.inlined_graph)

@@ -1,4 +1,4 @@
-"""Inputs on which to try a network that may check its inputs, or fail on some."""
+"""A network may check its inputs or fail on some, so it is tried on several simple ones."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -9,7 +9,7 @@ from qship.signature import TensorSpec
 
 
 def _ramp(shape: Shape) -> Array:
-    """Distinct values between 0 and 1."""
+    """Return distinct values between 0 and 1."""
     return np.random.default_rng(0).uniform(0.05, 0.95, shape)
 
 

@@ -1,4 +1,4 @@
-"""A module's Python attributes at one moment, so that a trial call leaves no trace in them."""
+"""A snapshot saves a module's Python attributes, so that a trial call leaves no trace in them."""
 
 import copy
 from collections import deque

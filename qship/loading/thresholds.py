@@ -1,4 +1,4 @@
-"""The numbers with which a function may compare something, and near which it is therefore worth trying."""
+"""A function may compare a value with any number that it names, so probes near those are worth trying."""
 
 import itertools
 import math
@@ -15,10 +15,10 @@ def numbers_in_reach(frame: FrameType) -> tuple[float, ...]:
 def numbers_named_by(
     code: CodeType, variables: Mapping[str, object], held: Iterable[object]
 ) -> tuple[float, ...]:
-    """Its literals, the globals that it names, what it holds, and the attributes of those that it names."""
+    """Search the code's literals, the globals that it names, `held`, and their attributes that it names."""
     level = [*code.co_consts, *(variables.get(name) for name in code.co_names), *held]
     numbers: dict[float, None] = {}
-    for _ in range(4):  # As deep as `self.config.limits[0]`.
+    for _ in range(4):  # This goes as deep as `self.config.limits[0]`.
         numbers |= {x: None for x in level if isinstance(x, int | float) and abs(x) < math.inf}
         level = [part for value in level for part in _parts(value, code.co_names)]
     return tuple(x for x in numbers if not isinstance(x, bool))

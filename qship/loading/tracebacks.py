@@ -1,4 +1,4 @@
-"""Showing an error at the user's own line."""
+"""An error is shown at the user's own line."""
 
 import os
 import sysconfig

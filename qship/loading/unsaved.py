@@ -1,4 +1,4 @@
-"""What a module holds outside its state dict, and so no checkpoint restores."""
+"""No checkpoint restores what a module holds outside its state dict."""
 
 from collections.abc import Callable, Iterator
 
@@ -9,7 +9,7 @@ from qship import BadInputError
 
 
 def _plain_attributes(module: nn.Module) -> Iterator[tuple[str, object]]:
-    """What the module holds outside its state dict, with containers opened."""
+    """Yield what the module holds outside its state dict, with containers opened."""
     internal = vars(nn.Module()).keys()
 
     def opened(name: str, value: object, depth: int = 0) -> Iterator[tuple[str, object]]:

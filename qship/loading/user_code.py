@@ -1,4 +1,4 @@
-"""Importing and calling the user's code, and showing its errors as theirs."""
+"""This imports and calls the user's code, and shows its errors as theirs."""
 
 import inspect
 import sys
@@ -25,7 +25,7 @@ def is_code_reference(text: str) -> bool:
 
 
 def _split(reference: str) -> tuple[str, str]:
-    """`net.py:Net`, `package.net:Net`, `package.net.Net` or `net.py` as a place and a name."""
+    """Split `net.py:Net`, `package.net:Net`, `package.net.Net` or `net.py` into a place and a name."""
     if reference.lower().endswith((".py", ".ipynb")):
         return reference, ""
     place, _, name = reference.rpartition(":" if ":" in reference else ".")

@@ -1,4 +1,4 @@
-"""Finding the sets of weights in whatever was saved."""
+"""This finds the sets of weights in whatever was saved."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,14 +7,14 @@ from torch import Tensor, nn
 
 from qship import BadInputError
 
-MAX_BYTES = 2_000_000_000  # For the file and for what it unpacks to. ONNX and TFLite end at 2 GB too.
+MAX_BYTES = 2_000_000_000  # It limits the file, packed or not. ONNX and TFLite end at 2 GB too.
 LIMIT_REMEDY = "Save the network's state_dict() alone."
 MAX_NESTING = 32
 Weights = dict[str, Tensor]
 
 
 def find_weight_sets(content: object, path: Path) -> dict[str, Weights | nn.Module]:
-    """Every state dict and whole module, by its dotted key. The top level has the key ''."""
+    """Return every state dict and whole module, by its dotted key. The top level has the key ''."""
     found: dict[str, Weights | nn.Module] = {}
     seen: set[int] = set()  # A pickle can refer to one object endlessly.
 
@@ -27,7 +27,7 @@ def find_weight_sets(content: object, path: Path) -> dict[str, Weights | nn.Modu
             raise BadInputError(f"{path} is nested over the limit of {MAX_NESTING} levels.", LIMIT_REMEDY)
         seen.add(id(value))
         if isinstance(value, Mapping):
-            if "param_groups" in value:  # An optimiser's state.
+            if "param_groups" in value:  # This is an optimiser's state.
                 return
             if weights := _as_weights(value):
                 # A view can claim far more values than the file holds.

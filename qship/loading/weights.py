@@ -1,4 +1,4 @@
-"""Matching weights to an architecture. Nothing is ever filled in or left out."""
+"""Weights are matched to an architecture. Nothing is ever filled in or left out."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -21,10 +21,10 @@ from qship.settings.reading import ModelOptions
 from qship.signature import show_shape
 
 _MOST_LISTED = 12
-# What `prepare_qat` adds. These take their shapes from the file.
-_LEARNED_GRID = re.compile(r"(fake_quant|activation_post_process)\w*\.")
+# `prepare_qat` adds these entries, which take their shapes from the file.
+_LEARNED_SCALES = re.compile(r"(fake_quant|activation_post_process)\w*\.")
 
-Architectures = Mapping[str, Callable[..., nn.Module]]  # The built-in ones, by name.
+Architectures = Mapping[str, Callable[..., nn.Module]]  # It holds the built-in ones by name.
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def restore_network(
 
 
 def _keep_doubles(module: nn.Module, saved: Weights) -> None:
-    """They show how the model was run, and loading would round them to the class's float32."""
+    """Saved doubles show how the model was run, and loading would round them to the class's float32."""
     for key, tensor in module.state_dict(keep_vars=True).items():
         is_double = key in saved and saved[key].dtype == torch.float64
         if is_double and tensor.is_floating_point() and not nn.parameter.is_lazy(tensor):
@@ -88,7 +88,7 @@ def _no_weights(path: Path) -> BadInputError:
 def _with_saved_arguments(
     content: object, arch: str, given: Mapping[str, Any], sets: dict[str, Weights], code: UserCode
 ) -> Mapping[str, Any]:
-    """Lightning's are for its own class. If another is named, they may mean something else to it."""
+    """Lightning's saved arguments are for its own class, and may mean something else to another."""
     if not (saved := saved_arguments(content, code.find(arch))):
         return given
     for arguments in ({**saved, **given}, given):
@@ -152,14 +152,16 @@ def _recognise(sets: dict[str, Weights], path: Path, known: Architectures) -> st
 
 
 def _fits(module: nn.Module, sets: dict[str, Weights]) -> list[_Fit]:
-    """Each way to read the sets as the module's state, best first."""
+    """Return each way to read the sets as the module's state, best first."""
     expected = {key: value for key, value in module.state_dict().items() if isinstance(value, Tensor)}
     plain_names = {_plain(key): key for key in expected}
     fits = []
     for set_key, saved in sets.items():
         saved = {_plain(key): value for key, value in saved.items()}
-        ends = list(plain_names)[:1] + list(plain_names)[-1:]
-        prefixes = {key.removesuffix(end) for key in saved for end in ends if f".{key}".endswith(f".{end}")}
+        outermost = list(plain_names)[:1] + list(plain_names)[-1:]
+        prefixes = {
+            key.removesuffix(end) for key in saved for end in outermost if f".{key}".endswith(f".{end}")
+        }
         whole = [prefix for prefix in prefixes if all(prefix + name in saved for name in plain_names)]
         for prefix in sorted(prefixes | {""}):
             # Two networks side by side, as `net.` and `target.`, are two sets and not stray keys.
@@ -189,7 +191,7 @@ def _problems(expected: Weights, saved: Weights) -> list[str]:
             if not key.endswith("num_batches_tracked"):  # Old files lack it, and inference never reads it.
                 problems.append(f"missing from the file: {key}")
         elif not (
-            nn.parameter.is_lazy(value) or _LEARNED_GRID.search(key) or saved[key].shape == value.shape
+            nn.parameter.is_lazy(value) or _LEARNED_SCALES.search(key) or saved[key].shape == value.shape
         ):
             shapes = show_shape(tuple(saved[key].shape)), show_shape(tuple(value.shape))
             problems.append(f"{key} is {shapes[0]} in the file and {shapes[1]} in the class")
@@ -201,7 +203,7 @@ def _misfit(fit: _Fit, path: Path, arch: str) -> BadInputError:
     if len(fit.problems) > _MOST_LISTED:
         lines.append(f"and {len(fit.problems) - _MOST_LISTED} more")
     remedy = "Check --arch and --arch-args. To take only the names under one prefix, give it as --key."
-    if any(line.startswith("not in") and _LEARNED_GRID.search(line) for line in fit.problems):
+    if any(line.startswith("not in") and _LEARNED_SCALES.search(line) for line in fit.problems):
         remedy = (
             "They come from prepare_qat. Give --arch a function that builds, fuses and prepares the network."
         )

@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 from qship.formats.model_file import ModelFile
 from tests.capture.direct import assert_right, capture, op_types, run_onnx, run_torch
+from tests.export.conftest import assert_same_as_torch, run_tflite
 from tests.export.networks import Net, with_statistics
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -219,3 +220,17 @@ def test_learned_scales_are_right_on_onnxruntime_as_users_open_it(ship, capfd):
     assert steps.mean() < 0.05
     # Signed weights saturate only on some processors.
     assert all(x.data_type != x.INT8 for x in ModelFile.read(path).onnx.graph.initializer)
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_large_recurrent_layers_reach_tflite_through_dynamo(ship, kind):
+    module = Net(lambda x, layer: layer(x)[0], kind(64, 96, batch_first=True, bidirectional=True))
+    path = ship(module, input_shapes=[(1, 3, 64)], exporter="dynamo", batch="dynamic", verify=False).path
+    assert_same_as_torch(path.read_bytes(), module, [torch.randn(2, 3, 64)])
+
+
+def test_learned_scales_reach_int8_through_dynamo(ship):
+    module, x = trained_for_int8("qnnpack").apply(quantization.disable_observer), torch.randn(1, 2, 5, 5)
+    options = {"precision": "int8", "exporter": "dynamo", "verify": False}
+    [got] = run_tflite(ship(module, input_shapes=[x.shape], **options).path.read_bytes(), [x.numpy()])
+    assert np.abs(got - run_torch(module, x)[0]).max() < 1.01 * float(module[5].activation_post_process.scale)

@@ -1,4 +1,4 @@
-"""The call to PyTorch's dynamo exporter, which runs in the worker."""
+"""This calls PyTorch's dynamo exporter, in the worker."""
 
 import sys
 from collections import deque

@@ -1,4 +1,4 @@
-"""Elementwise functions whose usual ONNX translations round the wrong way, cancel or overflow."""
+"""The usual ONNX translations of these elementwise functions round the wrong way, cancel or overflow."""
 
 import math
 from typing import Any
@@ -10,13 +10,12 @@ from torch.nn import functional
 from export.capture.rewrites.table import REWRITES, replaces
 
 
-def _alike(a: Any, b: Any) -> tuple[Tensor, Tensor]:
+def _promoted(a: Any, b: Any) -> tuple[Tensor, Tensor]:
     kind = torch.result_type(a, b)
-    first, second = (
-        torch.tensor(x, dtype=kind) if not isinstance(x, Tensor) else x if x.dtype == kind else x.to(kind)
-        for x in (a, b)
+    first, second = (x if isinstance(x, Tensor) else torch.tensor(x, dtype=kind) for x in (a, b))
+    return first if first.dtype == kind else first.to(kind), second if second.dtype == kind else second.to(
+        kind
     )
-    return first, second
 
 
 def as_float(x: Tensor) -> Tensor:
@@ -26,7 +25,7 @@ def as_float(x: Tensor) -> Tensor:
 @replaces("remainder", "__mod__")
 def remainder(input: Any, other: Any) -> Tensor:
     """The exporters take a - floor(a / b) * b, which loses the digits of a large quotient."""
-    a, b = _alike(input, other)
+    a, b = _promoted(input, other)
     if not a.is_floating_point():
         return torch.remainder(a, b)
     rest = torch.fmod(a, b)
@@ -38,7 +37,7 @@ def remainder(input: Any, other: Any) -> Tensor:
 @replaces("floor_divide", "__floordiv__")
 def floor_divide(input: Any, other: Any) -> Tensor:
     """ONNX's Div rounds integers towards zero, and floor(a / b) can be off by one for floats."""
-    a, b = _alike(input, other)
+    a, b = _promoted(input, other)
     if a.is_floating_point():
         return ((a - remainder(a, other)) / b).round()
     towards_zero = REWRITES["integer_quotient"](a, b)
@@ -57,7 +56,7 @@ def _integer_quotient(a: Tensor, b: Tensor) -> Tensor:
 @replaces("div", "divide")
 def divide(input: Any, other: Any, *, rounding_mode: str | None = None) -> Tensor | None:
     if rounding_mode == "trunc" and not torch.result_type(input, other).is_floating_point:
-        return REWRITES["integer_quotient"](*_alike(input, other))
+        return REWRITES["integer_quotient"](*_promoted(input, other))
     return floor_divide(input, other) if rounding_mode == "floor" else None
 
 
@@ -133,19 +132,19 @@ def _has_minus(input: Tensor) -> Tensor:
 
 @replaces("copysign")
 def copysign(input: Tensor, other: Any) -> Tensor:
-    size, sign = _alike(as_float(input).abs(), other)
+    size, sign = _promoted(as_float(input).abs(), other)
     return torch.where(_has_minus(sign), -size, size)
 
 
 @replaces("fmax")
 def fmax(input: Tensor, other: Tensor) -> Tensor:
-    a, b = _alike(input, other)
+    a, b = _promoted(input, other)
     return torch.where((a >= b) | (b != b), a, b)
 
 
 @replaces("fmin")
 def fmin(input: Tensor, other: Tensor) -> Tensor:
-    a, b = _alike(input, other)
+    a, b = _promoted(input, other)
     return torch.where((a <= b) | (b != b), a, b)
 
 

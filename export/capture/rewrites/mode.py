@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from export.capture.calls import is_in_place, name_of
+from export.capture.calls import is_in_place
 from export.capture.rewrites.table import REWRITES, Rewrites
+from qship.loading.operands import name_of
 
 # These share a name with a rewritten call, but take other arguments.
 _NAMESAKES = (torch.nn.functional.unfold, torch.ops.aten.stft.default)

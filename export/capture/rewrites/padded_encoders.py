@@ -12,11 +12,15 @@ from torch import Tensor, nn
 @contextmanager
 def padding_zeroed(network: nn.Module) -> Iterator[None]:
     with ExitStack() as hooks:
-        for encoder in network.modules() if torch.backends.mha.get_fastpath_enabled() else ():
-            is_nested = isinstance(encoder, nn.TransformerEncoder) and encoder.use_nested_tensor
-            if is_nested and type(encoder).forward is nn.TransformerEncoder.forward:
-                _FastPath(encoder, hooks)
+        for encoder in filter(_has_fast_path, network.modules()):
+            _FastPath(encoder, hooks)
         yield
+
+
+def _has_fast_path(layer: nn.Module) -> bool:
+    if not (isinstance(layer, nn.TransformerEncoder) and layer.use_nested_tensor):
+        return False
+    return type(layer).forward is nn.TransformerEncoder.forward and torch.backends.mha.get_fastpath_enabled()
 
 
 class _FastPath:

@@ -1,4 +1,4 @@
-"""Weights that torch's parametrisations compute from others, with ops that no file has."""
+"""Torch's parametrisations compute weights from others, with ops that no file has."""
 
 from contextlib import AbstractContextManager
 from functools import partial

@@ -1,4 +1,4 @@
-"""The rounding of a `prepare_qat` network, as QuantizeLinear and DequantizeLinear."""
+"""The fake quantisation of a `prepare_qat` network becomes QuantizeLinear and DequantizeLinear."""
 
 from contextlib import AbstractContextManager
 from functools import partial

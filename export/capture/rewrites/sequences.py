@@ -1,4 +1,4 @@
-"""Order statistics, running totals and bags, which ONNX has no op for."""
+"""ONNX has no ops for order statistics, most running totals or embedding bags."""
 
 from collections.abc import Callable
 from functools import partial
@@ -21,14 +21,14 @@ def kth_value(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> An
 
 @replaces("median")
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
-    """The lower of two in the middle."""
+    """Of two values in the middle, torch takes the lower."""
     if dim is None:
         return median(input.flatten(), 0).values
     return torch.return_types.median(kth_value(input, (sizes_of(input)[dim] + 1) // 2, dim, keepdim))
 
 
 def _scan(parts: list[Tensor], dim: int, combine: Callable[..., list[Tensor]]) -> list[Tensor]:
-    """Each round combines every cell with an earlier one, and so doubles how far back it has seen."""
+    """Each round combines every element with an earlier one, and so doubles how far back it has seen."""
     size, reach = sizes_of(parts[0])[dim], 1
     while reach < size:
         earlier, later = ([x.narrow(dim, start, size - reach) for x in parts] for start in (0, reach))
@@ -80,7 +80,7 @@ def _shrunk(rows: Tensor, max_norm: float, norm_type: float) -> Tensor:
 
 @replaces("embedding_bag")
 def embedding_bag(input: Tensor, weight: Tensor, *others: Any, **options: Any) -> Tensor | None:
-    """For bags of one length. The exporters write a loop."""
+    """The exporters write a loop, which bags of one length do not need."""
     if others or input.ndim != 2:
         return None
     rows, mode, padding = functional.embedding(input, weight), options["mode"], options.get("padding_idx")

@@ -1,4 +1,4 @@
-"""Ways to copy a tensor that the tracer takes for a new constant."""
+"""An exporter would freeze or refuse these ways to pass a tensor's values on."""
 
 import functools
 from typing import Any

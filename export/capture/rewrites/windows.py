@@ -1,4 +1,4 @@
-"""Pools, convs and sliding windows."""
+"""These rewrite pools, convolutions and sliding windows."""
 
 import math
 from functools import partial
@@ -87,7 +87,7 @@ for _rank in (1, 2, 3):
 
 @replaces("affine_grid")
 def affine_grid(theta: Tensor, size: Any, align_corners: bool | None = None) -> Tensor | None:
-    """The tracer has no form for it. It is a constant table of cell centres, times theta."""
+    """Opsets before 20 lack it. It is a constant table of pixel centres, times theta."""
     if len(size) != 4:
         return None
     height, width = int(size[2]), int(size[3])
@@ -100,7 +100,7 @@ def affine_grid(theta: Tensor, size: Any, align_corners: bool | None = None) -> 
 
 @replaces("unfold")
 def unfold(x: Tensor, dimension: int, size: int, step: int) -> Tensor:
-    """One Gather, where the tracer would write a Slice for every window."""
+    """One Gather does it, where an exporter would write a Slice for every window."""
     axis, size, step = dimension % x.ndim, int(size), int(step)
     cells = np.arange(0, sizes_of(x)[axis] - size + 1, step)[:, None] + np.arange(size)
     windows = x[(slice(None),) * axis + (torch.from_numpy(cells),)]

@@ -1,7 +1,7 @@
-"""Finding the writes that the tracer loses.
+"""This finds the in-place writes that the tracer loses.
 
-It follows tensor objects and not memory, so a write through one tensor is unknown to each other tensor
-that was made before and shares those cells.
+The tracer follows tensor objects and not memory, so a write through one tensor is unknown to any other
+that was made before and shares those elements.
 """
 
 import sys
@@ -15,23 +15,23 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from export.capture.calls import Place
 
-CARRIED_WRITES = ("__setitem__", "masked_fill_", "fill_", "zero_", "copy_")  # `PlainForms` mends these.
+CARRIED_WRITES = ("__setitem__", "masked_fill_", "fill_", "zero_", "copy_")  # `tracing.py` mends these.
 
-_Cells = tuple[tuple[int, ...], tuple[int, ...], int]  # Sizes, strides and an offset.
+_Layout = tuple[tuple[int, ...], tuple[int, ...], int]  # It holds sizes, strides and an offset.
 
 
 @dataclass(frozen=True)
 class _Write:
-    cells: _Cells
+    layout: _Layout
     place: Place
     writer: int
 
 
 class Aliases:
     def __init__(self) -> None:
-        self.lost: Place | None = None  # The first write that a later read missed.
-        self._writes: WeakKeyDictionary[Any, list[_Write]] = WeakKeyDictionary()  # By storage.
-        self._seen = WeakIdKeyDictionary()  # For each tensor, how many of those it knows of.
+        self.lost: Place | None = None  # This is the first write that a later read missed.
+        self._writes: WeakKeyDictionary[Any, list[_Write]] = WeakKeyDictionary()  # A key is a storage.
+        self._seen = WeakIdKeyDictionary()  # It counts the writes that each tensor has seen.
         self._parents = WeakIdKeyDictionary()
 
     def follow(
@@ -40,11 +40,11 @@ class Aliases:
         if name == "__setitem__" and self._is_written_back(*args):
             self._writes_to(args[0]).pop()
         if name in CARRIED_WRITES and targets and targets[0] in self._parents:
-            line = [self._parents[targets[0]]]
-            while line[-1] in self._parents:
-                line.append(self._parents[line[-1]])
-            self.read(line + operands[1:])
-            self._write(targets[0], known_to=line[-1])
+            ancestors = [self._parents[targets[0]]]
+            while ancestors[-1] in self._parents:
+                ancestors.append(self._parents[ancestors[-1]])
+            self.read(ancestors + operands[1:])
+            self._write(targets[0], known_to=ancestors[-1])
             return
         self.read(operands)
         for target in targets:
@@ -55,17 +55,19 @@ class Aliases:
             self._parents[results[0]] = args[0]
 
     def read(self, tensors: list[Tensor]) -> None:
-        for tensor in tensors if self._writes and not self.lost else ():
+        if self.lost or not self._writes:
+            return
+        for tensor in tensors:
             writes = self._writes_to(tensor)
             for write in writes[self._seen.get(tensor, 0) :]:
-                if _overlap(write.cells, _cells(tensor)):
+                if _overlap(write.layout, _layout(tensor)):
                     self.lost = self.lost or write.place
             self._seen[tensor] = len(writes)
 
     def _write(self, target: Tensor, known_to: Tensor) -> None:
         if target.layout == torch.strided:
             writes = self._writes.setdefault(target.untyped_storage(), [])
-            writes.append(_Write(_cells(target), Place.of(sys._getframe()), id(target)))
+            writes.append(_Write(_layout(target), Place.of(sys._getframe()), id(target)))
             self._seen[known_to] = len(writes)
 
     def _writes_to(self, tensor: Tensor) -> list[_Write]:
@@ -78,21 +80,21 @@ class Aliases:
             writes
             and writes[-1].writer == id(value)
             and is_basic(index)
-            and writes[-1].cells == _cells(target[index])
+            and writes[-1].layout == _layout(target[index])
         )
 
 
 def is_basic(index: Any) -> bool:
-    """Such an index gives a view. Tensors and lists give a copy."""
+    """A basic index gives a view. Tensors and lists give a copy."""
     parts = index if isinstance(index, tuple) else (index,)
     return all(part is None or part is ... or isinstance(part, int | slice) for part in parts)
 
 
-def _cells(tensor: Tensor) -> _Cells:
+def _layout(tensor: Tensor) -> _Layout:
     return tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset())
 
 
-def _overlap(a: _Cells, b: _Cells) -> bool:
+def _overlap(a: _Layout, b: _Layout) -> bool:
     if 0 in (*a[0], *b[0]):
         return False
     end = max(

@@ -1,4 +1,4 @@
-"""A complex tensor as two real ones, since the tracer and ONNX have no complex type."""
+"""A complex tensor is traced as two real ones, since the tracer and ONNX have no complex type."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from export.capture.calls import name_of
 from export.capture.rewrites.arithmetic import atan2
+from qship.loading.operands import name_of
 
-# Calls that treat the two parts alike and apart.
+# These calls apply to the real and imaginary parts separately.
 _LINEAR = (
     "__getitem__", "reshape", "view", "flatten", "unflatten", "squeeze", "unsqueeze", "transpose", "permute",
     "movedim", "narrow", "select", "flip", "roll", "contiguous", "clone", "detach", "cpu", "sum", "mean",

@@ -1,23 +1,14 @@
-"""Whether the dynamo exporter is worth its seconds, once the tracer's form has been refused."""
+"""This decides whether the dynamo exporter is worth its seconds, once the tracer's graph is refused."""
 
 import re
 
 from qship import BadInputError
 from qship.formats.model_file import ModelFile
 
-# ONNX ops that the tracer writes of its own accord, where dynamo may not.
-_TRACERS_OWN = (
-    "If",
-    "Loop",
-    "Sequence",
-    "SplitToSequence",
-    "ConcatFromSequence",
-    "Optional",
-    "NonZero",
-    "Scatter",
-)
+# The tracer writes ONNX ops with these prefixes of its own accord, where dynamo may not.
+_TRACERS_OWN = ("If", "Loop", "Sequence", "SplitToSeq", "ConcatFromSeq", "Optional", "NonZero", "Scatter")
 _SIZED_BY_VALUES = {"nonzero", "argwhere", "masked_select"}
-# ATen ops that neither exporter has a form for.
+# Neither exporter can translate these ATen ops.
 _UNKNOWN_TO_BOTH = re.compile(
     r"(di|l|poly|i|mvl)gammac?|erfinv|i0|special_(erfinv|ndtri|i[01]e?|zeta|\w*(bessel|gamma|polynomial)\w*)"
     r"|(linalg_)?(p?inv(erse)?|matrix_(exp|rank)|slogdet|cholesky|qr|svd(vals)?|eig(vals)?h?|solve|lstsq|lu)(_\w+)?"

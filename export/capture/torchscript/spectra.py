@@ -1,4 +1,4 @@
-"""Fourier transforms for the tracer. The dynamo exporter has its own."""
+"""The tracer needs these Fourier transforms. The dynamo exporter has its own."""
 
 import math
 from functools import partial

@@ -1,4 +1,4 @@
-"""Removing the tracer's quirks from its graph."""
+"""These remove the tracer's quirks from its graph."""
 
 import hashlib
 import math

@@ -1,4 +1,4 @@
-"""The call to PyTorch's TorchScript exporter, which runs in the worker."""
+"""This calls PyTorch's TorchScript exporter, in the worker."""
 
 import builtins
 import contextlib

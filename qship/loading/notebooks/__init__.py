@@ -1,4 +1,4 @@
-"""A Jupyter notebook as a module. Only the statements that a name needs are run, and never the training.
+"""A Jupyter notebook acts as a module. Only the statements that a name needs run, and never the training.
 
 What a statement that is not run would have set or changed is taken out of the module. So a network that does
 use it is refused, and one that only mentions it in a method for training is not.
@@ -53,7 +53,7 @@ class _Statement:
 
     @property
     def obstacle(self) -> str:
-        """Why it may not run. Loops, blocks and calls that stand alone are where notebooks do their work."""
+        """Say why it may not run. Notebooks do their work in loops, blocks and calls that stand alone."""
         if self.effects.work:
             return f"{min(self.effects.work)}, which qship never does"
         match self.node:
@@ -111,14 +111,14 @@ class Notebook(ModuleType):
 
 
 class _Run:
-    """One pass through the notebook."""
+    """Makes one pass through the notebook."""
 
     def __init__(self, names: dict[str, Any], libraries: set[str]) -> None:
         self._names, self._libraries = names, libraries
         self._reasons: dict[str, str] = {}
         self._failures: dict[str, BadInputError] = {}
-        self._networks: dict[str, Any] = {}  # Untrained, so nothing may be computed from them.
-        self._drawn: dict[str, str] = {}  # Random, so only their sizes may be used.
+        self._networks: dict[str, Any] = {}  # These are untrained, so nothing may be computed from them.
+        self._drawn: dict[str, str] = {}  # These are random, so only their sizes may be used.
         names[REFUSAL] = self.refusal
 
     def refusal(self, name: str) -> BadInputError | None:
@@ -217,7 +217,7 @@ def _is_plain(value: object) -> bool:
 
 
 def _parts(value: object, names: dict[str, Any]) -> dict[int, object]:
-    """The objects that it holds, by id. Of a function only the defaults count, and of a library nothing."""
+    """Find the objects that it holds, by id. A function holds only its defaults, and a library nothing."""
     found, waiting = dict[int, object](), [value]
     while waiting and len(found) < _MOST_OBJECTS:
         if id(part := waiting.pop()) in found or part is names or isinstance(part, _PLAIN):

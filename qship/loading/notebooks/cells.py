@@ -1,4 +1,4 @@
-"""A notebook's statements, as Python."""
+"""A notebook's cells are parsed into Python statements."""
 
 import ast
 import json
@@ -14,7 +14,7 @@ _PYTHON_CELLS = ("time", "capture", "prun")  # Other cell magics hold another la
 
 
 def read_statements(file: Path) -> Iterator[tuple[ast.stmt, str]]:
-    """Each with the name of its cell."""
+    """Each statement comes with the name of its cell."""
     try:
         cells = [
             "".join(x["source"]) for x in json.loads(read_text(file))["cells"] if x["cell_type"] == "code"

@@ -1,4 +1,4 @@
-"""What a statement of a notebook would do, told from its source and that of the functions that it calls."""
+"""The effects of a notebook's statement are told from its source and that of the functions it calls."""
 
 import ast
 import re
@@ -32,7 +32,7 @@ _VIEWING = ("vars", "getattr", "get", "items", "values", "setdefault", "zip", "e
 @dataclass
 class Effects:
     binds: set[str] = field(default_factory=set)
-    changes: set[str] = field(default_factory=set)  # Names whose objects it changes in place.
+    changes: set[str] = field(default_factory=set)  # It changes these names' objects in place.
     work: set[str] = field(default_factory=set)
 
 
@@ -42,7 +42,7 @@ class _Function:
     is_imported: bool
 
 
-Aliases = dict[str, set[str]]  # For a name: the names whose objects it may be, or be a part of.
+Aliases = dict[str, set[str]]  # It maps a name to those whose objects it may be, or be a part of.
 
 
 class Analysis:
@@ -54,7 +54,7 @@ class Analysis:
         self._summaries: dict[ast.FunctionDef, tuple[Effects, set[str]]] = {}
         self._aliases: Aliases = {}
         self._files: set[Path] = set()
-        self.libraries: set[str] = set()  # Names that are imported from outside the user's project.
+        self.libraries: set[str] = set()  # These names come from outside the user's project.
         self._learn(statements, is_imported=False)
         assigned = (x for each in statements for x in _walk(each) if isinstance(x, ast.Name))
         self.libraries -= {x.id for x in assigned if isinstance(x.ctx, ast.Store)}
@@ -128,7 +128,7 @@ class Analysis:
         return found
 
     def _call(self, call: ast.Call, is_lone: bool, found: Effects) -> set[str]:
-        """The names that it is given and changes. Its other effects go into `found`."""
+        """Return the names that it is given and changes. Its other effects go into `found`."""
         name, owner = _called(call), call.func.value if isinstance(call.func, ast.Attribute) else None
         is_library = bool(_views(call.func) & self.libraries)
         known = [] if is_library else self._functions[name] if owner is None else self._methods[name]
@@ -157,7 +157,7 @@ class Analysis:
         return changed
 
     def _summary(self, function: ast.FunctionDef) -> tuple[Effects, set[str]]:
-        """Its effects on globals, and the parameters that it changes."""
+        """Return its effects on globals, and the parameters that it changes."""
         if function not in self._summaries:
             self._summaries[function] = Effects(), set()  # It may call itself.
             inner = self._effects(function.body, {})
@@ -191,7 +191,7 @@ def _full_name(node: ast.Import | ast.ImportFrom, alias: ast.alias) -> str:
 
 
 def _own_files(name: str) -> list[Path]:
-    """The user's files that importing it would run."""
+    """Find the user's files that importing it would run."""
     files, folders = [], None
     for part in name.split("."):
         if not (spec := PathFinder.find_spec(part, folders)) or is_installed(spec.origin or ""):
@@ -204,7 +204,7 @@ def _own_files(name: str) -> list[Path]:
 
 
 def _walk(node: ast.AST) -> Iterator[ast.AST]:
-    """In the order of the source, without what is only defined and the variables of comprehensions."""
+    """Walk in source order, skipping what is only defined and the variables of comprehensions."""
     yield node
     if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.Lambda):
         for child in (
@@ -222,7 +222,7 @@ def _bound(target: ast.expr) -> list[str]:
 
 
 def _views(node: ast.expr | None) -> set[str]:
-    """The names whose objects the expression may give, whole or in part."""
+    """Find the names whose objects the expression may give, whole or in part."""
     match node:
         case ast.Name(id=name):
             return {name}

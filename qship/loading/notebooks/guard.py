@@ -17,7 +17,7 @@ _stops: list[list[str]] = []
 
 
 class Stopped(BaseException):
-    """No `except Exception` of the user's takes it."""
+    """The user's `except Exception` must not catch it."""
 
 
 @contextmanager
@@ -31,7 +31,7 @@ def guarded() -> Iterator[None]:
     finally:
         sys.setprofile(earlier)
         _stops.pop()
-        if reasons:  # Even if a bare `except` took the first.
+        if reasons:  # A bare `except` may have caught the first stop.
             raise Stopped(reasons[0])
 
 

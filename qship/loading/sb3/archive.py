@@ -1,4 +1,4 @@
-"""From an archive's description and weights to a network."""
+"""An archive's description and weights become a network."""
 
 import json
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from torch import nn
 
 from qship import BadInputError, NotInstalledError
 from qship.console import silenced_output
-from qship.loading.program import Program
+from qship.loading.loaded import LoadedModel
 from qship.loading.sb3.normalising import Normalised, read_normalisers, was_normalised
 from qship.loading.sb3.pickles import stored
 from qship.loading.sb3.policies import TrustedPolicy, rebuild
@@ -24,7 +24,7 @@ _BY_HAND = "Write the policy as a class, and name it with --arch FILE.py:CLASS."
 
 def read_policy(
     path: Path, description: bytes, weights: Weights, code: UserCode, trusted: bool, vec_normalize: str | None
-) -> Program:
+) -> LoadedModel:
     data = json.loads(description)
     try:
         observations, actions = (
@@ -49,7 +49,7 @@ def read_policy(
     if vec_normalize not in (None, NOT_NORMALISED):
         normalisers = read_normalisers(Path(str(vec_normalize)), observations)
         module = Normalised(module, [normalisers.get(name, nn.Identity()) for name in observations])
-        # Of a picture, the archive holds the normalised space.
+        # For an image, the archive holds the normalised space.
         ranges |= {name: None for name, x in normalisers.items() if ranges[name] == (-x.clip, x.clip)}
     elif was_normalised(path, data, observations):
         if vec_normalize is None:
@@ -61,7 +61,9 @@ def read_policy(
             )
         ranges = {}
     specs = tuple(space.spec(name) for name, space in observations.items())
-    return Program(module, f"{KIND} policy", specs, tuple(ranges.values()), fixes_inputs=True, is_agent=True)
+    return LoadedModel(
+        module, f"{KIND} policy", specs, tuple(ranges.values()), fixes_inputs=True, is_agent=True
+    )
 
 
 def _unpickled(

@@ -1,4 +1,4 @@
-"""VecNormalize, which stands between an environment and its agent, and is saved apart from both."""
+"""VecNormalize stands between an environment and its agent, and is saved apart from both."""
 
 import contextlib
 import itertools
@@ -52,7 +52,7 @@ class Normalised(nn.Module):
 
 
 def read_normalisers(path: Path, observations: Mapping[str, Space]) -> dict[str, Normaliser]:
-    """By the name of each input that is normalised."""
+    """Return the normaliser of each input that has one, by the input's name."""
     read_head(path)  # It says why a file cannot be read.
     try:
         with path.open("rb") as file:
@@ -86,7 +86,7 @@ def read_normalisers(path: Path, observations: Mapping[str, Space]) -> dict[str,
 
 
 def was_normalised(path: Path, data: Mapping[str, Any], observations: Mapping[str, Space]) -> bool:
-    """An archive does not say. It may hold one raw observation, and the last one that the agent saw.
+    """Infer it from the last raw observation and the last that the agent saw, if the archive has them.
 
     An on-policy agent keeps the raw one only under VecNormalize, which may have scaled the rewards alone.
     An off-policy agent always keeps it. Without VecNormalize, it is the observation before the last.
@@ -121,13 +121,13 @@ def _saved_beside(path: Path) -> Iterator[dict[str, Any]]:
 
 
 def _may_have_reset(data: Mapping[str, Any]) -> bool:
-    """Whether the last step may have ended an episode, as it does when all have one length."""
+    """Tell whether the last step may have ended an episode, as it does when all have one length."""
     episodes = data.get("_episode_num", 0)
     return bool(episodes) and data.get("num_timesteps", 0) % episodes == 0
 
 
 def _odds(raw: Array, seen: Array, space: Space, may_jump: bool) -> float:
-    """The logarithm of the odds that `seen` is normalised, and no other raw observation."""
+    """Return the log odds that `seen` is normalised, rather than another raw observation."""
     if seen.dtype != np.float32 or np.array_equal(raw, seen):
         return -math.inf
     if raw.dtype != seen.dtype or raw.shape != seen.shape:

@@ -1,4 +1,4 @@
-"""The data in a pickle, read from its opcodes. Nothing that it names is imported or called."""
+"""The data in a pickle is read from its opcodes. Nothing that it names is imported or called."""
 
 import base64
 import pickletools
@@ -13,7 +13,7 @@ _SINGLETONS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}
 
 @dataclass(eq=False)
 class Pickled:
-    """What the pickle would have got by calling the class or function of that name."""
+    """Stands for what the pickle would get by calling the class or function of that name."""
 
     name: str
     arguments: tuple[Any, ...] = ()
@@ -21,7 +21,7 @@ class Pickled:
 
 
 def stored(entry: Mapping[str, Any]) -> Any:
-    """An entry of an archive's description that JSON could not hold."""
+    """Decode an entry of an archive's description that JSON could not hold."""
     return read_pickle(base64.b64decode(entry[":serialized:"]))
 
 

@@ -1,4 +1,4 @@
-"""The deterministic action of a policy, as `predict` gives it."""
+"""These modules compute a policy's deterministic action, as `predict` gives it."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -10,7 +10,7 @@ from torch.nn import functional
 from qship.loading.sb3.spaces import Space, UnusualError
 from qship.loading.weight_sets import Weights
 
-_NATURE_CNN = {"cnn.0": 4, "cnn.2": 2, "cnn.4": 1}  # Each conv's stride.
+_NATURE_CNN = {"cnn.0": 4, "cnn.2": 2, "cnn.4": 1}  # It gives each conv's stride.
 _FAMILIES = {f"stable_baselines3.{x}.policies": x for x in ("common", "dqn", "sac", "td3")} | {
     "sb3_contrib.common.maskable.policies": "common",
     "sb3_contrib.tqc.policies": "sac",
@@ -25,7 +25,7 @@ _KNOWN_OPTIONS = {
 
 
 class Features(nn.Module):
-    """Of one observation."""
+    """Extracts the features of one observation."""
 
     def __init__(self, space: Space, cnn: nn.Module | None, scales_images: bool) -> None:
         super().__init__()
@@ -85,7 +85,7 @@ class Policy(nn.Module):
 
 
 class TrustedPolicy(nn.Module):
-    """Stable-Baselines3's own object."""
+    """Wraps the policy object that Stable-Baselines3 itself has loaded."""
 
     def __init__(self, policy: Any, keys: list[str] | None, actions: Space) -> None:
         super().__init__()
@@ -146,13 +146,13 @@ class _Saved:
         self._weights, self._activation = weights, activation
 
     def under(self, prefix: str) -> list[str]:
-        """The layers, in order."""
+        """Name the layers under that prefix, in order."""
         return list(
             dict.fromkeys(key.rpartition(".")[0] for key in self._weights if key.startswith(f"{prefix}."))
         )
 
     def layers(self, prefix: str) -> list[nn.Module]:
-        """Each linear layer, and its activation."""
+        """Build each linear layer, followed by its activation."""
         return [layer for name in self.under(prefix) for layer in (self._linear(name), self._activation())]
 
     def cnn(self, prefix: str) -> nn.Module | None:

@@ -1,4 +1,4 @@
-"""Gymnasium's spaces, from the bytes of their pickles. The text beside those is rounded for print."""
+"""Gymnasium's spaces are read from the bytes of their pickles. The text beside those is rounded for print."""
 
 import math
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ _UNBOUNDED = 1e30  # Environments write the largest float for infinity.
 
 
 class UnusualError(Exception):
-    """Something that only running the archive's pickles would tell."""
+    """Only running the archive's pickles would tell what is needed."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Space:
     kind: str
     shape: Shape
     dtype: str
-    low: Array  # One number, or one for each cell.
+    low: Array  # It is one number, or one for each element.
     high: Array
 
     @property
@@ -35,7 +35,7 @@ class Space:
 
     @property
     def counts(self) -> list[int]:
-        """How many values each cell of a discrete space can take."""
+        """Count the values that each element of a discrete space can take."""
         return [int(high) + 1 for high in self.high.flat]
 
     @property
@@ -52,7 +52,7 @@ class Space:
 
 
 def observation_spaces(saved: object) -> dict[str, Space]:
-    """By the name of each input."""
+    """Return the space of each input, by its name."""
     if _kind(saved) != "Dict":
         return {"observation": space_of(saved)}
     assert isinstance(saved, Pickled)

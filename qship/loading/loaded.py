@@ -1,4 +1,4 @@
-"""A file that holds the network's code, or describes it, as well as its weights."""
+"""A loaded model is a module with its weights, and whatever its file says about its inputs."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ InputRanges = tuple[tuple[float, float] | None, ...]
 
 
 @dataclass(frozen=True)
-class Program:
+class LoadedModel:
     module: nn.Module
     kind: str
     inputs: tuple[TensorSpec, ...] = ()
