@@ -12,6 +12,7 @@ from export.backends.interface import Backend, Job
 from export.capture.attempts import with_each_exporter
 from export.gate import Passed, pass_gate
 from export.ir.graph import Graph
+from export.ir.printer import GraphDump, Observer, ignore
 from export.lowering import lower
 from export.lowering.from_tflite import read_graph
 from export.quantise import at_precision, smaller_precision
@@ -37,7 +38,7 @@ class Converted:
     warnings: list[str] = field(default_factory=list)
     costly_layers: str = ""
     limits: str = ""
-    verdict: Passed | None = None  # None if the gate was off.
+    verdict: Passed | None = None  # It is None if the gate was off.
 
     @property
     def content(self) -> bytes:
@@ -45,7 +46,7 @@ class Converted:
 
 
 def admit_tflite(path: Path, backend: Backend) -> ModelFile:
-    """Before a runtime sees it, which a damaged file could crash."""
+    """Checks the file before a runtime sees it, since a damaged one could crash that."""
     file, asked = ModelFile.read(path), taken_from(backend.settings, PrecisionSettings)
     usual = "fp32" if asked.precision == file.precision else asked.precision
     if flags := as_flags(replace(asked, precision=usual, pixel_mean=None, pixel_std=None)):
@@ -58,7 +59,7 @@ def admit_tflite(path: Path, backend: Backend) -> ModelFile:
 
 
 class Conversion:
-    """One model on its way through one back end."""
+    """Takes one model through one back end."""
 
     def __init__(
         self, reference: Reference, evidence: Evidence, backend: Backend, name: str, output: Path
@@ -96,6 +97,8 @@ class Conversion:
 
     def _finish(self, source: ModelFile) -> Converted:
         backend = self._backend
+        if source.kind == backend.kind and getattr(self._settings, "dump_ir", False):
+            note("--dump-ir prints nothing, since this TFLite file does not pass through qship's compiler.")
         converted = Converted(backend.adopt(source)) if source.kind == backend.kind else self._convert(source)
         converted.limits = self._narrowed_inputs(converted.file)
         backend.check(converted.file, self.job)
@@ -122,14 +125,17 @@ class Conversion:
     def _convert(self, source: ModelFile) -> Converted:
         settings, backend = self._settings, self._backend
         assert isinstance(settings, GraphSettings)
+        observe: Observer = GraphDump() if settings.dump_ir else ignore
         if source.tflite:  # It is lowered and quantised already.
-            return Converted(backend.write(read_graph(source), source.contract, self.job))
+            observe("reading", graph := read_graph(source))
+            return Converted(backend.write(graph, source.contract, self.job))
         with progress("Converting"):
-            graph, rewritten = self._lower(source, settings)
+            graph, rewritten = self._lower(source, settings, observe)
         release_freed_memory()
         target, calibration = backend.quantiser_target(self.job.workers), self._evidence.calibration
         with progress("Quantising"):
             quantised = at_precision(graph, settings, calibration, target)
+        observe("quantising", quantised.graph)
         contract = quantised.contract
         if quantised.calibrated and PRESETS[contract.precision].is_integer:
             self._require_real_samples(contract.precision)
@@ -159,7 +165,9 @@ class Conversion:
                 + ("" if advice == NARROW_THE_RANGE else f" {advice}"),
             )
 
-    def _lower(self, source: ModelFile, settings: GraphSettings) -> tuple[Graph, Counter[str]]:
+    def _lower(
+        self, source: ModelFile, settings: GraphSettings, observe: Observer
+    ) -> tuple[Graph, Counter[str]]:
         shapes = [spec.unit_shape for spec in self._reference.signature.inputs]
         if isinstance(self._batch, int):
             shapes = [(self._batch, *shape[1:]) for shape in shapes]
@@ -170,6 +178,7 @@ class Conversion:
             ranges=self._evidence.spans,
             channels_last=settings.channels_last,
             passes=self._backend.passes(),
+            observe=observe,
         )
 
     def _choose_batch(self) -> Batch | None:
@@ -205,7 +214,7 @@ class Conversion:
             for spec, span in zip_longest(specs, self._evidence.families[0].ranges)
             if (spec.dtype, stored.get(spec.name), span) == ("int64", "int32", None)
         ]
-        return f"{', '.join(names)} must stay within ±2,147,483,647: the file takes int32" * bool(names)
+        return f"{', '.join(names)} must stay within ±2,147,483,647: the file takes int32" if names else ""
 
     def _check_size(self, file: ModelFile, remedy: str) -> None:
         size, most = self._backend.size(file), self._settings.max_size

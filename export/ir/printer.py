@@ -1,8 +1,30 @@
 """A graph as text, one op to a line."""
 
+from collections.abc import Callable
+
 from export.ir.graph import Graph, Op, Tensor
 
+Observer = Callable[[str, Graph], None]  # It is told the name of each stage, and the graph that came of it.
 _MOST_VALUES_SHOWN = 8
+
+
+def ignore(stage: str, graph: Graph) -> None:
+    """Observes nothing."""
+
+
+class GraphDump:
+    """Prints the graph after each stage, but not again while it reads the same."""
+
+    def __init__(self) -> None:
+        self._last = ""
+
+    def __call__(self, stage: str, graph: Graph) -> None:
+        text = format_graph(graph)
+        print(
+            f"== after {stage}: no change" if text == self._last else f"== after {stage}\n{text}\n",
+            flush=True,
+        )
+        self._last = text
 
 
 def format_graph(graph: Graph) -> str:

@@ -56,6 +56,11 @@ def _divided(size: int, parts: int) -> int:
     return size // parts
 
 
+def _repeated(shape: Shape, count: int) -> list[Shape]:
+    _require(count <= 2**20, "it has an absurd number of outputs")
+    return [shape] * count
+
+
 def _broadcast(*shapes: Shape) -> Shape:
     try:
         return np.broadcast_shapes(*shapes)
@@ -171,7 +176,7 @@ def pack(op: Op) -> list[Shape]:
 
 def split(op: Op) -> list[Shape]:
     (axis,), count = numbers(op.inputs[0]), op.option("numSplits")
-    return [_spliced(op.data.shape, axis, _divided(op.data.shape[axis], count))] * count
+    return _repeated(_spliced(op.data.shape, axis, _divided(op.data.shape[axis], count)), count)
 
 
 def uneven_split(op: Op) -> list[Shape]:
@@ -181,7 +186,7 @@ def uneven_split(op: Op) -> list[Shape]:
 
 
 def unpack(op: Op) -> list[Shape]:
-    return [_spliced(op.data.shape, op.option("axis"))] * op.data.shape[op.option("axis")]
+    return _repeated(_spliced(op.data.shape, op.option("axis")), op.data.shape[op.option("axis")])
 
 
 def strided_index(op: Op) -> tuple[slice | int | None, ...]:

@@ -14,7 +14,7 @@ from qship.arrays import Array, Shape
 
 
 def number_type(code: str, *operands: Operand) -> str:
-    """The type in which an op computes. A whole Python number takes that of the other operands."""
+    """Gives the type in which an op computes. A whole Python number takes that of the other operands."""
     kinds = {_kind(x) for x in operands} - {""}
     if not kinds or "float32" in kinds or Trait.INTEGERS not in OPS[code].traits:
         return "bool" if code.startswith("LOGICAL") else "float32"
@@ -97,7 +97,7 @@ def reduce(code: str, x: Value, axes: Sequence[int], keep: bool = True) -> Value
 
 
 def extreme_index(code: str, x: Value, axis: int) -> Value:
-    """ARG_MAX or ARG_MIN. The axis is dropped."""
+    """Emits ARG_MAX or ARG_MIN, which drops the axis."""
     others = [other for other in x.order if other != axis]
     operands = [x.stored(dtype=number_type(code, x)), constant(x.order.index(axis), "int32")]
     found = x.builder.emit(code, operands, "int32", outputType="INT32")
@@ -109,7 +109,7 @@ def shape_of(x: Operand) -> Shape:
 
 
 def shared_order(values: Sequence[Value]) -> Order:
-    """That of the largest value, and among equals of one that some op has already reordered."""
+    """Picks the largest value's order. Among equals it prefers one that an op has already reordered."""
 
     def weight(x: Value) -> tuple[bool, int, bool]:
         moving = [axis for axis in x.order if x.shape[axis] != 1]
@@ -135,7 +135,7 @@ def across_batch(builder: Builder, array: Array) -> Value | Array:
 
 
 def _shrunk(array: Array, covered: Shape) -> Array:
-    """Without the repeats that broadcasting against the other operands brings back."""
+    """Drops the repeats that broadcasting against the other operands brings back."""
     for axis, size in enumerate(array.shape):
         if size > 1 and covered[axis] == size and (array == (first := array.take([0], axis))).all():
             array = first

@@ -1,6 +1,6 @@
 """Finding GELU in the arithmetic that exporters write for it before opset 20.
 
-They differ in the order of their products, so it is known by its values and not by its form: each
+They differ in the order of their products, so it is known by its values and not by its ops: each
 function of one tensor is also computed at a few points.
 """
 
@@ -25,10 +25,10 @@ _GELUS = {approximate: gelu(_POINTS, approximate) for approximate in (False, Tru
 
 class Curves:
     def __init__(self) -> None:
-        self._known: dict[Value, tuple[Value, Array]] = {}  # What each is a function of, and its values.
+        self._known: dict[Value, tuple[Value, Array]] = {}  # Each has its argument and its values.
 
     def follow(self, op_type: str, inputs: Sequence[Any], result: Any) -> Any:
-        """The node's result, or the one op that is equal to it."""
+        """Gives the node's result, or the one op that is equal to it."""
         numbers = all(isinstance(x, Value) or (isinstance(x, np.ndarray) and not x.ndim) for x in inputs)
         if op_type not in _FUNCTIONS or not numbers or not result.is_float:
             return result

@@ -37,7 +37,7 @@ def fold(node: onnx.NodeProto, inputs: list[Any], opset: int) -> list[Any]:
         return [np.broadcast_to(fill.reshape(()), tuple(inputs[0]))]
     from onnx.reference import ReferenceEvaluator
 
-    if node.op_type == "DequantizeLinear":  # It has no older form there, and the newer ones mean the same.
+    if node.op_type == "DequantizeLinear":  # It has no older version there, and the newer ones mean the same.
         opset = max(opset, 19)
     feeds = {name: value for name, value in zip(node.input, inputs, strict=True) if name}
     sources, targets = (

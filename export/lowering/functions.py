@@ -77,14 +77,14 @@ def with_sign_of(x: Value, magnitude: Value) -> Value:
 
 
 def angle(rise: Value, run: Value | float) -> Value:
-    """atan(rise / run), where neither is negative and not both are 0."""
+    """Computes atan(rise / run), where neither is negative and not both are 0."""
     ratio = div(minimum(rise, run), maximum(rise, run))
     small = mul(polynomial(mul(ratio, ratio), _ATAN), ratio)
     return select(compare("GREATER", rise, run), sub(math.pi / 2, small), small)
 
 
 def power(x: Value, exponent: float) -> Value:
-    """Without POW. Whole and half powers are exact where the result is a small whole number."""
+    """It uses no POW. Whole and half powers are exact where the result is a small whole number."""
     if exponent == 1:
         return x
     if exponent == 0:

@@ -73,7 +73,7 @@ class NarrowedInputs:
 
 
 def only_indices(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> set[str]:
-    """The values that end only as indices. A valid index fits int32, so wrapping on the way does no harm."""
+    """Finds the values used only as indices. A valid one fits int32, so wrapping does no harm."""
     indices: set[str] = set()
     others = set(outputs)
     for node in reversed(nodes):

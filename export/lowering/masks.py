@@ -29,7 +29,7 @@ _CELLWISE = (
 
 
 def masks_as_where(graph: onnx.GraphProto) -> list[NodeProto]:
-    """The graph's nodes with those scatters replaced. What fed them is left for pruning."""
+    """Gives the graph's nodes with those scatters replaced. What fed them is left for pruning."""
     makers = {name: node for node in graph.node for name in node.output}
     dims = {tensor.name: tensor.dims for tensor in graph.initializer}
     dims |= {
@@ -50,7 +50,7 @@ def masks_as_where(graph: onnx.GraphProto) -> list[NodeProto]:
         return through(indices, "Transpose", "NonZero")
 
     def whole(value: str, mask: str) -> str | None:
-        """The value for every cell, not only the masked ones."""
+        """Gives the value for every cell, not only the masked ones."""
         if value in dims:
             return value if math.prod(dims[value]) == 1 else None
         node = makers.get(value)

@@ -45,7 +45,7 @@ def take_ranges(x: Value, ranges: dict[int, range]) -> Value:
 
 
 def _joined_part(x: Value, picks: range) -> Tensor | None:
-    """The part that one index of the first stored axis picks from a concatenation, such as a last step."""
+    """Finds the part of a concatenation that one index of the first stored axis picks, if any."""
     op = x.builder.producers.get(x.tensor)
     op = x.builder.producers.get(op.data) if op and op.code == "RESHAPE" else op
     if not op or op.code != "CONCATENATION" or op.option("axis") or len(picks) != 1:
@@ -80,7 +80,7 @@ def take_by_row(x: Value, indices: Value) -> Value:
 
 
 def row_starts(x: Value, size: int) -> Value | Array:
-    """A column of 0, size, 2 size and so on, one for each row of the integer matrix x."""
+    """Gives a column of 0, size, 2 size and so on, one for each row of the integer matrix x."""
     g, rows = x.builder, x.shape[0]
     if not g.open_batch or rows % g.open_batch:
         return np.arange(rows)[:, None] * size

@@ -39,7 +39,7 @@ def lowers(*op_types: str, limits: str = "") -> Callable[[Function], Function]:
 
 
 def fixed(x: Any, what: str) -> Array:
-    """An operand that TFLite needs to know before it runs."""
+    """Requires a constant, for an operand that TFLite needs to know before it runs."""
     if isinstance(x, Value):
         raise UnsupportedError(f"{what} computed from the input", f"Make the {what} constant.")
     return np.asarray(x)

@@ -57,7 +57,7 @@ class Builder(GraphBuilder):
 
 
 def typed_constant(array: Array, dtype: str = "") -> Tensor:
-    """By default in the graph's type for its kind."""
+    """By default, the constant gets the graph's type for its kind."""
     if array.dtype.kind not in "biuf":
         raise UnsupportedError(f"the type {array.dtype.name}")
     dtype = dtype or {"b": "bool", "f": "float32"}.get(array.dtype.kind, "int32")
@@ -95,13 +95,13 @@ class Value:
 
     @property
     def storage(self) -> str:
-        """The type in which to move it."""
+        """The value is moved in this type."""
         return (
             "float32" if self.is_float else "bool" if self.dtype == self.tensor.dtype == "bool" else "int32"
         )
 
     def stored(self, order: Order | None = None, dtype: str = "float32") -> Tensor:
-        """The tensor in that order (by default its present one) and type."""
+        """Gives the tensor in that order (by default its present one) and type."""
         tensor, builder = self.tensor, self.builder
         if order is not None and order != self.order:
             tensor = builder.converted(tensor, dtype if dtype == "float32" else self.storage)
@@ -109,14 +109,14 @@ class Value:
         return builder.converted(tensor, dtype)
 
     def as_is(self, order: Order | None = None) -> Tensor:
-        """For ops that only move values."""
+        """Gives the tensor for an op that only moves values."""
         return self.stored(order, self.storage)
 
     def plain(self, dtype: str = "float32") -> Tensor:
         return self.stored(tuple(range(self.ndim)), dtype)
 
     def holding(self, tensor: Tensor, order: Order | None = None) -> "Value":
-        """Another tensor as a value of this type, and by default this order."""
+        """Wraps another tensor as a value of this type, and by default this order."""
         return replace(self, tensor=tensor, order=self.order if order is None else order)
 
     def typed(self, dtype: str) -> "Value":
@@ -157,7 +157,7 @@ Operand: TypeAlias = Value | Array | float
 
 
 def _matching_axes(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:
-    """The smallest groups of old and new axes that hold the same values, without axes of size 1."""
+    """Finds the smallest groups of old and new axes with the same values. It skips axes of size 1."""
     left, right = ([axis for axis, size in enumerate(shape) if size != 1][::-1] for shape in (old, new))
     groups = []
     while left:

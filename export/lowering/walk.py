@@ -41,7 +41,7 @@ _FAILED = object()  # Stands for the outputs of a node that could not be lowered
 class UnsupportedOpsError(BadInputError):
     """The model has ops that cannot be lowered. Another exporter may write it without them."""
 
-    ops: frozenset[str] = frozenset()  # Those that have no lowering at all, whatever their attributes.
+    ops: frozenset[str] = frozenset()  # These have no lowering at all, whatever their attributes.
 
 
 def lower_model(
@@ -62,29 +62,30 @@ def lower_model(
         )
     g, signature = Builder(opset=opset, open_batch=open_batch), onnx_signature(model)
 
-    def order_at_ends(rank: int) -> Order:
+    def outer_order(rank: int) -> Order:
         return CHANNELS_LAST if channels_last and rank == 4 else tuple(range(rank))
 
     values: dict[str, Any] = {"": None}
     for spec, shape in zip(signature.inputs, shapes, strict=True):
-        order = order_at_ends(len(shape))
+        order = outer_order(len(shape))
         g.graph.inputs[spec.name] = Tensor(tuple(shape[axis] for axis in order), _file_type(g, spec))
         values[spec.name] = g.value(g.graph.inputs[spec.name], order, spec.dtype)
-    g.graph.input_ranges = {x: ends for x, ends in zip(g.graph.inputs.values(), ranges, strict=False) if ends}
+    g.graph.input_ranges = {x: span for x, span in zip(g.graph.inputs.values(), ranges, strict=False) if span}
     problems: dict[tuple[str, str], dict[str, None]] = {}
     fitting = {
         spec.name
-        for spec, ends in zip(signature.inputs, ranges, strict=False)
-        if ends and max(-ends[0] - 1, ends[1]) <= LARGEST_INT32
+        for spec, span in zip(signature.inputs, ranges, strict=False)
+        if span and max(-span[0] - 1, span[1]) <= LARGEST_INT32
     }
     narrowed = NarrowedInputs(
         x.name for x in signature.inputs if x.dtype == "int64" and x.name not in fitting
     )
     _walk(g, model.graph, values, problems, narrowed)
-    for spec in signature.outputs if not problems else ():
+    outputs = () if problems else signature.outputs  # After a failure, some may have no value.
+    for spec in outputs:
         try:
             result = as_value(g, values[spec.name])
-            add_output(g, spec.name, result.stored(order_at_ends(result.ndim), _file_type(g, spec)))
+            add_output(g, spec.name, result.stored(outer_order(result.ndim), _file_type(g, spec)))
         except UnsupportedError as error:
             problems.setdefault((f"an output with {error.args[0]}", _USUAL_REMEDY), {})[spec.name] = None
     if problems:
@@ -160,7 +161,7 @@ def _walk(
 
 
 def _needed(nodes: list[onnx.NodeProto], graph: onnx.GraphProto) -> tuple[list[onnx.NodeProto], set[str]]:
-    """The nodes that the outputs depend on, and all names that those read."""
+    """Finds the nodes that the outputs depend on, and all names that those read."""
     kept, read = [], {output.name for output in graph.output}
     for node in reversed(nodes):
         if read.intersection(filter(None, node.output)):
@@ -173,7 +174,7 @@ def _lower_node(g: Builder, node: onnx.NodeProto, inputs: list[Any], curves: Cur
     if is_random(node):
         raise UnsupportedError("", "It is random, so no two runs agree. Leave it out in eval mode.")
     if node.domain not in ("", "ai.onnx"):
-        raise UnsupportedError("no standard ONNX form")
+        raise UnsupportedError("no standard ONNX definition")
     if all(x is None or isinstance(x, np.ndarray) for x in inputs):
         return fold(node, inputs, g.opset)
     after_failure = any(x is _FAILED for x in inputs)

@@ -61,8 +61,10 @@ def _recomputed(x: Value, wanted: Callable[[Op], bool], adapt: Callable[[Tensor]
         if op and op not in repeated and _wraps(g, tensor) and wanted(op):
             repeated.add(op)
             pending += op.carried
+    if not repeated:
+        return adapt(x.tensor)
     new: dict[Tensor, Tensor] = {}
-    for op in [op for op in g.graph.ops if op in repeated] if repeated else ():
+    for op in [op for op in g.graph.ops if op in repeated]:
         inputs = [(new.get(each) or adapt(each)) if each in op.carried else each for each in op.inputs]
         copy = replace(op, inputs=inputs, options=dict(op.options))
         copy.outputs = [replace(output, dtype=copy.data.dtype) for output in op.outputs]

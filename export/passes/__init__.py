@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from export.ir.graph import Graph
+from export.ir.printer import Observer, ignore
 from export.ir.validation import validate
 from export.passes.activations import fuse_activations
 from export.passes.channels import fold_channel_order
@@ -28,13 +29,16 @@ OPTIMISATIONS: tuple[Pass, ...] = (
 )
 
 
-def run_passes(graph: Graph, passes: Iterable[Pass]) -> Counter[str]:
+def run_passes(graph: Graph, passes: Iterable[Pass], observe: Observer = ignore) -> Counter[str]:
     """Each pass gets a valid graph with no unused op. At the end, equal constants are one Tensor."""
     notes: Counter[str] = Counter()
     graph.drop_unused_ops()
+    observe("lowering", graph)
     for each in (*passes, share_constants):
         with np.errstate(all="ignore"):  # Weights may be infinite. The gate judges what comes of that.
             notes += each(graph)
         graph.drop_unused_ops()
-        validate(graph, getattr(each, "__name__", repr(each)))
+        name = getattr(each, "__name__", repr(each))
+        validate(graph, name)
+        observe(name, graph)
     return notes

@@ -21,7 +21,7 @@ def fold_flatten_order(graph: Graph) -> Counter[str]:
         return output
 
     def untransposed(tensor: Tensor) -> tuple[Tensor, Array] | None:
-        """A stand-in for the matrix without the transpose, and where each of its columns was."""
+        """Gives a stand-in for the matrix without the transpose, and where each of its columns was."""
         if tensor not in rebuilt:
             rebuilt[tensor] = (
                 rebuild(producers[tensor]) if tensor in producers and len(tensor.shape) == 2 else None

@@ -84,8 +84,10 @@ def _families(graph: Graph) -> Iterable[_Family]:
     for op in graph.ops:
         if op.code == "RESHAPE":
             origins[op.output] = origins.get(op.data, op.data)
-        for x in _computed(op) if op in free else [op.data] if op.code == "RESHAPE" else ():
-            leaders[leader(op.output)] = leader(x)
+            leaders[leader(op.output)] = leader(op.data)
+        elif op in free:
+            for x in _computed(op):
+                leaders[leader(op.output)] = leader(x)
     families: defaultdict[Tensor, _Family] = defaultdict(_Family)
     wanted = list(graph.outputs.values())
     for op in graph.ops:
@@ -125,7 +127,7 @@ def _reads_rows(op: Op) -> bool:
 
 
 def _transpose_before_reshaping(graph: Graph) -> None:
-    """Where the reshape only adds axes of size 1. After the transpose, it may not be needed."""
+    """It acts where the reshape only adds axes of size 1. After the transpose, it may not be needed."""
     g, readers = GraphBuilder(graph), graph.readers()
 
     def replacement(op: Op) -> list[Tensor] | None:

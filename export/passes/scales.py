@@ -16,14 +16,14 @@ class _Step(NamedTuple):
 
 
 def fold_scales_and_shifts(graph: Graph) -> Counter[str]:
-    """Only where nothing else reads the layer's output, and before any activation is fused."""
+    """It acts where nothing else reads the layer's output, and before any activation is fused."""
     readers, folded = graph.readers(), set()
 
     def sole_reader(op: Op) -> Op | None:
         return readers[op.output][0] if len(readers[op.output]) == 1 else None
 
     def last_of(layer: Op) -> Op:
-        """The layer, or the reshape that gives its rows their axes back."""
+        """Finds the layer, or the reshape that gives its rows their axes back."""
         op = sole_reader(layer)
         return (
             op if op and op.code == "RESHAPE" and op.output.shape[-1:] == layer.output.shape[-1:] else layer

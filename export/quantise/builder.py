@@ -32,30 +32,28 @@ class IntegerBuilder:
         self.truths = QParams.covering(dtype, 0, 1)  # 1 is its top, which a large product saturates to.
         self._moved: dict[tuple[Tensor, QParams], Tensor] = {}
 
-    def emit(
-        self,
-        code: str,
-        inputs: Sequence[Tensor],
-        kind: QParams | str,
-        like: Tensor | None = None,
-        **options: Any,
-    ) -> Tensor:
-        """The result has the shape of `like`, or else that to which the operands broadcast."""
-        if like is None:
-            shape = np.broadcast_shapes(*(x.shape for x in inputs))
-            axes = {axis + len(shape) - len(x.shape) for x in inputs for axis in x.open_axes}
-            like = Tensor(shape, "", open_axes=tuple(sorted(axes)))
+    def emit(self, code: str, inputs: Sequence[Tensor], kind: QParams | str, **options: Any) -> Tensor:
+        """The op's rule gives the result its shape. Its open axes are those that grow with the operands'."""
+        op = Op(code, list(inputs), [], options)
+        (shape,), (grown,) = (
+            op.definition.infer(x) for x in (op, replace(op, inputs=list(map(_grown, inputs))))
+        )
+        return self._add(
+            op, kind, shape, tuple(axis for axis, size in enumerate(shape) if size != grown[axis])
+        )
+
+    def _add(self, op: Op, kind: QParams | str, shape: Shape, open_axes: tuple[int, ...]) -> Tensor:
         if isinstance(kind, QParams):
-            result = kind.tensor(like.shape, self.source, like.open_axes)
+            op.outputs = [kind.tensor(shape, self.source, open_axes)]
         else:
-            result = Tensor(like.shape, kind, None, self.source, like.open_axes)
-        self.ops.append(Op(code, list(inputs), [result], options))
-        return result
+            op.outputs = [Tensor(shape, kind, None, self.source, open_axes)]
+        self.ops.append(op)
+        return op.output
 
     def reshaped(self, x: Tensor, shape: Shape, open_axes: tuple[int, ...]) -> Tensor:
         target = constant([-1 if axis in open_axes else size for axis, size in enumerate(shape)], "int32")
-        like = Tensor(shape, "", open_axes=open_axes)
-        return self.emit("RESHAPE", [x, target], QParams.of(x) if x.quantisation else x.dtype, like)
+        kind = QParams.of(x) if x.quantisation else x.dtype
+        return self._add(Op("RESHAPE", [x, target], []), kind, shape, open_axes)
 
     def apply(self, op: Op, inputs: Sequence[Tensor], params: QParams) -> list[Tensor]:
         """Emits an op of the float graph, on these operands."""
@@ -87,7 +85,7 @@ class IntegerBuilder:
             operands.append(x)
         params = params.no_finer_than(max(QParams.of(x).scale for x in operands) / _FINER_SUM[self.dtype])
         general = {"potScaleInt16": False} if self.dtype == "int16" else {}
-        return self.emit(code, operands, params, None, fusedActivationFunction=fused, **general)
+        return self.emit(code, operands, params, fusedActivationFunction=fused, **general)
 
     def multiply(self, x: Tensor, y: Operand, params: QParams, fused: str = "NONE") -> Tensor:
         scale = QParams.of(x).scale
@@ -139,12 +137,11 @@ class IntegerBuilder:
 
     def largest(self, x: Tensor, start: int, end: int) -> Tensor:
         """Reduces the axes from `start` up to `end`, which stay with size 1."""
-        like = replace(x, shape=(*x.shape[:start], *[1] * (end - start), *x.shape[end:]))
         axes = constant(range(start, end), "int32")
-        return self.emit("REDUCE_MAX", [x, axes], QParams.of(x), like, keepDims=True)
+        return self.emit("REDUCE_MAX", [x, axes], QParams.of(x), keepDims=True)
 
     def place_of_extreme(self, op: Op, x: Tensor) -> Tensor:
-        return self.emit(op.code, [x, op.inputs[1]], "int32", op.output, **op.options)
+        return self.emit(op.code, [x, op.inputs[1]], "int32", **op.options)
 
     def matrix_times(self, matrix: Array, x: Tensor, axis: int, params: QParams) -> Tensor:
         """Multiplies along that axis, which gets as many entries as the matrix has rows."""
@@ -152,8 +149,7 @@ class IntegerBuilder:
         open_axes = tuple(sorted({2 * (each > axis) for each in x.open_axes}))
         stack = self.reshaped(x, (before, x.shape[axis], after), open_axes)
         operands = [QParams.holding(self.dtype, matrix).constant(matrix[None]), stack]
-        like = replace(stack, shape=(before, len(matrix), after))
-        result = self.emit("BATCH_MATMUL", operands, params, like, adjX=False)
+        result = self.emit("BATCH_MATMUL", operands, params, adjX=False)
         return self.reshaped(result, (*x.shape[:axis], len(matrix), *x.shape[axis + 1 :]), x.open_axes)
 
     def lookup(self, x: Tensor, function: Function, params: QParams, pieces: QParams) -> Tensor:
@@ -183,7 +179,14 @@ class IntegerBuilder:
 
     def table_terms(self, index: Tensor, values: Array, params: QParams) -> list[Tensor]:
         """Gives tensors whose sum is `values[index]`."""
-        return [self.emit("GATHER", [params.constant(values), index], params, index, axis=0)]
+        return [self.emit("GATHER", [params.constant(values), index], params, axis=0)]
+
+
+def _grown(x: Tensor) -> Tensor:
+    """Gives the tensor as it would be with twice the batch."""
+    return replace(
+        x, shape=tuple(2 * size if axis in x.open_axes else size for axis, size in enumerate(x.shape))
+    )
 
 
 def open_if(x: Tensor, axis: int) -> tuple[int, ...]:

@@ -1,7 +1,5 @@
 """Bilinear resizing of int16 images, built from other ops."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from export.ir.graph import Op, Tensor, constant
@@ -41,25 +39,19 @@ def _places(op: Op, axis: int) -> Array:
 def _blurred_copies(b: IntegerBuilder, x: Tensor, op: Op, factor: int) -> Tensor:
     """Averages over a window as wide as the factor. An even one is half a cell off, which a second mends."""
     params = QParams.of(x)
-    x = b.emit("RESIZE_NEAREST_NEIGHBOR", [x, op.inputs[1]], params, op.output, halfPixelCenters=True)
+    x = b.emit("RESIZE_NEAREST_NEIGHBOR", [x, op.inputs[1]], params, halfPixelCenters=True)
     for axis in (1, 2):
         size, border = x.shape[axis], factor // 2
         parts = [_slice(b, x, axis, 0, border), x, _slice(b, x, axis, size - border, size)]
-        x = b.emit("CONCATENATION", parts, params, _resized(x, {axis: size + 2 * border}), axis=axis)
+        x = b.emit("CONCATENATION", parts, params, axis=axis)
     widths = [factor] if factor % 2 else [factor, 2]
     for width in widths:
-        like = _resized(x, {axis: x.shape[axis] - width + 1 for axis in (1, 2)})
         window = {"strideH": 1, "strideW": 1, "filterHeight": width, "filterWidth": width}
-        x = b.emit("AVERAGE_POOL_2D", [x], params, like, padding="VALID", **window)
+        x = b.emit("AVERAGE_POOL_2D", [x], params, padding="VALID", **window)
     return x
 
 
 def _slice(b: IntegerBuilder, x: Tensor, axis: int, start: int, end: int) -> Tensor:
     begins, ends = ([value * (each == axis) for each in range(4)] for value in (start, end))
     operands = [x, *(constant(each, "int32") for each in (begins, ends, [1] * 4))]
-    like = _resized(x, {axis: end - start})
-    return b.emit("STRIDED_SLICE", operands, QParams.of(x), like, endMask=0b1111 ^ (1 << axis))
-
-
-def _resized(x: Tensor, sizes: dict[int, int]) -> Tensor:
-    return replace(x, shape=tuple(sizes.get(axis, size) for axis, size in enumerate(x.shape)))
+    return b.emit("STRIDED_SLICE", operands, QParams.of(x), endMask=0b1111 ^ (1 << axis))

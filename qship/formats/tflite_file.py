@@ -1,4 +1,4 @@
-"""Reading the structure of any TFLite file, whoever wrote it."""
+"""The one reader of TFLite files, whoever wrote them."""
 
 import io
 import zipfile
@@ -13,19 +13,19 @@ from qship.arrays import Array, Shape
 from qship.formats.contract import Contract, Port
 from qship.signature import Dims, TensorSpec
 
-CONTRACT_ENTRY = "qship"  # Among the file's metadata.
+CONTRACT_ENTRY = "qship"  # The contract has this name among the file's metadata.
 
 
 def labels_entry(output: int) -> str:
-    """Its name in the zip archive that ends a file with labels."""
+    """Names an output's labels in the zip archive that ends a file with labels."""
     return f"labels{output or ''}.txt"
 
 
-def enum_names(enum: type) -> dict[int, str]:
+def _enum_names(enum: type) -> dict[int, str]:
     return {value: name for name, value in vars(enum).items() if not name.startswith("_")}
 
 
-_OP_NAMES, _TYPE_NAMES = enum_names(schema.BuiltinOperator), enum_names(schema.TensorType)
+_OP_NAMES, _TYPE_NAMES = _enum_names(schema.BuiltinOperator), _enum_names(schema.TensorType)
 OPTION_ENUMS = {
     "padding": schema.Padding,
     "fusedActivationFunction": schema.ActivationFunctionType,
@@ -41,10 +41,20 @@ class FileTensor:
     shape: Shape
     dims: Dims
     dtype: str
-    stored_bytes: int  # 0 for a tensor that is computed.
-    scale: tuple[float, ...] = ()
-    zero_point: int = 0
-    data: Array | None = field(default=None, repr=False)  # The stored bytes, in place in the file.
+    data: Array | None = field(repr=False)  # A constant's bytes stay in place in the file.
+    scale: tuple[float, ...]  # It has one value, or one per index of `quantised_axis`, or none.
+    zero_points: tuple[int, ...]
+    quantised_axis: int
+    is_sparse: bool
+    is_variable: bool
+
+    @property
+    def stored_bytes(self) -> int:
+        return 0 if self.data is None else len(self.data)
+
+    @property
+    def zero_point(self) -> int:
+        return self.zero_points[0] if self.zero_points else 0
 
     def to_real(self, stored: Array) -> Array:
         if len(self.scale) != 1:
@@ -56,18 +66,31 @@ class FileTensor:
 class FileOp:
     name: str
     version: int
-    inputs: list[FileTensor]  # Without the optional ones that are left out.
+    inputs: list[FileTensor]  # Optional ones that the file leaves out are not listed.
     outputs: list[FileTensor]
-    options: Any = field(repr=False)
+    options: Any = field(repr=False)  # This is the schema's table, or None.
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        """Gives the options as plain values, with each enum by its name."""
+        attributes = dict(vars(self.options)) if self.options else {}
+        for name, value in attributes.items():
+            if name in OPTION_ENUMS:
+                attributes[name] = _enum_names(OPTION_ENUMS[name])[value]
+            elif isinstance(value, np.ndarray):
+                attributes[name] = value.tolist()
+        return attributes
 
 
 @dataclass(frozen=True)
 class TfliteGraph:
     description: str
     ops: list[FileOp]
-    inputs: list[tuple[str, FileTensor]]  # In graph order, under their signature names.
+    inputs: list[tuple[str, FileTensor]]  # They are in graph order, under their signature names.
     outputs: list[tuple[str, FileTensor]]
-    contract: Contract  # As the file records it, or else as its tensors show it.
+    contract: Contract  # The file records it, or else its tensors show it.
+    signature: str | None  # This is the key of the main subgraph's signature, if it has one.
+    signature_names_all: bool  # A signature may leave some inputs or outputs out.
 
     @property
     def precision(self) -> str:
@@ -75,13 +98,13 @@ class TfliteGraph:
 
 
 def read_tflite(content: bytes | mmap) -> TfliteGraph:
-    """The main subgraph. A damaged file raises whichever error its damage leads to."""
+    """Reads the main subgraph. A damaged file raises whichever error its damage leads to."""
     model = schema.ModelT.InitFromPackedBuf(content, 0)
     graph = model.subgraphs[0]
-    tensors = [_read_tensor(index, tensor, model, len(content)) for index, tensor in enumerate(graph.tensors)]
+    tensors = [_read_tensor(index, tensor, model, content) for index, tensor in enumerate(graph.tensors)]
 
     def pick(indices: Any) -> list[FileTensor]:
-        return [tensors[index] for index in (() if indices is None else indices) if index != -1]
+        return [tensors[index] for index in _listed(indices) if index != -1]
 
     ops = []
     for op in graph.operators or ():
@@ -91,18 +114,22 @@ def read_tflite(content: bytes | mmap) -> TfliteGraph:
         ops.append(FileOp(name, code.version, pick(op.inputs), pick(op.outputs), op.builtinOptions))
     signature = next((entry for entry in model.signatureDefs or () if entry.subgraphIndex == 0), None)
 
-    def named(indices: Any, entries: Any) -> list[tuple[str, FileTensor]]:
-        names = {entry.tensorIndex: _text(entry.name) for entry in entries or ()}
-        return [(names.get(tensor.index, tensor.name), tensor) for tensor in pick(indices)]
-
-    inputs = named(graph.inputs, signature and signature.inputs)
-    outputs = named(graph.outputs, signature and signature.outputs)
+    input_names, output_names = (
+        {entry.tensorIndex: _text(entry.name) for entry in getattr(signature, side, None) or ()}
+        for side in ("inputs", "outputs")
+    )
+    inputs = [(input_names.get(x.index, x.name), x) for x in pick(graph.inputs)]
+    outputs = [(output_names.get(x.index, x.name), x) for x in pick(graph.outputs)]
+    names_all = all(x.index in input_names for _, x in inputs) and all(
+        x.index in output_names for _, x in outputs
+    )
     contract = Contract(_ports(inputs), _ports(outputs), _evident_precision(ops))
     for entry in model.metadata or ():
         if _text(entry.name) == CONTRACT_ENTRY:
             recorded = Contract.from_record(model.buffers[entry.buffer].data.tobytes(), contract.stored)
             contract = _with_labels(recorded, content)
-    return TfliteGraph(_text(model.description), ops, inputs, outputs, contract)
+    key = _text(signature.signatureKey) if signature else None
+    return TfliteGraph(_text(model.description), ops, inputs, outputs, contract, key, names_all)
 
 
 def _ports(tensors: list[tuple[str, FileTensor]]) -> tuple[Port, ...]:
@@ -122,7 +149,7 @@ def _evident_precision(ops: list[FileOp]) -> str:
 
 
 def _with_labels(contract: Contract, content: bytes | mmap) -> Contract:
-    if content[-22:-18] != b"PK\x05\x06":  # How a zip archive ends.
+    if content[-22:-18] != b"PK\x05\x06":  # A zip archive ends so.
         return contract
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         outputs = tuple(
@@ -138,26 +165,30 @@ def _text(raw: bytes | None) -> str:
     return (raw or b"").decode(errors="replace")
 
 
-def _read_tensor(index: int, tensor: Any, model: Any, file_size: int) -> FileTensor:
-    shape = () if tensor.shape is None else tuple(map(int, tensor.shape))
-    declared = shape if tensor.shapeSignature is None else tuple(map(int, tensor.shapeSignature))
-    buffer = model.buffers[tensor.buffer]
-    if buffer.offset + buffer.size > file_size:
-        raise ValueError("its weights lie beyond its end")
-    quantization = tensor.quantization
-    scale = (
-        () if quantization is None or quantization.scale is None else tuple(map(float, quantization.scale))
+def _listed(vector: Array | None) -> tuple[Any, ...]:
+    return () if vector is None else tuple(vector.tolist())
+
+
+def _read_tensor(index: int, tensor: Any, model: Any, content: bytes | mmap) -> FileTensor:
+    shape, buffer, dtype = (
+        _listed(tensor.shape),
+        model.buffers[tensor.buffer],
+        _TYPE_NAMES[tensor.type].lower(),
     )
-    has_zero_point = scale and quantization.zeroPoint is not None and len(quantization.zeroPoint)
-    dtype = _TYPE_NAMES[tensor.type].lower()
+    if buffer.offset + buffer.size > len(content):
+        raise ValueError("its weights lie beyond its end")
+    quantisation = tensor.quantization or schema.QuantizationParametersT()
+    scale = _listed(quantisation.scale) if "int" in dtype else ()
     return FileTensor(
         index,
         _text(tensor.name),
         shape,
-        tuple(None if size < 0 else size for size in declared or shape),
+        tuple(None if size < 0 else size for size in _listed(tensor.shapeSignature) or shape),
         dtype,
-        buffer.size if buffer.data is None else len(buffer.data),
-        scale if "int" in dtype else (),
-        int(quantization.zeroPoint[0]) if has_zero_point else 0,
-        buffer.data,
+        np.frombuffer(content, np.uint8, buffer.size, buffer.offset) if buffer.size else buffer.data,
+        scale,
+        _listed(quantisation.zeroPoint) if scale else (),
+        quantisation.quantizedDimension,
+        bool(tensor.sparsity),
+        tensor.isVariable,
     )

@@ -29,13 +29,13 @@ _ON_GPU = _ON_BOTH + (
 _NPU_OPS, _GPU_OPS = set(_ON_NPU.split()), set(_ON_GPU.split())
 _NPU_ON_INT32 = ("ADD", "MUL", "NEG", "RESHAPE", "SUB", "SUM")
 _GPU_CASTS = ({"bool", "float32"}, {"int32", "float32"}, {"int32"}, {"float32"})
-_VALID = 1  # In the schema's Padding.
+_VALID = 1  # The schema's Padding numbers it so.
 _MOST_NAMED = 6
 
 
 class Accelerator(NamedTuple):
     name: str
-    obstacle: Callable[["FileOp"], str]  # Why it leaves that op, or nothing if it takes it.
+    obstacle: Callable[["FileOp"], str]  # Says why it leaves that op, or nothing if it takes it.
 
 
 @dataclass(frozen=True)
@@ -44,14 +44,14 @@ class Placement:
 
     accelerator: str
     ops: int
-    left_to_cpu: dict[str, int]  # How many for each reason.
+    left_to_cpu: dict[str, int]  # It counts the ops for each reason.
 
     def summary(self) -> str:
         left = sum(self.left_to_cpu.values())
         if not left:
             return f"{self.accelerator} takes all {self.ops:,} ops"
         reasons = [f"{why} x{count}" if count > 1 else why for why, count in self.left_to_cpu.items()]
-        named = ", ".join([*reasons[:_MOST_NAMED], *["..."] * (len(reasons) > _MOST_NAMED)])
+        named = ", ".join(reasons[:_MOST_NAMED]) + (", ..." if len(reasons) > _MOST_NAMED else "")
         return f"{self.accelerator} leaves {left:,} of {self.ops:,} ops to the CPU: {named}"
 
 
@@ -106,7 +106,7 @@ def _ethos_limit(op: "FileOp", x: "FileTensor", result: "FileTensor") -> str:
             return "" if len(factors) == 1 and factors <= allowed else "by such a factor"
         case "STRIDED_SLICE":
             strides = _numbers(op.inputs[3])
-            return "with such a stride" * (min(strides) < 0 or max([*strides[:-3], strides[-1]]) > 1)
+            return "with such a stride" if min(strides) < 0 or max([*strides[:-3], strides[-1]]) > 1 else ""
         case "SOFTMAX" if math.prod(x.shape[-3:-1]) >= 2**16:
             return "on so many cells"
     return ""
@@ -117,7 +117,7 @@ def _mean_limit(x: "FileTensor", axes: list[int]) -> str:
         return "of a batch"
     if len(x.shape) - 1 in axes and len(x.shape) > 2 and 1 not in x.shape[-3:]:
         return "over the channels of an image"
-    return "over so many values" * any(x.shape[axis] > 4096 for axis in axes)
+    return "over so many values" if any(x.shape[axis] > 4096 for axis in axes) else ""
 
 
 def _numbers(tensor: "FileTensor") -> list[int]:
@@ -155,7 +155,9 @@ def _gpu_broadcasts(*shapes: tuple[int, ...]) -> bool:
         return True
     if len(long) != 4:
         return False
-    return long[0] == 1 if len(short) == 3 else short in ((long[0], long[3]), (1, 1) * (long[0] == 1))
+    return (
+        long[0] == 1 if len(short) == 3 else short == (long[0], long[3]) or (short == (1, 1) and long[0] == 1)
+    )
 
 
 def _gpu_selects(side: "FileTensor", result: "FileTensor") -> bool:

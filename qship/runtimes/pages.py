@@ -90,28 +90,13 @@ class LiteRtJs(_PackageRunner):
 
     def _names(self, content: bytes, signature: Signature) -> dict[str, Any]:
         """LiteRT.js runs signatures, so say what the main graph's signature calls each of its tensors."""
-        from ai_edge_litert.schema_py_generated import Model
+        from qship.formats.tflite_file import read_tflite
 
-        model = Model.GetRootAs(content)
-        graph = model.Subgraphs(0)
-        for found in map(model.SignatureDefs, range(model.SignatureDefsLength())):
-            if found.SubgraphIndex() == 0:
-                return {
-                    "signature": (found.SignatureKey() or b"").decode(),
-                    "inputs": _aliases(graph, found, "Inputs"),
-                    "outputs": _aliases(graph, found, "Outputs"),
-                }
-        return {"signature": None}
-
-
-def _aliases(graph: Any, signature: Any, side: str) -> list[str]:
-    def listed(table: Any) -> list[Any]:
-        return [getattr(table, side)(index) for index in range(getattr(table, f"{side}Length")())]
-
-    names = {entry.TensorIndex(): entry.Name().decode() for entry in listed(signature)}
-    if not set(listed(graph)) <= set(names):
-        raise RuntimeError(f"The file's signature leaves out some of the graph's {side.lower()}.")
-    return [names[tensor] for tensor in listed(graph)]
+        graph = read_tflite(content)
+        if graph.signature is not None and not graph.signature_names_all:
+            raise RuntimeError("The file's signature leaves out some of the graph's inputs or outputs.")
+        inputs, outputs = ([name for name, _ in side] for side in (graph.inputs, graph.outputs))
+        return {"signature": graph.signature, "inputs": inputs, "outputs": outputs}
 
 
 class TfjsTflite(_PackageRunner):

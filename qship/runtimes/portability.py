@@ -14,7 +14,7 @@ def _table(*rows: tuple[str, str]) -> dict[str, set[str]]:
     return {name: set(types.split()) for types, names in rows for name in names.split()}
 
 
-# Micro's ops, with the types that each takes as data. An empty set stands for all that occur.
+# These are Micro's ops, with the types that each takes as data. An empty set stands for all that occur.
 MICRO_OPS = _table(
     ("float32", "CEIL COS EXP FLOOR FLOOR_DIV FLOOR_MOD L2_POOL_2D LOG NEG ROUND SIN SQRT SQUARE"),
     (
@@ -55,23 +55,23 @@ _MICRO_QUANTISES_TO = _table(
 )
 _DATA_OPERAND = {"EMBEDDING_LOOKUP": 1, "SPLIT": 1, "SELECT_V2": 1, "TRANSPOSE_CONV": 2}
 _WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
-# The newest version that tfjs-tflite alpha.10 loads, of ops that have since grown.
+# tfjs-tflite alpha.10 loads no newer version of these ops, which have since grown.
 _TFJS_NEWEST = {
     "ABS": 4, "ADD": 4, "CAST": 4, "CONCATENATION": 3, "CONV_2D": 6, "DEPTHWISE_CONV_2D": 6, "DEQUANTIZE": 5,
     "EXP": 1, "FULLY_CONNECTED": 9, "GATHER": 5, "GATHER_ND": 3, "LOG": 1, "MUL": 6, "PAD": 4, "PADV2": 4,
     "RSQRT": 2, "SELECT_V2": 1, "SLICE": 5, "STRIDED_SLICE": 6, "TRANSPOSE": 5, "TRANSPOSE_CONV": 3,
     "BITCAST": 0, "SIGN": 1,
 }  # fmt: skip
-BROWSER_TYPES = {  # That can pass between JavaScript and the model.
+BROWSER_TYPES = {  # These can pass between JavaScript and the model.
     "litert-js": ("float32", "int32", "uint8"),
     "tfjs-tflite": ("float32", "float64", "bool", "int8", "uint8", "int16", "int32", "uint32"),
 }
 _TFLITE_RUNTIMES = ("litert", "litert-reference", "micro", "tensorflow", "litert-js", "tfjs-tflite")
-NEWEST_IR, NEWEST_OPSET = 10, 21  # Of onnxruntime 1.20.
+NEWEST_IR, NEWEST_OPSET = 10, 21  # onnxruntime 1.20 reads nothing newer.
 
 
 def refusals(file: ModelFile) -> dict[str, str]:
-    """For each runtime that will not run the file, what it lacks."""
+    """Says what each runtime lacks that will not run the file."""
     found = list(_tflite_gaps(file.tflite)) if file.tflite else list(_onnx_gaps(file)) if file.onnx else []
     gaps: dict[str, dict[str, None]] = {}
     for runtime, gap in found:

@@ -19,7 +19,7 @@ def _batch(text: str) -> Batch:
 
 @dataclass(frozen=True, kw_only=True)
 class ExportSettings(Judging, ModelOptions):
-    """What every target takes."""
+    """Every target takes these."""
 
     batch: Batch | None = setting(
         None, "default: dynamic for ONNX, and otherwise 1", metavar="N|dynamic", parse=_batch
@@ -40,7 +40,9 @@ class ExportSettings(Judging, ModelOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class GraphSettings(PrecisionSettings, ExportSettings):
-    """What every target takes that is written from our own graph."""
+    """Every target that is written from our own graph takes these."""
+
+    dump_ir: bool = setting(False, "print the graph after each stage of the compiler")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ from export.backends.compiled import compile_graph
 from export.backends.compiled.machine import GENERIC
 from export.backends.compiled.memory_check import InvalidPlanError, check_plan
 from export.backends.compiled.moves import sliced, transposed
-from export.backends.compiled.ops.windows import Window
+from export.backends.compiled.ops.windows import Geometry
 from export.backends.compiled.program import Call, Loop, Program, Reduction
 from export.backends.compiled.values import allocate, apply, broadcast, look_up, stored
 from export.backends.wasm.module import wasm_module
@@ -129,7 +129,7 @@ def test_an_output_trails_its_input_no_closer_than_the_window_reaches(code, leas
 
 @pytest.mark.parametrize("write", [c_sources, wasm_module])
 def test_every_compilation_is_checked(write, monkeypatch):
-    monkeypatch.setattr(Window, "lead", lambda *_, **__: 4)
+    monkeypatch.setattr(Geometry, "lead", lambda *_, **__: 4)
     graph = layer(np.random.default_rng(0), "DEPTHWISE_CONV_2D", (1, 8, 8, 4), (3, 3), "SAME")
     with pytest.raises(InvalidPlanError):
         write(graph, contract_of(graph), "net")

@@ -5,34 +5,34 @@ Numbers named like `q26` are integers with that many bits of fraction.
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, cast
 
 import numpy as np
 
 from export.backends.compiled.values import require
 from export.ir.graph import Tensor
 from export.ir.ops import CLAMPS
+from export.ir.qparams import QParams
 from qship.arrays import Array
 
 _ONE = 2**31 - 1
 
 
-class Grid(NamedTuple):
-    scale: np.float32  # Arithmetic on it stays in float32, as it mostly does in Micro.
-    zero: int
-    low: int
-    high: int
+def params_of(tensor: Tensor) -> QParams:
+    """The scale is a float32, so that arithmetic on it stays in float32, as it mostly does in Micro."""
+    quantisation = tensor.quantisation
+    require(quantisation and quantisation.scale.size == 1, f"{tensor.dtype} values without one scale")
+    params = QParams.of(tensor)
+    return params._replace(scale=cast(float, np.float32(params.scale)), zero_point=int(params.zero_point))
 
-    @classmethod
-    def of(cls, tensor: Tensor, activation: str = "NONE") -> "Grid":
-        grid = tensor.quantisation
-        require(grid and grid.scale.size == 1, f"{tensor.dtype} values without one scale")
-        assert grid
-        scale, limits = np.float32(grid.scale.item()), np.iinfo(tensor.dtype)
-        with np.errstate(over="ignore"):
-            ends = round_away(np.array(activation_range(activation), np.float32) / scale) + grid.zero_point
-        low, high = np.clip(ends, limits.min, limits.max)
-        return cls(scale, int(grid.zero_point), int(low), int(high))
+
+def stored_range(params: QParams, activation: str = "NONE") -> tuple[int, int]:
+    """Gives the least and the greatest integer that a result may be after that activation."""
+    limits = np.iinfo(params.dtype)
+    with np.errstate(over="ignore"):
+        steps = round_away(np.array(activation_range(activation), np.float32) / params.scale)
+    low, high = np.clip(steps + params.zero_point, limits.min, limits.max)
+    return int(low), int(high)
 
 
 def activation_range(name: str) -> tuple[float, float]:
@@ -45,7 +45,7 @@ def round_away(x: Any) -> Array:
 
 
 def multiplier_of(real: Any) -> tuple[int, int]:
-    """real = multiplier * 2 ** (shift - 31)"""
+    """Gives the multiplier and the shift for which real = multiplier * 2 ** (shift - 31)."""
     require(math.isfinite(real), "scales too far apart")
     fraction, shift = math.frexp(real)
     multiplier = int(math.copysign(math.floor(abs(fraction) * 2**31 + 0.5), fraction))
@@ -71,7 +71,7 @@ def rescale(x: int, multiplier: int, shift: int) -> int:
 
 
 def exp_of_negative(x: int, whole_bits: int) -> int:
-    """As q31: a series within one quarter, times a factor for each higher bit."""
+    """The q31 result is a series within one quarter, times a factor for each higher bit."""
     quarter = 1 << 29 - whole_bits
     within = (x & quarter - 1) - quarter
     u = shift_left(within, whole_bits) + (1 << 28)
@@ -86,7 +86,7 @@ def exp_of_negative(x: int, whole_bits: int) -> int:
 
 
 def two_over_one_plus(x_q31: int) -> int:
-    """As q29."""
+    """The result is q29."""
     half = (x_q31 + _ONE + 1) // 2
     guess = _q31(48 / 17 / 4) + multiply_high(half, _q31(-32 / 17 / 4))
     for _ in range(3):
@@ -104,10 +104,11 @@ def tanh(x_q27: int) -> int:
     return size * ((x_q27 > 0) - (x_q27 < 0))
 
 
-def interpolation_table(function: Callable[[Array], Array], x: Grid, y: Grid) -> Array:
-    """For qs_interpolate. Each entry is moved so as to halve the error midway to the next."""
+def interpolation_table(function: Callable[[Array], Array], x: QParams, y: QParams) -> Array:
+    """Makes a table for qs_interpolate. Each entry is moved so as to halve the error midway to the next."""
     (first, last), (bottom, top) = (
-        [grid.scale * np.float32(end - grid.zero) for end in (-32768, 32767)] for grid in (x, y)
+        [np.float32(each.scale) * np.float32(end - each.zero_point) for end in (-32768, 32767)]
+        for each in (x, y)
     )
     step, gain = (last - first) / np.float32(512), np.float32(65536) / (top - bottom)
     points = first + np.arange(513, dtype=np.float32) * step
@@ -123,7 +124,7 @@ def interpolation_table(function: Callable[[Array], Array], x: Grid, y: Grid) ->
 
 
 def logistic_table() -> Array:
-    """For qs_logistic_of_size, with entries moved likewise."""
+    """Makes the table for qs_logistic_of_size, with entries moved likewise."""
     here, midway, following = (65536 / (1 + np.exp(-(np.arange(255) + d) / 24)) for d in (0, 0.5, 1))
     return np.append(np.rint(here + (midway - (here + following) / 2) / 2), 65535).astype(np.uint16)
 

@@ -14,7 +14,7 @@ import numpy as np
 from qship.arrays import Array, Shape
 
 CHANNEL = np.dtype([("bias", "i8"), ("doubled", "u4"), ("places", "i4")])  # qs_channel
-LARGEST_BUFFER = 2**30  # Bytes. Kernels count in 32 bits.
+LARGEST_BUFFER = 2**30  # Kernels count bytes in 32 bits.
 
 
 class CannotCompileError(Exception):
@@ -74,7 +74,7 @@ class View:
 
     @property
     def array(self) -> Array | None:
-        """The values of a constant."""
+        """Gives the values of a constant."""
         if (data := self.buffer.data) is None:
             return None
         strides = [stride * data.itemsize for stride in self.strides]
@@ -83,14 +83,14 @@ class View:
 
 @dataclass(frozen=True)
 class Address:
-    """Where a view's element lies, for an expression that looks further on from there."""
+    """Points at a view's element, for an expression that looks further on from there."""
 
     view: View
 
 
 @dataclass(frozen=True, eq=False)
 class Expression:
-    template: str  # C, with {0} for the first operand. All operands have the expression's shape.
+    template: str  # This is C, with {0} for the first operand. All operands have the expression's shape.
     dtype: str
     shape: Shape
     operands: tuple["Value | Address", ...]

@@ -54,9 +54,8 @@ class PortableBuilder(IntegerBuilder):
             return super().largest(x, start, end)
         before, size, after = map(math.prod, (x.shape[:start], x.shape[start:end], x.shape[end:]))
         column = self.reshaped(x, (before, size, 1, after), open_if(x, 0))
-        like = replace(column, shape=(before, 1, 1, after))
         window = {"padding": "VALID", "strideH": 1, "strideW": 1, "filterHeight": size, "filterWidth": 1}
-        pooled = self.emit("MAX_POOL_2D", [column], QParams.of(x), like, **window)
+        pooled = self.emit("MAX_POOL_2D", [column], QParams.of(x), **window)
         return self.reshaped(pooled, (*x.shape[:start], *[1] * (end - start), *x.shape[end:]), x.open_axes)
 
     def place_of_extreme(self, op: Op, x: Tensor) -> Tensor:
@@ -89,18 +88,15 @@ class PortableBuilder(IntegerBuilder):
         kernel = replace(weights, shape=(rows, 1, 1, columns), data=weights.values[:, None, None])
         cells = self.reshaped(x, (1, x.size // columns, 1, columns), open_if(x, 1))
         window = {"padding": "VALID", "strideH": 1, "strideW": 1, "dilationHFactor": 1, "dilationWFactor": 1}
-        like, options = (
-            replace(cells, shape=(*cells.shape[:3], rows)),
-            {"fusedActivationFunction": op.activation},
+        result = self.emit(
+            "CONV_2D", [cells, kernel, bias], params, fusedActivationFunction=op.activation, **window
         )
-        result = self.emit("CONV_2D", [cells, kernel, bias], params, like, **options, **window)
         return self.reshaped(result, op.output.shape, op.output.open_axes)
 
     def _mean_of_rows(self, op: Op, x: Tensor, params: QParams) -> Tensor:
         """An NPU averages over the last axis only in a matrix."""
         rows = self.reshaped(x, (op.output.size, x.size // op.output.size), open_if(op.data, 0))
-        like, last = replace(rows, shape=(op.output.size, 1)), constant([1], "int32")
-        means = self.emit("MEAN", [rows, last], params, like, keepDims=True)
+        means = self.emit("MEAN", [rows, constant([1], "int32")], params, keepDims=True)
         return self.reshaped(means, op.output.shape, op.output.open_axes)
 
     def _blocks_as_transpose(self, op: Op, x: Tensor) -> Tensor:
@@ -109,8 +105,7 @@ class PortableBuilder(IntegerBuilder):
         batch, height, width, depth = (x if spreads else op.output).shape
         before, after = (width, size) if spreads else (size, width)
         rows = self.reshaped(x, (batch * height, before, after, depth // size), x.open_axes)
-        like = replace(rows, shape=(batch * height, after, before, depth // size))
-        swapped = self.emit("TRANSPOSE", [rows, constant([0, 2, 1, 3], "int32")], QParams.of(x), like)
+        swapped = self.emit("TRANSPOSE", [rows, constant([0, 2, 1, 3], "int32")], QParams.of(x))
         return self.reshaped(swapped, op.output.shape, op.output.open_axes)
 
     def _byte_by_byte(self, op: Op, x: Tensor, places: Tensor) -> Tensor:

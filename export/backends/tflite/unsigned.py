@@ -1,4 +1,4 @@
-"""uint8 inputs and outputs. Micro has no CAST for them, but takes them as quantised with a step of 1."""
+"""uint8 inputs and outputs. Micro has no CAST for them, but takes them as quantised with a scale of 1."""
 
 from dataclasses import replace
 
@@ -13,21 +13,28 @@ def without_uint8_casts(graph: Graph) -> Graph:
     ops: list[Op] = []
     bytes_of: dict[Tensor, Tensor] = {}
 
-    def on_grid(x: Tensor) -> Tensor:
+    def as_quantised(x: Tensor) -> Tensor:
         if x.dtype != "uint8" or x.quantisation or x.data is not None:
             return x
         return bytes_of.setdefault(x, replace(x, quantisation=_UNSIGNED))
 
-    def emit(code: str, x: Tensor, dtype: str, grid: Quantisation | None = None, shift: int = 0) -> Tensor:
-        result = replace(x, dtype=dtype, quantisation=grid)
+    def emit(code: str, x: Tensor, dtype: str, scale: Quantisation | None = None, shift: int = 0) -> Tensor:
+        result = replace(x, dtype=dtype, quantisation=scale)
         operands = [x, constant(shift, dtype)] if shift else [x]
         ops.append(Op(code, operands, [result], {"fusedActivationFunction": "NONE"} if shift else {}))
         return result
 
     for op in graph.ops:
-        x, result = on_grid(op.data), on_grid(op.output)
+        x, result = as_quantised(op.data), as_quantised(op.output)
         if op.code != "CAST" or "uint8" not in (x.dtype, result.dtype):
-            ops.append(Op(op.code, list(map(on_grid, op.inputs)), list(map(on_grid, op.outputs)), op.options))
+            ops.append(
+                Op(
+                    op.code,
+                    list(map(as_quantised, op.inputs)),
+                    list(map(as_quantised, op.outputs)),
+                    op.options,
+                )
+            )
             continue
         if result.dtype == "float32":
             emit("DEQUANTIZE", x, "float32")
@@ -40,6 +47,6 @@ def without_uint8_casts(graph: Graph) -> Graph:
             emit("QUANTIZE", emit("CAST", x, "int8", _SIGNED), "uint8")
         ops[-1].outputs = [result]
     inputs, outputs = (
-        {name: on_grid(x) for name, x in ends.items()} for ends in (graph.inputs, graph.outputs)
+        {name: as_quantised(x) for name, x in side.items()} for side in (graph.inputs, graph.outputs)
     )
     return Graph(inputs, outputs, ops)

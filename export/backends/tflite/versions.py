@@ -7,7 +7,7 @@ def _by_code(*rows: tuple[int, str]) -> dict[str, int]:
     return {code: version for version, codes in rows for code in codes.split()}
 
 
-# The version in which each op gained a type of data.
+# These are the versions in which each op gained a type of data.
 _BY_TYPE = {
     "int8": _by_code(
         (2, "ABS ADD ARG_MAX ARG_MIN AVERAGE_POOL_2D BATCH_MATMUL BATCH_TO_SPACE_ND CONCATENATION"),
@@ -42,7 +42,7 @@ _BROADCASTING_OVER_FOUR_AXES = _by_code((2, "DIV"), (3, "MAXIMUM MINIMUM SUB"))
 
 def op_version(op: Op) -> int:
     """Covers the ops and types that qship writes."""
-    versions = [_BY_TYPE.get(op.data.dtype, {}).get(op.code, 1), _by_form(op)]
+    versions = [_BY_TYPE.get(op.data.dtype, {}).get(op.code, 1), _by_features(op)]
     if max(len(x.shape) for x in (op.data, *op.carried)) > 4:
         versions.append(_OVER_FOUR_AXES.get(op.code, 1))
         if len({x.shape for x in op.inputs}) > 1:
@@ -50,7 +50,7 @@ def op_version(op: Op) -> int:
     return max(versions)
 
 
-def _by_form(op: Op) -> int:
+def _by_features(op: Op) -> int:
     x, result = op.data, op.output
     match op.code:
         case "CONV_2D" if op.inputs[1].shape[3] != x.shape[3]:

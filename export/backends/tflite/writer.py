@@ -60,7 +60,7 @@ def write_tflite(graph: Graph, contract: Contract | None = None) -> bytes:
     model.version, model.description, model.subgraphs, model.buffers = 3, "qship", [main], [schema.BufferT()]
     main.name, main.tensors = "main", []
     places = _add_tensors(graph, model, main)
-    main.inputs, main.outputs = ([places[t] for t in ends.values()] for ends in (graph.inputs, graph.outputs))
+    main.inputs, main.outputs = ([places[t] for t in side.values()] for side in (graph.inputs, graph.outputs))
     codes: dict[tuple[str, int], int] = {}
     main.operators = [
         _operator(op, codes.setdefault((op.code, op_version(op)), len(codes)), places) for op in graph.ops
@@ -69,7 +69,7 @@ def write_tflite(graph: Graph, contract: Contract | None = None) -> bytes:
     signature = schema.SignatureDefT()
     signature.signatureKey = "serving_default"
     signature.inputs, signature.outputs = (
-        _tensor_maps(ends, places) for ends in (graph.inputs, graph.outputs)
+        _tensor_maps(side, places) for side in (graph.inputs, graph.outputs)
     )
     model.signatureDefs = [signature]
     if contract:
@@ -94,9 +94,9 @@ def _bar_to_micro(graph: Graph) -> dict[str, bytes]:
 
     Only Micro reads an offline memory plan, and it refuses to load a file whose plan lacks its tensors.
     """
-    grids = (op.data.quantisation for op in graph.ops if op.code == "DEQUANTIZE")
-    if any(grid and grid.scale.size > 1 for grid in grids):
-        return {"OfflineMemoryAllocation": struct.pack("<3i", 1, 0, 0)}  # Version, subgraph, tensors.
+    parameters = (op.data.quantisation for op in graph.ops if op.code == "DEQUANTIZE")
+    if any(each and each.scale.size > 1 for each in parameters):
+        return {"OfflineMemoryAllocation": struct.pack("<3i", 1, 0, 0)}  # It plans 0 tensors.
     return {}
 
 
@@ -114,7 +114,7 @@ def _add_tensors(graph: Graph, model: Any, main: Any) -> dict[Tensor, int]:
     places: dict[Tensor, int] = {}
     buffers: dict[bytes, int] = {}
     twins: dict[tuple[object, ...], int] = {}
-    names = {tensor: name for ends in (graph.inputs, graph.outputs) for name, tensor in ends.items()}
+    names = {tensor: name for side in (graph.inputs, graph.outputs) for name, tensor in side.items()}
     uses = Counter(names.values())
     for tensor in (*graph.inputs.values(), *(t for op in graph.ops for t in (*op.inputs, *op.outputs))):
         if tensor in places:
@@ -151,11 +151,11 @@ def _tensor(tensor: Tensor, name: str, buffer: int) -> Any:
         entry.shapeSignature = [
             -1 if axis in tensor.open_axes else size for axis, size in enumerate(tensor.shape)
         ]
-    if grid := tensor.quantisation:
+    if quantisation := tensor.quantisation:
         entry.quantization = schema.QuantizationParametersT()
-        entry.quantization.scale = grid.scale.astype(np.float32).ravel()
-        entry.quantization.zeroPoint = np.full(grid.scale.size, grid.zero_point, np.int64)
-        entry.quantization.quantizedDimension = grid.axis
+        entry.quantization.scale = quantisation.scale.astype(np.float32).ravel()
+        entry.quantization.zeroPoint = np.full(quantisation.scale.size, quantisation.zero_point, np.int64)
+        entry.quantization.quantizedDimension = quantisation.axis
     return entry
 
 
@@ -183,8 +183,8 @@ def _operator_code(name: str, version: int) -> Any:
     return entry
 
 
-def _tensor_maps(ends: dict[str, Tensor], places: dict[Tensor, int]) -> list[Any]:
-    entries = [schema.TensorMapT() for _ in ends]
-    for entry, (name, tensor) in zip(entries, ends.items(), strict=True):
+def _tensor_maps(side: dict[str, Tensor], places: dict[Tensor, int]) -> list[Any]:
+    entries = [schema.TensorMapT() for _ in side]
+    for entry, (name, tensor) in zip(entries, side.items(), strict=True):
         entry.name, entry.tensorIndex = name, places[tensor]
     return entries

@@ -13,7 +13,7 @@ def _has_builtin(x: Value) -> bool:
 
 
 def _regrouped(x: Value, groups: int) -> Value:
-    """The channels in so many groups, then read across the groups."""
+    """Divides the channels into so many groups, and then reads across the groups."""
     return take(x, 1, np.arange(x.shape[1]).reshape(groups, -1).T.ravel())
 
 

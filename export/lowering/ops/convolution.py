@@ -178,7 +178,7 @@ def conv_transpose(
 def _spread(
     g: Builder, x: Value, w: Array, bias: Array, groups: int, steps: list[int], margins: list[tuple[int, int]]
 ) -> Value:
-    """The whole transposed convolution, then cut or grown by the margins."""
+    """Computes the whole transposed convolution, and then cuts or grows it by the margins."""
     x = channels_last(x)
     sizes = [
         (size - 1) * step + kernel for size, step, kernel in zip(x.shape[2:], steps, w.shape[2:], strict=True)

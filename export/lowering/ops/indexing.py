@@ -75,7 +75,7 @@ def gather_elements(g: Builder, x: Value, indices: Value | Array, *, axis: int =
 
 
 def flat_indices(indices: Value | Array, shape: tuple[int, ...]) -> Value | Array:
-    """Rows of coordinates into the first axes, as places along those axes flattened."""
+    """Turns rows of coordinates into the first axes into places along those axes flattened."""
     indexed = np.array(shape[: indices.shape[-1]])
     strides = np.array([math.prod(indexed[axis + 1 :]) for axis in range(len(indexed))])
     indices = from_start(indices, indexed)

@@ -95,7 +95,7 @@ def einsum(g: Builder, *operands: Value | Array, equation: str) -> Value:
 
 
 def _diagonal(x: Value | Array, term: str) -> tuple[Value | Array, str]:
-    """The operand with each index once."""
+    """Gives the operand with each index once."""
     twice = next((label for label in term if term.count(label) > 1), None)
     if twice is None:
         return x, term

@@ -39,7 +39,7 @@ def max_pool(
 
 
 def _places_of_largest(x: Value, slides: list[Window], column_major: bool) -> Value:
-    """In x flattened, and the first among equals. Axis by axis, each place travels with its value."""
+    """Gives indices into x flattened, the first among equals. Each index travels with its value."""
     planes, sizes = math.prod(x.shape[:2]), x.shape[2:]
     shape = [*x.shape[:2], *(window.steps for window in slides)]
     places = unary("ZEROS_LIKE", compare("EQUAL", x, x).typed("int64"))

@@ -1,4 +1,4 @@
-"""Grids learned in training"""
+"""Scales learned in training"""
 
 from weakref import WeakKeyDictionary
 
@@ -11,7 +11,7 @@ from export.lowering.registry import fixed, lowers
 from export.lowering.value import Builder, UnsupportedError, Value
 from qship.arrays import Array
 
-_LIMITS = "to int8 and uint8; for activations, a grid is kept if it has one scale"
+_LIMITS = "to int8 and uint8; for activations, a scale is kept if it is one for the whole tensor"
 # What each result of QuantizeLinear was made from, with its scale, zero point and limits.
 _ROUNDED: WeakKeyDictionary[Tensor, tuple[Tensor, float, int, int, int]] = WeakKeyDictionary()
 
@@ -74,7 +74,7 @@ def _along(x: Value, amounts: Array | int, axis: int, block_size: int) -> Array:
 
 
 def _before_clamps(g: Builder, tensor: Tensor) -> tuple[Tensor, float, float]:
-    """PyTorch writes a grid of 7 bits as one of 8 with a Clip."""
+    """PyTorch writes a range of 7 bits as one of 8 with a Clip."""
     least, most = -np.inf, np.inf
     while tensor not in _ROUNDED and (op := g.producers.get(tensor)):
         bound = op.inputs[-1].data

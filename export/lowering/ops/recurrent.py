@@ -44,7 +44,7 @@ class _Dense:
 
 @dataclass
 class _Direction:
-    """The weights of one direction, with the gates stacked on their first axis."""
+    """Holds the weights of one direction, with the gates stacked on their first axis."""
 
     index: int
     x: Value  # (steps, batch, features)
@@ -54,7 +54,7 @@ class _Direction:
     activations: list[_Activation]
 
     def gates(self, start: int, stop: int) -> tuple[list[Value], _Dense]:
-        """What the input gives these gates at each step, computed at once, and the layer for the state."""
+        """Computes the input's share of these gates for all steps at once, and gives the state's layer."""
         rows = slice(start * self.r.shape[1], stop * self.r.shape[1])
         input_bias, state_bias = np.split(self.bias, 2)
         g, (steps, batch, features) = self.x.builder, self.x.shape
@@ -151,12 +151,12 @@ def _register(op_type: str, usual_activations: list[str]) -> None:
                 step = _gru_step(side, bool(linear_before_reset)) if op_type == "GRU" else _rnn_step(side)
             times = range(x.shape[0])[:: -1 if index or direction == "reverse" else 1]
             runs.append(_unroll(g, step, times, [each[index] for each in starts], sequence_lens))
-        sequences, *ends = zip(*runs, strict=True)
+        sequences, *finals = zip(*runs, strict=True)
         # The directions lie side by side, as the next layer wants them.
         y = concatenate(g, sequences, 1).reshape([*x.shape[:2], len(r), r.shape[2]])
         return [
             y.transpose([1, 0, 2, 3] if layout else [0, 2, 1, 3]),
-            *(concatenate(g, end, 0).reshape(blank.shape).transpose(swap) for end in ends),
+            *(concatenate(g, final, 0).reshape(blank.shape).transpose(swap) for final in finals),
         ]
 
 
@@ -186,7 +186,7 @@ def _unstacked(states: Value | Array) -> list[_State]:
 def _unroll(
     g: Builder, step: _Step, times: range, state: list[_State], lengths: Value | Array | None
 ) -> list[Value | Array]:
-    """The outputs as (steps * batch, units), then each last state. Past its length, a sample rests."""
+    """Gives the outputs as (steps * batch, units), then each last state. A finished sample rests."""
     outputs: dict[int, _State] = {}
     if isinstance(lengths, np.ndarray) and (lengths == len(times)).all():
         lengths = None

@@ -114,7 +114,7 @@ def _blend(
 
 
 def _builtin(x: Value, weights: dict[int, Array], mode: str) -> Value | None:
-    """TFLite's own op, where one of its settings gives the same matrices."""
+    """Uses TFLite's own op, where one of its settings gives the same matrices."""
     wanted = [weights.get(axis, np.eye(x.shape[axis])) for axis in (2, 3)]
     sizes = [len(matrix) for matrix in wanted]
     code = "RESIZE_NEAREST_NEIGHBOR" if mode == "nearest" else "RESIZE_BILINEAR"
@@ -125,7 +125,7 @@ def _builtin(x: Value, weights: dict[int, Array], mode: str) -> Value | None:
         ):
             x = channels_last(x)
             operands = [x.stored(), constant(sizes, "int32")]
-            return x.holding(x.builder.emit(code, operands, **_BUILTIN_MODES[coordinates]))
+            return x.holding(x.builder.emit(code, operands, "float32", **_BUILTIN_MODES[coordinates]))
     return None
 
 

@@ -81,7 +81,7 @@ def _crossed(a: Value, b: Value) -> tuple[Value, Value]:
 
 
 def _taps(coordinate: Value, size: int, mode: str, padding: str, corners: bool) -> tuple[Value, Value | None]:
-    """Along one axis: the cells around each place, and their weights unless all are 1."""
+    """Gives the cells around each place along one axis, and their weights unless all are 1."""
     shifted = add(coordinate, 1.0)
     place = mul(shifted, (size - 1) / 2) if corners else sub(mul(shifted, size / 2), 0.5)
     if mode == "nearest":
@@ -101,7 +101,7 @@ def _taps(coordinate: Value, size: int, mode: str, padding: str, corners: bool) 
 
 
 def _reflected(place: Value, size: int, corners: bool) -> Value:
-    """In the centres of the outer cells, or else in their edges."""
+    """Reflects in the centres of the outer cells, or else in their edges."""
     edge, span = (0.0, size - 1) if corners else (0.5, size)
     folded = elementwise("FLOOR_MOD", add(place, edge), 2.0 * max(span, 1))
     return sub(minimum(folded, sub(2.0 * max(span, 1), folded)), edge)

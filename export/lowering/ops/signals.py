@@ -16,7 +16,7 @@ _LONGEST_DIRECT = 64  # Longer transforms are made of two shorter ones, which ke
 
 
 def _fourier(z: Value, sign: int) -> Value:
-    """From (rows, n, 1 or 2), real or complex, to (rows, n, 2)."""
+    """Transforms (rows, n, 1 or 2), real or complex, to (rows, n, 2)."""
     g, (rows, n, parts) = z.builder, z.shape
     first = max(factor for factor in range(1, math.isqrt(n) + 1) if n % factor == 0)
     if n <= _LONGEST_DIRECT or first == 1:

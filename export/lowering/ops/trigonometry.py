@@ -41,7 +41,7 @@ def atan(g: Builder, x: Value) -> Value:
 
 
 def _other_side(x: Value) -> Value:
-    """Of a right triangle whose hypotenuse is 1."""
+    """Gives the other leg of a right triangle whose hypotenuse is 1."""
     return unary("SQRT", mul(sub(1.0, x), add(x, 1.0)))
 
 

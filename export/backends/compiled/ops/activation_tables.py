@@ -6,9 +6,10 @@ import numpy as np
 
 from export.backends.compiled import fixed_point as fixed
 from export.backends.compiled.builder import QUANTISED_RULES, Builder, compiles
-from export.backends.compiled.fixed_point import Grid
+from export.backends.compiled.fixed_point import params_of, stored_range
 from export.backends.compiled.values import Value, apply, look_up, stored
 from export.ir.graph import Op
+from export.ir.qparams import QParams
 from qship.arrays import Array
 
 _USUAL_SCALES = {"LOGISTIC": 2**-8, "TANH": 2**-7}
@@ -16,18 +17,18 @@ _USUAL_SCALES = {"LOGISTIC": 2**-8, "TANH": 2**-7}
 
 @compiles("COS ELU EXP GELU HARD_SWISH LOG LOGISTIC SIN SQRT TANH", QUANTISED_RULES)
 def by_table(b: Builder, op: Op) -> Value | None:
-    x, y, value = Grid.of(op.data), Grid.of(op.output), b.read(op.data)
+    x, y, value = params_of(op.data), params_of(op.output), b.read(op.data)
     if op.data.dtype == op.output.dtype == "int16":
         return _in_16_bits(op, value, x, y)
     if op.data.dtype not in ("int8", "uint8"):
         return None
-    table = np.clip(
-        np.add(_steps(op, range(x.low - x.zero, x.high + 1 - x.zero), x, y), y.zero), y.low, y.high
-    )
-    return look_up(f"{{0}}[{{1}} + {-x.low}]", op.output.dtype, stored(table, op.output.dtype), value)
+    low, high = stored_range(x)
+    steps = _steps(op, range(low - x.zero_point, high + 1 - x.zero_point), x, y)
+    table = stored(np.clip(np.add(steps, y.zero_point), *stored_range(y)), op.output.dtype)
+    return look_up(f"{{0}}[{{1}} + {-low}]", op.output.dtype, table, value)
 
 
-def _steps(op: Op, inputs: range, x: Grid, y: Grid) -> Array | list[int]:
+def _steps(op: Op, inputs: range, x: QParams, y: QParams) -> Array | list[int]:
     """Inputs and results count steps from their zero points."""
     if op.code == "HARD_SWISH":
         return [_hard_swish(n, x, y) for n in inputs]
@@ -38,7 +39,7 @@ def _steps(op: Op, inputs: range, x: Grid, y: Grid) -> Array | list[int]:
         return fixed.round_away(np.nan_to_num(real * (1 / y.scale)))
 
 
-def _squashed(code: str, n: int, x: Grid) -> int:
+def _squashed(code: str, n: int, x: QParams) -> int:
     multiplier, shift = fixed.multiplier_of(float(x.scale) * 2**27)
     if abs(n) >= math.floor(15 * 2.0 ** (27 - shift)):
         return 256 if n > 0 else -256
@@ -46,8 +47,8 @@ def _squashed(code: str, n: int, x: Grid) -> int:
     return fixed.shift_right(*((fixed.logistic(q27), 23) if code == "LOGISTIC" else (fixed.tanh(q27), 24)))
 
 
-def _hard_swish(n: int, x: Grid, y: Grid) -> int:
-    """In 16 bits throughout: the input on the output's scale, times a gate from 0 to 1."""
+def _hard_swish(n: int, x: QParams, y: QParams) -> int:
+    """Multiplies the input, on the output's scale, by a gate from 0 to 1. It keeps to 16 bits throughout."""
     fine = x.scale / 128
     (to_output, output_shift), (to_gate, gate_shift) = (
         (min((multiplier + 2**15) >> 16, 2**15 - 1), shift)
@@ -59,7 +60,7 @@ def _hard_swish(n: int, x: Grid, y: Grid) -> int:
     return fixed.shift_right(product, max(-output_shift, 0)) << max(output_shift, 0)
 
 
-def _in_16_bits(op: Op, value: Value, x: Grid, y: Grid) -> Value | None:
+def _in_16_bits(op: Op, value: Value, x: QParams, y: QParams) -> Value | None:
     if op.code == "EXP":
         return look_up(
             "qs_interpolate({0}, {1})", "int16", stored(fixed.interpolation_table(np.exp, x, y)), value

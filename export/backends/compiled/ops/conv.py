@@ -8,7 +8,7 @@ from export.backends.compiled.builder import Builder
 from export.backends.compiled.fixed_point import activation_range
 from export.backends.compiled.fusion import Fused
 from export.backends.compiled.machine import Machine
-from export.backends.compiled.ops.windows import Window
+from export.backends.compiled.ops.windows import Geometry
 from export.backends.compiled.program import Argument, Call, Trail
 from export.backends.compiled.values import Value, View, broadcast
 from export.ir.graph import Op, Tensor
@@ -17,7 +17,7 @@ from export.ir.graph import Op, Tensor
 @dataclass(frozen=True)
 class Conv:
     op: Op
-    window: Window
+    window: Geometry
     outputs: int
     # From the op's weights to (outputs, height, width, channels), or (height, width, outputs) if depthwise.
     arrange: Callable[[View], View]
@@ -78,7 +78,7 @@ class Conv:
         return trail_of(self.window, x, self.outputs, block, copies_first)
 
 
-def trail_of(window: Window, x: View, outputs: int, block: int, copies_first: bool) -> Trail:
+def trail_of(window: Geometry, x: View, outputs: int, block: int, copies_first: bool) -> Trail:
     lead = window.lead(outputs, block, copies_first) * x.buffer.itemsize
     return Trail(x, lead, (window.y, window.x), window.pixel_stride, block, copies_first)
 

@@ -4,7 +4,7 @@ import functools
 import math
 
 from export.backends.compiled.builder import Builder, compiles
-from export.backends.compiled.fixed_point import Grid, activation_range
+from export.backends.compiled.fixed_point import activation_range, params_of, stored_range
 from export.backends.compiled.syntax import literal
 from export.backends.compiled.values import Value, apply, broadcast, require, stored
 from export.ir.graph import Op, Tensor
@@ -79,15 +79,15 @@ def template_of(code: str, dtype: str) -> str:
 
 
 def activated(value: Value, activation: str, tensor: Tensor | None = None) -> Value:
-    """`tensor` has the value's grid, if it is quantised."""
+    """`tensor` has the value's scale and zero point, if it is quantised."""
     if activation == "NONE":
         return value
     low, high = activation_range(activation)
     if value.dtype == "float32":
         return apply(f"qs_clampf({{0}}, {literal(low)}, {literal(high)})", "float32", value)
     if tensor and tensor.quantisation:
-        grid = Grid.of(tensor, activation)
-        return apply(f"qs_clamp({{0}}, {grid.low}, {grid.high})", value.dtype, value)
+        low, high = stored_range(params_of(tensor), activation)
+        return apply(f"qs_clamp({{0}}, {low}, {high})", value.dtype, value)
     upper = "{0}" if math.isinf(high) else f"{{0}} < {int(high)} ? {{0}} : {int(high)}"
     return apply(f"{{0}} > {int(low)} ? ({upper}) : {int(low)}", value.dtype, value)
 

@@ -3,13 +3,14 @@
 import numpy as np
 
 from export.backends.compiled.builder import Builder
-from export.backends.compiled.fixed_point import Grid, multiplier_of
+from export.backends.compiled.fixed_point import multiplier_of, params_of, stored_range
 from export.backends.compiled.machine import Machine, defined
 from export.backends.compiled.ops.conv import Conv, Kernel, Tile
 from export.backends.compiled.ops.float_weights import rounded
 from export.backends.compiled.ops.quantised import sum_factors
 from export.backends.compiled.program import Argument, Call, Struct
 from export.backends.compiled.values import CHANNEL, View, allocate, require, stored
+from export.ir.qparams import QParams
 
 INTEGER_TILE = Tile(pixels=defined("primitives.h", "QS_PIXELS"), depth=defined("primitives.h", "QS_STEP"))
 
@@ -46,16 +47,17 @@ def patches(machine: Machine, layer: Conv, tile: Tile) -> list[View | None]:
 def _operands(b: Builder, layer: Conv, kernel: Kernel) -> tuple[View, View, list[Argument]]:
     """Returns the input, the output, and the arguments that every integer kernel begins with."""
     image, dtype, window, outputs = layer.image(b), kernel.dtype, layer.window, layer.group_outputs
-    x = Grid.of(layer.op.data)
-    result = Grid.of(layer.result, layer.op.activation)
-    require(dtype == "int8" or x.zero == 0, "int16 inputs that have a zero point")
+    x = params_of(layer.op.data)
+    result = params_of(layer.result)
+    low, high = stored_range(result, layer.op.activation)
+    require(dtype == "int8" or x.zero_point == 0, "int16 inputs that have a zero point")
     bias_type = layer.bias.dtype if layer.bias else layer.op.options.get("quantizedBiasType")
     narrow = bias_type in ("int32", "INT32")
     (weights,), channels = kernel.pack(b, layer, kernel.tile), _channels(b, layer, x, result)
     fields = {
         "window": window.fields(),
         **{"depth": window.depth, "outputs": outputs, "output_stride": layer.outputs},
-        **{"input_zero": x.zero, "output_zero": result.zero, "low": result.low, "high": result.high},
+        **{"input_zero": x.zero_point, "output_zero": result.zero_point, "low": low, "high": high},
         "wide_sums": not narrow or layer.op.code in ("DEPTHWISE_CONV_2D", "TRANSPOSE_CONV"),
         "shifts_right": channels.array is not None and channels.array["places"].min() > 0,
     }
@@ -74,7 +76,7 @@ def rows(b: Builder, layer: Conv, tile: Tile) -> list[View]:
     return [b.once(("rows", arranged), lambda: pack(arranged))]
 
 
-def _channels(b: Builder, layer: Conv, x: Grid, result: Grid) -> View:
+def _channels(b: Builder, layer: Conv, x: QParams, result: QParams) -> View:
     quantisation, bias, input_scale = layer.weights.quantisation, layer.bias, x.scale
     assert quantisation
     scales = np.asarray(quantisation.scale, np.float32).ravel()
@@ -108,9 +110,9 @@ def _addition(layer: Conv) -> Struct:
     add = layer.add
     assert add
     require(all(x.dtype == "int8" for x in add.inputs), "operands of different types")
-    pairs = zip(map(Grid.of, (*add.inputs, add.output)), sum_factors(add)[1], strict=True)
-    parts = [(each.zero, *multiplier_of(factor)) for each, factor in pairs]
+    pairs = zip(map(params_of, (*add.inputs, add.output)), sum_factors(add)[1], strict=True)
+    parts = [(each.zero_point, *multiplier_of(factor)) for each, factor in pairs]
     require(parts[2][2] <= 0, "scales too far apart")
-    own, total = add.inputs.index(layer.result), Grid.of(add.output, add.activation)
+    own, (low, high) = add.inputs.index(layer.result), stored_range(params_of(add.output), add.activation)
     fields = {"own": parts[own], "other": parts[1 - own], "sum": parts[2]}
-    return Struct("qs_add_shape", {**fields, "low": total.low, "high": total.high})
+    return Struct("qs_add_shape", {**fields, "low": low, "high": high})

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from export.backends.compiled.builder import QUANTISED_RULES, RULES, Builder, compiles
-from export.backends.compiled.fixed_point import Grid, multiplier_of
+from export.backends.compiled.fixed_point import multiplier_of, params_of
 from export.backends.compiled.fusion import Fused
 from export.backends.compiled.moves import reshaped, sliced, transposed
 from export.backends.compiled.ops.conv import Conv
@@ -15,7 +15,7 @@ from export.backends.compiled.ops.kernel_table import FLOAT_PRODUCT, kernel_for
 from export.backends.compiled.ops.products import float_products
 from export.backends.compiled.ops.quantised import centred, placed
 from export.backends.compiled.ops.reductions import reduced
-from export.backends.compiled.ops.windows import Axis, Window
+from export.backends.compiled.ops.windows import Axis, Geometry
 from export.backends.compiled.values import Value, View, allocate, apply, require, stored
 from export.ir.graph import Op
 
@@ -29,11 +29,11 @@ def _compute(b: Builder, layer: Conv) -> Value:
     return reshaped(y, layer.result.shape) if layer.add else y
 
 
-def _window(op: Op, channels: int, groups: int = 1) -> Window:
+def _window(op: Op, channels: int, groups: int = 1) -> Geometry:
     assert isinstance(op, Fused)
     (batch, *sizes, _), (_, *taps, _) = op.data.shape, op.inputs[1].shape
     y, x = (Axis.of(op, *each) for each in zip("HW", sizes, taps, op.padding, strict=True))
-    return Window(batch, y, x, channels, groups)
+    return Geometry(batch, y, x, channels, groups)
 
 
 @compiles("CONV_2D", RULES, QUANTISED_RULES)
@@ -57,7 +57,7 @@ def depthwise(b: Builder, op: Op) -> Value:
 def linear(b: Builder, op: Op) -> Value:
     outputs, depth = op.inputs[1].shape
     require(op.data.size % depth == 0, "weights for another number of features")
-    window = Window(op.data.size // depth, Axis(), Axis(), depth)
+    window = Geometry(op.data.size // depth, Axis(), Axis(), depth)
     layer = Conv(op, window, outputs, lambda w: reshaped(w, [outputs, 1, 1, depth]))
     return reshaped(_compute(b, layer), op.output.shape)
 
@@ -79,7 +79,7 @@ def transposed_conv(b: Builder, op: Op) -> Value:
                 return stored(np.zeros((outputs, max(w.shape[1], 1), max(w.shape[2], 1), channels)), w.dtype)
             return sliced(sliced(w, 1, slice(None, None, -1)), 2, slice(None, None, -1))
 
-        part = _compute(b, Conv(op, Window(x.shape[0], y, across, channels), outputs, arrange))
+        part = _compute(b, Conv(op, Geometry(x.shape[0], y, across, channels), outputs, arrange))
         b.store(sliced(sliced(result, 1, rows), 2, columns), part)
     return result
 
@@ -126,7 +126,7 @@ def matmul_quantised(b: Builder, op: Op) -> Value | None:
     if any(x.dtype != op.output.dtype or x.dtype not in ("int8", "int16") for x in op.inputs):
         return None
     left, right = map(b.contiguous, _factors(b, op))
-    x, y, result = map(Grid.of, (*op.inputs, op.output))
+    x, y, result = map(params_of, (*op.inputs, op.output))
     rows = reshaped(left, [*left.shape[:-1], 1, left.shape[-1]])
     columns = reshaped(right, [*right.shape[:-2], 1, *right.shape[-2:]])
     wide = op.output.dtype == "int16"

@@ -11,6 +11,7 @@ from export.backends.compiled.moves import sliced, transposed
 from export.backends.compiled.ops.elementwise import activated
 from export.backends.compiled.values import Value, View, allocate, broadcast, require, stored
 from export.ir.graph import Op, Tensor
+from export.ir.shapes import strided_index
 
 
 @compiles("RESHAPE SQUEEZE EXPAND_DIMS")
@@ -60,21 +61,11 @@ def plain_slice(b: Builder, op: Op) -> Value:
 
 @compiles("STRIDED_SLICE")
 def strided_slice(b: Builder, op: Op) -> Value:
-    value, parts = b.read(op.data), list(zip(*map(b.numbers, op.inputs[1:]), strict=True))
-
-    def has(mask: str, place: int) -> bool:
-        return bool(op.option(f"{mask}Mask") >> place & 1)
-
-    axis = 0
-    for place, (start, stop, step) in enumerate(parts):
-        if has("ellipsis", place):
-            axis = len(value.shape) - sum(not has("newAxis", later) for later in range(place + 1, len(parts)))
-        elif not has("newAxis", place):
-            stop += start if op.option("offset") else 0
-            part = slice(None if has("begin", place) else start, None if has("end", place) else stop, step)
-            if has("shrinkAxis", place):
-                part = slice(part.start, (part.start or 0) + 1 or None)
-            value, axis = sliced(value, axis, part), axis + 1
+    for bounds in op.inputs[1:]:
+        b.numbers(bounds)  # It refuses those that are computed at run time.
+    value = b.read(op.data)
+    for axis, part in enumerate(each for each in strided_index(op) if each is not None):
+        value = sliced(value, axis, part if isinstance(part, slice) else slice(part, part + 1 or None))
     return b.reshape(value, op.output.shape)
 
 

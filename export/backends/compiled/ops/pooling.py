@@ -3,7 +3,7 @@
 from export.backends.compiled.builder import QUANTISED_RULES, RULES, Builder, compiles
 from export.backends.compiled.ops.conv import trail_of
 from export.backends.compiled.ops.elementwise import activated
-from export.backends.compiled.ops.windows import Axis, Window
+from export.backends.compiled.ops.windows import Axis, Geometry
 from export.backends.compiled.program import Call, Struct
 from export.backends.compiled.values import Value, allocate, apply, require
 from export.ir.graph import Op
@@ -29,7 +29,7 @@ def _pooled(b: Builder, op: Op, value: Value, kind: str) -> Value:
     batch, height, width, channels = value.shape
     down = Axis.of(op, "H", height, op.option("filterHeight"))
     across = Axis.of(op, "W", width, op.option("filterWidth"))
-    window, x = Window(batch, down, across, channels), b.contiguous(value)
+    window, x = Geometry(batch, down, across, channels), b.contiguous(value)
     require(value.dtype != "int16" or down.taps * across.taps < 2**16, "a window too large for int16")
     y = allocate(x.dtype, *window.output_shape(channels))
     trail = trail_of(window, x, channels, 1, copies_first=False)

@@ -9,7 +9,7 @@ from export.backends.compiled.machine import Machine
 from export.backends.compiled.moves import reshaped
 from export.backends.compiled.ops.conv import Kernel, Tile
 from export.backends.compiled.ops.float_weights import packed
-from export.backends.compiled.ops.windows import Axis, Window
+from export.backends.compiled.ops.windows import Axis, Geometry
 from export.backends.compiled.program import Struct
 from export.backends.compiled.values import View, allocate, broadcast
 
@@ -20,7 +20,7 @@ def float_products(b: Builder, kernel: Kernel, left: View, right: View) -> View:
     batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
     panels = packed(b, reshaped(right, [*right.shape[:-1], 1, 1, depth]), kernel.tile)
     y = allocate("float32", *batch, rows, outputs)
-    fields = {"window": Window(rows, Axis(), Axis(), depth).fields(), "low": -math.inf, "high": math.inf}
+    fields = {"window": Geometry(rows, Axis(), Axis(), depth).fields(), "low": -math.inf, "high": math.inf}
     block = block_of(b.machine, kernel.tile, depth)
     sizes = {"depth": depth, "outputs": outputs, "output_stride": outputs, "block": block}
     factors = broadcast(left, [*batch, rows, depth]), broadcast(panels, [*batch, panels.shape[-1]])

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from export.backends.compiled.builder import QUANTISED_RULES, Builder, axis_of, compiles
-from export.backends.compiled.fixed_point import Grid, multiplier_of
+from export.backends.compiled.fixed_point import multiplier_of, params_of
 from export.backends.compiled.moves import sliced, transposed
 from export.backends.compiled.ops.elementwise import activated, converted, template_of
 from export.backends.compiled.ops.quantised import centred, placed
@@ -58,7 +58,7 @@ def reduce(b: Builder, op: Op) -> Value:
 
 @compiles("SUM MEAN", QUANTISED_RULES)
 def sum_quantised(b: Builder, op: Op) -> Value:
-    x, y, axes = Grid.of(op.data), Grid.of(op.output), _axes(b, op)
+    x, y, axes = params_of(op.data), params_of(op.output), _axes(b, op)
     multiplier, shift = multiplier_of(float(x.scale) / float(y.scale))
     if op.code == "MEAN":
         count = math.prod(op.data.shape[axis] for axis in axes)
@@ -106,9 +106,9 @@ def normalise(b: Builder, op: Op) -> Value:
 
 @compiles("L2_NORMALIZATION", QUANTISED_RULES)
 def normalise_quantised(b: Builder, op: Op) -> Value | None:
-    y = Grid.of(op.output)
-    if op.data.dtype != "int8" or y.scale != 2**-7 or y.zero or op.data.shape[-1] >= 2**15:
+    y = params_of(op.output)
+    if op.data.dtype != "int8" or y.scale != 2**-7 or y.zero_point or op.data.shape[-1] >= 2**15:
         return None
-    x, text = b.view(op.data), centred(0, Grid.of(op.data))
+    x, text = b.view(op.data), centred(0, params_of(op.data))
     squares = reduced(b, "ADD", apply(f"{text} * {text}", "int32", x), [-1])
     return apply(placed(f"qs_over_root({text}, {{1}}, 7)", y), op.output.dtype, x, squares)

@@ -7,12 +7,13 @@ import numpy as np
 
 from export.backends.compiled import fixed_point as fixed
 from export.backends.compiled.builder import QUANTISED_RULES, Builder, compiles
-from export.backends.compiled.fixed_point import Grid
+from export.backends.compiled.fixed_point import params_of, stored_range
 from export.backends.compiled.ops.quantised import rescaled
 from export.backends.compiled.ops.reductions import reduced
 from export.backends.compiled.syntax import literal
 from export.backends.compiled.values import Value, View, apply, look_up, require, stored
 from export.ir.graph import Op
+from export.ir.qparams import QParams
 from qship.arrays import Array
 
 _MOST_INT8_CLASSES = 4095  # Beyond, the sum of their exponentials could overflow.
@@ -39,8 +40,9 @@ def softmax(b: Builder, op: Op) -> Value:
 
 @compiles("SOFTMAX", QUANTISED_RULES)
 def softmax_quantised(b: Builder, op: Op) -> Value | None:
-    factor, y = float(Grid.of(op.data).scale) * float(np.float32(op.option("beta"))), Grid.of(op.output)
-    whole_range = y.zero == y.low and math.isclose(y.scale * (y.high + 1 - y.low), 1, rel_tol=1e-3)
+    factor, y = float(params_of(op.data).scale) * float(np.float32(op.option("beta"))), params_of(op.output)
+    low, high = stored_range(y)
+    whole_range = y.zero_point == low and math.isclose(y.scale * (high + 1 - low), 1, rel_tol=1e-3)
     if (
         op.data.dtype == "int8"
         and whole_range
@@ -53,7 +55,7 @@ def softmax_quantised(b: Builder, op: Op) -> Value | None:
     return None
 
 
-def _from_int8(b: Builder, op: Op, factor: float, y: Grid) -> Value:
+def _from_int8(b: Builder, op: Op, factor: float, y: QParams) -> Value:
     fraction, shift = math.frexp(min(factor * 2**26, 2**31 - 1))
     multiplier = min(math.floor(fraction * 2**31 + 0.5), 2**31 - 1)
     reach = math.floor(31 * 2.0 ** (26 - shift))
@@ -64,15 +66,16 @@ def _from_int8(b: Builder, op: Op, factor: float, y: Grid) -> Value:
     powers = look_up(lookup, "int32", stored([*table, 0], "int32"), _below_largest(b, op, "int32"))
     total = reduced(b, "ADD", apply("qs_shift_right({0}, 12)", "int32", powers), [-1])
     inverse = b.contiguous(apply("qs_reciprocal({0})", "int32", total))
-    bits = 43 - (y.high - y.low).bit_length()
+    low, high = stored_range(y)
+    bits = 43 - (high - low).bit_length()
     places = b.contiguous(apply(f"{bits} - qs_leading_zeros({{0}})", "int32", total))
     share = "{2} > 31 ? 0 : qs_shift_right(qs_multiply_high({0}, {1}), {2})"
-    return apply(f"qs_min(({share}) + {y.low}, {y.high})", op.output.dtype, powers, inverse, places)
+    return apply(f"qs_min(({share}) + {low}, {high})", op.output.dtype, powers, inverse, places)
 
 
 def _from_int16(b: Builder, op: Op, factor: float) -> Value:
     def table(function: Callable[[Array], Array], span: int, zero: int) -> View:
-        x, y = (Grid(np.float32(size) / np.float32(65535), at, 0, 0) for size, at in ((span, zero), (2, 0)))
+        x, y = (QParams("int16", size / 65535, at) for size, at in ((span, zero), (2, 0)))
         return stored(fixed.interpolation_table(function, x, y))
 
     scaled = apply(rescaled("{0}", factor / (10 / 65535)), "int32", _below_largest(b, op, "int32"))

@@ -6,31 +6,33 @@ from typing import NamedTuple
 import numpy as np
 
 from export.backends.compiled.values import require
-from export.ir import window
 from export.ir.graph import Op
+from export.ir.window import Window
 from qship.arrays import Array, Shape
 
 _LARGEST_REACH = 2**29
 
 
 class Axis(NamedTuple):
+    """Its fields are those of qs_axis."""
+
     size: int = 1
     out_size: int = 1
     taps: int = 1
     stride: int = 1
     dilation: int = 1
-    padding: int = 0  # Before. What comes after follows from the sizes.
+    padding: int = 0  # This much comes before. What comes after follows from the sizes.
 
     @classmethod
     def of(cls, op: Op, name: str, size: int, taps: int, added: tuple[int, int] = (0, 0)) -> "Axis":
         """`name` is H or W, and `added` the padding that the op has taken over."""
-        own = window.Window.of(op, name, size, taps, added)
-        require(max(own.stride, own.dilation, own.span, *added) < 2**24, "an absurd window")
-        return cls(size, own.steps, taps, own.stride, own.dilation, own.before)
+        window = Window.of(op, name, size, taps, added)
+        require(max(window.stride, window.dilation, window.span, *added) < 2**24, "an absurd window")
+        return cls(size, window.steps, taps, window.stride, window.dilation, window.before)
 
     @property
     def is_plain(self) -> bool:
-        """Whether each output reads the input at its own place, and no other."""
+        """Says whether each output reads the input at its own place, and no other."""
         return (
             self.taps == 1
             and self.size == self.out_size
@@ -39,12 +41,14 @@ class Axis(NamedTuple):
         )
 
     def firsts(self) -> Array:
-        """For each output, a place before which it reads nothing."""
+        """Gives, for each output, a place before which it reads nothing."""
         return np.maximum(np.arange(self.out_size) * self.stride - self.padding, 0)
 
 
 @dataclass(frozen=True)
-class Window:
+class Geometry:
+    """Says how a kernel slides over a batch of images."""
+
     batch: int
     y: Axis
     x: Axis
@@ -80,7 +84,7 @@ class Window:
         return {"y": self.y, "x": self.x, **sizes}
 
     def lead(self, outputs: int, block: int, copies_first: bool) -> int:
-        """By how many values the output must begin before the input, to spare what is still to be read.
+        """Says by how many values the output must begin before the input, to spare what is still to be read.
 
         The kernel takes `block` pixels at a time. It may copy all their patches before it writes.
         """

@@ -11,7 +11,7 @@ from export.backends.compiled.ops.elementwise import activated
 from export.backends.compiled.ops.float_layers import operands
 from export.backends.compiled.ops.float_weights import FLOAT_TILE, LANES, floats, rounded
 from export.backends.compiled.ops.products import float_products
-from export.backends.compiled.ops.windows import Axis, Window
+from export.backends.compiled.ops.windows import Axis, Geometry
 from export.backends.compiled.program import Call, Struct
 from export.backends.compiled.values import Value, View, allocate, apply, stored
 
@@ -22,7 +22,7 @@ def _has_three_taps(axis: Axis) -> bool:
     return (axis.taps, axis.stride, axis.dilation) == (3, 1, 1)
 
 
-def _tiles(window: Window) -> int:
+def _tiles(window: Geometry) -> int:
     return window.batch * -(-window.y.out_size // 2) * -(-window.x.out_size // 2)
 
 

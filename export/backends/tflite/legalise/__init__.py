@@ -13,10 +13,10 @@ __all__ = ["legalising"]
 
 def legalising(native_groups: bool, integer: bool = False) -> tuple[Pass, ...]:
     """With `integer`, a function that the quantiser makes one lookup table of stays whole."""
-    return (
-        *(() if integer else (spell_out_gelu, spell_out_powers, restore_infinities, bound_huge_logits)),
-        *(() if native_groups else (split_groups,)),
-        carry_booleans_as_floats if integer else carry_integers_as_floats,
-        limit_ranks,
-        limit_concatenations,
-    )
+    passes: list[Pass] = []
+    if not integer:
+        passes += [spell_out_gelu, spell_out_powers, restore_infinities, bound_huge_logits]
+    if not native_groups:
+        passes.append(split_groups)
+    passes.append(carry_booleans_as_floats if integer else carry_integers_as_floats)
+    return *passes, limit_ranks, limit_concatenations

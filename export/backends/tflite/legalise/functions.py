@@ -26,7 +26,7 @@ def spell_out_gelu(graph: Graph) -> Counter[str]:
 
 
 def spell_out_powers(graph: Graph) -> Counter[str]:
-    """Those with one constant exponent or base. Micro cannot run the others."""
+    """It needs one constant exponent or base. Micro cannot run the others."""
     g, stepped = Builder(graph), _before_a_step(graph)
 
     def replacement(op: Op) -> list[Tensor] | None:
@@ -60,7 +60,7 @@ def _exact_at_whole_numbers(base: float, x: Value) -> Value:
 
 
 def _before_a_step(graph: Graph) -> set[Op]:
-    """The ops whose last bit a rounding or a comparison may magnify."""
+    """Finds the ops whose last bit a rounding or a comparison may magnify."""
     tensors: set[Tensor] = set()
     ops = set()
     for op in reversed(graph.ops):

@@ -27,7 +27,7 @@ def carry_integers_as_floats(graph: Graph) -> Counter[str]:
 
 
 def carry_booleans_as_floats(graph: Graph) -> Counter[str]:
-    """For a file with no floats: the quantiser takes those, and what arrives as int32 stays so if it can."""
+    """The quantiser takes booleans as floats. What arrives as int32 stays so if it can."""
     return _carry(graph, prefer_int32=True)
 
 

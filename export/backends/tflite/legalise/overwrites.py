@@ -46,8 +46,10 @@ def without_overwrites(graph: Graph) -> Graph:
             latest[origin] = ops[-1].output
         return latest[origin]
 
-    for op in graph.ops if latest else ():
+    if not latest:
+        return graph
+    for op in graph.ops:
         if op.code != "RESHAPE" or origins.get(op.output) not in latest:
             inputs = list(map(chained, op.inputs))
             ops.append(replace(op, inputs=inputs))
-    return replace(graph, ops=ops) if latest else graph
+    return replace(graph, ops=ops)
