@@ -63,8 +63,9 @@ def test_litert_finds_the_same_shapes(code, operands, options):
     ]
     outputs = g.emit_many(code, inputs, **options)
     inferred = [y.shape for y in outputs]
-    for y in outputs:
-        y.shape = (1,) * len(y.shape)  # So LiteRT cannot take the sizes from the file.
+    if code != "SLICE":  # For this op, LiteRT checks the sizes in the file.
+        for y in outputs:
+            y.shape = (1,) * len(y.shape)  # So LiteRT cannot take the sizes from the file.
     if code in ("ARG_MAX", "TOPK_V2"):
         outputs[-1].dtype = "int32"
     g.graph.outputs = {f"y{place}": y for place, y in enumerate(outputs)}
