@@ -16,7 +16,7 @@ from export.capture.calls import BRANCHES, SIZE_READS, Place
 from export.capture.findings import Hazard
 from export.capture.probes import neighbours, other_values, probe_inputs
 from export.capture.state import Trials
-from export.capture.watching import Read, Run
+from export.capture.watching import Read, Run, SamePath
 from qship.arrays import Array
 
 Inputs = list[Array]
@@ -132,7 +132,7 @@ def _judge_path(trials: Trials, example: Inputs, base: Run, samples: list[Inputs
     probes = itertools.chain(samples[:8], probe_inputs(example, constants, trials.ranges), samples[8:])
     for inputs in _after(pending, probes):
         run = trials.fresh(inputs, base, until_like=base)
-        if run.is_like_other or not (run.failure or _has_answer(inputs, run)):
+        if run.failure is SamePath or not (run.failure or _has_answer(inputs, run)):
             continue
         is_new_path = not run.failure and (
             _outcomes(run) not in paths or any(x.is_taken_by(run) for x in untaken)

@@ -90,11 +90,8 @@ class IntervalAnalysis(TorchDispatchMode):
             interval = Interval(float(interval.low > 0), float(interval.high > 0), False)
         elif not (tensor.is_floating_point() or tensor.is_complex() or tensor.is_quantized):
             limits = _of_integers(tensor.dtype)
-            interval = (
-                Interval(interval.low, interval.high, False)
-                if limits.holds(interval.low) and limits.holds(interval.high)
-                else limits
-            )
+            fits = limits.holds(interval.low) and limits.holds(interval.high)
+            interval = Interval(interval.low, interval.high, False) if fits else limits
         elif tensor.is_floating_point() and max(-interval.low, interval.high) > torch.finfo(tensor.dtype).max:
             largest = torch.finfo(tensor.dtype).max
             low, high = (x if abs(x) <= largest else x * math.inf for x in (interval.low, interval.high))
@@ -171,9 +168,8 @@ class IntervalAnalysis(TorchDispatchMode):
             case "native_layer_norm":
                 return math.sqrt(math.prod(args[1])) * size(2) + size(3)
             case "native_batch_norm" if not args[5]:
-                return (size(0) + size(3)) * size(1) / math.sqrt(self._operand(args[4]).low + args[7]) + size(
-                    2
-                )
+                least_deviation = math.sqrt(self._operand(args[4]).low + args[7])
+                return (size(0) + size(3)) * size(1) / least_deviation + size(2)
         return math.inf
 
     def _at_corners(self, func: Any, args: Any, kwargs: dict[str, Any], result: Tensor) -> Interval:
@@ -183,11 +179,8 @@ class IntervalAnalysis(TorchDispatchMode):
         numbers = [x for x in args if isinstance(x, int | float)]
         if not (result.is_floating_point() or result.dtype == torch.bool):
             largest = max([*map(abs, numbers), *(x.magnitude for x in intervals.values())])
-            if (
-                name.startswith(("pow", "div"))
-                or result.itemsize < 4
-                or largest >= 2 ** (4 * result.itemsize - 1)
-            ):
+            is_large = result.itemsize < 4 or largest >= 2 ** (4 * result.itemsize - 1)
+            if is_large or name.startswith(("pow", "div")):
                 return Interval()  # It may wrap round.
         if name.startswith("pow") and len(tensors) > 1:
             return Interval()

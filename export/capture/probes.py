@@ -35,11 +35,8 @@ def probe_inputs(
 def _drawn(example: Sequence[Array], constants: Iterable[float]) -> Iterator[list[Array]]:
     """Draw the usual ranges, padding, infinities and NaN, and then each side of each constant."""
     rng = np.random.default_rng(0)
-    for scale, kind in [
-        *itertools.product(_SCALES, ("signed", "positive", "negative")),
-        (0, "even"),
-        (1, "even"),
-    ]:
+    usual = itertools.product(_SCALES, ("signed", "positive", "negative"))
+    for scale, kind in [*usual, (0, "even"), (1, "even")]:
         yield [_draw(x, scale, kind, rng) for x in example]
     for pads_with_zeros in (True, False):
         yield [_like(x, _is_early(x) == pads_with_zeros) for x in example]

@@ -37,7 +37,7 @@ class _EndlessLoop(BaseException):
     """A forced value sent `forward` into a long loop. The user's `except Exception` must not catch it."""
 
 
-class _SamePath(BaseException):
+class SamePath(BaseException):
     """Every read has given what it gave in another run, so the rest would go the same way too."""
 
 
@@ -86,10 +86,6 @@ class Run:
     @property
     def fingerprints(self) -> list[int]:
         return [origin.fingerprint for origin in self.origins]
-
-    @property
-    def is_like_other(self) -> bool:
-        return self.failure is _SamePath
 
     def agrees(self, other: "Run") -> bool:
         if self.outputs is None or other.outputs is None or len(self.outputs) != len(other.outputs):
@@ -152,7 +148,7 @@ class Watcher(TorchFunctionMode):
         try:
             with self._intervals or contextlib.nullcontext(), self:
                 outputs = list(named_outputs(network.module(*tensors)).values())
-        except (Exception, SystemExit, _EndlessLoop, _SamePath) as error:
+        except (Exception, SystemExit, _EndlessLoop, SamePath) as error:
             run.failure, run.was_stopped = type(error), _is_own(error)
             return run
         run.origins = list(map(self._origin, outputs))
@@ -197,7 +193,7 @@ class Watcher(TorchFunctionMode):
         self.run.reads.append(Read(name, place, value, varies, interval, constants))
         other = self._until_like.reads if self._until_like else []
         if len(other) == len(self.run.reads) and all(map(Read.is_like, other, self.run.reads)):
-            raise _SamePath
+            raise SamePath
         if position not in self._forced:
             return self._truths.get(operands[0], result) if name == "__bool__" else result
         forced = copy.deepcopy(self._forced[position])

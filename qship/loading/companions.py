@@ -84,9 +84,8 @@ def saved_arguments(content: object, factory: Callable[..., Any]) -> dict[str, A
         if isinstance(key, str) and not key.startswith("_") and not isinstance(value, _Placeholder)
     }
     parameters = inspect.signature(factory).parameters
-    if (
-        whole := content.get("hparams_name", "hparams")
-    ) != "kwargs" and whole in parameters.keys() - values.keys():
+    whole = content.get("hparams_name", "hparams")
+    if whole != "kwargs" and whole in parameters.keys() - values.keys():
         return {whole: _Options(values)}
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     return {key: value for key, value in values.items() if takes_any or key in parameters}

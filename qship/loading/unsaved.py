@@ -30,13 +30,8 @@ def _plain_attributes(module: nn.Module) -> Iterator[tuple[str, object]]:
 
 
 def hidden_modules(module: nn.Module) -> list[tuple[str, nn.Module]]:
-    registered = set(module.modules())
-    attributes = _plain_attributes(module)
-    return [
-        (name, value)
-        for name, value in attributes
-        if isinstance(value, nn.Module) and value not in registered
-    ]
+    known = set(module.modules())
+    return [(name, x) for name, x in _plain_attributes(module) if isinstance(x, nn.Module) and x not in known]
 
 
 def refuse_unsaved_state(module: nn.Module, arch: str, build_again: Callable[[], nn.Module]) -> None:
@@ -44,11 +39,8 @@ def refuse_unsaved_state(module: nn.Module, arch: str, build_again: Callable[[],
 
     def tensors(network: nn.Module) -> list[tuple[str, Tensor]]:
         saved = {id(value) for value in network.state_dict(keep_vars=True).values()}
-        return [
-            (name, x)
-            for name, x in _plain_attributes(network)
-            if isinstance(x, Tensor) and id(x) not in saved
-        ]
+        attributes = _plain_attributes(network)
+        return [(name, x) for name, x in attributes if isinstance(x, Tensor) and id(x) not in saved]
 
     registered = {id(parameter) for parameter in module.parameters()}
     names = []

@@ -130,11 +130,8 @@ def call_factory(
         inspect.signature(factory).bind(*args, **keywords)
     except TypeError as error:
         parameters = inspect.signature(factory).parameters.values()
-        needed = [
-            x.name
-            for x in parameters
-            if x.default is x.empty and x.kind not in (x.VAR_KEYWORD, x.VAR_POSITIONAL)
-        ]
+        named = [x for x in parameters if x.kind not in (x.VAR_KEYWORD, x.VAR_POSITIONAL)]
+        needed = [x.name for x in named if x.default is x.empty]
         example = ", ".join(f'"{key}": ...' for key in needed or ["name"])
         raise BadInputError(
             f"{name}({', '.join(x.name for x in parameters)}) cannot be called: {error}.",

@@ -99,11 +99,8 @@ def _with_saved_arguments(
 
 
 def _stored_architecture(content: object, path: Path, known: Architectures) -> tuple[str | None, Any]:
-    if not (
-        isinstance(content, Mapping)
-        and isinstance(content.get("format"), str)
-        and content["format"] == FORMAT
-    ):
+    stated = content.get("format") if isinstance(content, Mapping) else None
+    if not (isinstance(content, Mapping) and isinstance(stated, str) and stated == FORMAT):
         return None, {}
     version, arch = content.get("version"), content.get("arch")
     # The name is looked up in the table only: a checkpoint must not choose code to import.

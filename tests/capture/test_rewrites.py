@@ -159,6 +159,12 @@ def test_a_packed_sequence_is_padded_again(exporter):
     assert_right(capture(module, x, lengths, exporter=exporter), module, x, lengths)
 
 
+def test_attention_without_an_axis_of_heads(exporter):
+    module = Net(lambda x: F.scaled_dot_product_attention(x, x, x * 2, x[:, None, :, 0] > -1))
+    x = torch.randn(3, 5, 4)
+    assert_right(capture(module, x[:1], exporter=exporter, batch=None), module, x)
+
+
 def test_windows(exporter):
     def forward(x):
         kinds = torch.hann_window, torch.hamming_window, torch.blackman_window, torch.bartlett_window

@@ -1,5 +1,7 @@
 """Every kind of network fault, on LiteRT and on Micro, from both of PyTorch's exporters."""
 
+from itertools import cycle
+
 import pytest
 import torch
 
@@ -39,8 +41,8 @@ def test_dynamic_batch(convert, name):
         assert_same_as_torch(content, network, [torch.randn(batch, 4, 5, 6)])
 
 
-@pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize("batch", [1, "dynamic"])
+# A dynamic batch takes dynamo several times as long, so every fourth network gets one.
+@pytest.mark.parametrize(("name", "batch"), list(zip(CASES, cycle(["dynamic", 1, 1, 1]))))
 def test_dynamo_takes_over_when_torchscript_fails(convert, monkeypatch, capsys, name, batch):
     monkeypatch.setattr(torch.onnx, "export", without_torchscript(torch.onnx.export))
     network, samples = build(name, 6, 4, 4, 4)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from export.capture.rewrites import recurrent
 from export.capture.rewrites.table import Rewrites, replaces
@@ -50,7 +51,7 @@ def pack(x: Tensor, lengths: Tensor, batch_first: bool) -> tuple[Tensor, _Packin
 
 @replaces("_pad_packed_sequence", table=DYNAMO_REWRITES)
 def unpack(x: Tensor, packing: _Packing, batch_first: bool, fill: float, steps: int) -> tuple[Tensor, Tensor]:
-    x = torch.nn.functional.pad(x, [0, 0] * (x.ndim - 1) + [0, steps - packing.steps])
+    x = functional.pad(x, [0, 0] * (x.ndim - 1) + [0, steps - packing.steps])
     is_padding = torch.arange(steps)[:, None] >= packing.lengths
     x = x.masked_fill(is_padding[(..., *[None] * (x.ndim - 2))], fill)
     return x.transpose(0, 1) if batch_first else x, packing.lengths
@@ -91,6 +92,16 @@ def _recurrent(name: str, x: Tensor, *args: Any) -> tuple[Tensor, ...]:
         x = y.transpose(1, 2).flatten(2)
         finals.append(final)
     return x.transpose(0, 1) if batch_first else x, *map(torch.cat, zip(*finals, strict=True))
+
+
+@replaces("scaled_dot_product_attention", table=DYNAMO_REWRITES)
+def attention(*args: Any, **options: Any) -> Tensor | None:
+    """The exporter needs four axes. A mask broadcasts from the last axis, so it needs no new one."""
+    if len(args) < 3 or args[0].ndim >= 4:
+        return None
+    padded = [x[(None,) * (4 - x.ndim)] for x in args[:3]]
+    result = functional.scaled_dot_product_attention(*padded, *args[3:], **options)
+    return result[(0,) * (4 - max(x.ndim for x in args[:3]))]
 
 
 def _window(kind: str, length: int, periodic: bool = True, *shape: float, **options: Any) -> Tensor | None:

@@ -104,8 +104,6 @@ def unfold(x: Tensor, dimension: int, size: int, step: int) -> Tensor:
     axis, size, step = dimension % x.ndim, int(size), int(step)
     cells = np.arange(0, sizes_of(x)[axis] - size + 1, step)[:, None] + np.arange(size)
     windows = x[(slice(None),) * axis + (torch.from_numpy(cells),)]
-    return (
-        windows
-        if axis == x.ndim - 1
-        else windows.permute(*range(axis + 1), *range(axis + 2, x.ndim + 1), axis + 1)
-    )
+    if axis == x.ndim - 1:
+        return windows
+    return windows.permute(*range(axis + 1), *range(axis + 2, x.ndim + 1), axis + 1)
