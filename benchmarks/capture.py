@@ -59,6 +59,7 @@ def memory(folder: Path, megabytes: int, precision: str) -> None:
         for target in ("tflite", "onnx", "wasm") if precision == "fp32" else ("tflite",):
             output = folder / f"{build.__name__}.{target}"
             flags = ["-o", str(output), *(["--precision", precision] if target == "tflite" else [])]
+            flags += ["--inputs", "random"]
             peak = peak_megabytes([*command(target, checkpoint, build.__name__, values, shape), *flags])
             assert output.exists(), "The export failed."
             figures = size, peak, ALLOWANCE + COPIES * size

@@ -226,8 +226,8 @@ def _thin_evidence(measured: list[Measurement], standard: Standard) -> Iterator[
             f"GUESSED INPUTS: this {precision} file was checked on {main.family.description}, which says "
             "little of your data. Give real samples with --inputs FILE.npz, FILE.py:FUNCTION or DIR."
         )
-    if all(x.furthest <= ULPS * x.profile.size for each in measured for x in each.outputs):
-        yield f"WEAK CHECK: the output moves by no more than float32's rounding; {_VARY_THEM}."
+    if all(x.furthest <= 8 * ULPS * x.profile.size for each in measured for x in each.outputs):
+        yield f"WEAK CHECK: the output moves by little more than float32's rounding; {_VARY_THEM}."
     elif is_calibrated and main.family.is_real:
         for outputs in zip(*(each.outputs for each in measured), strict=True):
             if outputs[0].is_exact and outputs[0].count and not any(x.furthest for x in outputs):

@@ -44,7 +44,7 @@ def test_device_networks(cases, target):
 @pytest.mark.parametrize("precision", ["fp16", "int8-weights", "int8-full", "int16x8"])
 def test_the_gate_takes_each_precision(ship, precision):
     network = nn.Sequential(nn.Linear(40, 40), nn.GELU(), nn.Linear(40, 40), nn.Sigmoid())
-    options = {"input_shapes": [(1, 40)], "input_ranges": [(-2, 2)], "precision": precision}
+    options = {"inputs": {"x": torch.randn(400, 40)}, "precision": precision}
     written = ship(network, target="c", standalone=True, **options)
     assert ModelFile.read(written.path).precision == precision
     assert written.size < 40 * 40 * 2 * 3  # The weights stay small in flash.
@@ -52,7 +52,7 @@ def test_the_gate_takes_each_precision(ship, precision):
 
 @pytest.mark.parametrize(("precision", "wrong"), [("int8-weights", 1), ("int8-full", 120)])
 def test_a_rounded_source_excuses_no_wrong_weights(ship, check, precision, wrong):
-    source = ship(nn.Linear(40, 40), input_shapes=[(1, 40)], input_ranges=[(-2, 2)], precision=precision).path
+    source = ship(nn.Linear(40, 40), inputs={"x": torch.rand(400, 40) * 4 - 2}, precision=precision).path
     code = ship(source, target="c", standalone=True).path / "shipped.c"
     start, weights, rest = re.split(rf"(?<=\[1607\] = {{\n)((?:-?\d+,\n?){{{wrong}}})", code.read_text())
     code.write_text(start + re.sub(r"-?\d+", lambda x: str(int(x[0]) // 4 + 9), weights) + rest)

@@ -104,7 +104,12 @@ def test_int8_keeps_a_weak_branch_beside_a_strong_one(convert, monkeypatch):
     samples = torch.randn(256, 4, 3, 5)
     balanced = convert(network, samples, precision="int8").verdict.results[1].outputs[0].mean_error
     monkeypatch.setattr("export.quantise.quantiser.balance_channels", lambda *_: [])
-    plain = convert(network, samples, precision="int8", atol=9).verdict.results[1].outputs[0].mean_error
+    plain = (
+        convert(network, samples, precision="int8", atol=9, min_agreement=0)
+        .verdict.results[1]
+        .outputs[0]
+        .mean_error
+    )
     assert balanced < plain / 10
 
 
@@ -119,7 +124,9 @@ def test_comparisons_of_counts_stay_exact_in_int8(convert, weight):
 
 def test_the_gate_judges_decisions(tmp_path, exported):
     with pytest.raises(CheckFailedError, match=r"(?s)under --min-agreement 1.*changed.*losing"):
-        export.to_tflite(exported["onnx"], tmp_path / "a.tflite", precision="int8", min_agreement=1)
+        export.to_tflite(
+            exported["onnx"], tmp_path / "a.tflite", precision="int8", min_agreement=1, domain="connect4"
+        )
 
 
 def test_c_compiles_to_the_checked_bytes(tmp_path, exported, micro):

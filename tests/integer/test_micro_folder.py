@@ -74,7 +74,11 @@ def layer():
 @pytest.fixture
 def folder(layer, ship, tmp_path):
     (labels := tmp_path / "labels.txt").write_text("\n".join(LABELS), "utf-8")
-    keywords = {"precision": "int8-full", "labels": labels, "input_ranges": [(-1, 1)]}
+    keywords = {
+        "precision": "int8-full",
+        "labels": labels,
+        "inputs": {"x": torch.rand(400, layer.in_features) * 2 - 1},
+    }
     return ship(layer, target="c", **keywords).path
 
 

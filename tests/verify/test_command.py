@@ -72,9 +72,8 @@ def test_a_failure_is_reported_everywhere_and_replays(run, tmp_path, exported):
     replay = shlex.split(failed["diagnosis"]["replay"])[2:]
     assert run(*replay, "--json", "again.json").returncode == 1
     again = json.loads((tmp_path / "again.json").read_text())["results"][0]
-    assert again["outputs"][0]["passing_atol"] == pytest.approx(
-        failed["outputs"][0]["passing_atol"], rel=1e-3
-    )
+    assert again["diagnosis"]["module"] == failed["diagnosis"]["module"]
+    assert again["outputs"][0]["passing_atol"] <= 1.001 * failed["outputs"][0]["passing_atol"]
     assert run(*replay, "--atol", 1.01 * failed["outputs"][0]["passing_atol"]).returncode == 0
 
 

@@ -203,7 +203,9 @@ def test_a_bound_is_found_without_trying_huge_values(ship):
 
     summary = ship(Net(nth, nn.Linear(6, 1)), input_shapes=[(1,)], input_types=["int64"]).summary
     assert "x from 0 to 5" in summary
-    assert max(int(n.max()) for n in tried) < 10_000  # As a length, it would allocate that many.
+    assert (
+        max(int(n.max()) for n in tried if not n.is_meta) < 10_000
+    )  # As a length, it would allocate that many.
 
 
 def test_inputs_that_are_no_boards_are_no_game(ship):

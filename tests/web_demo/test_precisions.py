@@ -61,7 +61,12 @@ def test_each_precision_plays_on_both_engines_and_can_fail(visit, residual, tmp_
 
 def test_unsigned_ends_play_as_the_sites_model_and_as_a_visitors(visit, residual, tmp_path, sites):
     export.to_tflite(
-        residual, model := tmp_path / "u.tflite", precision="int8-full", io_type="uint8", batch=2
+        residual,
+        model := tmp_path / "u.tflite",
+        precision="int8-full",
+        io_type="uint8",
+        batch=2,
+        domain="connect4",
     )
     assert build(model, "-o", tmp_path / "site", "--engine", "compiled") == 0
     visitor = visit(service_workers="block")
@@ -77,7 +82,7 @@ def test_unsigned_ends_play_as_the_sites_model_and_as_a_visitors(visit, residual
 def test_without_node_an_integer_engine_gets_room_for_its_rounding(
     visit, residual, tmp_path, sites, monkeypatch
 ):
-    export.to_tflite(residual, model := tmp_path / "m.tflite", precision="int16x8")
+    export.to_tflite(residual, model := tmp_path / "m.tflite", precision="int16x8", domain="connect4")
     assert build(model, "-o", tmp_path / "tried", "--engine", "compiled") == 0
     with monkeypatch.context() as patch:
         patch.setenv("PATH", "")
