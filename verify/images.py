@@ -17,6 +17,7 @@ from qship.errors import first_line, missing_extra
 from qship.folders import files_under
 from qship.formats.contract import Normalisation, channel_axis
 from qship.signature import TensorSpec
+from verify.samples import Range, show_range
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -97,6 +98,32 @@ def image_samples(
     # Folders are often sorted by class, and only the first few hundred may be read.
     order = np.random.default_rng(seed).permutation(len(found))
     return ImageSamples(tuple(found[index] for index in order), spec, normalisation, _Folder(tuple(found)))
+
+
+def raw_frames(
+    specs: Sequence[TensorSpec], spans: Sequence[Range | None], normalisation: Normalisation, must_fit: bool
+) -> list[int]:
+    """The pictures among the inputs whose values are pixels, since normalising cannot give them."""
+    (low, high), rank, raw = normalisation.range, max(len(spec.shape) for spec in specs), []
+    for place, (spec, span) in enumerate(zip(specs, spans, strict=True)):
+        if (
+            span
+            and len(spec.shape) == rank > 2
+            and spec.dtype == "float32"
+            and normalisation.fits(spec.shape)
+        ):
+            beyond = max(low - span[0], span[1] - high) / (
+                high - low
+            )  # Augmented pictures overshoot a little.
+            if beyond > 0.1 and span[0] > -16 and 8 < span[1] < 272:
+                raw.append(place)
+            elif beyond > 0.5 and must_fit:
+                raise BadInputError(
+                    f"The samples of {spec.name} run from {show_range(span)}, which fits neither pixels "
+                    f"of 0 to 255 nor {normalisation}, of {show_range((low, high))}.",
+                    "Check --pixel-mean and --pixel-std, or give the raw frames.",
+                )
+    return raw
 
 
 def _image_sizes(shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -26,11 +26,11 @@ from verify._search import Search
 from verify.decisions import legal_scores
 from verify.domains import by_name, user_domain
 from verify.evidence import NARROW_THE_RANGE, Demand, Evidence
+from verify.images import raw_frames
 from verify.reference import Reference, open_reference
-from verify.samples import Draw, Origin, Range, Samples, affordable, drawn, show_range
+from verify.samples import Draw, Origin, Range, Samples, affordable, drawn
 from verify.source import Model
 from verify.stateful import with_state
-from verify.store import Store
 
 CALIBRATION_SAMPLES = 4096
 FEWEST_GENERATED = {"fp32": 4, "fp16": 8}  # And 64 for an integer file.
@@ -156,10 +156,8 @@ class _Planner:
 
     def _from_given(self, given: Given) -> Evidence:
         demand, seed = self._demand, self._settings.seed
-        store, splits = (
-            given.stored_for(self._specs, demand.exact_count, seed),
-            demand.calibrates and self._is_integer,
-        )
+        store = given.stored_for(self._specs, demand.exact_count, seed)
+        splits = demand.calibrates and self._is_integer
         count, fewest = len(store.arrivals), 2
         if splits:
             fewest = FEWEST_TO_CALIBRATE if demand.precision in USUAL_ENDS else 4
@@ -169,8 +167,9 @@ class _Planner:
                 f"Give at least {fewest}, and better hundreds"
                 + (": half calibrate and half judge." if splits else "."),
             )
-        raw = self._raw_frames(store, given.name)
-        normalisation = _normalisation(self._settings, demand)
+        normalisation, raw = _normalisation(self._settings, demand), []
+        if _takes_pixels(self._settings, demand):
+            raw = raw_frames(self._specs, store.ranges, normalisation, demand.pixels)
         seen = [normalisation.range if place in raw else span for place, span in enumerate(store.ranges)]
         ranges = tuple(stated or span for stated, span in zip(self._stated, seen, strict=True))
 
@@ -189,10 +188,8 @@ class _Planner:
         families = [family(judged)]
         if any(span is not None for span in self._settings.input_ranges):
             search = Search(self._reference, self._stated)
-            families += [
-                replace(self._drawn(search.main, self._each, "the stated range", 2, "stated"), is_main=False)
-            ]
-            families += search.families(self._each, seed, "stated")
+            stated = self._drawn(search.main, self._each, "the stated range", 2, "stated")
+            families += [replace(stated, is_main=False), *search.families(self._each, seed, "stated")]
         cut = f"{given.name} did not end, so only its first {store.seen:,} samples were read. Make it end."
         evidence = Evidence(
             families,
@@ -204,36 +201,7 @@ class _Planner:
             warnings=[cut] if store.is_cut and demand.precision != "fp32" else [],
         )
         sequences = in_order(everything), in_order(judged), in_order(calibrating)
-        return with_state(evidence, self._reference, self._settings.states, demand, *sequences)
-
-    def _raw_frames(self, store: Store, name: str) -> list[int]:
-        """The pictures among the inputs whose values are pixels, since normalising cannot give them."""
-        if not _takes_pixels(self._settings, self._demand):
-            return []
-        normalisation, rank, raw = (
-            _normalisation(self._settings, self._demand),
-            max(len(x.shape) for x in self._specs),
-            [],
-        )
-        low, high = normalisation.range
-        for place, (spec, span) in enumerate(zip(self._specs, store.ranges, strict=True)):
-            is_picture = (
-                len(spec.shape) == rank > 2 and spec.dtype == "float32" and normalisation.fits(spec.shape)
-            )
-            # Augmented or resampled pictures overshoot a little.
-            if not (span and is_picture) or (
-                low - (high - low) / 2 <= span[0] and span[1] <= high + (high - low) / 2
-            ):
-                continue
-            if span[0] > -16 and 8 < span[1] < 272:
-                raw.append(place)
-            elif self._demand.pixels:
-                raise BadInputError(
-                    f"{spec.name} in {name} runs from {show_range(span)}, which fits neither "
-                    f"pixels of 0 to 255 nor {normalisation}, of {show_range((low, high))}.",
-                    "Check --pixel-mean and --pixel-std, or give the raw frames.",
-                )
-        return raw
+        return with_state(evidence, self._reference, self._settings.states, demand, sequences)
 
     def _generated(self) -> Evidence:
         demand, domain, seed = self._demand, self._built_in(None), self._settings.seed
@@ -244,9 +212,8 @@ class _Planner:
         others = [place for place in range(len(self._specs)) if place not in known]
         is_certain = self._settings.domain != "auto" or not known or self._reference.takes_domain
         search = Search(self._reference, self._stated) if others or not is_certain else None
-        count = demand.exact_count or self._affordable(
-            demand.count, FEWEST_GENERATED.get(demand.precision, 64)
-        )
+        fewest = FEWEST_GENERATED.get(demand.precision, 64)
+        count = demand.exact_count or self._affordable(demand.count, fewest)
         draw, name, ranges = partial(self._with_domain, domain, search), "random inputs", tuple(self._stated)
         if search and others:
             count, ranges = search.main_count(count), search.ranges
@@ -263,12 +230,11 @@ class _Planner:
         families = [main, *(search.families(self._each, seed, noise) if search else ())]
         if known and is_certain:
             families[1:] = [replace(x, chunks=partial(self._overlaid, x, domain)) for x in families[1:]]
-        calibration = self._drawn(
-            draw, max(count, self._affordable(CALIBRATION_SAMPLES, 16)), name, 1, origin
-        )
+        calibrating = max(count, self._affordable(CALIBRATION_SAMPLES, 16))
+        calibration = replace(self._drawn(draw, calibrating, name, 1, origin), ranges=ranges)
         evidence = Evidence(
             families,
-            replace(calibration, ranges=ranges),
+            calibration,
             f"{self._describe(families)}, seed {seed}",
             domain,
             promised,
@@ -276,16 +242,8 @@ class _Planner:
             is_bounded=is_certain and bool(known or any(self._stated)),
             advice=NARROW_THE_RANGE if is_certain else builtin.IF_NOT_THE_DOMAIN,
         )
-        return with_state(
-            evidence,
-            self._reference,
-            self._settings.states,
-            demand,
-            main,
-            main,
-            evidence.calibration,
-            others if is_certain else None,
-        )
+        sequences, noisy = (main, main, calibration), others if is_certain else range(len(self._specs))
+        return with_state(evidence, self._reference, self._settings.states, demand, sequences, noisy)
 
     def _affordable(self, most: int, fewest: int) -> int:
         return affordable([*self._specs, *self._reference.signature.outputs], most, fewest)

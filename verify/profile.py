@@ -31,6 +31,7 @@ class Profile:
         output for pictures whose pixels are shuffled, if the model takes pictures.
         """
         self._probabilities, self._scrambled = probabilities, scrambled
+        pilot = pilot if pilot.size else np.zeros((len(pilot), 1), pilot.dtype)
         self.is_float, self.slicings = pilot.dtype.kind == "f", slicings(pilot.shape[1:])
         self._pilot = pilot if self.is_float else pilot.astype(np.float64)
         self.whole, self._is_always_low = self.slicings[0], (pilot < MASK).all(axis=0)
@@ -39,9 +40,7 @@ class Profile:
         self.centre = np.median(np.where(self.is_masked(known), 0, known), axis=0, overwrite_input=True)
         counted = without_masks(self._pilot)
         self._values = self._pilot if counted.all() else np.where(counted, self._pilot, 0)
-        self.size = (
-            self.whole.rms(self._values).item() / math.sqrt(counted.mean() or 1) if pilot.size else 0.0
-        )
+        self.size = self.whole.rms(self._values).item() / math.sqrt(counted.mean() or 1)
 
     def release(self) -> None:
         """Once a family is measured, give up all that is as large as an output and that no verdict needs."""

@@ -23,9 +23,7 @@ from verify.trial import Trial
 from verify.verdict import verdict
 
 CHUNK = 256  # Samples that run together.
-PILOT_VALUES = (
-    8_000_000  # The first samples of a family, up to so many values, show what its outputs are like.
-)
+PILOT_VALUES = 8_000_000  # So many of a family's first values show what its outputs are like.
 
 
 @dataclass(frozen=True)
@@ -48,11 +46,8 @@ def run_trials(reference: Reference, trials: Sequence[Trial], evidence: Evidence
         trial.conclude()
         if trial.result.status == "pass":
             found = verdict(trial.measurements, session.standard(trial))
-            trial.result.outputs, trial.result.decisions, trial.blamed = (
-                found.outputs,
-                found.decisions,
-                found.blamed,
-            )
+            trial.result.outputs, trial.result.decisions = found.outputs, found.decisions
+            trial.blamed = found.blamed
             for main in trial.measurements[:1]:
                 trial.result.domain_measure = main.domain_measure
             if found.problem:
@@ -100,12 +95,10 @@ class _Session:
         profiles = self._profiles(pilot)
         if len(pilot) > 1 and self._reference.has_large_calls:  # Running them again beats holding them.
             batches, pilot, self.unanswered = self._batches(family), [], unanswered
-        main, measured = None if family.is_main else self.main, {}
+        signature, main, measured = self._reference.signature, None if family.is_main else self.main, {}
         for trial in self._trials:
             if trial.takes(family) and profiles:
-                measured[trial] = Measurement(
-                    self._reference.signature, family, self.standard(trial), profiles, main
-                )
+                measured[trial] = Measurement(signature, family, self.standard(trial), profiles, main)
                 trial.measurements.append(measured[trial])
         self.main = self.main or profiles
         for batch in chain((pilot.pop(0) for _ in range(len(pilot))), batches):
@@ -113,9 +106,8 @@ class _Session:
                 break
             rows = np.arange(len(batch.inputs[0]))
             for trial, finish in [(trial, batch.rerun(trial.start, rows)) for trial in takers]:
-                if (actual := finish()) is not None and measured[trial].fits(
-                    batch.inputs, batch.expected, actual
-                ):
+                actual = finish()
+                if actual is not None and measured[trial].fits(batch.inputs, batch.expected, actual):
                     self._add(trial, measured[trial], batch, actual)
             self.ranges = list(map(widened, self.ranges, batch.inputs))
             self._advance(len(rows))
@@ -145,11 +137,8 @@ class _Session:
             for trial in self._trials:
                 chunk = trial.wiring.nearest(chunk)
             caps = [trial.runtime.most_samples for trial in self._trials if trial.takes(family)]
-            size = (
-                len(chunk[0])
-                if family.rollout
-                else min([chunk_size(self._specs), CHUNK, *filter(None, caps)])
-            )
+            most = min([chunk_size(self._specs), CHUNK, *filter(None, caps)])
+            size = len(chunk[0]) if family.rollout else most
             for start in range(0, len(chunk[0]), size):
                 yield [array[start : start + size] for array in chunk]
 
@@ -174,11 +163,8 @@ class _Session:
         self._advance(len(inputs[0]))
         if not len(usable):
             return None
-        return Batch(
-            _rows(inputs, usable),
-            _rows(expected.outputs, usable),
-            lambda start, rows: rerun(start, usable[rows]),
-        )
+        inputs, outputs = _rows(inputs, usable), _rows(expected.outputs, usable)
+        return Batch(inputs, outputs, lambda start, rows: rerun(start, usable[rows]))
 
     def _profiles(self, pilot: list[Batch]) -> list[Profile] | None:
         if not pilot:
@@ -223,10 +209,8 @@ class _Session:
         """The first output that scores classes. --min-agreement says that there is one."""
         for index, output in enumerate(measurement.outputs):
             profile, shape = output.profile, output.profile.whole.shape
-            is_row = (
-                len(shape) == 2 and shape[1] > 1 and profile.is_float and index not in self._evidence.states
-            )
-            if is_row and (self._limits.min_agreement or profile.may_score_classes):
+            is_row = len(shape) == 2 and shape[1] > 1 and index not in self._evidence.states
+            if is_row and profile.is_float and (self._limits.min_agreement or profile.may_score_classes):
                 return index
         return None
 

@@ -21,13 +21,12 @@ def with_state(
     reference: Reference,
     stated: Sequence[str],
     demand: Demand,
-    everything: Samples,
-    judged: Samples,
-    calibrating: Samples,
-    noisy: Sequence[int] | None = (),
+    sequences: tuple[Samples, Samples, Samples],
+    generated: Sequence[int] = (),
 ) -> Evidence:
-    """The three families are in the order in which they came. `noisy` are the inputs that were generated,
-    or None if all are in doubt."""
+    """`sequences` are all the samples, those that judge and those that calibrate, each in the order in which
+    they came. `generated` are the inputs that hold noise."""
+    everything, judged, calibrating = sequences
     signature, is_calibrated = reference.signature, demand.precision in USUAL_ENDS
     pairs, room = stated_pairs(signature, stated), max(2, KEPT_VALUES // values_per_sample(signature.inputs))
 
@@ -42,10 +41,7 @@ def with_state(
         )
     if not pairs:
         return evidence
-    generated = set(range(len(signature.inputs)) if noisy is None else noisy)
-    if (
-        generated and generated <= pairs.keys() and evidence.domain
-    ):  # The domain gives all that drives the state.
+    if evidence.domain and generated and set(generated) <= pairs.keys():  # It gives all but the state.
         judged, calibrating = (replace(x, origin="domain") for x in (judged, calibrating))
 
     def drive(samples: Samples) -> list[Array]:
@@ -53,39 +49,30 @@ def with_state(
         return [x * 0 if at in generated and at in pairs else x for at, x in enumerate(samples.first(room))]
 
     driving, names = drive(judged), ", ".join(signature.inputs[place].name for place in sorted(pairs))
-    most = affordable(
-        signature.inputs, MOST_EXACT_STEPS if demand.precision == "fp32" else MOST_ROUNDED_STEPS, STEPS
-    )
+    most = MOST_EXACT_STEPS if demand.precision == "fp32" else MOST_ROUNDED_STEPS
+    most = affordable(signature.inputs, most, STEPS)
     steps, is_growing = settling(pairs, run, driving, most, is_sure)
     rollouts = Rollout(pairs, 0, STEPS), Rollout(pairs, steps, 2 * steps)
     # Integer scales fit the states that the model reaches, and neither noise nor a blank is one of those.
     are_real = all(place not in generated and driving[place].std(axis=0).any() for place in pairs)
 
-    def is_like_the_samples(late: list[Array]) -> bool:
-        return all(
-            0.5 < late[place].std(axis=0).mean() / driving[place].std(axis=0).mean() < 2 for place in pairs
-        )
-
     # The operand of a sum never settles, and a picture that is denoised again and again fades.
-    if not is_sure and (
-        steps == most or (are_real and not is_like_the_samples(rollouts[1].run(run, driving)[0]))
-    ):
-        return evidence
+    if not is_sure:
+        late = rollouts[1].run(run, driving)[0] if are_real and steps < most else driving
+        spreads = ((late[place].std(axis=0).mean(), driving[place].std(axis=0).mean()) for place in pairs)
+        if steps == most or not all(given / 2 <= met <= 2 * given for met, given in spreads):
+            return evidence
     if is_growing and is_calibrated and demand.calibrates and judged.is_real:
         raise CheckFailedError(
             f"The state {names} still grows after {steps:,} steps, so no integer range can hold it.",
             "Use --precision int8-weights. If it is no state, or if your samples hold all the states that it "
             "reaches before you reset it, give --state none.",
         )
-    families = []
+    families, driven = [], replace(judged, chunks=lambda: iter([driving]))
     for rollout in rollouts:
         description = f"rollouts of {rollout.last:,} steps, each side with its own {names}"
         count = min(1024, (rollout.last - rollout.first) * rollout.lanes)
-        families.append(
-            replace(
-                judged, count=count, description=description, chunks=lambda: iter([driving]), rollout=rollout
-            )
-        )
+        families.append(replace(driven, count=count, description=description, rollout=rollout))
     singles = evidence.families if are_real or not demand.precision.startswith("int") else []
 
     @cache
@@ -97,7 +84,7 @@ def with_state(
 
     def chunks() -> Iterator[list[Array]]:
         yield from reached()
-        if are_real or generated.isdisjoint(pairs):
+        if are_real or pairs.keys().isdisjoint(generated):
             yield from evidence.calibration.chunks()
 
     return replace(

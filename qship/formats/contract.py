@@ -3,12 +3,13 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 import numpy as np
 
 from qship.arrays import Array
 from qship.errors import BadInputError
+from qship.settings.precision import Precision
 from qship.signature import Dims, Signature, TensorSpec
 
 RECORD_VERSION = 1
@@ -170,6 +171,10 @@ class Contract:
         record = json.loads(text)
         if record["version"] > RECORD_VERSION:
             raise BadInputError("The file was written by a newer qship.", "Update qship, or export it again.")
+        if record["precision"] not in get_args(Precision):
+            raise BadInputError(
+                f"The file has the unknown precision {record['precision']!r}.", "Update qship."
+            )
         inputs, outputs = (
             tuple(_port(*pair) for pair in zip(specs, record.get(role, [{}] * len(specs)), strict=True))
             for role, specs in (("inputs", stored.inputs), ("outputs", stored.outputs))

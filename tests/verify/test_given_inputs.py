@@ -86,7 +86,10 @@ def test_samples_in_any_order_are_a_fair_draw(ship, order):
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
-@pytest.mark.parametrize("options", [{}, {"pixel_mean": [0.5, 0.4, 0.3], "pixel_std": [0.2]}])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"pixel_mean": [0.5, 0.4, 0.3], "pixel_std": [0.2]}, {"pixel_mean": [0.45], "pixel_std": [1 / 255]}],
+)
 def test_raw_frames_are_taken_as_pixels(ship, check, dtype, options):
     network, frames = cnn(), torch.randint(0, 256, (400, 3, 4, 4))
     inputs = {"x": frames[:300].to(dtype)}
