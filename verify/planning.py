@@ -186,6 +186,9 @@ class _Planner:
         everything = np.random.default_rng(seed).permutation(count)
         calibrating, judged = np.array_split(everything, 2) if splits else (everything, everything)
         families = [family(judged)]
+        if splits and demand.precision in USUAL_ENDS and len(calibrating) <= self._affordable(300, 0):
+            # A rare peak or class may be in this half alone.
+            families.append(replace(family(calibrating), description="the samples that calibrated it"))
         if any(span is not None for span in self._settings.input_ranges):
             search = Search(self._reference, self._stated)
             stated = self._drawn(search.main, self._each, "the stated range", 2, "stated")

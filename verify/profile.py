@@ -166,15 +166,21 @@ class Profile:
         return (cut.rms(moves) * ALIKE > self.whole.rms(moves)) | (usual * ALIKE > usual.max())
 
     @cached_property
+    def loudest(self) -> float:
+        """The furthest that any probability moves."""
+        return float(np.abs(self.deviations(self._pilot)).max(initial=1e-3, where=self.probabilities))
+
+    @cached_property
     def floors(self) -> dict[Slicing, Array]:
         """For each slice, a variation that is too small to matter. An error is held against at least this."""
         deviations, floors = np.abs(self.deviations(self._pilot)), {}
-        loudest = max(deviations.max(initial=0, where=self.probabilities), 1e-3)
         for cut, own in self.variations.items():
             peaks = np.quantile(deviations.max(cut.within, keepdims=True), 0.9, axis=0, keepdims=True)
             candidates = [
                 QUIET * peaks,
-                np.where(cut.mean(self.probabilities) > 0.9, QUIET * loudest, 0),  # A class that never fires.
+                np.where(
+                    cut.mean(self.probabilities) > 0.9, QUIET * self.loudest, 0
+                ),  # A class that never fires.
                 np.where(own == 0, 0.1 * cut.rms(self.centre[None]), 0),  # A constant.
             ]
             if cut.count >= MANY:  # A dead unit.
@@ -191,7 +197,16 @@ class Profile:
         deviations = np.abs(self.deviations(self._pilot))
         edges = {}
         for cut, floor in self.floors.items():
-            # A slice that mostly rests at one value has peaks alone.
-            usual, edge = np.quantile(deviations, (0.75, 0.95), (0, *cut.within), keepdims=True)
-            edges[cut] = np.where((usual > 0) & (edge > floor), 2 * edge, 0)
+            rows = np.sort(
+                np.moveaxis(deviations, [1 + x for x in cut.axes], range(len(cut.axes))).reshape(
+                    cut.count, -1
+                )
+            )
+            # Of a slice that mostly rests at one value, the usual peaks are the background to any outliers.
+            length, events = rows.shape[1], np.count_nonzero(rows, axis=1)
+            usual_peaks = 6 * rows[np.arange(cut.count), length - 1 - events // 2]
+            edge = np.where(events > length / 4, 2 * rows[:, int(0.95 * (length - 1))], usual_peaks).reshape(
+                floor.shape
+            )
+            edges[cut] = np.where(edge > 2 * floor, edge, 0)
         return edges

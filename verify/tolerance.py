@@ -34,12 +34,9 @@ TOLERANCES = {
 def without_masks(expected: Array) -> Array:
     """Which values count towards an output's size. Masks such as -1e9 would excuse any error."""
     counted = np.isfinite(expected)
-    if (
-        largest := max(expected.max(initial=0, where=counted), -expected.min(initial=0, where=counted))
-    ) >= 1e3:
-        sizes = np.abs(expected)
-        rest = counted & (sizes < 0.99 * largest)
-        if rest.any() and sizes.max(initial=0, where=rest) < largest / 20:
+    if (lowest := expected.min(initial=0, where=counted)) <= -1e3:
+        rest = counted & (expected > 0.99 * lowest)
+        if rest.any() and np.abs(expected).max(initial=0, where=rest) < -lowest / 20:
             return rest
     return counted
 

@@ -10,8 +10,10 @@ from qship.results import Decisions, OutputErrors
 from qship.settings.precision import USUAL_ENDS
 from verify.decisions import Tally
 from verify.measuring import Measurement, OutputMeasure, Standard
+from verify.profile import MANY
 from verify.reports.text import offered_atol
 from verify.tolerance import TOLERANCES, ULPS
+from verify.variation import FEW_EVENTS
 
 SAY_WHAT_THEY_ARE = "Say what the inputs are with --input-range LOW,HIGH or --inputs."
 # 32 samples that all agree show 90% at a confidence of 95%. Exact arithmetic shows its faults at once.
@@ -57,6 +59,10 @@ def verdict(measurements: Sequence[Measurement], standard: Standard) -> Verdict:
     ):
         problem = f"the inputs never move the reference's output, so they prove nothing: {_VARY_THEM}"
         return replace(passed, problem=problem)
+    if standard.precision in USUAL_ENDS and main.family.is_real and standard.limits.atol is None:
+        for name in [] if main.domain_measure else _blank_slices(measured):
+            problem = f"{name} hardly ever moves, so its range is unknown. Add samples that move it"
+            return replace(passed, problem=problem)
     return replace(passed, warnings=list(_thin_evidence(measured, standard)))
 
 
@@ -100,6 +106,18 @@ def _problems(measured: Measurement, standard: Standard, reports: list[OutputErr
             yield f"{agreed}, under --min-agreement {choices.required:g}"
         if family.is_real:
             yield from _lost_classes([measured.choices], f"the {choices.what}s", limits.min_agreement)
+
+
+def _blank_slices(measured: list[Measurement]) -> Iterator[str]:
+    """Among a few slices, each is a quantity of its own, which may yet have peaks."""
+    for outputs in zip(*(each.outputs for each in measured), strict=True):
+        for shares in zip(*(x.variation.shares() for x in outputs if x.variation and x.count), strict=True):
+            blank, cut = (
+                np.flatnonzero(np.sum([x.events for x in shares], axis=0) < FEW_EVENTS),
+                shares[0].slicing,
+            )
+            if len(blank) and len(cut.axes) < 2 and cut.count < MANY:
+                yield cut.name(outputs[0].errors.name, blank)
 
 
 def _lost_slices(output: OutputMeasure, limit: float) -> Iterator[str]:
@@ -232,7 +250,9 @@ def _thin_evidence(measured: list[Measurement], standard: Standard) -> Iterator[
         for outputs in zip(*(each.outputs for each in measured), strict=True):
             if outputs[0].is_exact and outputs[0].count and not any(x.furthest for x in outputs):
                 yield f"No sample changes {outputs[0].errors.name}. Add some that do to --inputs."
-    judged, fewest = sum(each.count for each in measured), FEWEST_ROUNDED if is_integer else FEWEST_EXACT
+    judged, fewest = (
+        (main.count, FEWEST_ROUNDED) if is_integer else (sum(x.count for x in measured), FEWEST_EXACT)
+    )
     if judged < fewest:
         yield f"The file was judged on only {judged} samples, and the claim needs {fewest}. Give more."
     elif main.family.origin == "given" and main.unanswered > main.count:

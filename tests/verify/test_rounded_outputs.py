@@ -168,3 +168,18 @@ def test_an_int16_alarm_fires_on_micro_too(ship, check, micro):
     network, x = Net(lambda x, f: f(x) > 0.5, nn.Linear(8, 3)), torch.randn(600, 8)
     path = ship(network, precision="int16x8", inputs={"x": x[:300]}).path
     assert check(network, path, runtimes=["litert", *micro], inputs={"x": x[300:]}, strict=True).passed
+
+
+def test_a_column_that_no_sample_moves_has_no_known_range(ship):
+    network = Net(lambda x, f: (f(x) - torch.tensor([0, 9])).relu(), nn.Linear(8, 2))
+    with pytest.raises(CheckFailedError, match=r"output\[:, 1\] hardly ever moves"):
+        ship(network, precision="int8", inputs={"x": torch.randn(200, 8)})
+
+
+def test_an_outlier_does_not_hide_the_usual_peaks(judged):
+    samples = torch.randn(300, 12, 4)
+    samples[::100] *= 300
+    result = judged(
+        nn.Linear(4, 1), lambda y: (y - 1).relu(), lambda y: ((y - 1).relu() / 3).round() * 3, samples
+    )
+    assert result.reason.startswith("rounding loses output")

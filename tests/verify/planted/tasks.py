@@ -47,7 +47,8 @@ class Quantities:
         return z * self.scale + self.offset
 
     def grade(self, want, got):
-        return graded(relative_errors(want, got).max(), 0.1, 0.5)
+        usual = np.arange(len(want)) % 100 > 0  # Outliers would hide the error on the other samples.
+        return graded(max(relative_errors(want[x], got[x]).max() for x in (slice(None), usual)), 0.1, 0.5)
 
 
 class Scores:
@@ -117,7 +118,8 @@ class Alarms:
         return z > self.edge
 
     def grade(self, want, got):
-        return min(overlap_grade(want[:, at] > 0, got[:, at] > 0) for at in range(self.channels))
+        each = [overlap_grade(want[:, at] > 0, got[:, at] > 0) for at in range(self.channels)]
+        return min(*each, GOOD if want.sum() >= EVIDENT else FAIR)  # Silence does not show that it works.
 
 
 class Embedding:
