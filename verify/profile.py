@@ -31,6 +31,7 @@ class Profile:
         output for pictures whose pixels are shuffled, if the model takes pictures.
         """
         self._probabilities, self._scrambled = probabilities, scrambled
+        pilot = pilot if pilot.size else np.zeros((len(pilot), 1), pilot.dtype)
         self.is_float, self.slicings = pilot.dtype.kind == "f", slicings(pilot.shape[1:])
         self._pilot = pilot if self.is_float else pilot.astype(np.float64)
         self.whole, self._is_always_low = self.slicings[0], (pilot < MASK).all(axis=0)
@@ -39,9 +40,7 @@ class Profile:
         self.centre = np.median(np.where(self.is_masked(known), 0, known), axis=0, overwrite_input=True)
         counted = without_masks(self._pilot)
         self._values = self._pilot if counted.all() else np.where(counted, self._pilot, 0)
-        self.size = (
-            self.whole.rms(self._values).item() / math.sqrt(counted.mean() or 1) if pilot.size else 0.0
-        )
+        self.size = self.whole.rms(self._values).item() / math.sqrt(counted.mean() or 1)
 
     def release(self) -> None:
         """Once a family is measured, give up all that is as large as an output and that no verdict needs."""
@@ -167,15 +166,21 @@ class Profile:
         return (cut.rms(moves) * ALIKE > self.whole.rms(moves)) | (usual * ALIKE > usual.max())
 
     @cached_property
+    def loudest(self) -> float:
+        """The furthest that any probability moves."""
+        return float(np.abs(self.deviations(self._pilot)).max(initial=1e-3, where=self.probabilities))
+
+    @cached_property
     def floors(self) -> dict[Slicing, Array]:
         """For each slice, a variation that is too small to matter. An error is held against at least this."""
         deviations, floors = np.abs(self.deviations(self._pilot)), {}
-        loudest = max(deviations.max(initial=0, where=self.probabilities), 1e-3)
         for cut, own in self.variations.items():
             peaks = np.quantile(deviations.max(cut.within, keepdims=True), 0.9, axis=0, keepdims=True)
             candidates = [
                 QUIET * peaks,
-                np.where(cut.mean(self.probabilities) > 0.9, QUIET * loudest, 0),  # A class that never fires.
+                np.where(
+                    cut.mean(self.probabilities) > 0.9, QUIET * self.loudest, 0
+                ),  # A class that never fires.
                 np.where(own == 0, 0.1 * cut.rms(self.centre[None]), 0),  # A constant.
             ]
             if cut.count >= MANY:  # A dead unit.
@@ -192,7 +197,16 @@ class Profile:
         deviations = np.abs(self.deviations(self._pilot))
         edges = {}
         for cut, floor in self.floors.items():
-            # A slice that mostly rests at one value has peaks alone.
-            usual, edge = np.quantile(deviations, (0.75, 0.95), (0, *cut.within), keepdims=True)
-            edges[cut] = np.where((usual > 0) & (edge > floor), 2 * edge, 0)
+            rows = np.sort(
+                np.moveaxis(deviations, [1 + x for x in cut.axes], range(len(cut.axes))).reshape(
+                    cut.count, -1
+                )
+            )
+            # Of a slice that mostly rests at one value, the usual peaks are the background to any outliers.
+            length, events = rows.shape[1], np.count_nonzero(rows, axis=1)
+            usual_peaks = 6 * rows[np.arange(cut.count), length - 1 - events // 2]
+            edge = np.where(events > length / 4, 2 * rows[:, int(0.95 * (length - 1))], usual_peaks).reshape(
+                floor.shape
+            )
+            edges[cut] = np.where(edge > 2 * floor, edge, 0)
         return edges
