@@ -10,7 +10,7 @@ from itertools import islice
 import numpy as np
 
 from model.board import CELLS, COLUMNS, Positions
-from qship.command import natural_int, positive_int
+from qship.terminal.command import natural_int, positive_int
 from train.solver import Solver
 
 

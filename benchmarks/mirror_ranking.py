@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from model.scored_positions import read_scored_positions
-from qship.command import positive_int
-from qship.console import print_table
 from qship.settings.reading import ModelOptions
+from qship.terminal.command import positive_int
+from qship.terminal.console import print_table
 from train.elo import rate
 from train.file_players import open_player
 from train.games import ALL_GAMES, mirror_score, play_match

@@ -20,8 +20,8 @@ from benchmarks import networks
 from benchmarks.measuring import Command, peak_megabytes, print_markdown, seconds
 from model.networks import ConvNetNoMem
 from model.pretrained import PRETRAINED_PATH
-from qship.console import note, silenced_output
 from qship.formats.model_file import ModelFile
+from qship.terminal.console import note, silenced_output
 
 ROOT = Path(__file__).resolve().parent.parent
 WORK = ROOT / ".bench"

@@ -19,11 +19,11 @@ from export.backends.tflite.writer import write_tflite
 from export.lowering import lower
 from model.networks import ConvNetNoMem
 from model.random_positions import random_positions
-from qship.console import silenced_output
 from qship.formats.model_file import ModelFile
 from qship.runtimes.litert import LiteRt
 from qship.runtimes.onnx_runtime import OnnxRuntime
 from qship.settings.exporting import TfliteSettings
+from qship.terminal.console import silenced_output
 
 BOARDS = 10_000
 

@@ -1,6 +1,6 @@
 """Write the table of opening results that the demo's analysis reads. Needs the solver extra.
 
-python -m benchmarks.web_demo_openings > web_demo/_page/opening-results.js
+python -m benchmarks.web_demo_openings > web_demo/page/opening-results.js
 """
 
 import textwrap

@@ -13,9 +13,9 @@ import numpy as np
 from benchmarks.web_demo_openings import DISCS
 from benchmarks.web_demo_visit import SLOW_4G, first_visit, hosting
 from model.scored_positions import POSITIONS_PATH
-from qship.command import natural_int
-from qship.console import note, print_table
 from qship.runtimes.browser.chromium import shared_browser
+from qship.terminal.command import natural_int
+from qship.terminal.console import note, print_table
 from web_demo.cli import main as web_demo
 
 SITES = (("compiled", "fp32"), ("compiled", "int8-weights"), ("litert", "fp32"))

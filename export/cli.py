@@ -10,10 +10,10 @@ from export.destination import destination
 from export.job import build
 from export.project.entries import PROJECT
 from qship import BadInputError, QshipError
-from qship.command import report_error, run_command
+from qship.processes.workers import Workers
 from qship.settings.declaring import add_flags, taken_from
 from qship.settings.reading import ModelOptions
-from qship.workers import Workers
+from qship.terminal.command import report_error, run_command
 from verify.builtin import model_path
 
 

@@ -6,11 +6,11 @@ from pathlib import Path
 from export.backends import Target
 from export.backends.naming import c_name, identifier
 from qship import BadInputError
-from qship.files import write_atomically
-from qship.folders import check_replaceable, replace_folder
 from qship.formats.kinds import path_beside
-from qship.outputs import GENERATED, check_output, model_file
-from qship.reads import Reads
+from qship.storage.files import write_atomically
+from qship.storage.folders import check_replaceable, replace_folder
+from qship.storage.outputs import GENERATED, check_output, model_file
+from qship.storage.reads import Reads
 from verify.builtin import home_of
 from verify.source import Model
 

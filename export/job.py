@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING
 from export.backends import Target
 from export.destination import check_destination, deliver
 from qship import BadInputError
-from qship.console import progress
-from qship.folders import files_under
 from qship.formats.kinds import file_kind, path_beside
-from qship.reads import Reads, note_read, recording
+from qship.processes.workers import Workers
 from qship.results import Exported
 from qship.runtimes import RUNTIMES
 from qship.settings.exporting import ExportSettings, GraphSettings
 from qship.settings.paths import named_paths
 from qship.settings.precision import PRESETS
 from qship.settings.reading import InputShape
-from qship.workers import Workers
+from qship.storage.folders import files_under
+from qship.storage.reads import Reads, note_read, recording
+from qship.terminal.console import progress
 from verify.source import Model, start_torch
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ def build(
         with open_conversion(model, backend, workers, output) as (reference, conversion):
             converted = conversion.run()
 
-            from export._summary import summarise
+            from export.summary import summarise
 
             with progress("Preparing the output"):
                 handover = backend.hand_over(converted.file, replace(conversion.job, outdated=outdated))

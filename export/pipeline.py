@@ -18,14 +18,14 @@ from export.lowering.from_tflite import read_graph
 from export.quantise import at_precision, smaller_precision
 from qship import BadInputError, CheckFailedError
 from qship.arrays import Array
-from qship.console import note, progress
 from qship.formats.contract import Contract
 from qship.formats.model_file import ModelFile
-from qship.memory import release_freed_memory
+from qship.processes.memory import release_freed_memory
 from qship.settings.declaring import as_flags, taken_from
 from qship.settings.exporting import Batch, GraphSettings
 from qship.settings.precision import PRESETS, PrecisionSettings
 from qship.settings.reading import require_modest_inputs
+from qship.terminal.console import note, progress
 from verify.evidence import NARROW_THE_RANGE, Evidence
 from verify.reference import Reference
 from verify.verdict import RANDOM_INPUTS

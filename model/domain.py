@@ -9,7 +9,7 @@ from model.game_shape import is_board
 from model.random_positions import random_positions
 from qship.arrays import Array
 from qship.domain import Domain, Named
-from qship.signature import Signature, TensorSpec
+from qship.formats.signature import Signature, TensorSpec
 
 
 def takes_boards(spec: TensorSpec) -> bool:

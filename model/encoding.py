@@ -10,8 +10,8 @@ import numpy as np
 from model.board import BOARD_SHAPE, CELLS, COLUMNS
 from qship import BadInputError
 from qship.arrays import Shape
+from qship.formats.signature import show_shape
 from qship.settings.reading import ModelOptions
-from qship.signature import show_shape
 
 
 def _ones_where(mask: Any) -> Any:

@@ -10,9 +10,9 @@ from model.encoding import PLANES, Encoding
 from model.puzzles import Attempt, QValues, puzzles_among
 from qship import BadInputError
 from qship.arrays import Shape
-from qship.console import note, warn
+from qship.formats.signature import show_shape
 from qship.settings.reading import ModelOptions
-from qship.signature import show_shape
+from qship.terminal.console import note, warn
 
 PlayerFor = Callable[[Encoding], QValues]  # Raises BadInputError if the network does not take it.
 

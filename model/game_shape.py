@@ -7,7 +7,7 @@ from model.board import BOARD_SHAPE, COLUMNS
 from model.encoding import Encoding
 from qship import BadInputError
 from qship.arrays import Array
-from qship.signature import Signature, TensorSpec
+from qship.formats.signature import Signature, TensorSpec
 
 
 def is_board(spec: TensorSpec) -> bool:

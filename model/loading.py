@@ -16,13 +16,13 @@ from model.networks import ARCHITECTURES
 from model.puzzles import QValues
 from qship import BadInputError
 from qship.arrays import Shape
+from qship.formats.signature import Signature, TensorSpec
 from qship.loading.inputs import OutputShapes, with_inputs
 from qship.loading.load import Opened, open_checkpoint, open_module
 from qship.loading.network import Network
 from qship.loading.outputs import named_outputs
 from qship.names import UserPackages
 from qship.settings.reading import ModelOptions
-from qship.signature import Signature, TensorSpec
 
 _BOARD = TensorSpec("board", (1, *BOARD_SHAPE), "float32")
 

@@ -13,7 +13,7 @@ import numpy as np
 from model.board import CELLS, COLUMNS, Positions, draw_board, has_four
 from qship import BadInputError
 from qship.arrays import Array
-from qship.text import read_text
+from qship.storage.text import read_text
 
 VERSION = 1
 TITLE = "qship game, version"

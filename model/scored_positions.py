@@ -14,7 +14,7 @@ from model.players import Player
 from model.tactics import disc_counts
 from qship import BadInputError
 from qship.arrays import Array
-from qship.text import read_text
+from qship.storage.text import read_text
 
 POSITIONS_PATH = Path(__file__).parent / "data" / "positions.csv"
 HEADER = ["moves", *(f"c{column + 1}" for column in range(COLUMNS))]

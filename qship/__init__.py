@@ -24,14 +24,19 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from qship.api import check, to_c, to_onnx, to_tflite, to_wasm
+    from export.api import to_c, to_onnx, to_tflite, to_wasm
     from qship.domain import Domain
     from qship.results import Exported, Report, Result
+    from verify.api import check
 else:
 
     def __getattr__(name: str) -> Any:
         """Every worker imports this package, and needs none of these."""
         if name not in __all__:
             raise AttributeError(f"module 'qship' has no attribute {name!r}")
-        home = "domain" if name == "Domain" else "results" if name[0].isupper() else "api"
-        return getattr(importlib.import_module(f"qship.{home}"), name)
+        from qship.names import our_packages
+
+        homes = {"Domain": "qship.domain", "check": "verify.api"}
+        home = homes.get(name, "qship.results" if name[0].isupper() else "export.api")
+        with our_packages():  # The user's own export.py or verify.py may hide ours.
+            return getattr(importlib.import_module(home), name)

@@ -41,7 +41,7 @@ def run(tmp_path):
 
 @pytest.fixture(scope="session")
 def workers():
-    from qship.workers import Workers
+    from qship.processes.workers import Workers
 
     with Workers() as started:
         yield started

@@ -1,8 +1,8 @@
 """Promise 1: every released flag, keyword and field still works. Each release adds its own; none leaves."""
 
-import argparse
 import importlib
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -43,19 +43,21 @@ TFLITE = {"precision": "fp32", "group_conv": "native", "converter": "builtin"}
 
 
 @pytest.mark.parametrize("command", FLAGS)
-def test_flags(command, monkeypatch):
+def test_flags(command, capsys):
     first, *rest = command.split()
-    cli, parsers = importlib.import_module(f"{PACKAGES[first]}.cli"), []
-    monkeypatch.setattr(cli, "run_command", lambda parser, *_, **__: parsers.append(parser))
-    cli.main(rest, first)
-    [parser] = parsers
-    for action in parser._actions:
-        if isinstance(action, argparse._SubParsersAction):
-            parser = action.choices[rest[0]]
+    with pytest.raises(SystemExit):
+        importlib.import_module(f"{PACKAGES[first]}.cli").main([*rest, "--help"], first)
+    usages = [
+        usage
+        for line in re.findall(r"(?m)^  (-\S.*?)(?:  |$)", capsys.readouterr().out)
+        for usage in line.split(", ")
+    ]
+    values = dict(usage.partition(" ")[::2] for usage in usages)
     for flag, released in FLAGS[command].items():
-        action = parser._option_string_actions[flag]
-        assert (action.nargs != 0) == bool(released), flag
-        assert not isinstance(released, list) or set(released) <= set(action.choices), flag
+        assert bool(values[flag]) == bool(released), flag
+        assert not isinstance(released, list) or set(released) <= set(values[flag].strip("{}").split(",")), (
+            flag
+        )
 
 
 def has(value, names):

@@ -4,7 +4,7 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from qship.signature import Signature, TensorSpec
+from qship.formats.signature import Signature, TensorSpec
 
 
 def _make(kind, **fields):

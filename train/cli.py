@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from qship import BadInputError
-from qship.command import byte_size, natural_int, positive_int, run_command, share
 from qship.settings.declaring import add_flags
 from qship.settings.reading import ModelOptions
-from train._config import Config
-from train._flags import add_config_flags, given_settings, read_settings, with_changes
+from qship.terminal.command import byte_size, natural_int, positive_int, run_command, share
+from train.config import Config
+from train.flags import add_config_flags, given_settings, read_settings, with_changes
 
 PLAYER = "a checkpoint, .onnx or .tflite file, a run's folder, pretrained, random, greedy or searchN[:PLAYER]"
 COMMANDS = {
@@ -55,7 +55,7 @@ def _training_parser(prog: str) -> argparse.ArgumentParser:
 
 
 def _train(args: argparse.Namespace) -> None:
-    from train._run_folder import CONFIG, check_folder, latest_folder, unused_folder
+    from train.run_folder import CONFIG, check_folder, latest_folder, unused_folder
 
     settings = given_settings(args)
     if 0 in (args.minutes, args.steps) and not (args.minutes or args.steps):
@@ -65,8 +65,8 @@ def _train(args: argparse.Namespace) -> None:
         check_folder(folder, args.resume)
     config = Config(**(with_changes(read_settings(folder / CONFIG), settings) if args.resume else settings))
 
-    from train._ranks import joined_ranks
-    from train._training import train
+    from train.ranks import joined_ranks
+    from train.training import train
 
     with joined_ranks(config.device) as ranks:
         train(config, folder, args.resume, ranks)

@@ -13,13 +13,13 @@ from model.pretrained import PRETRAINED, PRETRAINED_PATH, model_path
 from model.puzzles import QValues
 from qship import BadInputError, QshipError
 from qship.arrays import Array
-from qship.console import note
 from qship.errors import first_line
-from qship.files import MODEL_SUFFIXES
 from qship.formats.kinds import file_kind
 from qship.settings.declaring import as_flags, replaced_by_defaults
 from qship.settings.reading import ModelOptions, require_file_options
-from train._reports import printable
+from qship.storage.files import MODEL_SUFFIXES
+from qship.terminal.console import note
+from train.reports import printable
 
 BUILT_IN: dict[str, Player] = {"random": RandomPlayer(), "greedy": GreedyPlayer()}
 SEARCH = re.compile(r"search(\d{1,9})(?::(.+))?")

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from model.pretrained import home_of, model_path
 from qship.errors import BadInputError
+from qship.formats.signature import Signature, TensorSpec
 from qship.names import UserPackages
 from qship.settings.reading import ModelOptions
-from qship.signature import Signature, TensorSpec
 
 if TYPE_CHECKING:
     from torch import nn

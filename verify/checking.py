@@ -11,17 +11,17 @@ from typing import Any
 import numpy as np
 
 from qship import BadInputError
-from qship.command import command_line
-from qship.console import warn
 from qship.formats.kinds import path_beside
 from qship.formats.model_file import ModelFile
-from qship.outputs import saved_inputs, write_output
+from qship.processes.workers import Worker, WorkerError, Workers
 from qship.results import FileInfo, Report
 from qship.runtimes import choose_runtimes
 from qship.settings.declaring import as_flags, comma_list
 from qship.settings.judging import CheckSettings
 from qship.settings.paths import named_paths
-from qship.workers import Worker, WorkerError, Workers
+from qship.storage.outputs import saved_inputs, write_output
+from qship.terminal.command import command_line
+from qship.terminal.console import warn
 from verify.builtin import home_of
 from verify.diagnose import diagnose
 from verify.evidence import Demand, Evidence
@@ -70,7 +70,7 @@ def check_files(
         precision = max((file.precision for file in files), key=lambda name: TOLERANCES[name].atol)
         ports = max(
             (file.contract.inputs for file in files),
-            key=lambda ends: any(x.checked or x.normalisation for x in ends),
+            key=lambda ports: any(x.checked or x.normalisation for x in ports),
         )
         demand = Demand(precision, USUAL_SAMPLES, plan.boards, ports=ports)
         reference, evidence = open_evidence(model, plan, workers, demand)

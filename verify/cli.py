@@ -4,12 +4,12 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from qship.command import run_command
-from qship.outputs import REPORT, check_reports, write_output
+from qship.processes.workers import Workers
 from qship.settings.declaring import add_flags, taken_from
 from qship.settings.judging import CheckSettings
 from qship.settings.paths import named_paths
-from qship.workers import Workers
+from qship.storage.outputs import REPORT, check_reports, write_output
+from qship.terminal.command import run_command
 from verify.builtin import model_path
 from verify.source import start_torch
 

@@ -9,8 +9,8 @@ import numpy as np
 from qship import BadInputError
 from qship.arrays import Array
 from qship.domain import Domain, Named
+from qship.formats.signature import show_shape
 from qship.results import Decisions
-from qship.signature import show_shape
 from verify.profile import Profile
 from verify.slices import Slicing
 from verify.tolerance import TOLERANCES, typical_size

@@ -8,17 +8,17 @@ import numpy as np
 
 from qship import QshipError
 from qship.arrays import Array
-from qship.batches import into_batches
-from qship.console import progress
 from qship.domain import Domain
+from qship.processes.workers import WorkerError
 from qship.results import Diagnosis
 from qship.runtimes import TRACERS
+from qship.runtimes.batches import into_batches
 from qship.settings.judging import Limits
-from qship.settings.precision import USUAL_ENDS
-from qship.workers import WorkerError
-from verify._locate import Divergence, first_divergence
+from qship.settings.precision import PRESETS
+from qship.terminal.console import progress
 from verify.domains import by_name
 from verify.evidence import Evidence
+from verify.locate import Divergence, first_divergence
 from verify.measuring import Measurement, Standard
 from verify.profile import Profile
 from verify.reference import fits_shape
@@ -53,7 +53,7 @@ def _unfit_samples(trial: Trial, samples: list[Array], evidence: Evidence) -> It
         spec = trial.file.contract.real.inputs[place]
         if spec.dtype == "int32" and array.dtype.kind == "i" and (array != array.astype(np.int32)).any():
             yield f"The file takes {spec.name} as int32, which cannot hold these values. Reduce them outside."
-    if trial.file.precision in USUAL_ENDS and evidence.families[0].origin in ("stated", "guessed"):
+    if PRESETS[trial.file.precision].is_integer and evidence.families[0].origin in ("stated", "guessed"):
         yield "These samples are noise. If the file was calibrated on real ones, give those with --inputs."
 
 

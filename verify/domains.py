@@ -8,8 +8,8 @@ import numpy as np
 from qship.arrays import Array
 from qship.domain import Domain, Named
 from qship.errors import BadInputError
+from qship.formats.signature import TensorSpec
 from qship.loading.user_code import UserCode, is_code_reference
-from qship.signature import TensorSpec
 from verify.builtin import DOMAINS
 
 _MEMBERS = ("samples", "scores", "measure", "legal", "show", "misreadings")

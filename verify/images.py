@@ -14,9 +14,9 @@ import numpy as np
 from qship import BadInputError
 from qship.arrays import Array
 from qship.errors import first_line, missing_extra
-from qship.folders import files_under
 from qship.formats.contract import Normalisation, channel_axis
-from qship.signature import TensorSpec
+from qship.formats.signature import TensorSpec
+from qship.storage.folders import files_under
 from verify.samples import Range, show_range
 
 if TYPE_CHECKING:

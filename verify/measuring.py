@@ -7,9 +7,9 @@ import numpy as np
 
 from qship.arrays import Array
 from qship.domain import Domain
+from qship.formats.signature import Signature, show_shape
 from qship.results import ERROR_EDGES, Decisions, OutputErrors
 from qship.settings.judging import Limits
-from qship.signature import Signature, show_shape
 from verify.decisions import Classes, Tally, count_decisions, legal_scores
 from verify.domains import by_name, own_measure
 from verify.profile import Profile
@@ -205,5 +205,6 @@ class Measurement:
             want, got = (x[self.signature.outputs[top].name] for x in (wanted, found))
         if want is not None and got is not None:
             what = domain.choice_name if domain and self.is_domains_choice else "top class"
+            self.choices.what = what + " {}"
             self.decisions = self.decisions or Decisions(what, None)
             count_decisions(self.decisions, self.choices, want, got)

@@ -10,25 +10,25 @@ import numpy as np
 
 from qship import BadInputError
 from qship.arrays import Array
-from qship.console import progress
 from qship.domain import Domain
 from qship.formats.contract import Normalisation, Port
 from qship.formats.kinds import file_kind
+from qship.formats.signature import TensorSpec
+from qship.processes.workers import Workers
 from qship.settings.declaring import taken_from
 from qship.settings.judging import Judging
-from qship.settings.precision import USUAL_ENDS
+from qship.settings.precision import PRESETS
 from qship.settings.reading import ModelOptions
-from qship.signature import TensorSpec
-from qship.workers import Workers
+from qship.terminal.console import progress
 from verify import builtin
-from verify._given import Given, GivenImages, as_item, open_given, stacked_for
-from verify._search import Search
 from verify.decisions import legal_scores
 from verify.domains import by_name, user_domain
 from verify.evidence import NARROW_THE_RANGE, Demand, Evidence
+from verify.given import Given, GivenImages, as_item, open_given, stacked_for
 from verify.images import raw_frames
 from verify.reference import Reference, open_reference
 from verify.samples import Draw, Origin, Range, Samples, affordable, drawn
+from verify.search import Search
 from verify.source import Model
 from verify.stateful import with_state
 
@@ -82,7 +82,7 @@ def _takes_pixels(settings: Judging, demand: Demand) -> bool:
     return demand.pixels or is_stated or any(port.normalisation for port in demand.ports)
 
 
-def _grid_range(port: Port) -> Range | None:
+def _storable_range(port: Port) -> Range | None:
     """An input that is stored as integers can hold nothing else."""
     if port.scale is None:
         return None
@@ -114,7 +114,7 @@ class _Planner:
     ) -> None:
         self._reference, self._settings, self._demand, self._domain = reference, settings, demand, domain
         self._specs = reference.signature.inputs
-        self._is_integer = demand.precision.startswith("int")
+        self._is_integer = PRESETS[demand.precision].weights == "int8"
         self._stated = self._stated_ranges()
 
     def plan(self, given: Given | None) -> Evidence:
@@ -125,8 +125,8 @@ class _Planner:
 
     def _try_out(self, domain: Domain, samples: list[Array]) -> None:
         """So that a mistake in the user's domain shows before anything is converted."""
-        outputs, ends = self._reference.start_tolerant(samples)().outputs, self._reference.signature
-        legal_scores(domain, by_name(ends.inputs, samples), by_name(ends.outputs, outputs))
+        outputs, signature = self._reference.start_tolerant(samples)().outputs, self._reference.signature
+        legal_scores(domain, by_name(signature.inputs, samples), by_name(signature.outputs, outputs))
 
     def _stated_ranges(self) -> list[Range | None]:
         stated = self._settings.input_ranges
@@ -160,7 +160,7 @@ class _Planner:
         splits = demand.calibrates and self._is_integer
         count, fewest = len(store.arrivals), 2
         if splits:
-            fewest = FEWEST_TO_CALIBRATE if demand.precision in USUAL_ENDS else 4
+            fewest = FEWEST_TO_CALIBRATE if PRESETS[demand.precision].is_integer else 4
         if count < fewest:
             raise BadInputError(
                 f"{given.name} has {count} sample{'' if count == 1 else 's'}.",
@@ -186,7 +186,7 @@ class _Planner:
         everything = np.random.default_rng(seed).permutation(count)
         calibrating, judged = np.array_split(everything, 2) if splits else (everything, everything)
         families = [family(judged)]
-        if splits and demand.precision in USUAL_ENDS and len(calibrating) <= self._affordable(300, 0):
+        if splits and PRESETS[demand.precision].is_integer and len(calibrating) <= self._affordable(300, 0):
             # A rare peak or class may be in this half alone.
             families.append(replace(family(calibrating), description="the samples that calibrated it"))
         if any(span is not None for span in self._settings.input_ranges):
@@ -209,7 +209,7 @@ class _Planner:
     def _generated(self) -> Evidence:
         demand, domain, seed = self._demand, self._built_in(None), self._settings.seed
         known, promised = self._places_drawn_by(domain), list(self._stated)
-        recorded = [port.checked or _grid_range(port) for port in demand.ports]
+        recorded = [port.checked or _storable_range(port) for port in demand.ports]
         if not known and not self._settings.input_ranges and len(recorded) == len(self._specs):
             self._stated = [span or stated for span, stated in zip(recorded, self._stated, strict=True)]
         others = [place for place in range(len(self._specs)) if place not in known]

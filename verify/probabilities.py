@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from qship.arrays import Array
-from qship.layers import Layer
-from verify._locate import MOVES
+from qship.formats.layers import Layer
+from verify.locate import MOVES
 
 _SOURCES = ("sigmoid", "softmax", "expit")
 _PICKS = MOVES | set("cat concat stack gather gatherelements topk sort where setitem float select".split())  # noqa: SIM905

@@ -78,7 +78,7 @@ class Profile:
 
     def _least(self, amounts: dict[Slicing, Array], whole: float) -> Array:
         """A slice with few values, or with an amount of 0, has none of its own."""
-        least = np.float32(whole)
+        least = np.asarray(whole, np.float32)
         for cut, own in amounts.items():
             if self._pilot.size >= FEWEST_VALUES * cut.count:
                 least = np.minimum(least, np.where(own > 0, own, np.inf), dtype=np.float32)

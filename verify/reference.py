@@ -10,19 +10,19 @@ import numpy as np
 
 from qship import BadInputError
 from qship.arrays import Array, same_values
-from qship.batches import fitting_batch, into_batches, out_of_batches
 from qship.formats.kinds import file_kind
 from qship.formats.model_file import ModelFile
+from qship.formats.signature import Signature, TensorSpec, show_shape
+from qship.processes.workers import Local, Remote, Reply, WorkerError, Workers
 from qship.runtimes import PLAIN
+from qship.runtimes.batches import fitting_batch, into_batches, out_of_batches
 from qship.settings.reading import ModelOptions, require_file_options, require_modest_inputs
-from qship.signature import Signature, TensorSpec, show_shape
-from qship.workers import Local, Remote, Reply, WorkerError, Workers
 from verify import builtin
-from verify._file_jitter import jittered, onnx_jittered
-from verify._traits import Traits, onnx_traits
+from verify.file_jitter import jittered, onnx_jittered
 from verify.probabilities import probabilities_in
 from verify.samples import Range, values_per_sample
 from verify.source import LiveModule, Model, load_torch_host, torch_worker
+from verify.traits import Traits, onnx_traits
 
 
 @dataclass(frozen=True)
@@ -102,11 +102,13 @@ class Reference:
         if not self.file:
             reply = self.host.start("run", calls)
             return lambda: self.wait(reply)[0]
-        ends = self.file.contract
+        contract = self.file.contract
         reply = self.host.start(
-            "run", [port.to_stored(x) for port, x in zip(ends.inputs, calls, strict=True)]
+            "run", [port.to_stored(x) for port, x in zip(contract.inputs, calls, strict=True)]
         )
-        return lambda: [port.to_real(x) for port, x in zip(ends.outputs, self.wait(reply)[0], strict=True)]
+        return lambda: [
+            port.to_real(x) for port, x in zip(contract.outputs, self.wait(reply)[0], strict=True)
+        ]
 
     def run(self, samples: list[Array]) -> list[Array]:
         return self.start(samples)()
@@ -190,7 +192,7 @@ def open_reference(
 ) -> Reference:
     host: Remote | Local
     if isinstance(model, LiveModule):
-        from verify._torch_host import TorchHost
+        from verify.torch_host import TorchHost
 
         network = builtin.adopt_network(model.module, options, model.packages, given)
         host, name = Local(TorchHost(network)), network.arch

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from qship.arrays import Array
-from qship.signature import TensorSpec
+from qship.formats.signature import TensorSpec
 from verify.state import Rollout
 
 CHUNK_SAMPLES, CHUNK_VALUES = 1024, 1_000_000

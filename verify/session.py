@@ -10,9 +10,9 @@ import numpy as np
 
 from qship import BadInputError
 from qship.arrays import Array, same_values
-from qship.console import progress
 from qship.results import Coverage
 from qship.settings.judging import Limits
+from qship.terminal.console import progress
 from verify.conditioning import ROUNDING, Batch, Finish, Start, examine
 from verify.evidence import Evidence
 from verify.measuring import Measurement, Standard

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from qship.formats.kinds import file_kind
+from qship.formats.signature import TensorSpec
 from qship.names import UserPackages
+from qship.processes.workers import Worker, Workers
 from qship.settings.reading import ModelOptions
-from qship.signature import TensorSpec
-from qship.workers import Worker, Workers
 from verify.builtin import load_network, model_path
 
 
@@ -37,10 +37,10 @@ def torch_worker(workers: Workers) -> Worker:
 
 
 def load_torch_host(path: Path, options: ModelOptions, given: tuple[TensorSpec, ...]) -> object:
-    from verify._torch_host import TorchHost
+    from verify.torch_host import TorchHost
 
     return TorchHost(load_network(path, options, given))
 
 
 def _import_torch_host() -> None:
-    import verify._torch_host  # noqa: F401
+    import verify.torch_host  # noqa: F401

@@ -9,8 +9,8 @@ import numpy as np
 
 from qship import BadInputError
 from qship.arrays import Array
-from qship.console import progress
-from qship.signature import Signature
+from qship.formats.signature import Signature
+from qship.terminal.console import progress
 
 STEPS = 64  # The least that a state is run for.
 KEPT_VALUES = 4_000_000  # Of all the steps of a rollout that are judged.

@@ -6,7 +6,7 @@ from functools import cache
 
 from qship import CheckFailedError
 from qship.arrays import Array
-from qship.settings.precision import USUAL_ENDS
+from qship.settings.precision import PRESETS
 from verify.evidence import Demand, Evidence
 from verify.reference import Reference
 from verify.samples import Samples, affordable, values_per_sample
@@ -27,7 +27,7 @@ def with_state(
     """`sequences` are all the samples, those that judge and those that calibrate, each in the order in which
     they came. `generated` are the inputs that hold noise."""
     everything, judged, calibrating = sequences
-    signature, is_calibrated = reference.signature, demand.precision in USUAL_ENDS
+    signature, is_calibrated = reference.signature, PRESETS[demand.precision].is_integer
     pairs, room = stated_pairs(signature, stated), max(2, KEPT_VALUES // values_per_sample(signature.inputs))
 
     def run(samples: list[Array]) -> list[Array]:
@@ -73,7 +73,7 @@ def with_state(
         description = f"rollouts of {rollout.last:,} steps, each side with its own {names}"
         count = min(1024, (rollout.last - rollout.first) * rollout.lanes)
         families.append(replace(driven, count=count, description=description, rollout=rollout))
-    singles = evidence.families if are_real or not demand.precision.startswith("int") else []
+    singles = evidence.families if are_real or PRESETS[demand.precision].weights != "int8" else []
 
     @cache
     def reached() -> list[list[Array]]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from qship.arrays import Array
-from qship.signature import TensorSpec
+from qship.formats.signature import TensorSpec
 from verify.samples import Range, chunk_size, widened
 
 

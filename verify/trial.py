@@ -8,17 +8,18 @@ import numpy as np
 
 from qship import NotInstalledError, QshipError
 from qship.arrays import Array
-from qship.batches import fitting_batch
 from qship.errors import OutOfResourcesError
 from qship.formats.model_file import ModelFile
+from qship.processes.workers import Remote, Reply, WorkerError
 from qship.results import Result
 from qship.runtimes import Runtime
+from qship.runtimes.batches import fitting_batch
 from qship.runtimes.portability import missing_precision, refusals
-from qship.workers import Remote, Reply, WorkerError
-from verify._wiring import wire
+from qship.settings.precision import PRESETS
 from verify.measuring import Measurement
 from verify.reference import Reference
 from verify.samples import Samples
+from verify.wiring import wire
 
 TIMEOUT = 120.0  # Seconds for loading a file, or for one chunk of samples.
 SINGLE_CALLS = 64  # A dynamic batch is tried at size 1 on this many samples, and larger on the rest.
@@ -64,7 +65,7 @@ class Trial:
     def takes(self, family: Samples) -> bool:
         if (most := self.runtime.most_samples) and self._judged >= most:
             return False
-        is_fitted_to_one_range = self.judged_as.startswith("int")
+        is_fitted_to_one_range = PRESETS[self.judged_as].weights == "int8"
         return self.result.status == "pass" and (family.is_main or not is_fitted_to_one_range)
 
     def alone(self, samples: list[Array]) -> list[Array] | None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from qship.results import Decisions, OutputErrors
-from qship.settings.precision import USUAL_ENDS
+from qship.settings.precision import PRESETS
 from verify.decisions import Tally
 from verify.measuring import Measurement, OutputMeasure, Standard
 from verify.profile import MANY
@@ -59,7 +59,7 @@ def verdict(measurements: Sequence[Measurement], standard: Standard) -> Verdict:
     ):
         problem = f"the inputs never move the reference's output, so they prove nothing: {_VARY_THEM}"
         return replace(passed, problem=problem)
-    if standard.precision in USUAL_ENDS and main.family.is_real and standard.limits.atol is None:
+    if PRESETS[standard.precision].is_integer and main.family.is_real and standard.limits.atol is None:
         for name in [] if main.domain_measure else _blank_slices(measured):
             problem = f"{name} hardly ever moves, so its range is unknown. Add samples that move it"
             return replace(passed, problem=problem)
@@ -80,7 +80,7 @@ def _problems(measured: Measurement, standard: Standard, reports: list[OutputErr
             "the file differs on most samples by more than the model's own float32 error, and rounding moves "
             "the model's answer too far to tell whose fault that is"
         )
-    is_a_trial = family.origin == "random" and standard.precision in USUAL_ENDS
+    is_a_trial = family.origin == "random" and PRESETS[standard.precision].is_integer
     # A domain's own measure, and then the user's tolerance, say better than we can which errors matter.
     by_default = limits.atol is None and not is_a_trial and not (is_rounded and measured.domain_measure)
     for output in outputs:
@@ -105,7 +105,7 @@ def _problems(measured: Measurement, standard: Standard, reports: list[OutputErr
             agreed = f"the {choices.what} is the same on {choices.agreement:.1%}"
             yield f"{agreed}, under --min-agreement {choices.required:g}"
         if family.is_real:
-            yield from _lost_classes([measured.choices], f"the {choices.what}s", limits.min_agreement)
+            yield from _lost_classes([measured.choices], "the decisions", limits.min_agreement)
 
 
 def _blank_slices(measured: list[Measurement]) -> Iterator[str]:
@@ -167,7 +167,7 @@ def _far_values(output: OutputMeasure, standard: Standard, reports: list[OutputE
     strays = 1 - _least_agreement(standard) if output.is_exact else 0 if is_own else default.strays
     # Now and then a sample lies beyond all those that calibrated. If that costs its peaks, they fail it.
     samples = output.count // math.prod(output.profile.whole.shape)
-    saturating = round(samples / 100) if standard.precision in USUAL_ENDS and not is_own else 0
+    saturating = round(samples / 100) if PRESETS[standard.precision].is_integer and not is_own else 0
     if output.beyond > strays * output.count and output.is_exact and standard.precision != "fp32":
         same = 1 - output.beyond / output.count
         yield f"{errors.name} is the same on {same:.1%}, under --min-agreement {1 - strays:g}"
@@ -236,7 +236,7 @@ def _described(output: OutputMeasure, standard: Standard) -> OutputErrors:
 
 def _thin_evidence(measured: list[Measurement], standard: Standard) -> Iterator[str]:
     main, precision = measured[0], standard.precision
-    is_integer, is_calibrated = precision.startswith("int"), precision in USUAL_ENDS
+    is_integer, is_calibrated = PRESETS[precision].weights == "int8", PRESETS[precision].is_integer
     if main.family.origin == "random" and is_calibrated:
         yield RANDOM_INPUTS
     elif is_calibrated and not (main.family.is_real or standard.shares_rounding or standard.keeps_scales):

@@ -13,16 +13,16 @@ from typing import get_args
 
 from model.pretrained import PRETRAINED, model_path
 from qship import BadInputError
-from qship.command import command_line, natural_int, run_command
-from qship.console import note
 from qship.formats.kinds import file_kind
 from qship.settings.declaring import add_flags, taken_from
 from qship.settings.precision import Precision
 from qship.settings.reading import ModelOptions
-from web_demo._engine import Choice, EnginePlan
-from web_demo._folder import check_destination, write_site
-from web_demo._site import file_names, site_files
+from qship.terminal.command import command_line, natural_int, run_command
+from qship.terminal.console import note
+from web_demo.engine import Choice, EnginePlan
+from web_demo.folder import check_destination, write_site
 from web_demo.server import SiteServer
+from web_demo.site import file_names, site_files
 
 
 def main(argv: Sequence[str], prog: str) -> int:
@@ -79,7 +79,7 @@ def _build_into(folder: Path, args: argparse.Namespace) -> str:
     plan = EnginePlan(args.engine or "auto", cdn=args.cdn)
     check_destination(folder, file_names(plan.litert), [path])
 
-    from web_demo._opponent import load_opponent
+    from web_demo.opponent import load_opponent
 
     opponent = load_opponent(path, taken_from(args, ModelOptions), args.precision)
     opponent, engines = plan.engines_for(opponent)

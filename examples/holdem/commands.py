@@ -12,8 +12,8 @@ from rich.progress import Progress
 
 from examples.holdem.files import replacing
 from qship import BadInputError
-from qship.outputs import Replaceable, check_output, saved_inputs, starting_with
-from qship.text import read_text
+from qship.storage.outputs import Replaceable, check_output, saved_inputs, starting_with
+from qship.storage.text import read_text
 
 
 def simulate(args: argparse.Namespace) -> None:

@@ -13,8 +13,8 @@ from export.quantise import QuantiserTarget
 from qship.arrays import Array
 from qship.formats.contract import Contract
 from qship.formats.model_file import ModelFile
+from qship.processes.workers import Workers
 from qship.settings.exporting import ExportSettings
-from qship.workers import Workers
 
 Row = tuple[str, str]  # A label and its text, in the summary.
 

@@ -11,9 +11,9 @@ from export.capture.findings import Findings, Hazard, Ranges
 from export.capture.tidy import tidy
 from qship import BadInputError, CheckFailedError, QshipError
 from qship.arrays import Array
-from qship.console import note
 from qship.formats.model_file import ModelFile
-from qship.signature import Signature
+from qship.formats.signature import Signature
+from qship.terminal.console import note
 
 T = TypeVar("T")
 OnNetwork = Callable[..., Any]  # It calls function(network, *arguments) in the network's process.

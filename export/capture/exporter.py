@@ -4,6 +4,7 @@ Both the main process and the PyTorch worker load an exporter, so it imports tor
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -14,8 +15,8 @@ if TYPE_CHECKING:
     from qship import BadInputError
     from qship.arrays import Array
     from qship.formats.model_file import ModelFile
+    from qship.formats.signature import Signature
     from qship.loading.network import Network
-    from qship.signature import Signature
 
 
 class Exporter(ABC):
@@ -35,9 +36,9 @@ class Exporter(ABC):
     def to_onnx(self, network: "Network", batch: int | None, findings: "Findings") -> bytes:
         """This runs in the worker. A batch of None is left dynamic."""
 
-    def write_tracker(self) -> "WriteTracker | None":
+    def write_tracker(self) -> "Callable[[], WriteTracker | None]":
         """An exporter that loses some in-place writes returns the means to find them."""
-        return None
+        return lambda: None
 
     def tidy(self, graph: "GraphProto", signature: "Signature") -> None:
         """Remove this exporter's own quirks from its graph."""

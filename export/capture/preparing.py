@@ -14,9 +14,9 @@ from export.capture.rewrites.mode import Rewriting
 from export.capture.rewrites.padded_encoders import padding_zeroed
 from export.capture.rewrites.parametrised import weights_settled
 from export.capture.rewrites.quantised import batch_norms_folded
-from qship.console import silenced_output
 from qship.loading.network import Network
 from qship.loading.outputs import named_outputs
+from qship.terminal.console import silenced_output
 
 
 class FlatOutputs(nn.Module):

@@ -13,7 +13,7 @@ from export.capture.findings import Hazard, Ranges
 from export.capture.intervals import IntervalAnalysis
 from export.capture.watching import Run, Watcher
 from qship.arrays import Array
-from qship.layers import without_wrappers
+from qship.formats.layers import without_wrappers
 from qship.loading.network import Network
 from qship.loading.snapshot import Snapshot
 from qship.loading.thresholds import numbers_named_by
@@ -29,12 +29,13 @@ class Trials:
     def __init__(self, network: Network, exporter: Exporter, ranges: Ranges, batch: int | None) -> None:
         self.network, self.exporter, self.ranges, self._batch = network, exporter, ranges, batch
         self._overwritten: list[tuple[torch.Tensor, torch.Tensor]] = []
+        self._new_tracker = exporter.write_tracker()
         self._before = Snapshot(network.module)
         self._generator = torch.get_rng_state()
 
     def call(self, inputs: Sequence[Array], after: Run | None = None) -> Run:
         """The call carries on from those since the last `undo`."""
-        return self._watch(Watcher(self.exporter.write_tracker(), after), inputs)
+        return self._watch(Watcher(self._new_tracker(), after), inputs)
 
     def fresh(
         self,
@@ -50,9 +51,7 @@ class Trials:
         self.undo()
         intervals = IntervalAnalysis(self._batch) if bounded else None
         with _seeming_traced(self.exporter) if as_traced else contextlib.nullcontext():
-            return self._watch(
-                Watcher(self.exporter.write_tracker(), after, forced, intervals, until_like), inputs
-            )
+            return self._watch(Watcher(self._new_tracker(), after, forced, intervals, until_like), inputs)
 
     def _watch(self, watcher: Watcher, inputs: Sequence[Array]) -> Run:
         torch.set_rng_state(self._generator)  # Randomness is refused later, in better words.

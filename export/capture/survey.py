@@ -16,8 +16,8 @@ from export.capture.offsets import find_lost_offset
 from export.capture.probes import probe_inputs, within
 from export.capture.state import Trials, find_state
 from export.capture.watching import Read, Run
-from qship.console import silenced_output
 from qship.loading.network import Network, varying_outputs
+from qship.terminal.console import silenced_output
 
 _NO_ALIAS = "Use the function that returns a new tensor, such as x.clamp(...) for x.clamp_(...)"
 
@@ -30,8 +30,8 @@ def survey(
     batch: int | None = 1,
 ) -> Findings:
     """`samples` are real inputs. The list is empty until they are needed, and None if there are none."""
+    trials = Trials(network, exporter, ranges, batch)  # It imports, so it comes before the user's code.
     with network.code.running(f"running {network.arch}"), _undisturbed():
-        trials = Trials(network, exporter, ranges, batch)
         try:
             return _survey(trials, samples)
         finally:

@@ -11,7 +11,7 @@ from export.capture.exporter import Exporter
 from qship import BadInputError, __version__
 from qship.errors import first_line
 from qship.formats.onnx_file import module_of
-from qship.signature import Signature
+from qship.formats.signature import Signature
 
 IR_VERSION = 8  # onnxruntime has accepted this, with opset 18, since 1.14.
 

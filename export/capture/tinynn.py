@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from export.capture.findings import Findings
 from qship import NotInstalledError
-from qship.console import silenced_output
 from qship.errors import first_line
+from qship.terminal.console import silenced_output
 
 if TYPE_CHECKING:
     from qship.loading.network import Network

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from export.inspect.contents import Contents
 from qship import BadInputError
-from qship.console import console, note, print_table
 from qship.errors import first_line, missing_extra
 from qship.formats.kinds import file_kind
 from qship.formats.micro_folder import find_array
-from qship.outputs import REPORT, check_reports, write_output
+from qship.formats.signature import show_shape
+from qship.processes.workers import Worker, WorkerError
 from qship.settings.reading import ModelOptions
-from qship.signature import show_shape
-from qship.workers import Worker, WorkerError
+from qship.storage.outputs import REPORT, check_reports, write_output
+from qship.terminal.console import console, note, print_table
 
 FORMAT, VERSION = "qship-inspection", 1
 _HEADER = ("layer", "op", "version", "shape", "parameters", "bytes", "multiply-adds")

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from export.inspect.contents import Contents, LayerInfo
 from qship import BadInputError
-from qship.layers import without_wrappers
+from qship.formats.layers import without_wrappers
 from qship.loading.network import Network
 from qship.loading.reading import LoadedModel, read_checkpoint
 from qship.loading.user_code import UserCode

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from qship.formats.signature import Dims, TensorSpec
 from qship.runtimes.accelerators import Placement
-from qship.signature import Dims, TensorSpec
 
 
 @dataclass

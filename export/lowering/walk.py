@@ -22,7 +22,7 @@ from export.lowering.wide_integers import require_exact
 from qship import BadInputError
 from qship.arrays import Shape
 from qship.formats.onnx_file import module_of, onnx_signature
-from qship.signature import TensorSpec
+from qship.formats.signature import TensorSpec
 
 OLDEST_OPSET = 11
 # Micro and the browser runtimes have no int64.

@@ -8,16 +8,16 @@ from export.job import per_sample
 from export.project.entries import Entry
 from export.project.lock import Lock
 from qship import QshipError
-from qship.command import command_line
 from qship.formats.kinds import file_kind
 from qship.formats.labels import read_labels
 from qship.formats.model_file import ModelFile
+from qship.processes.workers import Workers
 from qship.results import Report
 from qship.settings.declaring import taken_from
 from qship.settings.exporting import GraphSettings
 from qship.settings.judging import CheckSettings
 from qship.settings.precision import PRESETS
-from qship.workers import Workers
+from qship.terminal.command import command_line
 from verify.checking import check_files
 
 _MOST_CHANGES = 5

@@ -10,9 +10,9 @@ from export.job import build
 from export.project.entries import PROJECT, Entry, find_project, read_entries
 from export.project.lock import Lock
 from qship import QshipError
-from qship.command import report_error, run_command
-from qship.outputs import REPORT, check_reports, write_output
-from qship.workers import Workers
+from qship.processes.workers import Workers
+from qship.storage.outputs import REPORT, check_reports, write_output
+from qship.terminal.command import report_error, run_command
 from verify.source import start_torch
 
 _ABOUT = {

@@ -14,7 +14,7 @@ from qship import BadInputError
 from qship.runtimes import RUNTIMES, choose_runtimes
 from qship.settings.declaring import Declaration, choices_of, comma_list, declarations
 from qship.settings.exporting import ExportSettings
-from qship.text import read_text
+from qship.storage.text import read_text
 from verify.builtin import model_path
 
 PROJECT, VERSION = Path("qship.toml"), 1

@@ -14,11 +14,11 @@ from export.job import Built
 from export.project.entries import Entry
 from export.project.sources import UNSETTLED, digest, digest_as_read, file_digest, folder_digest, sources_of
 from qship import BadInputError
-from qship.outputs import starting_with, write_output
-from qship.reads import absolute
 from qship.settings.declaring import as_flags, replaced_by_defaults
 from qship.settings.judging import Limits
-from qship.text import read_text
+from qship.storage.outputs import starting_with, write_output
+from qship.storage.reads import absolute
+from qship.storage.text import read_text
 
 FORMAT, VERSION = "qship-lock", 2
 # These only judge a file, so it stays fresh when they change.
@@ -135,7 +135,9 @@ def _change(path: Path, then: str, now: str | None) -> str:
 
 
 def _flags(entry: Entry) -> str:
-    return " ".join(as_flags(replaced_by_defaults(entry.settings, (*JUDGING, "verify")))).replace("\\", "/")
+    return " ".join(as_flags(replaced_by_defaults(entry.settings, (*JUDGING, "verify", "dump_ir")))).replace(
+        "\\", "/"
+    )
 
 
 def _changed_flags(record: Record, entry: Entry) -> list[str]:

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 from export.project.checking import Checked, worst_status
 from qship import __version__
-from qship.console import print_table
+from qship.terminal.console import print_table
 from verify.reports.data import json_text, junit_suite, junit_text, report_data
 from verify.reports.page import html_page, html_section
 from verify.reports.text import explanation

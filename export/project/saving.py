@@ -27,12 +27,12 @@ from export.project.entries import (
 )
 from export.project.lock import JUDGING, Lock, editing
 from qship import BadInputError
-from qship.command import command_line
-from qship.files import check_writable, write_atomically
 from qship.settings.declaring import Declaration, changed, declarations
 from qship.settings.exporting import ExportSettings
 from qship.settings.paths import module_as_file, split_path
-from qship.text import read_text
+from qship.storage.files import check_writable, write_atomically
+from qship.storage.text import read_text
+from qship.terminal.command import command_line
 from verify.builtin import home_of, model_path
 
 
@@ -122,7 +122,7 @@ class Saving:
         for key in own.keys() & SETTING_KEYS - declared.keys():
             yield key, None
         for key, (each, declaration) in declared.items():
-            if key in JUDGING and key not in given:
+            if key == "dump_ir" or (key in JUDGING and key not in given):
                 continue  # A team's limits and budgets stay, since they do not change the output.
             value: Any = each.default if isinstance(each.default, str | int) else False
             if key in given:

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TypedDict
 
 from export.project.entries import Entry
-from qship.folders import files_under
-from qship.reads import Reads, Stamp, absolute, is_installed, stamp_of
 from qship.settings.paths import named_paths
+from qship.storage.folders import files_under
+from qship.storage.reads import Reads, Stamp, absolute, is_installed, stamp_of
 
 UNSETTLED = "changed during the build"  # In place of a digest, so that no file matches it.
 # Native libraries open these themselves, which Python does not see.

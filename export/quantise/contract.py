@@ -9,8 +9,8 @@ from export.ir.qparams import QParams
 from qship import BadInputError
 from qship.formats.contract import Contract, Port, channel_axis
 from qship.formats.labels import read_labels
+from qship.formats.signature import TensorSpec
 from qship.settings.exporting import GraphSettings
-from qship.signature import TensorSpec
 from verify.samples import Samples
 
 

@@ -15,7 +15,7 @@ from typing import Any, Literal, Self
 
 from qship.errors import BadInputError
 from qship.formats.contract import Contract, Port
-from qship.signature import Signature, TensorSpec
+from qship.formats.signature import Signature, TensorSpec
 
 VERSION = 1
 SUFFIXES = {"c": (".c", ".h"), "wasm": (".wasm", ".js")}

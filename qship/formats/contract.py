@@ -1,4 +1,4 @@
-"""What a caller must know of a file's ends, so as to feed it what the model takes and read its answers."""
+"""What a caller must know of a file's inputs and outputs, so as to feed it and read its answers."""
 
 import json
 from collections.abc import Sequence
@@ -9,8 +9,8 @@ import numpy as np
 
 from qship.arrays import Array
 from qship.errors import BadInputError
+from qship.formats.signature import Dims, Signature, TensorSpec
 from qship.settings.precision import Precision
-from qship.signature import Dims, Signature, TensorSpec
 
 RECORD_VERSION = 1
 BRIGHTEST = 255

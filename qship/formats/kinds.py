@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from qship.errors import BadInputError
-from qship.files import read_head
+from qship.storage.files import read_head
 
 FileKind = Literal["checkpoint", "onnx", "tflite"]
 

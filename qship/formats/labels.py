@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from qship.errors import BadInputError
-from qship.text import read_text
+from qship.storage.text import read_text
 
 _REMEDY = 'Write one name to a line, in the order of the classes, or a JSON list such as ["cat", "dog"].'
 _OTHER_FORMATS = (".yaml", ".yml", ".pbtxt", ".xml", ".toml", ".py")

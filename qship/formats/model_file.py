@@ -11,7 +11,7 @@ from qship.formats.contract import Contract, Port
 from qship.formats.kinds import file_kind
 from qship.formats.micro_folder import find_array, read_array
 from qship.formats.scratch import LARGE, Scratch
-from qship.signature import Signature
+from qship.formats.signature import Signature
 
 if TYPE_CHECKING:
     from onnx import ModelProto

@@ -10,9 +10,9 @@ import onnx
 from google.protobuf.message import Message
 from onnx import TensorProto
 
-from qship.layers import without_wrappers
-from qship.reads import note_read
-from qship.signature import Signature, TensorSpec
+from qship.formats.layers import without_wrappers
+from qship.formats.signature import Signature, TensorSpec
+from qship.storage.reads import note_read
 
 _SMALL_WEIGHTS = 1024  # Values. Shapes, axes and thresholds have fewer.
 

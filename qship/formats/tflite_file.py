@@ -11,7 +11,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from qship.arrays import Array, Shape
 from qship.formats.contract import Contract, Port
-from qship.signature import Dims, TensorSpec
+from qship.formats.signature import Dims, TensorSpec
 
 CONTRACT_ENTRY = "qship"  # The contract has this name among the file's metadata.
 

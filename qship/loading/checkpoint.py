@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from qship.files import write_atomically
+from qship.storage.files import write_atomically
 
 FORMAT = "qship-checkpoint"
 VERSION = 1

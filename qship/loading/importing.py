@@ -13,7 +13,7 @@ from types import ModuleType
 from qship import BadInputError
 from qship.loading.tracebacks import is_library
 from qship.names import SHARED_NAMES
-from qship.reads import Reads, is_installed, stamp_of, watching
+from qship.storage.reads import Reads, is_installed, stamp_of, watching
 
 REFUSAL = "__refusal__"  # This function in a notebook's globals says why a name is missing there.
 _Folders = tuple[Path, ...]

@@ -8,13 +8,13 @@ from torch import nn
 
 from qship import BadInputError
 from qship.arrays import Shape
+from qship.formats.signature import TensorSpec
 from qship.loading.arguments import Arguments, Regrouped, Route, is_chosen
 from qship.loading.float_types import taking_float32
 from qship.loading.load import Opened
 from qship.loading.network import Network
 from qship.loading.outputs import named_outputs
 from qship.settings.reading import INPUT_TYPES, InputShape, ModelOptions
-from qship.signature import TensorSpec
 
 OutputShapes = Callable[[Shape], list[Shape]]  # The list is empty if the network fails on that input.
 # It returns a shape that the caller knows, if the network suits it. It is told the first conv's channels.

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from qship.signature import TensorSpec
+from qship.formats.signature import TensorSpec
 
 InputRanges = tuple[tuple[float, float] | None, ...]
 

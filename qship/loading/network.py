@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from qship import BadInputError
 from qship.arrays import Array, same_values
+from qship.formats.signature import Signature, TensorSpec, show_shape
 from qship.loading.batch_size import suits_any_batch
 from qship.loading.float_types import (
     AutocastFinder,
@@ -26,7 +27,6 @@ from qship.loading.outputs import named_outputs
 from qship.loading.simple_inputs import simple_inputs
 from qship.loading.user_code import UserCode
 from qship.settings.reading import require_modest_inputs
-from qship.signature import Signature, TensorSpec, show_shape
 
 _INPUT_REMEDY = "If the input is at fault, set it with --input-shape and --input-type, or give --inputs."
 LARGE_SAMPLE = 2**20  # From this many values on, a few samples at once take memory that matters.

@@ -12,13 +12,13 @@ import torch
 
 from qship import BadInputError, NotInstalledError, QshipError
 from qship.errors import first_line
-from qship.files import read_head
 from qship.loading.companions import SAFE_GLOBALS
 from qship.loading.loaded import LoadedModel, spec_of
 from qship.loading.pre_zip import MAGIC, read_pre_zip
 from qship.loading.user_code import UserCode
 from qship.loading.weight_sets import LIMIT_REMEDY, MAX_BYTES
 from qship.settings.reading import NOT_NORMALISED
+from qship.storage.files import read_head
 
 MAX_PICKLE_BYTES = 50_000_000  # This limits the part that is not tensors.
 _AGENT = "Stable-Baselines3"

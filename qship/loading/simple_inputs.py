@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from qship.arrays import Array, Shape
-from qship.signature import TensorSpec
+from qship.formats.signature import TensorSpec
 
 
 def _ramp(shape: Shape) -> Array:

@@ -14,7 +14,7 @@ from qship import BadInputError, QshipError
 from qship.loading.importing import PROJECTS, REFUSAL, import_place, import_root, is_file
 from qship.loading.tracebacks import describe
 from qship.names import UserPackages
-from qship.reads import Reads, note, note_read
+from qship.storage.reads import Reads, note, note_read
 
 if TYPE_CHECKING:
     from torch import nn

@@ -12,13 +12,13 @@ import torch
 from torch import Tensor, nn
 
 from qship import BadInputError
+from qship.formats.signature import show_shape
 from qship.loading.checkpoint import FORMAT, VERSION
 from qship.loading.companions import saved_arguments
 from qship.loading.unsaved import refuse_unsaved_state
 from qship.loading.user_code import UserCode, call_factory, is_code_reference
 from qship.loading.weight_sets import Weights, choose_by_key, find_weight_sets
 from qship.settings.reading import ModelOptions
-from qship.signature import show_shape
 
 _MOST_LISTED = 12
 # `prepare_qat` adds these entries, which take their shapes from the file.

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 from qship.errors import BadInputError
 
 if TYPE_CHECKING:
+    from qship.formats.signature import Signature
+    from qship.processes.workers import Remote, Worker, Workers
     from qship.runtimes.protocol import Runner
-    from qship.signature import Signature
-    from qship.workers import Remote, Worker, Workers
 
 
 @dataclass(frozen=True)

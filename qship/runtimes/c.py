@@ -10,9 +10,9 @@ import numpy as np
 
 from qship.arrays import Array
 from qship.formats.compiled import Compiled
+from qship.formats.signature import Signature
 from qship.runtimes.calls import invoke_each
 from qship.runtimes.toolchain import build, host_compiler, library_command, unusable, version_of
-from qship.signature import Signature
 
 GUARD = 64  # Bytes on either side of the arena, which must stay as they are.
 

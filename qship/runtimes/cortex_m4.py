@@ -10,10 +10,10 @@ import numpy as np
 from qship.arrays import Array
 from qship.errors import missing_extra
 from qship.formats.compiled import Compiled
+from qship.formats.signature import Signature
 from qship.runtimes.c import entry_of
 from qship.runtimes.calls import invoke_each
 from qship.runtimes.toolchain import OUTPUT, build, version_of, zig, zig_clang
-from qship.signature import Signature
 
 _FLASH, _RAM, _PAGE = 0x0010_0000, 0x6000_0000, 0x1000
 _RETURN = _FLASH - _PAGE

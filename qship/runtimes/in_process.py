@@ -1,10 +1,10 @@
 """An exported file as a plain function, for callers that need no worker to shield them."""
 
 from qship.arrays import Array
-from qship.batches import into_batches, out_of_batches
-from qship.console import silenced_output
 from qship.formats.model_file import ModelFile
 from qship.runtimes import RUNTIMES
+from qship.runtimes.batches import into_batches, out_of_batches
+from qship.terminal.console import silenced_output
 
 OPEN_BATCH = 16  # For a dynamic batch. Resizing costs more than padding, so it is done once.
 

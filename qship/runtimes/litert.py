@@ -4,9 +4,9 @@ import ai_edge_litert
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from qship.arrays import Array
-from qship.layers import Layer
+from qship.formats.layers import Layer
+from qship.formats.signature import Signature
 from qship.runtimes.interpreter import InterpreterRunner
-from qship.signature import Signature
 
 
 class LiteRt(InterpreterRunner):

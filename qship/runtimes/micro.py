@@ -7,9 +7,9 @@ import sys
 
 from qship.arrays import Array
 from qship.errors import NotInstalledError, missing_extra
+from qship.formats.signature import Signature
 from qship.formats.tflite_file import read_tflite
 from qship.runtimes.calls import invoke_each
-from qship.signature import Signature
 
 
 def _missing() -> NotInstalledError:

@@ -5,9 +5,9 @@ from pathlib import Path
 import onnxruntime
 
 from qship.arrays import Array
-from qship.layers import Layer
+from qship.formats.layers import Layer
+from qship.formats.signature import Signature
 from qship.runtimes.calls import invoke_each
-from qship.signature import Signature
 
 
 class OnnxRuntime:

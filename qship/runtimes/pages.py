@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from qship.arrays import Array
+from qship.formats.signature import Signature
 from qship.runtimes.browser import npm
 from qship.runtimes.browser.tab import Files, Tab, shut_down
 from qship.runtimes.portability import BROWSER_TYPES
-from qship.signature import Signature
 
 __all__ = ["LiteRtJs", "OnnxRuntimeWeb", "PageRunner", "TfjsTflite", "shut_down"]
 

@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from qship.arrays import Array
-from qship.signature import Signature
+from qship.formats.signature import Signature
 
 
 class Runner(Protocol):

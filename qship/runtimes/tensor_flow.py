@@ -5,8 +5,8 @@ import platform
 import warnings
 
 from qship.errors import NotInstalledError, missing_extra
+from qship.formats.signature import Signature
 from qship.runtimes.interpreter import InterpreterRunner
-from qship.signature import Signature
 
 
 class TensorFlow(InterpreterRunner):

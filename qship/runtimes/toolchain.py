@@ -22,7 +22,7 @@ from qship.errors import (
     out_of_memory,
     out_of_space,
 )
-from qship.files import cache_folder, write_atomically
+from qship.storage.files import cache_folder, write_atomically
 
 OUTPUT = "built.out"  # What the last command of a build must write. MinGW adds .exe to a bare name.
 _CACHED_BUILDS = 32

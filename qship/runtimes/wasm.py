@@ -12,8 +12,8 @@ import numpy as np
 from qship.arrays import Array
 from qship.errors import NotInstalledError, OutOfResourcesError
 from qship.formats.compiled import open_archive
+from qship.formats.signature import Signature
 from qship.runtimes.toolchain import raise_shortage
-from qship.signature import Signature
 
 _HOST = Path(__file__).with_name("wasm_host.js")
 

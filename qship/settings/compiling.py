@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from qship.command import byte_size
 from qship.errors import BadInputError, CheckFailedError
 from qship.settings.declaring import Settings, setting
 from qship.settings.exporting import GraphSettings, TfliteSettings
+from qship.terminal.command import byte_size
 
 
 @dataclass(frozen=True, kw_only=True)

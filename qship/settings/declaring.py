@@ -109,6 +109,12 @@ def add_flags(parser: argparse.ArgumentParser, kind: type[Settings]) -> None:
         )
 
 
+def from_keywords(function: str, kind: type[S], keywords: dict[str, Any]) -> S:
+    if unknown := keywords.keys() - {each.name for each in fields(kind)}:
+        raise TypeError(f"{function}() got an unexpected keyword argument {min(unknown)!r}")
+    return kind(**keywords)
+
+
 def taken_from(source: object, kind: type[S]) -> S:
     """The settings of that kind, out of parsed arguments or wider settings."""
     values = {each.name: getattr(source, each.name) for each in fields(kind) if hasattr(source, each.name)}

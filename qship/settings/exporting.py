@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from qship.command import byte_size, positive_int
 from qship.errors import BadInputError
 from qship.settings.declaring import setting
 from qship.settings.judging import Judging
 from qship.settings.precision import PrecisionSettings
 from qship.settings.reading import ModelOptions
+from qship.terminal.command import byte_size, positive_int
 
 Batch = int | Literal["dynamic"]
 

@@ -9,12 +9,12 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from qship.command import natural_int, non_negative_float, positive_int, share
 from qship.errors import BadInputError
 from qship.runtimes import RUNTIMES
 from qship.settings.declaring import Settings, comma_list, setting, with_commas
 from qship.settings.precision import ImageSettings
 from qship.settings.reading import ModelOptions
+from qship.terminal.command import natural_int, non_negative_float, positive_int, share
 
 if TYPE_CHECKING:
     from qship.domain import Domain

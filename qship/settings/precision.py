@@ -73,7 +73,6 @@ PRESETS: dict[str, Preset] = {
     "int8-full": Preset("int8", "int8", is_fully_integer=True),
     "int16x8": Preset("int8", "int16", is_fully_integer=True),
 }
-USUAL_ENDS = {name: preset.io_type for name, preset in PRESETS.items() if preset.is_integer}
 
 
 def _numbers(text: str) -> tuple[float, ...]:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from qship.errors import BadInputError
 from qship.settings.declaring import (
@@ -22,6 +22,12 @@ from qship.settings.declaring import (
     setting,
     with_commas,
 )
+
+if TYPE_CHECKING:
+    from torch import nn
+
+PathArgument: TypeAlias = str | os.PathLike[str]
+ModelArgument: TypeAlias = "PathArgument | nn.Module"
 
 INPUT_TYPES = ("float32", "bool", "int8", "uint8", "int16", "int32", "int64")
 MOST_INPUT_VALUES = 2**26  # In one call. A check holds many copies of them.

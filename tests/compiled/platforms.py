@@ -10,9 +10,9 @@ from export.backends.c.self_test import self_test
 from export.backends.c.sources import c_sources
 from export.backends.compiled.backend import StoredSamples
 from qship.formats.compiled import Compiled
+from qship.formats.signature import Signature, TensorSpec
 from qship.runtimes import cortex_m4
 from qship.runtimes.toolchain import OUTPUT, zig_clang
-from qship.signature import Signature, TensorSpec
 from tests.compiled.support import contract_of, joined, program, run_cleanly
 
 SOURCES = ["net.c", "self_test/net_self_test.c"]

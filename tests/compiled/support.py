@@ -16,8 +16,8 @@ from export.backends.wasm.backend import wasm_files
 from export.ir.graph import Graph
 from qship.formats.contract import Contract, Port
 from qship.formats.model_file import ModelFile
+from qship.formats.signature import TensorSpec
 from qship.runtimes import RUNTIMES
-from qship.signature import TensorSpec
 from tests.conftest import ORIGINAL
 
 MLPERF = ORIGINAL.with_name("mlperf-tiny")

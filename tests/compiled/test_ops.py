@@ -11,7 +11,7 @@ import pytest
 from export.backends.compiled.builder import RULES
 from export.ir.ops import OPS, Trait
 from export.lowering.from_tflite import read_graph
-from qship.console import silenced_output
+from qship.terminal.console import silenced_output
 from tests.compiled.graphs import random_grid, random_values
 from tests.compiled.support import Case, assert_all_right, file_of, run_file
 from tests.integer.single_ops import CODES, single_op

@@ -10,7 +10,7 @@ from examples.holdem import events as ev
 from examples.holdem.history import parse
 from examples.holdem.round_info import RoundInfo, RoundSnapshot
 from qship import BadInputError
-from qship.text import read_text
+from qship.storage.text import read_text
 
 SAMPLE = Path(__file__).parent.parent / "samples" / "holdem-history-v1.txt"
 TEXT = SAMPLE.read_text(encoding="utf-8")

@@ -17,8 +17,8 @@ from model.random_positions import random_positions
 from qship import BadInputError
 from qship.formats.contract import Normalisation
 from qship.formats.model_file import ModelFile
+from qship.formats.signature import TensorSpec
 from qship.settings.reading import ModelOptions
-from qship.signature import TensorSpec
 from tests.integer.direct import answers, codes, relative_error
 from tests.integer.networks import Net, pictures, settled
 from tests.lowering.direct import captured, torch_outputs

@@ -13,10 +13,10 @@ from export.backends.tflite.versions import op_version
 from export.backends.tflite.writer import write_tflite
 from export.ir.graph import Graph
 from qship.formats.model_file import ModelFile
+from qship.processes.workers import WorkerError
 from qship.runtimes import RUNTIMES
 from qship.runtimes.accelerators import ETHOS_U, GPU_DELEGATE, placement
 from qship.runtimes.portability import refusals
-from qship.workers import WorkerError
 from tests.integer.direct import left_by_vela
 from tests.integer.networks import SINGLE_OPS, Net
 from tests.integer.single_ops import CODES, single_op

@@ -96,8 +96,7 @@ def test_a_stateful_network_passes_the_gate(ship, precision):
         return head(state := cell(x, state)), state
 
     network = Net(forward, nn.GRUCell(8, 16), nn.Linear(16, 3))
-    options = {"input_shapes": [(1, 8), (1, 16)], "input_ranges": [(-1, 1)] * 2, "inputs": "random"}
-    shipped = ship(network, precision=precision, **options)
+    shipped = ship(network, inputs=[(torch.rand(400, 8) * 2 - 1, torch.zeros(400, 16))], precision=precision)
     assert "steps" in shipped.summary
 
 

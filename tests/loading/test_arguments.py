@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from model.loading import adopt_network
 from qship import BadInputError
 from qship.formats.model_file import ModelFile
+from qship.formats.signature import TensorSpec
 from qship.names import UserPackages
 from qship.runtimes.in_process import LoadedFile
 from qship.settings.reading import ModelOptions
-from qship.signature import TensorSpec
 
 
 class Pair(NamedTuple):

@@ -19,11 +19,11 @@ from export.passes import OPTIMISATIONS
 from model.loading import adopt_network
 from qship.formats.contract import Contract, Port
 from qship.formats.model_file import ModelFile
+from qship.formats.signature import TensorSpec
 from qship.loading.outputs import named_outputs
 from qship.names import UserPackages
 from qship.runtimes import RUNTIMES
 from qship.settings.reading import ModelOptions
-from qship.signature import TensorSpec
 
 COMPILERS = {"c": c_sources, "wasm": wasm_files}
 TFLITE_PASSES = (*legalising(native_groups=False), *OPTIMISATIONS)

@@ -14,7 +14,7 @@ from export.job import Built
 from export.project.entries import read_entries
 from export.project.saving import Saving
 from qship import BadInputError
-from qship.reads import Reads
+from qship.storage.reads import Reads
 
 TEAM = """\
 # Our models.

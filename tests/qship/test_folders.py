@@ -8,7 +8,7 @@ import pytest
 from torch import nn
 
 from qship import BadInputError
-from qship.folders import replace_folder
+from qship.storage.folders import replace_folder
 
 OLD = {"net.h": "old", "net.c": "old", "mine.c": "the user's own"}
 
@@ -31,7 +31,7 @@ def test_a_full_disk_leaves_what_was_there(tmp_path, folder):
     replace_folder(tmp_path / "c", OLD)
     before = content(tmp_path)
     program = (
-        "import resource, pathlib; from qship.folders import replace_folder\n"
+        "import resource, pathlib; from qship.storage.folders import replace_folder\n"
         "resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))\n"
         f"replace_folder(pathlib.Path({folder!r}), {{'net.h': 'new', 'net.c': 'new' * 1000}})"
     )

@@ -9,7 +9,7 @@ from PIL import Image
 
 from qship import BadInputError
 from qship.formats.contract import Normalisation
-from qship.signature import TensorSpec
+from qship.formats.signature import TensorSpec
 from verify.images import image_samples
 
 RAMP = np.arange(16).reshape(4, 4) * 17

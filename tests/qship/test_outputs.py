@@ -12,7 +12,7 @@ from torch import nn
 
 from qship import BadInputError
 from qship.__main__ import PACKAGES
-from qship.outputs import GENERATED, REPORT, check_output, may_replace, saved_inputs, write_output
+from qship.storage.outputs import GENERATED, REPORT, check_output, may_replace, saved_inputs, write_output
 from tests.conftest import ROOT
 
 SAMPLES = ROOT / "tests" / "samples"

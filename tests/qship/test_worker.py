@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from qship.command import byte_size, share
-from qship.workers import WorkerError, Workers
+from qship.processes.workers import WorkerError, Workers
+from qship.terminal.command import byte_size, share
 
 
 def test_calls_errors_and_a_restart_after_a_crash():

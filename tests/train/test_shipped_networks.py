@@ -16,9 +16,9 @@ from model.scored_positions import read_scored_positions
 from qship import BadInputError
 from qship.settings.precision import Precision
 from qship.settings.reading import ModelOptions
-from train._config import Config
-from train._flags import PRETRAINED_RECIPE, read_settings
+from train.config import Config
 from train.file_players import open_player
+from train.flags import PRETRAINED_RECIPE, read_settings
 from train.games import play_match
 
 POSITIONS = random_positions(50, np.random.default_rng(0))

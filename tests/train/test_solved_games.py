@@ -10,13 +10,13 @@ import torch
 from model.board import Positions, has_four
 from model.scored_positions import read_scored_positions
 from model.tactics import disc_counts, mirror_keys, mirrored
-from train._config import Config
-from train._learner import Learner, choice_loss
-from train._library import Library
-from train._ranks import Ranks
-from train._solved_games import FOLDER, NO_SCORE, SolvedGames
-from train._targets import rule_targets
+from train.config import Config
+from train.learner import Learner, choice_loss
+from train.library import Library
+from train.ranks import Ranks
+from train.solved_games import FOLDER, NO_SCORE, SolvedGames
 from train.solver import Solver
+from train.targets import rule_targets
 
 SAMPLE = Path(__file__).parent.parent / "samples" / "solved-games-v1.npz"
 ALONE = Ranks(torch.device("cpu"))
@@ -61,7 +61,7 @@ def test_solved_positions_are_legal_and_scored_from_the_movers_side(games):
 
 
 def test_a_damaged_file_of_the_cache_is_solved_again(games, cache, monkeypatch):
-    monkeypatch.setattr("train._solved_games.GAMES_IN_FILE", 4)
+    monkeypatch.setattr("train.solved_games.GAMES_IN_FILE", 4)
     _, scores = games.read(8, ALONE)
     first, second = sorted(cache.iterdir())
     whole, written = second.read_bytes(), first.stat().st_mtime_ns

@@ -8,13 +8,13 @@ from model.board import Positions
 from model.players import NetworkPlayer, RandomPlayer
 from model.scored_positions import read_scored_positions
 from model.tactics import disc_counts, mirrored, position_keys
-from train._config import Config
-from train._learner import Learner, q_loss
-from train._ranks import Ranks
-from train._replay import Replay
-from train._self_play import Rollout, SelfPlay
-from train._targets import WithRules, backed_up_q, rollout_targets, rule_targets
+from train.config import Config
+from train.learner import Learner, q_loss
+from train.ranks import Ranks
+from train.replay import Replay
+from train.self_play import Rollout, SelfPlay
 from train.solver import Solver, scores_to_q
+from train.targets import WithRules, backed_up_q, rollout_targets, rule_targets
 
 SCORED = read_scored_positions()
 ALWAYS_HALF = WithRules(NetworkPlayer(lambda boards: np.full((len(boards), 7), 0.5)), 0.9)
@@ -109,7 +109,7 @@ def test_training_never_stores_a_test_position_or_its_mirror_image():
 )
 def test_the_target_network_is_replaced_by_its_rule(monkeypatch, rule, scores, replaced):
     results = iter(scores)  # The policy's, then the target's.
-    monkeypatch.setattr("train._learner.mirror_score", lambda *_: SimpleNamespace(score=next(results)))
+    monkeypatch.setattr("train.learner.mirror_score", lambda *_: SimpleNamespace(score=next(results)))
     config = Config(games=8, moves=8, updates=1, batch_size=8, target_rule=rule, target_every=2)
     learner = Learner(config, Ranks(torch.device("cpu")))
     for expected in replaced:

@@ -15,8 +15,8 @@ import torch
 
 from model.loading import load_network
 from qship.settings.reading import ModelOptions
-from train._ranks import joined_ranks
-from train._run_folder import claimed
+from train.ranks import joined_ranks
+from train.run_folder import claimed
 
 SAMPLES = Path(__file__).parent.parent / "samples"
 QUICK = ["--games", "8", "--moves", "8", "--updates", "2", "--batch-size", "16", "--eval-games", "4"]
@@ -205,8 +205,8 @@ def test_two_ranks_play_their_own_games_and_share_one_network(train, run):
 )
 def test_ranks_join_through_a_backend_that_the_platform_has(monkeypatch, device, has_nccl, backend):
     distributed = Mock(**{"is_nccl_available.return_value": has_nccl})
-    monkeypatch.setattr("train._ranks.distributed", distributed)
-    monkeypatch.setattr("train._ranks._device", lambda name, _: torch.device(name))
+    monkeypatch.setattr("train.ranks.distributed", distributed)
+    monkeypatch.setattr("train.ranks._device", lambda name, _: torch.device(name))
     monkeypatch.setenv("RANK", "0")
     monkeypatch.setenv("WORLD_SIZE", "2")
     with joined_ranks(device):
@@ -217,4 +217,4 @@ def test_help_imports_nothing_heavy_beside_a_users_model_py(run, tmp_path):
     (tmp_path / "model.py").write_text("raise SystemExit('the wrong model')")
     result = run("train", "--help", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
     assert result.returncode == 0 and "--resume" in result.stdout
-    assert "train._config" in result.stderr and "torch" not in result.stderr and "numpy" not in result.stderr
+    assert "train.config" in result.stderr and "torch" not in result.stderr and "numpy" not in result.stderr

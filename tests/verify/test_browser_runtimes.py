@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
+from qship.formats.signature import Signature, TensorSpec
 from qship.runtimes import pages as runtimes
 from qship.runtimes.browser import chromium, npm
 from qship.runtimes.pages import LiteRtJs, OnnxRuntimeWeb, TfjsTflite
-from qship.signature import Signature, TensorSpec
 from tests.browser_support import browser_for_tests, skip_where_allowed
 from tests.tiny_tflite import TinyTflite, linear_player, packs_booleans
 

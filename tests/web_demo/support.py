@@ -10,9 +10,9 @@ import pytest
 from model.board import CELLS, Positions, has_four
 from qship.runtimes.browser.tab import BLANK_PAGE
 from tests.tiny_tflite import linear_player
-from web_demo._site import script_folders
 from web_demo.cli import main
 from web_demo.server import SiteServer
+from web_demo.site import script_folders
 
 _RNG = np.random.default_rng(0)
 WEIGHTS, BIAS = _RNG.normal(0, 0.1, (7, 42)), _RNG.normal(0, 0.1, 7)

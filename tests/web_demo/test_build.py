@@ -14,14 +14,15 @@ import numpy as np
 import pytest
 
 from export.lowering.from_tflite import read_graph
-from qship import BadInputError, folders
+from qship import BadInputError
 from qship.errors import missing_extra
 from qship.formats.model_file import ModelFile
+from qship.storage import folders
 from tests.conftest import ROOT
 from tests.tiny_tflite import linear_player, packs_booleans
 from tests.web_demo.support import WEIGHTS, build, on_litert, serving, write_linear
-from web_demo._runtime import FOLDER, PINS
 from web_demo.cli import main
+from web_demo.runtime import FOLDER, PINS
 
 SAMPLE = ROOT / "tests" / "samples" / "qship-site-v1.json"
 
@@ -81,7 +82,7 @@ def test_a_rebuild_over_a_released_site_leaves_none_of_its_files(model, tmp_path
 @pytest.mark.parametrize(
     ("place", "error"),
     [
-        ("web_demo._engine.zig", missing_extra("Zig", "compile")),
+        ("web_demo.engine.zig", missing_extra("Zig", "compile")),
         ("export.backends.wasm.compile_engine", BadInputError("It has an op that does not compile.")),
     ],
 )

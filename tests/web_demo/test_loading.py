@@ -19,7 +19,7 @@ from tests.web_demo.support import (
     serving,
     write_linear,
 )
-from web_demo._runtime import CDN, FOLDER
+from web_demo.runtime import CDN, FOLDER
 
 LOVES_COLUMN_7 = (np.zeros((7, 42)), np.arange(7))
 DROP = """([name, bytes]) => {

@@ -1,7 +1,7 @@
 """The report in the terminal."""
 
-from qship.console import print_table
 from qship.results import Report
+from qship.terminal.console import print_table
 from verify.reports.text import HEADER, explanation, headline, remarks, table_row, tally
 
 

@@ -22,10 +22,10 @@ from qship.arrays import Array
 from qship.formats.compiled import Compiled
 from qship.formats.contract import Port
 from qship.formats.model_file import ModelFile
+from qship.processes.workers import Workers
 from qship.runtimes import RUNTIMES
 from qship.settings.compiling import CSettings, WasmSettings
 from qship.settings.precision import PRESETS
-from qship.workers import Workers
 
 _MOST_SAMPLES, _SAMPLE_BYTES = 4, 16384
 _TIMEOUT = 600

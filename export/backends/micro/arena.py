@@ -9,9 +9,9 @@ import numpy as np
 from qship import CheckFailedError
 from qship.formats.model_file import ModelFile
 from qship.formats.tflite_file import FileOp
+from qship.processes.workers import WorkerError, Workers
 from qship.runtimes import RUNTIMES
 from qship.runtimes.portability import data_type, refusals
-from qship.workers import WorkerError, Workers
 
 _ALIGNMENT = 16
 _FOR_EACH_LAYER = 64  # An optimised kernel keeps a larger record of its op, and one of its scratch buffer.

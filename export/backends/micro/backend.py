@@ -14,11 +14,11 @@ from export.quantise import QuantiserTarget
 from qship import BadInputError
 from qship.formats.micro_folder import find_array, header_value
 from qship.formats.model_file import ModelFile
+from qship.processes.workers import Workers
 from qship.runtimes.accelerators import ETHOS_U, placement
 from qship.runtimes.portability import refusals
 from qship.settings.compiling import CSettings
 from qship.settings.precision import PRESETS
-from qship.workers import Workers
 
 
 class Micro(Tflite):

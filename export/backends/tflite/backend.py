@@ -17,9 +17,9 @@ from export.passes import OPTIMISATIONS, Pass
 from export.quantise import QuantiserTarget
 from qship.formats.contract import Contract
 from qship.formats.model_file import ModelFile
+from qship.processes.workers import Workers
 from qship.runtimes.accelerators import ETHOS_U, GPU_DELEGATE, placement
 from qship.settings.exporting import TfliteSettings
-from qship.workers import Workers
 
 
 class Tflite(Backend):

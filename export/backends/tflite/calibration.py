@@ -8,10 +8,10 @@ from export.ir.graph import Graph
 from export.passes import Pass
 from qship import BadInputError
 from qship.arrays import Array
-from qship.batches import into_batches
+from qship.formats.signature import Signature
+from qship.processes.workers import WorkerError, Workers
 from qship.runtimes import RUNTIMES
-from qship.signature import Signature
-from qship.workers import WorkerError, Workers
+from qship.runtimes.batches import into_batches
 
 _MOST_XNNPACK_AXES = 6
 

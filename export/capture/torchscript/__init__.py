@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from export.capture.watching import WriteTracker
     from qship import BadInputError
     from qship.formats.model_file import ModelFile
+    from qship.formats.signature import Signature
     from qship.loading.network import Network
-    from qship.signature import Signature
 
 
 class TorchScript(Exporter):
@@ -28,10 +28,10 @@ class TorchScript(Exporter):
 
         return to_onnx(network, batch, findings)
 
-    def write_tracker(self) -> "WriteTracker":
+    def write_tracker(self) -> "type[WriteTracker]":
         from export.capture.torchscript.aliases import Aliases
 
-        return Aliases()
+        return Aliases
 
     def tidy(self, graph: "GraphProto", signature: "Signature") -> None:
         from export.capture.torchscript.tidy import restore_input_names, store_constants_once

@@ -6,7 +6,7 @@ import re
 
 import onnx
 
-from qship.signature import Signature
+from qship.formats.signature import Signature
 
 _SMALL_CONSTANT = 256  # Up to this many values stay in place, where readers expect shapes and axes.
 

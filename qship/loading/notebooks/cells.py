@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from qship import BadInputError
-from qship.text import read_text
+from qship.storage.text import read_text
 
 _PYTHON_CELLS = ("time", "capture", "prun")  # Other cell magics hold another language, or keep no result.
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from importlib.machinery import PathFinder
 from pathlib import Path
 
-from qship.reads import is_installed
+from qship.storage.reads import is_installed
 
 EVERY_NAME = "*"
 TRAINS, WRITES = "trains", "writes a file"

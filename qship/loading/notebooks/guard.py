@@ -11,7 +11,7 @@ from types import FrameType
 from typing import Any
 
 from qship.loading.notebooks.effects import TRAINS, WORK, WRITES
-from qship.reads import absolute, is_installed
+from qship.storage.reads import absolute, is_installed
 
 _stops: list[list[str]] = []
 

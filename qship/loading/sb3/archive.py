@@ -8,7 +8,6 @@ from typing import Any
 from torch import nn
 
 from qship import BadInputError, NotInstalledError
-from qship.console import silenced_output
 from qship.loading.loaded import LoadedModel
 from qship.loading.sb3.normalising import Normalised, read_normalisers, was_normalised
 from qship.loading.sb3.pickles import stored
@@ -17,6 +16,7 @@ from qship.loading.sb3.spaces import Space, UnusualError, observation_spaces, sp
 from qship.loading.user_code import UserCode
 from qship.loading.weight_sets import Weights
 from qship.settings.reading import NOT_NORMALISED
+from qship.terminal.console import silenced_output
 
 KIND = "Stable-Baselines3"
 _BY_HAND = "Write the policy as a class, and name it with --arch FILE.py:CLASS."

@@ -13,9 +13,9 @@ from torch import Tensor, nn
 
 from qship import BadInputError
 from qship.arrays import Array
-from qship.files import read_head
 from qship.loading.sb3.pickles import read_pickle, stored
 from qship.loading.sb3.spaces import Space
+from qship.storage.files import read_head
 
 _CLEAR_ODDS = math.log(20)
 _MOST_BYTES = 50_000_000

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from qship.arrays import Array, Shape
+from qship.formats.signature import TensorSpec
 from qship.loading.sb3.pickles import Pickled
 from qship.settings.reading import INPUT_TYPES
-from qship.signature import TensorSpec
 
 _UNBOUNDED = 1e30  # Environments write the largest float for infinity.
 

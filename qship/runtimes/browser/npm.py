@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from qship import NotInstalledError
-from qship.console import note
-from qship.files import cache_folder, write_atomically
+from qship.storage.files import cache_folder, write_atomically
+from qship.terminal.console import note
 
 FETCH_SECONDS = 600
 

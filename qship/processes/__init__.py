@@ -1,0 +1,1 @@
+"""The worker processes in which torch and the runtimes run."""

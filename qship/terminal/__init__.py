@@ -1,0 +1,1 @@
+"""What every command shares: its flags, its output and its exit status."""
