@@ -97,8 +97,8 @@ class Profile:
 
     @cached_property
     def safe_error(self) -> float:
-        """A constant in place of any slice would be off by more than this somewhere."""
-        return float(self.least_variations.min()) / 2
+        """An error of up to this leaves every slice most of what it varies by."""
+        return float(self.least_variations.min()) / 10
 
     @cached_property
     def probabilities(self) -> Array:
