@@ -159,11 +159,19 @@ class Profile:
 
     def are_positions(self, cut: Slicing) -> Array:
         """The slices that are quiet only because nothing happened there, as in the corner of a picture."""
-        if cut.count < FEWEST_VALUES or len(cut.axes) > 1 or (outputs := self._scrambled()) is None:
+        is_mixed = np.ptp(cut.mean(self.probabilities)) > 0.1  # Positions all hold the same kinds of value.
+        if (
+            cut.count < FEWEST_VALUES
+            or len(cut.axes) > 1
+            or is_mixed
+            or (outputs := self._scrambled()) is None
+        ):
             return np.zeros((), bool)
         moves = np.nan_to_num(np.diff(outputs.astype(np.float32), axis=0), posinf=0, neginf=0)
         usual = np.median(np.abs(moves), (0, *cut.within), keepdims=True)  # Rare peaks leave this as it is.
-        return (cut.rms(moves) * ALIKE > self.whole.rms(moves)) | (usual * ALIKE > usual.max())
+        spread = cut.rms(moves)
+        is_even = spread.min() > 0 and np.quantile(spread, 0.1) * 2 * ALIKE > np.quantile(spread, 0.9)
+        return (is_even & (spread * ALIKE > self.whole.rms(moves))) | (usual.min() * ALIKE > usual.max())
 
     @cached_property
     def loudest(self) -> float:

@@ -183,3 +183,14 @@ def test_an_outlier_does_not_hide_the_usual_peaks(judged):
         nn.Linear(4, 1), lambda y: (y - 1).relu(), lambda y: ((y - 1).relu() / 3).round() * 3, samples
     )
     assert result.reason.startswith("rounding loses output")
+
+
+@pytest.mark.parametrize("rare", [lambda y: (9 * y - 15).sigmoid(), lambda y: 9 * (y - 1.5).relu()])
+def test_small_channels_beside_rare_peaks_are_not_taken_for_quiet_positions(judged, rare):
+    def step(size):
+        return lambda y: torch.cat([size * y[:, :4], rare(y[:, 4:])], 1)
+
+    layer, pictures = nn.Conv2d(1, 8, 3, bias=False), torch.randn(100, 1, 12, 12)
+    layer.weight.data[4:] = 0.1
+    pictures[::2, :, 4:7, 4:7] += 3
+    assert "output[:, 0:4, :, :]" in judged(layer, step(1e-3), step(0), pictures).reason
