@@ -90,14 +90,14 @@ def _eval_flags(parser: argparse.ArgumentParser) -> None:
     add("--mirror-share", type=share, default=0.2, metavar="X", help="share of foreign moves (default: 0.2)")
     add("--mirror-reference", default="greedy", metavar="PLAYER", help="who makes them (default: greedy)")
     _add_report_flags(parser, "json")
-    parser.set_defaults(handler=_handler("_evaluate", "eval_command"))
+    parser.set_defaults(handler=_handler("evaluate", "eval_command"))
 
 
 def _match_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("a", metavar="A", help=PLAYER)
     parser.add_argument("b", metavar="B", help="its opponent")
     _add_report_flags(parser, "json", "csv")
-    parser.set_defaults(handler=_handler("_contests", "match_command"))
+    parser.set_defaults(handler=_handler("contests", "match_command"))
 
 
 def _leaderboard_flags(parser: argparse.ArgumentParser) -> None:
@@ -106,7 +106,7 @@ def _leaderboard_flags(parser: argparse.ArgumentParser) -> None:
     add("--max-size", type=byte_size, metavar="500K", help="leave out larger files (500K is 500,000 bytes)")
     add("--games", type=positive_int, default=686, metavar="N", help="in each match (default: all 686)")
     _add_report_flags(parser, "json", "csv")
-    parser.set_defaults(handler=_handler("_contests", "leaderboard_command"))
+    parser.set_defaults(handler=_handler("contests", "leaderboard_command"))
 
 
 def _play_flags(parser: argparse.ArgumentParser) -> None:
@@ -116,7 +116,7 @@ def _play_flags(parser: argparse.ArgumentParser) -> None:
     add("--name", default="you", help="your name in the record")
     add("-o", "--output", type=Path, metavar="FILE", help="where to save the game (default: game-N.txt)")
     add("--replay", type=Path, metavar="FILE", help="show a saved game move by move")
-    parser.set_defaults(handler=_handler("_play", "play_command"))
+    parser.set_defaults(handler=_handler("play", "play_command"))
 
 
 def _handler(module: str, function: str) -> Callable[[argparse.Namespace], int | None]:
