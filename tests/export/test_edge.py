@@ -103,7 +103,7 @@ def test_int8_keeps_a_weak_branch_beside_a_strong_one(convert, monkeypatch):
     )
     samples = torch.randn(256, 4, 3, 5)
     balanced = convert(network, samples, precision="int8").verdict.results[1].outputs[0].mean_error
-    monkeypatch.setattr("export.quantise.quantiser.balance_channels", lambda *_: [])
+    monkeypatch.setattr("export.quantise.quantiser.equalise", lambda *_: [])
     plain = (
         convert(network, samples, precision="int8", atol=9, min_agreement=0)
         .verdict.results[1]

@@ -75,7 +75,13 @@ def test_a_file_of_any_precision_is_a_player_with_no_flags(tmp_path, precision, 
     torch.manual_seed(0)
     network, path = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(42, 7)), tmp_path / "net.tflite"
     export.to_tflite(
-        network, path, input_shapes=[(1, 6, 7)], precision=precision, io_type=io_type, verify=False
+        network,
+        path,
+        input_shapes=[(1, 6, 7)],
+        precision=precision,
+        io_type=io_type,
+        verify=False,
+        domain="connect4",
     )
     expected = network(torch.from_numpy(POSITIONS.boards())).detach().numpy()
     assert player(path).scores(POSITIONS) == pytest.approx(expected, abs=0.03)
