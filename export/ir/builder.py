@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from export.ir.graph import Graph, Op, Tensor, constant
+from export.ir.graph import Graph, Op, Tensor, constant, integers
+from export.ir.sizes import plain
 from qship.arrays import Shape
 
 
@@ -31,17 +32,21 @@ class GraphBuilder:
         """The op's rule gives the outputs their shapes. By default they have the type of the data."""
         op = Op(code, list(inputs), [], options)
         dtype = dtype or op.data.dtype
-        op.outputs = [Tensor(tuple(map(int, x)), dtype, source=self.source) for x in op.definition.infer(op)]
+        op.outputs = [
+            Tensor(tuple(map(plain, x)), dtype, source=self.source) for x in op.definition.infer(op)
+        ]
         return self.add(op)
 
     def reshaped(self, tensor: Tensor, shape: Sequence[int]) -> Tensor:
-        shape = tuple(map(int, shape))
+        shape = tuple(map(plain, shape))
         if tensor.shape != shape and (op := self.producers.get(tensor)) and op.code == "RESHAPE":
             tensor = op.inputs[0]
         if tensor.shape == shape:
             return tensor
         if tensor.data is not None:
             return constant(tensor.data.reshape(shape), tensor.dtype)
+        if tensor.sizes:
+            return replace(tensor, shape=shape)
         return self._once("RESHAPE", tensor, shape)
 
     def transposed(self, tensor: Tensor, axes: Sequence[int]) -> Tensor:
@@ -72,7 +77,7 @@ class GraphBuilder:
     def _once(self, code: str, tensor: Tensor, argument: Shape) -> Tensor:
         key = code, tensor, argument
         if key not in self._shared:
-            self._shared[key] = self.emit(code, [tensor, constant(argument, "int32")])
+            self._shared[key] = self.emit(code, [tensor, integers(argument)])
         return self._shared[key]
 
 
@@ -117,5 +122,5 @@ def rebuild(builder: GraphBuilder, replacement: Callable[[Op], Sequence[Tensor] 
 def add_output(builder: GraphBuilder, name: str, tensor: Tensor) -> None:
     """Each output is a computed tensor of its own."""
     if tensor not in builder.producers or tensor in builder.graph.outputs.values():
-        tensor = builder.emit("RESHAPE", [tensor, constant(tensor.shape, "int32")])
+        tensor = builder.emit("RESHAPE", [tensor, integers(tensor.shape)])
     builder.graph.outputs[name] = tensor

@@ -2,13 +2,15 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from export.ir.intervals import Bounds, clipped
 from export.ir.ops import CLAMPS, OPS, OpDef, Trait
+from export.ir.sizes import Dims, at, plain, varies
 from qship.arrays import Array, Shape
 
 
@@ -29,6 +31,8 @@ class Tensor:
     source: str = ""  # It reads module/OnnxOp, and becomes the tensor's name.
     open_axes: tuple[int, ...] = ()  # These grow with the batch.
     quantisation: Quantisation | None = None
+    # An int32 tensor that holds sizes that vary has them here, flat. No op computes it.
+    sizes: tuple[int, ...] | None = None
 
     @property
     def size(self) -> int:
@@ -44,6 +48,14 @@ class Tensor:
 def constant(data: Any, dtype: str = "float32") -> Tensor:
     array = np.asarray(data, dtype)
     return Tensor(array.shape, dtype, array)
+
+
+def integers(values: Any) -> Tensor:
+    """Makes an int32 operand, such as a shape or pads. It is a constant unless one of the values varies."""
+    array = np.array(values, object)
+    if not varies(array.flat):
+        return constant(array, "int32")
+    return Tensor(array.shape, "int32", sizes=tuple(map(plain, array.flat)))
 
 
 @dataclass(eq=False)
@@ -106,6 +118,7 @@ class Graph:
     outputs: dict[str, Tensor] = field(default_factory=dict)
     ops: list[Op] = field(default_factory=list)
     input_ranges: dict[Tensor, tuple[float, float]] = field(default_factory=dict)  # The user states them.
+    dims: Dims = field(default_factory=dict)  # Its sizes that vary are expressions in these.
 
     def producers(self) -> dict[Tensor, Op]:
         return {tensor: op for op in self.ops for tensor in op.outputs}
@@ -134,3 +147,22 @@ class Graph:
                 needed.update(op.inputs)
                 kept.append(op)
         self.ops = kept[::-1]
+
+
+def fixed_at(graph: Graph, choice: Mapping[str, int]) -> Graph:
+    """Gives a copy of the graph for one choice of its dimensions. It shares the constants."""
+    copies: dict[Tensor, Tensor] = {}
+
+    def copy(x: Tensor) -> Tensor:
+        if x.sizes:
+            return constant(np.reshape([at(size, choice) for size in x.sizes], x.shape), "int32")
+        if x.data is None and x not in copies:
+            copies[x] = replace(x, shape=tuple(at(size, choice) for size in x.shape))
+        return copies.get(x, x)
+
+    return Graph(
+        {name: copy(x) for name, x in graph.inputs.items()},
+        {name: copy(x) for name, x in graph.outputs.items()},
+        [Op(op.code, [*map(copy, op.inputs)], [*map(copy, op.outputs)], {**op.options}) for op in graph.ops],
+        {copy(x): span for x, span in graph.input_ranges.items()},
+    )

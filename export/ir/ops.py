@@ -13,6 +13,7 @@ import numpy as np
 from export.ir import intervals, shapes
 from export.ir.curves import gelu
 from export.ir.intervals import LARGEST_FLOAT, Bounds, absolute, clipped, hull, product, total
+from export.ir.sizes import largest
 from qship.arrays import Array, Shape
 
 if TYPE_CHECKING:
@@ -114,7 +115,7 @@ def _linear_bounds(op: Op, x: Bounds) -> Bounds | None:
 
 
 def _matmul_bounds(op: Op, x: Bounds, y: Bounds) -> Bounds:
-    return product(product(x, y), (1, max(op.data.shape[-2:])))
+    return product(product(x, y), (1, max(map(largest, op.data.shape[-2:]))))
 
 
 def _product_bounds(op: Op, x: Bounds, y: Bounds) -> Bounds:
@@ -136,11 +137,11 @@ def _rounded_bounds(op: Op, x: Bounds) -> Bounds:
 
 def _sum_bounds(op: Op, x: Bounds) -> Bounds:
     count = math.prod(op.data.shape[axis] for axis in shapes.numbers(op.inputs[1]))
-    return product(x, (1 if op.code == "SUM" else 0, count))
+    return product(x, (1 if op.code == "SUM" else 0, largest(count)))
 
 
 def _index_bounds(op: Op, x: Bounds) -> Bounds:
-    return 0, op.data.shape[op.inputs[1].values.item()] - 1
+    return 0, largest(op.data.shape[op.inputs[1].values.item()]) - 1
 
 
 _FUSED: dict[str, Any] = {"fusedActivationFunction": "NONE"}

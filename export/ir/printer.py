@@ -35,6 +35,8 @@ def format_graph(graph: Graph) -> str:
     constants: dict[Tensor, int] = {}
 
     def operand(tensor: Tensor) -> str:
+        if tensor.sizes:
+            return str(list(tensor.sizes))
         if tensor.data is None:
             return names.get(tensor, "%?")
         if tensor.data.size <= _MOST_VALUES_SHOWN:

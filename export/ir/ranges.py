@@ -11,6 +11,7 @@ import numpy as np
 
 from export.ir.graph import Graph, Op, Tensor
 from export.ir.intervals import FINITE, LARGEST_EXACT, LARGEST_INT32, Bounds, clipped, extent, hull, magnitude
+from export.ir.sizes import largest, smallest
 
 WRAPPED: Bounds = (-(2.0**63), 2.0**63)
 _ROOM_FOR_OFFSETS = 2**16
@@ -29,6 +30,8 @@ class Ranges:
         self._producers: dict[Tensor, Op] = {}
 
     def __getitem__(self, tensor: Tensor) -> Bounds:
+        if tensor.sizes:
+            return self._known(tensor)
         while tensor.data is None and tensor not in self._bounds and self._done < len(self._graph.ops):
             op = self._graph.ops[self._done]
             self._bounds.update(dict.fromkeys(op.outputs, self._of_op(op)))
@@ -45,6 +48,8 @@ class Ranges:
         return self._bounds[tensor]
 
     def _of_input(self, tensor: Tensor) -> Bounds:
+        if tensor.sizes:
+            return min(map(smallest, tensor.sizes)), max(map(largest, tensor.sizes))
         low, high = _of_type(tensor.dtype)
         if not self._likely:
             return low, high

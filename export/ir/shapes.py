@@ -9,8 +9,7 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import numpy as np
-
+from export.ir.sizes import broadcast_shapes, sliced
 from export.ir.window import Window
 from qship.arrays import Shape
 
@@ -29,6 +28,8 @@ def _require(condition: bool, otherwise: str) -> None:
 
 def numbers(tensor: Tensor) -> list[int]:
     """Reads an operand that holds axes or sizes."""
+    if tensor.sizes:
+        return list(tensor.sizes)
     if tensor.data is None:
         raise RunTimeShapeError
     _require(tensor.dtype in ("int32", "int64") and tensor.size <= 4096, "it has absurd axes or sizes")
@@ -61,19 +62,12 @@ def _repeated(shape: Shape, count: int) -> list[Shape]:
     return [shape] * count
 
 
-def _broadcast(*shapes: Shape) -> Shape:
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        raise ValueError("it has an operand that does not broadcast") from None
-
-
 def same(op: Op) -> list[Shape]:
     return [op.data.shape]
 
 
 def broadcast(op: Op) -> list[Shape]:
-    return [_broadcast(*(x.shape for x in op.inputs))]
+    return [broadcast_shapes(*(x.shape for x in op.inputs))]
 
 
 def conv(op: Op) -> list[Shape]:
@@ -113,7 +107,7 @@ def matmul(op: Op) -> list[Shape]:
     rows, depth = x[:-3:-1] if op.option("adjX") else x[-2:]
     taken, columns = y[:-3:-1] if op.option("adjY") else y[-2:]
     _require(depth == taken, "it has matrices that do not fit")
-    return [(*_broadcast(x[:-2], y[:-2]), rows, columns)]
+    return [(*broadcast_shapes(x[:-2], y[:-2]), rows, columns)]
 
 
 def pool(op: Op) -> list[Shape]:
@@ -138,8 +132,9 @@ def reduction(op: Op) -> list[Shape]:
 
 def reshape(op: Op) -> list[Shape]:
     """Other converters may leave the target out or compute it. Then the output's own shape counts."""
-    has_target = len(op.inputs) == 2 and op.inputs[1].data is not None and len(op.inputs[1].shape) == 1
-    target = numbers(op.inputs[1]) if has_target else list(op.output.shape)
+    given = op.inputs[-1]
+    has_target = len(op.inputs) == 2 and (given.data is not None or given.sizes) and len(given.shape) == 1
+    target = numbers(given) if has_target else list(op.output.shape)
     if target.count(-1) == 1:
         target[target.index(-1)] = op.data.size // -math.prod(target)
     _require(math.prod(target) == op.data.size, "it changes the number of values")
@@ -214,7 +209,15 @@ def strided_index(op: Op) -> tuple[slice | int | None, ...]:
 
 
 def _indexed(shape: Shape, index: Sequence[slice | int | None]) -> Shape:
-    return np.broadcast_to(False, shape)[tuple(index)].shape
+    rest, sizes = list(shape), []
+    for part in index:
+        if part is None:
+            sizes.append(1)
+        elif isinstance(part, slice):
+            sizes.append(sliced(rest.pop(0), part)[1])
+        else:
+            _axis(part, rest.pop(0))
+    return *sizes, *rest
 
 
 def strided_slice(op: Op) -> list[Shape]:

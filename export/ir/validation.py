@@ -23,7 +23,7 @@ def validate(graph: Graph, after: str = "") -> None:
             faults[key] = _operand_fault(op) or _type_fault(op) or _shape_fault(op)
         fault = faults[key] if known.isdisjoint(op.outputs) else "writes a tensor again"
         for tensor in op.inputs:
-            if tensor.data is None and tensor not in known:
+            if tensor.data is None and not tensor.sizes and tensor not in known:
                 fault = "reads a tensor before it is computed"
             elif tensor.data is not None and tensor.data.shape != tensor.shape:
                 fault = "reads a constant whose data has another shape"
@@ -38,7 +38,7 @@ def validate(graph: Graph, after: str = "") -> None:
 
 def _outline(tensor: Tensor) -> object:
     """Gives all that the checks read of a tensor. A constant may hold axes or sizes."""
-    return (tensor.shape, tensor.dtype) if tensor.data is None else tensor
+    return (tensor.shape, tensor.dtype, tensor.sizes) if tensor.data is None else tensor
 
 
 def _operand_fault(op: Op) -> str:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from export.ir.sizes import Size, maximum
 from qship.arrays import Array
 
 if TYPE_CHECKING:
@@ -45,8 +46,9 @@ class Window:
 
     @property
     def pads(self) -> tuple[int, int]:
-        """This is the padding that some window really reaches."""
-        return self.before, max(0, (self.steps - 1) * self.stride + self.span - self.before - self.size)
+        """This is the padding that some window really reaches, at some size."""
+        reached = maximum(0, (self.steps - 1) * self.stride + self.span - self.before - self.size)
+        return self.before, self.after + self.overhang if isinstance(reached, Size) else reached
 
     @property
     def cells(self) -> Array:
@@ -58,6 +60,6 @@ class Window:
 
     def same(self, extra_first: bool = False) -> Window:
         """Gives it TensorFlow's SAME padding, which puts an odd cell last."""
-        total = max(0, (-(-self.size // self.stride) - 1) * self.stride + self.span - self.size)
+        total = maximum(0, (-(-self.size // self.stride) - 1) * self.stride + self.span - self.size)
         before = (total + extra_first) // 2
         return replace(self, before=before, after=total - before, overhang=0)

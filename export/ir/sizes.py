@@ -1,0 +1,241 @@
+"""Sizes that vary: expressions in the named dimensions of a graph's inputs.
+
+Dimensions are bounded, so a size simply holds its value at each choice of them. That decides equality and
+order without algebra: `(h + 1) // 2 * 2` is `h` where h is even, and `n * 384 // n` is the int 384.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from qship.arrays import Array, Shape
+
+Dims = Mapping[str, Sequence[int]]  # The values that each dimension may take, in rising order.
+_MOST_CHOICES = 2**14
+_ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "//": operator.floordiv,
+    "%": operator.mod,
+    "min": np.minimum,
+    "max": np.maximum,
+}
+
+if TYPE_CHECKING:  # A Size stands wherever a shape has an int.
+    _Number = int
+else:
+    _Number = object
+
+
+class VaryingSizeError(Exception):
+    """A plain number was needed, and the size varies."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__(f"the size {size} varies")
+        self.size = size
+
+
+def _arithmetic(symbol: str, swapped: bool = False) -> Callable[[Size, int], int]:
+    def method(self: Size, other: Any) -> Any:
+        if not isinstance(other, Size | Integral):
+            return NotImplemented
+        return _combine(symbol, other, self) if swapped else _combine(symbol, self, other)
+
+    return method
+
+
+def _comparison(compare: Callable[[Any, Any], Array]) -> Callable[[Size, int], bool]:
+    def method(self: Size, other: int) -> bool:
+        holds = compare(self.values, values_of(other))
+        if holds.any() != holds.all():
+            raise VaryingSizeError(self)
+        return bool(holds[0])
+
+    return method
+
+
+class Size(_Number):
+    """It is never constant, and equal sizes are one object. `dimensions` makes the first ones."""
+
+    operator: str  # It is "dim", whose one operand is the name, or a key of _ARITHMETIC.
+    operands: tuple[Any, ...]  # Those of // and % are never negative, so C's division agrees.
+    values: Array  # It has one for each choice of the dimensions.
+    known: dict[bytes, Size]  # The sizes of one graph share this, and it finds them by their values.
+
+    __add__, __radd__ = _arithmetic("+"), _arithmetic("+", swapped=True)
+    __sub__, __rsub__ = _arithmetic("-"), _arithmetic("-", swapped=True)
+    __mul__, __rmul__ = _arithmetic("*"), _arithmetic("*", swapped=True)
+    __floordiv__, __rfloordiv__ = _arithmetic("//"), _arithmetic("//", swapped=True)
+    __mod__, __rmod__ = _arithmetic("%"), _arithmetic("%", swapped=True)
+    __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
+    __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
+
+    def __neg__(self) -> int:
+        return 0 - self
+
+    def __abs__(self) -> int:
+        return maximum(self, -self)
+
+    def __divmod__(self, other: int) -> tuple[int, int]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: int) -> tuple[int, int]:
+        return other // self, other % self
+
+    def __bool__(self) -> bool:
+        """A size that is only sometimes 0 counts as true, as `!= 0` does."""
+        return True
+
+    def __index__(self, *others: object) -> NoReturn:
+        raise VaryingSizeError(self)
+
+    __int__ = __float__ = __truediv__ = __rtruediv__ = __index__
+
+    def __deepcopy__(self, memo: object) -> Size:
+        return self
+
+    def __repr__(self) -> str:
+        if self.operator == "dim":
+            return str(self.operands[0])
+        if self.operator in ("min", "max"):
+            return f"{self.operator}{self.operands}"
+        a, b = (f"({x})" if isinstance(x, Size) and x.operator != "dim" else x for x in self.operands)
+        return f"{a}{self.operator}{b}"
+
+
+def dimensions(dims: Dims) -> dict[str, int]:
+    """Makes the sizes of one graph. A dimension with a single value is that int."""
+    known: dict[bytes, Size] = {}
+    return {
+        name: _size(known, values, "dim", name) for name, values in zip(dims, _choices(dims), strict=True)
+    }
+
+
+def _choices(dims: Dims) -> list[Array]:
+    """Gives each dimension's value in every choice, or where they are too many in a fair draw of them."""
+    allowed = [np.asarray(values, np.int64) for values in dims.values()]
+    if math.prod(map(len, allowed)) <= _MOST_CHOICES:
+        return [each.ravel() for each in np.meshgrid(*allowed, indexing="ij")]
+    # Sizes have their extremes at the corners, and their special cases near the bounds.
+    corners = np.array(list(itertools.product(*((values[0], values[-1]) for values in allowed))))
+    random, near = np.random.default_rng(0), _MOST_CHOICES // 4
+    drawn = (np.concatenate([x[:near], x[-near:], random.choice(x, _MOST_CHOICES)]) for x in allowed)
+    return [
+        np.concatenate([corner, random.permutation(values[:_MOST_CHOICES])])
+        for corner, values in zip(corners.T, drawn, strict=True)
+    ]
+
+
+def _size(known: dict[bytes, Size], values: Array, symbol: str, *operands: int | str) -> int:
+    if values.min() == values.max():
+        return int(values[0])
+    if (key := values.tobytes()) not in known:
+        size = known[key] = Size()
+        size.operator, size.operands, size.known = symbol, operands, known
+        size.values = np.frombuffer(key, np.int64)
+    return known[key]
+
+
+def _combine(symbol: str, a: int, b: int) -> int:
+    a, b = plain(a), plain(b)
+    if not (varying := [x for x in (a, b) if isinstance(x, Size)]):
+        return int(_ARITHMETIC[symbol](a, b))
+    if symbol in ("//", "%"):
+        if largest(b) < 0:
+            return -a // -b if symbol == "//" else -(-a % -b)
+        if smallest(b) <= 0:
+            raise VaryingSizeError(b) if isinstance(b, Size) else ZeroDivisionError("division by zero")
+        if largest(a) <= 0 and symbol == "//":
+            return -((b - 1 - a) // b)
+        if smallest(a) < 0:
+            shift = -(smallest(a) // smallest(b))
+            return (a + shift * b) // b - shift if symbol == "//" else (a + shift * b) % b
+    return _size(varying[0].known, _ARITHMETIC[symbol](values_of(a), values_of(b)), symbol, a, b)
+
+
+def plain(size: Any) -> int:
+    """Turns one of NumPy's integers into Python's, and leaves a Size as it is."""
+    return size if isinstance(size, Size) else int(size)
+
+
+def values_of(size: int) -> Any:
+    return size.values if isinstance(size, Size) else size
+
+
+def maximum(a: int, b: int) -> int:
+    return _combine("max", a, b)
+
+
+def minimum(a: int, b: int) -> int:
+    return _combine("min", a, b)
+
+
+def largest(size: int) -> int:
+    return int(size.values.max()) if isinstance(size, Size) else size
+
+
+def smallest(size: int) -> int:
+    return int(size.values.min()) if isinstance(size, Size) else size
+
+
+def varies(sizes: Iterable[object]) -> bool:
+    return any(isinstance(size, Size) for size in sizes)
+
+
+def at(size: int, choice: Mapping[str, int]) -> int:
+    """Gives the value at that choice of the dimensions."""
+    if not isinstance(size, Size):
+        return size
+    if size.operator == "dim":
+        return choice[size.operands[0]]
+    return _combine(size.operator, *(at(operand, choice) for operand in size.operands))
+
+
+def names_in(size: int) -> list[str]:
+    """Names the dimensions that a size is computed from."""
+    if not isinstance(size, Size):
+        return []
+    if size.operator == "dim":
+        return [size.operands[0]]
+    return list(dict.fromkeys(name for operand in size.operands for name in names_in(operand)))
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """Broadcasts as NumPy does. A size that varies matches only itself and 1."""
+    result = []
+    for sizes in itertools.zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1):
+        first, *others = dict.fromkeys(size for size in sizes if size != 1) or [1]
+        if others and varies(sizes):
+            raise VaryingSizeError(first if isinstance(first, Size) else others[0])
+        if others:
+            raise ValueError("it has an operand that does not broadcast")
+        result.append(first)
+    return tuple(result[::-1])
+
+
+def sliced(size: int, part: slice) -> tuple[int, int, int]:
+    """Gives the first index, the count and the step of what a slice takes from an axis of that size."""
+    step = 1 if part.step is None else int(part.step)
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+
+    def clamped(index: int | None, default: int) -> int:
+        if index is None:
+            return default
+        if not isinstance(index, Size):  # ONNX writes the largest int64 for "to the end".
+            index = max(-(2**31), min(int(index), 2**31))
+        return maximum(index + size, low) if index < 0 else minimum(index, high)
+
+    start, stop = (
+        clamped(part.start, low if step > 0 else high),
+        clamped(part.stop, high if step > 0 else low),
+    )
+    length = stop - start if step > 0 else start - stop
+    return start, (maximum(length, 0) + abs(step) - 1) // abs(step), step
