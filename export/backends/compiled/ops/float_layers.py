@@ -9,6 +9,7 @@ from export.backends.compiled.ops.float_weights import LANES, floats
 from export.backends.compiled.ops.products import block_of
 from export.backends.compiled.program import Struct
 from export.backends.compiled.values import View, allocate, require, stored
+from export.ir.sizes import largest
 
 
 def operands(b: Builder, layer: Conv) -> tuple[View, View | None, View | None, View]:
@@ -36,7 +37,7 @@ def depthwise(b: Builder, layer: Conv, kernel: Kernel) -> View:
 
 
 def _block(machine: Machine, layer: Conv, tile: Tile) -> int:
-    return min(block_of(machine, tile, layer.window.depth), layer.window.pixels)
+    return min(block_of(machine, tile, layer.window.depth), largest(layer.window.pixels))
 
 
 def patches(machine: Machine, layer: Conv, tile: Tile) -> list[View | None]:

@@ -102,7 +102,7 @@ def packed(b: Builder, weights: View, tile: Tile) -> View:
         sizes = {"outputs": outputs, "height": height, "width": width, "channels": channels}
         strides = zip(("output", "y", "x", "channel"), weights.strides[-4:], strict=True)
         shape = Struct("qs_pack_shape", sizes | {f"{name}_stride": stride for name, stride in strides})
-        repeats = tuple(batch) if math.prod(batch) > 1 else ()
+        repeats = tuple(batch) if math.prod(batch) != 1 else ()
         b.steps.append(Call("pack.h", "qs_pack", [shape, weights, target], target, repeats=repeats))
         return target
 

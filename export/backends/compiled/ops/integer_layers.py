@@ -11,6 +11,7 @@ from export.backends.compiled.ops.quantised import sum_factors
 from export.backends.compiled.program import Argument, Call, Struct
 from export.backends.compiled.values import CHANNEL, View, allocate, require, stored
 from export.ir.qparams import QParams
+from export.ir.sizes import largest
 
 INTEGER_TILE = Tile(pixels=defined("primitives.h", "QS_PIXELS"), depth=defined("primitives.h", "QS_STEP"))
 
@@ -36,7 +37,7 @@ def conv(b: Builder, layer: Conv, kernel: Kernel) -> View:
 def patches(machine: Machine, layer: Conv, tile: Tile) -> list[View | None]:
     """Gives room for a tile's widened patches, one gathered patch, and results that await an ADD."""
     window, dtype = layer.window, layer.op.data.dtype
-    pixels = tile.pixels if window.pixels >= tile.pixels else 1
+    pixels = tile.pixels if largest(window.pixels) >= tile.pixels else 1
     return [
         allocate("int16", pixels * rounded(window.depth, tile.depth)),
         None if window.is_pointwise else allocate(dtype, window.depth),

@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from export.backends.compiled.builder import Builder
 from export.backends.compiled.machine import Machine
 from export.backends.compiled.moves import reshaped
@@ -12,12 +10,13 @@ from export.backends.compiled.ops.float_weights import packed
 from export.backends.compiled.ops.windows import Axis, Geometry
 from export.backends.compiled.program import Struct
 from export.backends.compiled.values import View, allocate, broadcast
+from export.ir.sizes import broadcast_shapes, largest
 
 
 def float_products(b: Builder, kernel: Kernel, left: View, right: View) -> View:
     """Multiplies (..., rows, depth) by (..., outputs, depth)."""
     (rows, depth), outputs = left.shape[-2:], right.shape[-2]
-    batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    batch = broadcast_shapes(left.shape[:-2], right.shape[:-2])
     panels = packed(b, reshaped(right, [*right.shape[:-1], 1, 1, depth]), kernel.tile)
     y = allocate("float32", *batch, rows, outputs)
     fields = {"window": Geometry(rows, Axis(), Axis(), depth).fields(), "low": -math.inf, "high": math.inf}
@@ -30,5 +29,9 @@ def float_products(b: Builder, kernel: Kernel, left: View, right: View) -> View:
 
 def block_of(machine: Machine, tile: Tile, depth: int) -> int:
     """How many pixels meet one panel of weights before the next panel is read."""
-    tiles = min(max(machine.cached_floats // (tile.pixels * depth), 4), 16) if machine.has_spare_memory else 1
+    tiles = (
+        min(max(machine.cached_floats // (tile.pixels * largest(depth)), 4), 16)
+        if machine.has_spare_memory
+        else 1
+    )
     return tiles * tile.pixels

@@ -11,6 +11,7 @@ from export.backends.compiled.ops.float_weights import LANES, as_stored, floats
 from export.backends.compiled.ops.indexing import taken
 from export.backends.compiled.program import Struct
 from export.backends.compiled.values import Value, View, allocate, apply, stored
+from export.ir.sizes import varies
 
 _DENSEST = 0.15  # Beyond, reading the places costs more time and flash than the zeros would.
 
@@ -18,6 +19,8 @@ _DENSEST = 0.15  # Beyond, reading the places costs more time and flash than the
 def suits(b: Builder, layer: Conv) -> bool:
     weights = as_stored(b, layer.weights)
     if layer.op.code != "FULLY_CONNECTED" or weights.data is None or layer.window.pixels % LANES:
+        return False
+    if varies([layer.window.pixels]):  # The stored places are multiples of it.
         return False
     centred = not (weights.quantisation and weights.quantisation.zero_point)
     return centred and 0 < int(np.count_nonzero(weights.data)) <= _DENSEST * weights.size

@@ -14,6 +14,7 @@ from export.backends.compiled.ops.products import float_products
 from export.backends.compiled.ops.windows import Axis, Geometry
 from export.backends.compiled.program import Call, Struct
 from export.backends.compiled.values import Value, View, allocate, apply, stored
+from export.ir.sizes import largest, varies
 
 _CACHED_VALUES = 2**15  # Beyond, the passes over a whole line's transforms cost more than they save.
 
@@ -35,12 +36,12 @@ def suits_square(b: Builder, layer: Conv) -> bool:
     if not (_affords(b.machine, layer) and b.machine.has_vectors) or window.channels % LANES:
         return False
     fits = all(map(_has_three_taps, (window.y, window.x))) and layer.outputs % LANES == 0
-    pays = 16 * rounded(_tiles(window), FLOAT_TILE.pixels) < 0.8 * 9 * window.pixels
+    pays = 16 * rounded(largest(_tiles(window)), FLOAT_TILE.pixels) < 0.8 * 9 * largest(window.pixels)
     return fits and pays and layer.outputs >= FLOAT_TILE.outputs
 
 
 def _block(layer: Conv, tile: Tile) -> int:
-    return min(rounded(_tiles(layer.window), tile.pixels), 4 * tile.pixels)
+    return min(rounded(largest(_tiles(layer.window)), tile.pixels), 4 * tile.pixels)
 
 
 def room(machine: Machine, layer: Conv, tile: Tile) -> list[View | None]:
@@ -69,11 +70,14 @@ def square(b: Builder, layer: Conv, kernel: Kernel) -> View:
 def suits_line(b: Builder, layer: Conv) -> bool:
     window = layer.window
     along, across = (window.x, window.y) if window.y.is_plain else (window.y, window.x)
-    if not (_affords(b.machine, layer) and _has_three_taps(along) and across.is_plain) or along.out_size < 4:
+    if not (_affords(b.machine, layer) and _has_three_taps(along) and across.is_plain):
         return False
+    if varies(along) or along.out_size < 4:  # Its loops are laid out for the two edges of the line.
+        return False
+    pixels = largest(window.pixels)
     is_padded_plainly = 0 <= along.padding <= 1 and along.out_size - along.padding < along.size
-    is_small = window.pixels * (window.channels + layer.outputs) <= _CACHED_VALUES
-    return is_padded_plainly and is_small and min(window.channels, layer.outputs, window.pixels) >= 16
+    is_small = pixels * (window.channels + layer.outputs) <= _CACHED_VALUES
+    return is_padded_plainly and is_small and min(window.channels, layer.outputs, pixels) >= 16
 
 
 def line(b: Builder, layer: Conv, kernel: Kernel) -> View:
