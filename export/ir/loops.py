@@ -119,3 +119,11 @@ def flattened(items: Sequence[Op | Scan]) -> Iterator[Op]:
             yield from (item.begin, *flattened(item.body), item.end)
         else:
             yield item
+
+
+def scans_in(items: Sequence[Op | Scan]) -> Iterator[Scan]:
+    """Yields the loops at every depth, each before those in its body."""
+    for item in items:
+        if isinstance(item, Scan):
+            yield item
+            yield from scans_in(item.body)

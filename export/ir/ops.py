@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from export.ir import intervals, shapes
+from export.ir import intervals, loops, shapes
 from export.ir.curves import gelu
 from export.ir.intervals import LARGEST_FLOAT, Bounds, absolute, clipped, hull, product, total
 from export.ir.sizes import largest
@@ -267,6 +267,10 @@ _define("MIRROR_PAD", "x pads", shapes.pad, _MOVES, mode="REFLECT")
 _define("DEPTH_TO_SPACE", "x", shapes.depth_to_space, Trait.MOVES, blockSize=1)
 _define("SPACE_TO_DEPTH", "x", shapes.space_to_depth, Trait.MOVES, blockSize=1)
 _define("SHAPE", "x", lambda op: [(len(op.data.shape),)], outType="INT32")
+
+# Loops, which `loops.py` describes. They are no ops of TFLite: its writer makes a WHILE of them.
+_define("SCAN", "length states*", loops.scan_shapes, reverse=False)
+_define("END_SCAN", "step length results*", loops.end_shapes, states=0)
 
 # Only other converters write the rest.
 _define("SQUEEZE", "x", shapes.squeeze, Trait.MOVES, squeezeDims=None)

@@ -1,8 +1,9 @@
 """A graph as text, one op to a line."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 
 from export.ir.graph import Graph, Op, Tensor
+from export.ir.loops import Scan, nested
 
 Observer = Callable[[str, Graph], None]  # It is told the name of each stage, and the graph that came of it.
 _MOST_VALUES_SHOWN = 8
@@ -53,10 +54,19 @@ def format_graph(graph: Graph) -> str:
         source = f"  # {op.output.source}" if op.output.source else ""
         return f"{results} = {op.code}({', '.join([*map(operand, op.inputs), *options])}){source}"
 
+    def lines(items: Sequence[Op | Scan]) -> Iterator[str]:
+        for item in items:
+            if isinstance(item, Scan):
+                yield line(item.begin)
+                yield from (f"  {text}" for text in lines(item.body))
+                yield line(item.end)
+            else:
+                yield line(item)
+
     return "\n".join(
         [
             *(f"input {names[tensor]}: {format_type(tensor)}" for tensor in graph.inputs.values()),
-            *map(line, graph.ops),
+            *lines(nested(graph.ops)),
             *(f"output {name} = {operand(tensor)}" for name, tensor in graph.outputs.items()),
         ]
     )

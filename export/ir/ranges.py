@@ -11,6 +11,7 @@ import numpy as np
 
 from export.ir.graph import Graph, Op, Tensor
 from export.ir.intervals import FINITE, LARGEST_EXACT, LARGEST_INT32, Bounds, clipped, extent, hull, magnitude
+from export.ir.shapes import numbers
 from export.ir.sizes import largest, smallest
 
 WRAPPED: Bounds = (-(2.0**63), 2.0**63)
@@ -34,7 +35,10 @@ class Ranges:
             return self._known(tensor)
         while tensor.data is None and tensor not in self._bounds and self._done < len(self._graph.ops):
             op = self._graph.ops[self._done]
-            self._bounds.update(dict.fromkeys(op.outputs, self._of_op(op)))
+            if op.code == "SCAN":  # A loop's states and results are as unknown as inputs.
+                self._bounds[op.output] = 0, largest(numbers(op.inputs[0])[0]) - 1
+            elif op.code != "END_SCAN":
+                self._bounds.update(dict.fromkeys(op.outputs, self._of_op(op)))
             self._producers[op.output] = op
             self._done += 1
         return self._known(tensor)

@@ -1,8 +1,10 @@
 """Checking a graph against the op table. It reads no weights, so it is cheap enough to follow every pass."""
 
 import math
+from collections import Counter
 
 from export.ir.graph import Graph, Op, Tensor
+from export.ir.loops import flattened, has_loops, nested, scans_in
 from export.ir.ops import OPS, Trait
 from export.ir.printer import format_type
 from export.ir.shapes import RunTimeShapeError
@@ -34,6 +36,25 @@ def validate(graph: Graph, after: str = "") -> None:
     for name, tensor in graph.outputs.items():
         if tensor not in known:
             raise InvalidGraphError(f"{blame}the output {name} is never computed.")
+    if has_loops(graph.ops) and (fault := _loop_fault(graph)):
+        raise InvalidGraphError(f"{blame}a loop {fault}.")
+
+
+def _loop_fault(graph: Graph) -> str:
+    steps = Counter(op.output for op in graph.ops if op.code == "SCAN")
+    if steps != Counter(op.inputs[0] for op in graph.ops if op.code == "END_SCAN"):
+        return "does not have one beginning and one end"
+    items = nested(graph.ops)
+    inside = {x for op in flattened(items) for x in op.outputs} - {x for item in items for x in item.outputs}
+    if inside.intersection([*graph.outputs.values(), *(x for item in items for x in item.inputs)]):
+        return "has a tensor of its body that is read outside it"
+    for scan in scans_in(items):
+        if not len(scan.states) == len(scan.begin.inputs) - 1 == scan.end.option("states"):
+            return "ends with another number of states"
+        for state in scan.states:
+            if len(set(map(format_type, (state.initial, state.current, state.next, state.last)))) > 1:
+                return f"changes the state {format_type(state.initial)} to {format_type(state.next)}"
+    return ""
 
 
 def _outline(tensor: Tensor) -> object:
@@ -45,7 +66,8 @@ def _operand_fault(op: Op) -> str:
     if op.code not in OPS:
         return "is not in the op table"
     names = op.definition.operands
-    least, most = len(names) - names[-1].endswith("?"), math.inf if names[-1].endswith("*") else len(names)
+    least = max(len(names) - names[-1].endswith(("?", "*")), 1)
+    most = math.inf if names[-1].endswith("*") else len(names)
     if not least <= len(op.inputs) <= most:
         return f"should have the operands {', '.join(names)}"
     if not op.outputs:

@@ -1,6 +1,7 @@
 """What a caller must know of a file's inputs and outputs, so as to feed it and read its answers."""
 
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self, get_args
@@ -140,11 +141,25 @@ def _whole(values: Array, dtype: str) -> Array:
 
 
 @dataclass(frozen=True)
+class StatePair:
+    """At each call, the input at this place takes what the output at that place gave at the call before."""
+
+    input: int
+    output: int
+    initial: tuple[float, ...] = (0.0,)  # Flat, in the model's terms. It repeats until it fills the input.
+
+    def start(self, spec: TensorSpec) -> Array:
+        """Gives the value for the first call, as the model takes it."""
+        return np.resize(np.array(self.initial), spec.unit_shape).astype(spec.dtype)
+
+
+@dataclass(frozen=True)
 class Contract:
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     precision: str
     calibration: str = ""  # "random" if its scales were fitted to noise, only to try its size and speed.
+    states: tuple[StatePair, ...] = ()
 
     @property
     def stored(self) -> Signature:
@@ -156,6 +171,11 @@ class Contract:
         """What the model takes and gives."""
         return Signature(*(tuple(port.real for port in ports) for ports in (self.inputs, self.outputs)))
 
+    def initial_state(self, pair: StatePair) -> Array:
+        """Gives the value for the first call, as the file takes it."""
+        port = self.inputs[pair.input]
+        return port.to_stored(pair.start(port.real))
+
     def record(self) -> str:
         """As JSON, for a file to hold. It leaves out names, types, shapes and labels, which files have."""
         record: dict[str, Any] = {"version": RECORD_VERSION, "precision": self.precision}
@@ -164,6 +184,8 @@ class Contract:
         for role, ports in (("inputs", self.inputs), ("outputs", self.outputs)):
             if any(entries := list(map(_entry, ports))):
                 record[role] = entries
+        if self.states:
+            record["states"] = list(map(_state_entry, self.states))
         return json.dumps(record, separators=(",", ":"))
 
     @classmethod
@@ -179,7 +201,21 @@ class Contract:
             tuple(_port(*pair) for pair in zip(specs, record.get(role, [{}] * len(specs)), strict=True))
             for role, specs in (("inputs", stored.inputs), ("outputs", stored.outputs))
         )
-        return cls(inputs, outputs, str(record["precision"]), str(record.get("calibration", "")))
+        states = tuple(_state(entry, stored) for entry in record.get("states", ()))
+        return cls(inputs, outputs, str(record["precision"]), str(record.get("calibration", "")), states)
+
+
+def _state_entry(pair: StatePair) -> dict[str, Any]:
+    entry: dict[str, Any] = {"input": pair.input, "output": pair.output}
+    if any(pair.initial):  # JSON has no infinity, with which a running maximum begins.
+        entry["initial"] = [x if math.isfinite(x) else str(x) for x in pair.initial]
+    return entry
+
+
+def _state(entry: dict[str, Any], stored: Signature) -> StatePair:
+    if entry["input"] not in range(len(stored.inputs)) or entry["output"] not in range(len(stored.outputs)):
+        raise ValueError("it records a state that it has no input or output for")
+    return StatePair(entry["input"], entry["output"], tuple(map(float, entry.get("initial", [0]))))
 
 
 def _entry(port: Port) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from torch import nn
 
 from export.backends.tflite.legalise import legalising
 from export.ir.graph import constant
+from export.ir.loops import LOOP_OPS
 from export.ir.ops import OPS
 from export.ir.printer import format_graph
 from export.ir.ranges import Ranges
@@ -28,7 +29,7 @@ def small_graph():
 
 
 def test_every_op_is_one_of_tflite():
-    assert [code for code in OPS if not hasattr(schema.BuiltinOperator, code)] == []
+    assert [code for code in OPS if not hasattr(schema.BuiltinOperator, code)] == list(LOOP_OPS)
 
 
 def test_the_printer():
