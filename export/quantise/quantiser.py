@@ -1,7 +1,7 @@
 """The quantiser's stages in their order: observe, equalise, place, round and assemble."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -63,9 +63,9 @@ class Choices:
         if was_trained_quantised(self.graph) or not 0 < weights * len(modules) <= _MOST_TRIED:
             return ""
         count = min(64, max(6, self.calibration.samples.count // 64))
-        expected, costs = self.calibration.outputs(self._with_only([]), count), {}
+        expected, costs = self.calibration.outputs(self.with_only([]), count), {}
         for name, ops in modules.items():
-            pairs = zip(self.calibration.outputs(self._with_only(ops), count), expected, strict=True)
+            pairs = zip(self.calibration.outputs(self.with_only(ops), count), expected, strict=True)
             with np.errstate(invalid="ignore"):
                 costs[name] = max(
                     np.nan_to_num(np.abs(np.subtract(a, b, dtype=np.float32))).mean() for a, b in pairs
@@ -74,7 +74,8 @@ class Choices:
         named = [f"{'layer ' if name[:1].isdigit() else ''}{name}: {costs[name]:.1e}" for name in worst]
         return f"{', '.join(named)} (mean error with only that layer rounded)"
 
-    def _with_only(self, ops: Collection[Op]) -> Graph:
+    def with_only(self, ops: Collection[Op]) -> Graph:
+        """Gives the graph in which no other layer is rounded."""
         if placement := self.placement:
             placement = Placement(placement.plan, placement.integer.intersection(ops), placement.shifted)
         return replace(self, weights={op: self.weights[op] for op in ops}, placement=placement).assembled()
@@ -87,8 +88,13 @@ def quantise(
     io_type: str,
     calibration: Calibration,
     builder: type[IntegerBuilder],
+    pinned: Collection[Op] = (),
+    rounder: Callable[..., dict[Op, Rounded]] = round_layers,
 ) -> Choices:
-    """Each layer gets its scheme, or stays in float32 if it cannot bear that. `preset` is the narrowest."""
+    """Each layer gets its scheme, or stays in float32 if it cannot bear that. `preset` is the narrowest.
+
+    The schemes of the `pinned` layers were chosen one by one, so only the gate judges their harm.
+    """
     if not schemes and not preset.is_fully_integer:
         raise BadInputError("The model has no conv or linear layer to make smaller.", "Use --precision fp32.")
     copies = {op: replace(op, inputs=list(op.inputs)) for op in graph.ops}  # Equalising changes them.
@@ -110,8 +116,9 @@ def quantise(
     if preset.is_integer:
         layers = [op for op in narrowest if granted[op].is_integer]
         placement = place(graph, seen, layers, inexact, scalings, preset, io_type, notes)
-    rounded = round_layers(graph, granted, seen, placement.plan if placement else None, preset, calibration)
-    weights = harmless_layers(graph, rounded, granted, calibration)
+    rounded = rounder(graph, granted, seen, placement.plan if placement else None, preset, calibration)
+    weights = {copies[op]: rounded.pop(copies[op]) for op in pinned if copies[op] in rounded}
+    weights |= harmless_layers(graph, rounded, granted, calibration)
 
     if not preset.is_fully_integer:
         asked = sum(scheme.is_rounded for scheme in schemes.values())
