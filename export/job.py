@@ -16,7 +16,7 @@ from qship.runtimes import RUNTIMES
 from qship.settings.exporting import ExportSettings, GraphSettings
 from qship.settings.paths import named_paths
 from qship.settings.precision import PRESETS
-from qship.settings.reading import InputShape
+from qship.settings.shapes import InputShape
 from qship.storage.folders import files_under
 from qship.storage.reads import Reads, note_read, recording
 from qship.terminal.console import progress

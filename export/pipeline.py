@@ -24,7 +24,7 @@ from qship.processes.memory import release_freed_memory
 from qship.settings.declaring import as_flags, taken_from
 from qship.settings.exporting import Batch, GraphSettings
 from qship.settings.precision import PRESETS, PrecisionSettings
-from qship.settings.reading import require_modest_inputs
+from qship.settings.shapes import require_modest_inputs
 from qship.terminal.console import note, progress
 from verify.evidence import NARROW_THE_RANGE, Evidence
 from verify.reference import Reference

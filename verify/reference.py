@@ -16,7 +16,8 @@ from qship.formats.signature import Signature, TensorSpec, show_shape
 from qship.processes.workers import Local, Remote, Reply, WorkerError, Workers
 from qship.runtimes import PLAIN
 from qship.runtimes.batches import fitting_batch, into_batches, out_of_batches
-from qship.settings.reading import ModelOptions, require_file_options, require_modest_inputs
+from qship.settings.reading import ModelOptions, require_file_options
+from qship.settings.shapes import require_modest_inputs
 from verify import builtin
 from verify.file_jitter import jittered, onnx_jittered
 from verify.probabilities import probabilities_in

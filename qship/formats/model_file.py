@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal, Self
 from qship import BadInputError
 from qship.errors import first_line
 from qship.formats.compiled import Compiled
-from qship.formats.contract import Contract, Port
+from qship.formats.contract import Contract
 from qship.formats.kinds import file_kind
 from qship.formats.micro_folder import find_array, read_array
 from qship.formats.scratch import LARGE, Scratch
@@ -77,12 +77,9 @@ class ModelFile:
 
     @classmethod
     def of_onnx(cls, model: "ModelProto", path: Path) -> Self:
-        from qship.formats.onnx_file import onnx_precision, onnx_signature, outline_of
+        from qship.formats.onnx_file import onnx_contract, outline_of
 
-        signature = onnx_signature(model)
-        inputs, outputs = (tuple(map(Port, specs)) for specs in (signature.inputs, signature.outputs))
-        contract = Contract(inputs, outputs, onnx_precision(model))
-        stored = _stored(model.SerializeToString())
+        contract, stored = onnx_contract(model), _stored(model.SerializeToString())
         return cls(
             path, "onnx", stored, contract, outline_of(model) if isinstance(stored, Scratch) else model
         )

@@ -4,16 +4,20 @@ import ast
 import math
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
 from google.protobuf.message import Message
 from onnx import TensorProto
 
+from qship.dimensions import Dimension
+from qship.formats.contract import Contract, Port
 from qship.formats.layers import without_wrappers
 from qship.formats.signature import Signature, TensorSpec
 from qship.storage.reads import note_read
 
+_CONTRACT_ENTRY = "qship"  # The contract has this key among the metadata.
 _SMALL_WEIGHTS = 1024  # Values. Shapes, axes and thresholds have fewer.
 
 
@@ -52,6 +56,36 @@ def onnx_signature(model: onnx.ModelProto) -> Signature:
     weights = {tensor.name for tensor in model.graph.initializer}
     inputs = tuple(value_spec(value) for value in model.graph.input if value.name not in weights)
     return Signature(inputs, tuple(map(value_spec, model.graph.output)))
+
+
+def onnx_contract(model: onnx.ModelProto) -> Contract:
+    """The file records it, or else its graph shows it."""
+    signature = onnx_signature(model)
+    for entry in model.metadata_props:
+        if entry.key == _CONTRACT_ENTRY:
+            return Contract.from_record(entry.value, signature)
+    inputs, outputs = (tuple(map(Port, specs)) for specs in (signature.inputs, signature.outputs))
+    return Contract(inputs, outputs, onnx_precision(model))
+
+
+def record_contract(model: onnx.ModelProto, contract: Contract) -> None:
+    entries = {entry.key: entry.value for entry in model.metadata_props}
+    onnx.helper.set_model_props(model, entries | {_CONTRACT_ENTRY: contract.record()})
+
+
+def record_dimensions(model: onnx.ModelProto, signature: Signature) -> None:
+    """Name each axis that is a dimension of `signature`, and record the bounds, which ONNX cannot hold."""
+    values = {value.name: value for value in (*model.graph.input, *model.graph.output)}
+    contract, specs = onnx_contract(model), {x.name: x for x in (*signature.inputs, *signature.outputs)}
+    for spec in specs.values():
+        for dim, size in zip(values[spec.name].type.tensor_type.shape.dim, spec.shape, strict=False):
+            if isinstance(size, Dimension):
+                dim.dim_param = size.name
+    inputs, outputs = (
+        tuple(replace(port, stored=specs.get(port.stored.name, port.stored)) for port in ports)
+        for ports in (contract.inputs, contract.outputs)
+    )
+    record_contract(model, replace(contract, inputs=inputs, outputs=outputs))
 
 
 def value_spec(value: onnx.ValueInfoProto) -> TensorSpec:

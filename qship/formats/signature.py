@@ -1,20 +1,45 @@
 """The inputs and outputs of a network or a file."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
-Dims = tuple[int | None, ...]
+from qship.dimensions import Dimension, Sizes, told_apart
+
+# None marks a size that is open and has no name: a dynamic batch, or one that follows from the dimensions.
+Dims = tuple[int | Dimension | None, ...]
 
 
 @dataclass(frozen=True)
 class TensorSpec:
     name: str
-    shape: Dims  # None marks a size that is chosen at run time.
+    shape: Dims
     dtype: str
 
     @property
     def unit_shape(self) -> tuple[int, ...]:
-        """The shape with every open size set to 1."""
-        return tuple(1 if size is None else size for size in self.shape)
+        """The shape with each dimension at its usual size, and every other open size at 1."""
+        return self.shape_at({})
+
+    @property
+    def largest_shape(self) -> tuple[int, ...]:
+        return self.shape_at({name: each.largest for name, each in dimensions_of([self]).items()})
+
+    @property
+    def open_axes(self) -> tuple[int, ...]:
+        return tuple(axis for axis, size in enumerate(self.shape) if not isinstance(size, int))
+
+    def shape_at(self, sizes: Sizes) -> tuple[int, ...]:
+        return tuple(
+            sizes.get(size.name, size.usual) if isinstance(size, Dimension) else 1 if size is None else size
+            for size in self.shape
+        )
+
+    def allows(self, shape: Sequence[int]) -> bool:
+        return len(shape) == len(self.shape) and all(
+            size in own.sizes if isinstance(own, Dimension) else own in (size, None)
+            for size, own in zip(shape, self.shape, strict=True)
+        )
 
     def __str__(self) -> str:
         return f"{self.name} {self.dtype} {show_shape(self.shape)}"
@@ -25,9 +50,62 @@ class Signature:
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
 
+    @property
+    def dims(self) -> dict[str, Dimension]:
+        """The dimensions by name, in the order in which the inputs first have them."""
+        return dimensions_of(self.inputs)
+
+    def sizes_of(self, shapes: Sequence[Sequence[int]]) -> dict[str, int]:
+        """The size of each dimension in a call whose inputs have these shapes."""
+        return sizes_in(self.inputs, shapes)
+
+    def dims_record(self) -> list[dict[str, Any]]:
+        """What a file must record of its dimensions, since its format holds no bounds."""
+        specs = (*self.inputs, *self.outputs)
+        return [
+            {
+                "name": name,
+                "sizes": each.bounds,
+                "axes": [
+                    [place, axis]
+                    for place, spec in enumerate(specs)
+                    for axis, size in enumerate(spec.shape)
+                    if size == each
+                ],
+            }
+            for name, each in self.dims.items()
+        ]
+
+    def with_dims(self, record: Sequence[Mapping[str, Any]]) -> Self:
+        """The inverse of `dims_record`."""
+        specs = [*self.inputs, *self.outputs]
+        known = told_apart(Dimension.of(entry["name"], entry["sizes"]) for entry in record)
+        for entry in record:
+            for place, axis in entry["axes"]:
+                shape = list(specs[place].shape)
+                shape[axis] = known[entry["name"]]
+                specs[place] = replace(specs[place], shape=tuple(shape))
+        count = len(self.inputs)
+        return replace(self, inputs=tuple(specs[:count]), outputs=tuple(specs[count:]))
+
     def __str__(self) -> str:
-        return f"{', '.join(map(str, self.inputs))} -> {', '.join(map(str, self.outputs))}"
+        text = f"{', '.join(map(str, self.inputs))} -> {', '.join(map(str, self.outputs))}"
+        return f"{text}, for {' and '.join(map(str, self.dims.values()))}" if self.dims else text
+
+
+def dimensions_of(specs: Sequence[TensorSpec]) -> dict[str, Dimension]:
+    return {size.name: size for spec in specs for size in spec.shape if isinstance(size, Dimension)}
+
+
+def sizes_in(specs: Sequence[TensorSpec], shapes: Sequence[Sequence[int]]) -> dict[str, int]:
+    return {
+        own.name: size
+        for spec, shape in zip(specs, shapes, strict=True)
+        for own, size in zip(spec.shape, shape, strict=False)
+        if isinstance(own, Dimension)
+    }
 
 
 def show_shape(shape: Dims) -> str:
-    return f"({','.join('N' if size is None else str(size) for size in shape)})"
+    words = ("N" if size is None else size.name if isinstance(size, Dimension) else size for size in shape)
+    return f"({','.join(map(str, words))})"

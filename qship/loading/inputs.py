@@ -14,7 +14,8 @@ from qship.loading.float_types import taking_float32
 from qship.loading.load import Opened
 from qship.loading.network import Network
 from qship.loading.outputs import named_outputs
-from qship.settings.reading import INPUT_TYPES, InputShape, ModelOptions
+from qship.settings.reading import INPUT_TYPES, ModelOptions
+from qship.settings.shapes import InputShape
 
 OutputShapes = Callable[[Shape], list[Shape]]  # The list is empty if the network fails on that input.
 # It returns a shape that the caller knows, if the network suits it. It is told the first conv's channels.
@@ -102,14 +103,14 @@ def _described(
         is_part = [x for at, x in routed if x.name in names or names[at] not in by_name]
         given = tuple(x for _, x in sorted(routed, key=lambda pair: pair[0]) if x in is_part)
     specs = list(given)
-    if options.input_shapes:
+    if shapes := options.bound_shapes:
         fill = TensorSpec("", (), "float32")
         specs = []
         for index, shape in enumerate(options.input_shapes):
             like = given[index] if len(given) > index else fill
             if isinstance(shape, InputShape):
                 like = by_name.get(shape.name) or replace(like, name=shape.name)
-            specs.append(replace(like, shape=tuple(shape)))
+            specs.append(replace(like, shape=shapes[index]))
     elif not specs and arguments.required <= 1:
         specs = [TensorSpec("", _only_possible_shape(opened, guess), "float32")]
     if options.input_types and specs:

@@ -26,7 +26,7 @@ from qship.loading.loaded import InputRanges, spec_of
 from qship.loading.outputs import named_outputs
 from qship.loading.simple_inputs import simple_inputs
 from qship.loading.user_code import UserCode
-from qship.settings.reading import require_modest_inputs
+from qship.settings.shapes import require_modest_inputs
 
 _INPUT_REMEDY = "If the input is at fault, set it with --input-shape and --input-type, or give --inputs."
 LARGE_SAMPLE = 2**20  # From this many values on, a few samples at once take memory that matters.
@@ -58,7 +58,7 @@ class Network:
         self._reference, self._float_type = self.module, torch.float32
         self.input_ranges = input_ranges  # The checkpoint itself states these, if there are any.
         self.takes_domain = False  # It is set if the inputs are certainly those of the built-in domain.
-        require_modest_inputs([spec.unit_shape for spec in inputs])
+        require_modest_inputs([spec.largest_shape for spec in inputs])
         with AutocastFinder() as autocast:
             self.example, results = self._first_that_runs(inputs)
         if autocast.found:

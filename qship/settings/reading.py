@@ -3,17 +3,17 @@
 import argparse
 import ast
 import json
-import math
 import os
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from numbers import Integral
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
+from qship.dimensions import Dimension, bound_shapes
 from qship.errors import BadInputError
+from qship.formats.signature import Dims, TensorSpec
 from qship.settings.declaring import (
     Settings,
     as_flags,
@@ -21,6 +21,20 @@ from qship.settings.declaring import (
     replaced_by_defaults,
     setting,
     with_commas,
+)
+from qship.settings.shapes import (
+    InputShape,
+    Pin,
+    checked_dimensions,
+    checked_pins,
+    checked_shape,
+    parse_dimension,
+    parse_pin,
+    parse_shape,
+    require_modest_inputs,
+    show_dimension,
+    show_input_shape,
+    show_pin,
 )
 
 if TYPE_CHECKING:
@@ -30,37 +44,11 @@ PathArgument: TypeAlias = str | os.PathLike[str]
 ModelArgument: TypeAlias = "PathArgument | nn.Module"
 
 INPUT_TYPES = ("float32", "bool", "int8", "uint8", "int16", "int32", "int64")
-MOST_INPUT_VALUES = 2**26  # In one call. A check holds many copies of them.
 NOT_NORMALISED = "none"
-_FOR_FILES_TOO = ("input_shapes", "trust_pickle", "planes", "top_row_first", "q_output")
+_FOR_FILES_TOO = ("input_shapes", "dims", "pin", "trust_pickle", "planes", "top_row_first", "q_output")
 
 _reading = partial(setting, group="reading MODEL")
 _encoding = partial(setting, group="a Connect 4 network with another encoding")
-
-
-class InputShape(tuple[int, ...]):
-    """A shape that names its input, as `image=1,3,32,32` does."""
-
-    name: str
-
-    @classmethod
-    def named(cls, name: str, sizes: Sequence[int]) -> Self:
-        shape = cls(sizes)
-        shape.name = name
-        return shape
-
-    @classmethod
-    def of(cls, like: Sequence[int], sizes: Sequence[int]) -> tuple[int, ...]:
-        """With the name of `like`, if it has one."""
-        return cls.named(like.name, sizes) if isinstance(like, InputShape) else tuple(sizes)
-
-
-def require_modest_inputs(shapes: Sequence[Sequence[int]]) -> None:
-    if (values := sum(map(math.prod, shapes))) > MOST_INPUT_VALUES:
-        raise BadInputError(
-            f"The inputs hold {values:,} values, over the limit of {MOST_INPUT_VALUES:,}.",
-            "Check the input shape and --batch, or export for one tile of the input.",
-        )
 
 
 def _arguments(text: str) -> Any:
@@ -74,15 +62,9 @@ def _arguments(text: str) -> Any:
             if len(values) == 1 and isinstance(values[0], dict):
                 return values[0]
             return values or {each.arg: ast.literal_eval(each.value) for each in call.keywords}
+    if re.fullmatch(r"[^\W\d][\w./:@+-]*", text):  # A bare word, such as resnet18, is one string.
+        return text
     raise argparse.ArgumentTypeError(f"""{text} is not JSON, such as '{{"width": 32}}' or '[7, 3]'""")
-
-
-def _shape(text: str) -> tuple[int, ...]:
-    name, _, numbers = text.rpartition("=")
-    sizes = re.split(r"[\s,x]+", numbers.strip("()[], "))
-    if not all(size.isdecimal() and int(size) > 0 for size in sizes):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a shape such as 1,3,32,32 or image=1,3,32,32")
-    return InputShape.named(name, list(map(int, sizes))) if name else tuple(map(int, sizes))
 
 
 def _listed(value: Any, keyword: str) -> Sequence[Any]:
@@ -93,22 +75,9 @@ def _listed(value: Any, keyword: str) -> Sequence[Any]:
     return value
 
 
-def _sizes(shape: Any) -> tuple[int, ...]:
-    if not isinstance(shape, list | tuple) or not all(isinstance(n, Integral) and int(n) > 0 for n in shape):
-        raise BadInputError(
-            f"In input_shapes, {shape!r} is not a shape of positive whole numbers.",
-            'Give one for each input, as in [(1, 3, 32, 32)]. To leave the batch open, give batch="dynamic".',
-        )
-    return tuple(map(int, shape))
-
-
 def _type_name(kind: Any) -> str:
     """It may be a type of torch's or NumPy's."""
     return str(getattr(kind, "__name__", kind)).removeprefix("torch.")
-
-
-def _show_shape(shape: Sequence[int]) -> str:
-    return f"{shape.name}={with_commas(shape)}" if isinstance(shape, InputShape) else with_commas(shape)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,13 +96,30 @@ class ModelOptions(Settings):
         show=json.dumps,
     )
     key: str | None = _reading(None, "which set of weights to use, in a file with several")
-    input_shapes: Sequence[Sequence[int]] = _reading(
+    input_shapes: Sequence[Sequence[int | str]] = _reading(
         (),
-        "once per input; NAME=1,8 for an entry of a dict",
+        "once per input; 1,3,h,w with --dim if sizes vary; `scalar`; NAME=1,8 for an entry of a dict",
         flag="--input-shape",
         metavar="1,3,6,7",
-        parse=_shape,
-        show=_show_shape,
+        parse=parse_shape,
+        show=show_input_shape,
+        repeated=True,
+    )
+    dims: Mapping[str, Sequence[int]] | Sequence[Dimension] = _reading(
+        (),
+        "the sizes that a name in --input-shape or in an ONNX file may take, once per name",
+        flag="--dim",
+        metavar="n=1..256|h=32..960:32|w=160,320",
+        parse=parse_dimension,
+        show=show_dimension,
+        repeated=True,
+    )
+    pin: Mapping[str, Any] | Sequence[Pin] = _reading(
+        (),
+        "make that input a constant; the other input flags then describe the rest",
+        metavar="NAME=VALUE",
+        parse=parse_pin,
+        show=show_pin,
         repeated=True,
     )
     input_types: Sequence[str] = _reading(
@@ -169,6 +155,10 @@ class ModelOptions(Settings):
             given["q_output"] = str(given["q_output"])
         types = _listed(given["input_types"], "input_types")
         given["input_types"] = tuple(map(_type_name, types))
+        given["dims"], given["pin"] = (
+            checked_dimensions(given["dims"] or ()),
+            checked_pins(given["pin"] or ()),
+        )
         super().__post_init__()
         if not isinstance(given["arch_args"], Mapping | Sequence | int | float | None):
             raise BadInputError(
@@ -179,12 +169,31 @@ class ModelOptions(Settings):
         if isinstance(given["planes"], str):
             given["planes"] = comma_list(given["planes"])
         if isinstance(shapes := given["input_shapes"], Mapping):
-            given["input_shapes"] = tuple(InputShape.named(str(k), _sizes(x)) for k, x in shapes.items())
+            given["input_shapes"] = tuple(
+                InputShape.named(str(k), checked_shape(x)) for k, x in shapes.items()
+            )
         else:
             given["input_shapes"] = tuple(
-                InputShape.of(x, _sizes(x)) for x in _listed(shapes, "input_shapes")
+                InputShape.of(x, checked_shape(x)) for x in _listed(shapes, "input_shapes")
             )
-        require_modest_inputs(self.input_shapes)
+        require_modest_inputs([[n for n in shape if isinstance(n, int)] for shape in self.input_shapes])
+
+    @property
+    def dimensions(self) -> tuple[Dimension, ...]:
+        return checked_dimensions(self.dims)
+
+    @property
+    def pinned(self) -> dict[str, Any]:
+        return {each.name: each.value for each in checked_pins(self.pin)}
+
+    @property
+    def bound_shapes(self) -> list[Dims]:
+        """The shapes with a dimension for each name. A name without bounds, or the reverse, is refused."""
+        return bound_shapes(self.input_shapes, self.dimensions)
+
+    @property
+    def usual_shapes(self) -> list[tuple[int, ...]]:
+        return [TensorSpec("", shape, "").unit_shape for shape in self.bound_shapes]
 
 
 def require_file_options(options: ModelOptions, path: object) -> None:
