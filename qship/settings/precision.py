@@ -17,15 +17,16 @@ if TYPE_CHECKING:
 
 Precision = Literal["fp32", "fp16", "int8-weights", "int8", "int8-full", "int16x8"]
 IoType = Literal["float32", "int8", "uint8", "int16"]
-_BITS = {"float32": 32, "float16": 16, "int16": 16, "int8": 8}
+_BITS = {"float32": 32, "float16": 16, "int16": 16, "int8": 8, "int4": 4}
 
 
 @dataclass(frozen=True)
 class Scheme:
-    """How one layer's weights are stored, and the type of the activations that it computes on."""
+    """How one layer's weights or one table are stored, and the type of the activations around it."""
 
-    weights: Literal["float32", "float16", "int8"] = "float32"
+    weights: Literal["float32", "float16", "int8", "int4"] = "float32"
     activations: Literal["float32", "int8", "int16"] = "float32"
+    is_dynamic: bool = False  # Whether the layer rounds its float input to int8 itself, on each call.
 
     @property
     def bits(self) -> tuple[int, int]:
@@ -37,13 +38,17 @@ class Scheme:
         return self.weights != "float32"
 
     @property
+    def has_integer_weights(self) -> bool:
+        return self.weights in ("int8", "int4")
+
+    @property
     def is_integer(self) -> bool:
         """Whether its arithmetic is in integers, whose scales are calibrated on samples."""
         return self.activations != "float32"
 
     @property
     def is_weight_only(self) -> bool:
-        """Whether its weights are rounded, and unpacked for arithmetic in floats."""
+        """Whether its weights are rounded, while the tensors between layers stay floats."""
         return self.is_rounded and not self.is_integer
 
 
@@ -59,16 +64,18 @@ class Preset(Scheme):
         return self.activations if self.is_fully_integer else "float32"
 
     def admits(self, scheme: Scheme) -> bool:
-        """Whether a layer may have that scheme in a file of this precision: its own, or a wider float one."""
+        """Whether a layer may have that scheme in a file of this precision: its own, or one between floats."""
         if scheme.is_integer or self.is_fully_integer:
             return scheme.bits == self.bits
-        return scheme.bits >= self.bits
+        return self.has_integer_weights or scheme.bits >= self.bits
 
 
 PRESETS: dict[str, Preset] = {
     "fp32": Preset(),
     "fp16": Preset("float16"),
     "int8-weights": Preset("int8"),
+    "int8-dynamic": Preset("int8", is_dynamic=True),
+    "int4-weights": Preset("int4"),
     "int8": Preset("int8", "int8"),
     "int8-full": Preset("int8", "int8", is_fully_integer=True),
     "int16x8": Preset("int8", "int16", is_fully_integer=True),
