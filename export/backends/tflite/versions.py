@@ -55,6 +55,11 @@ def _by_features(op: Op) -> int:
     match op.code:
         case "CONV_2D" if op.inputs[1].shape[3] != x.shape[3]:
             return 6
+        case "CONV_2D" | "FULLY_CONNECTED" if not x.quantisation and (weights := op.inputs[1].quantisation):
+            one_scale, several = (2, 5) if op.code == "CONV_2D" else (9, 12)
+            return one_scale if weights.scale.size == 1 else several
+        case "EMBEDDING_LOOKUP" if x.dtype == "int4":
+            return 4
         case "DEPTHWISE_CONV_2D" if max(op.option("dilationHFactor"), op.option("dilationWFactor")) > 1:
             return 2
         case "TRANSPOSE_CONV" if op.activation != "NONE":

@@ -11,9 +11,11 @@ from ai_edge_litert import schema_py_generated as schema
 
 from export.backends.tflite.legalise.overwrites import without_overwrites
 from export.backends.tflite.metadata import STANDARD_ENTRY, standard_metadata, with_label_files
+from export.backends.tflite.stored_weights import with_runnable_weights
 from export.backends.tflite.unsigned import without_uint8_casts
 from export.backends.tflite.versions import op_version
-from export.ir.graph import Graph, Op, Tensor
+from export.ir.graph import Graph, Op, Tensor, constant
+from export.ir.nibbles import block_size, packed_nibbles
 from qship import BadInputError
 from qship.arrays import Array
 from qship.formats.contract import Contract
@@ -55,7 +57,7 @@ def _raw(data: Array) -> memoryview:
 
 
 def write_tflite(graph: Graph, contract: Contract | None = None) -> bytes:
-    graph = without_overwrites(without_uint8_casts(graph))
+    graph = without_overwrites(without_uint8_casts(with_runnable_weights(graph)))
     model, main = schema.ModelT(), schema.SubGraphT()
     model.version, model.description, model.subgraphs, model.buffers = 3, "qship", [main], [schema.BufferT()]
     main.name, main.tensors = "main", []
@@ -116,21 +118,36 @@ def _add_tensors(graph: Graph, model: Any, main: Any) -> dict[Tensor, int]:
     twins: dict[tuple[object, ...], int] = {}
     names = {tensor: name for side in (graph.inputs, graph.outputs) for name, tensor in side.items()}
     uses = Counter(names.values())
-    for tensor in (*graph.inputs.values(), *(t for op in graph.ops for t in (*op.inputs, *op.outputs))):
-        if tensor in places:
-            continue
+
+    def place(tensor: Tensor) -> int:
         buffer = 0
         if tensor.data is not None:
-            buffer = buffers.setdefault(hashlib.sha256(_raw(tensor.data)).digest(), len(model.buffers))
+            data = packed_nibbles(tensor.data) if tensor.dtype == "int4" else tensor.data
+            buffer = buffers.setdefault(hashlib.sha256(_raw(data)).digest(), len(model.buffers))
             if buffer == len(model.buffers):
-                model.buffers.append(_AlignedBuffer(tensor.data))
+                model.buffers.append(_AlignedBuffer(data))
             identity = buffer, tensor.shape, tensor.dtype, tensor.quantisation
             if (twin := twins.setdefault(identity, len(main.tensors))) < len(main.tensors):
-                places[tensor] = twin
-                continue
-        places[tensor] = len(main.tensors)
+                return twin
+        index = len(main.tensors)
         main.tensors.append(_tensor(tensor, names.get(tensor) or _unique(tensor.source or "c", uses), buffer))
+        if tensor.quantisation and (size := block_size(tensor)):
+            scales = place(constant(tensor.quantisation.scale, "float16"))
+            main.tensors[index].quantization = _by_block(scales, size)
+        return index
+
+    for tensor in (*graph.inputs.values(), *(t for op in graph.ops for t in (*op.inputs, *op.outputs))):
+        if tensor not in places:
+            places[tensor] = place(tensor)
     return places
+
+
+def _by_block(scales: int, size: int) -> Any:
+    """`scales` is the index of the tensor that holds them."""
+    entry = schema.QuantizationParametersT()
+    entry.detailsType = schema.QuantizationDetails.BlockwiseQuantization
+    entry.details = schema.BlockwiseQuantizationT(scales=scales, zeroPoints=-1, blockSize=size)
+    return entry
 
 
 def _unique(name: str, uses: Counter[str]) -> str:
@@ -151,7 +168,7 @@ def _tensor(tensor: Tensor, name: str, buffer: int) -> Any:
         entry.shapeSignature = [
             -1 if axis in tensor.open_axes else size for axis, size in enumerate(tensor.shape)
         ]
-    if quantisation := tensor.quantisation:
+    if (quantisation := tensor.quantisation) and not block_size(tensor):
         entry.quantization = schema.QuantizationParametersT()
         entry.quantization.scale = quantisation.scale.astype(np.float32).ravel()
         entry.quantization.zeroPoint = np.full(quantisation.scale.size, quantisation.zero_point, np.int64)
