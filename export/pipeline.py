@@ -177,6 +177,7 @@ class Conversion:
             open_batch=self._batch == "dynamic",
             ranges=self._evidence.spans,
             channels_last=settings.channels_last,
+            most_unrolled=self._backend.most_unrolled,
             passes=self._backend.passes(),
             observe=observe,
         )

@@ -5,7 +5,7 @@
     *last states, *sequences = END_SCAN(step, length, *next states, *items, states=COUNT)
 
 `step` counts from 0 to length - 1, or with `reverse` down to 0. Row `step` of a sequence is that step's item.
-The four forms of a state agree in shape, type and quantisation, and all states change at once.
+A state's four tensors agree in shape, type and quantisation, and all states change at once.
 An op is in the body if it depends on the SCAN, so what is the same at every step is computed once.
 """
 
@@ -64,8 +64,8 @@ class Scan:
 
     @property
     def states(self) -> list[State]:
-        forms = self.begin.inputs[1:], self.begin.outputs[1:], self.end.inputs[2:], self.end.outputs
-        return [State(*each) for each in zip(*forms, strict=False)]
+        columns = self.begin.inputs[1:], self.begin.outputs[1:], self.end.inputs[2:], self.end.outputs
+        return [State(*each) for each in zip(*columns, strict=False)]
 
     @property
     def sequences(self) -> list[tuple[Tensor, Tensor]]:

@@ -16,6 +16,8 @@ from qship.arrays import Shape
 
 __all__ = ["UnsupportedOpsError", "lower"]
 
+MOST_UNROLLED = 64  # TFLite's delegates run no loop, so one of this many steps is worth its bytes.
+
 
 def lower(
     model: onnx.ModelProto,
@@ -24,6 +26,7 @@ def lower(
     open_batch: bool = False,
     channels_last: bool = False,
     ranges: Sequence[Bounds | None] = (),
+    most_unrolled: int = MOST_UNROLLED,
     passes: Sequence[Pass] = OPTIMISATIONS,
     observe: Observer = ignore,
 ) -> tuple[Graph, Counter[str]]:
@@ -35,7 +38,7 @@ def lower(
 
     def lowered(batch: int | None, observe: Observer) -> Builder:
         sized = [(batch, *shape[1:]) for shape in shapes] if batch else shapes
-        builder = lower_model(model, sized, ranges, batch, channels_last)
+        builder = lower_model(model, sized, ranges, batch, channels_last, most_unrolled)
         builder.notes += run_passes(builder.graph, passes, observe)
         return builder
 

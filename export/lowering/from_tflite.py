@@ -74,7 +74,7 @@ class _Reader:
             x.data is not None for x in graph.inputs.values()
         ):
             raise ValueError("an input is listed twice, or is a constant.")
-        for entry in self._outline.ops:
+        for entry in self._outline.main.ops:
             op = Op(entry.name, list(map(self._tensor, entry.inputs)), list(map(self._tensor, entry.outputs)))
             if gap := _gap(entry, op):
                 self.gaps[gap] += 1

@@ -32,6 +32,7 @@ class UnsupportedError(Exception):
 class Builder(GraphBuilder):
     opset: int = 0
     open_batch: int | None = None  # The batch size that stands for "any" in this run.
+    most_unrolled: int = 1  # A loop of no more steps than this is unrolled.
     output_count: int = 1  # Of the node being lowered.
     whole_types: dict[Tensor, str] = field(default_factory=dict)  # The ONNX type of each integer result.
     may_wrap: set[Tensor] = field(default_factory=set)  # Where that does no harm.

@@ -50,6 +50,7 @@ def lower_model(
     ranges: Sequence[Bounds | None],
     open_batch: int | None,
     channels_last: bool,
+    most_unrolled: int,
 ) -> Builder:
     opset = max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=0)
     if model.functions:
@@ -60,7 +61,10 @@ def lower_model(
         raise BadInputError(
             f"The model has opset {opset}.", f"Export it again with opset {OLDEST_OPSET} or later."
         )
-    g, signature = Builder(opset=opset, open_batch=open_batch), onnx_signature(model)
+    g, signature = (
+        Builder(opset=opset, open_batch=open_batch, most_unrolled=most_unrolled),
+        onnx_signature(model),
+    )
 
     def outer_order(rank: int) -> Order:
         return CHANNELS_LAST if channels_last and rank == 4 else tuple(range(rank))

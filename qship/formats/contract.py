@@ -9,6 +9,7 @@ from typing import Any, Self, get_args
 import numpy as np
 
 from qship.arrays import Array
+from qship.dimensions import Dimension
 from qship.errors import BadInputError
 from qship.formats.signature import Dims, Signature, TensorSpec
 from qship.settings.precision import Precision
@@ -19,7 +20,10 @@ BRIGHTEST = 255
 
 def channel_axis(shape: Dims) -> int:
     """Of an image as a model takes it, counted from the end. A few models take their channels last."""
-    return -1 if len(shape) >= 4 and shape[-1] in (1, 3, 4) and (shape[-3] or 0) > 4 else -3
+    if len(shape) < 4 or shape[-1] not in (1, 3, 4):
+        return -3
+    rows = shape[-3]
+    return -1 if isinstance(rows, Dimension) or (rows or 0) > 4 else -3
 
 
 @dataclass(frozen=True)
@@ -121,7 +125,7 @@ class Port:
     @property
     def terms(self) -> str:
         """What its name, type and shape do not say."""
-        terms = ["channels last"] * self.channels_last
+        terms = ["channels last"] if self.channels_last else []
         if self.normalisation:
             terms.append(
                 f"raw pixels, from which it computes {self.normalisation}"
@@ -184,6 +188,8 @@ class Contract:
         for role, ports in (("inputs", self.inputs), ("outputs", self.outputs)):
             if any(entries := list(map(_entry, ports))):
                 record[role] = entries
+        if dims := self.stored.dims_record():
+            record["dims"] = dims
         if self.states:
             record["states"] = list(map(_state_entry, self.states))
         return json.dumps(record, separators=(",", ":"))
@@ -197,6 +203,7 @@ class Contract:
             raise BadInputError(
                 f"The file has the unknown precision {record['precision']!r}.", "Update qship."
             )
+        stored = stored.with_dims(record.get("dims", ()))
         inputs, outputs = (
             tuple(_port(*pair) for pair in zip(specs, record.get(role, [{}] * len(specs)), strict=True))
             for role, specs in (("inputs", stored.inputs), ("outputs", stored.outputs))

@@ -26,6 +26,7 @@ def _enum_names(enum: type) -> dict[int, str]:
 
 
 _OP_NAMES, _TYPE_NAMES = _enum_names(schema.BuiltinOperator), _enum_names(schema.TensorType)
+_SUBGRAPH_OPTIONS = [f"{role}SubgraphIndex" for role in ("cond", "body", "then", "else", "init")]
 OPTION_ENUMS = {
     "padding": schema.Padding,
     "fusedActivationFunction": schema.ActivationFunctionType,
@@ -69,6 +70,8 @@ class FileOp:
     inputs: list[FileTensor]  # Optional ones that the file leaves out are not listed.
     outputs: list[FileTensor]
     options: Any = field(repr=False)  # This is the schema's table, or None.
+    operands: list[FileTensor | None] = field(repr=False)  # Here each input keeps its place.
+    subgraphs: list["Subgraph"] = field(repr=False)  # Those of a WHILE are its condition and its body.
 
     @property
     def attributes(self) -> dict[str, Any]:
@@ -82,10 +85,18 @@ class FileOp:
         return attributes
 
 
+@dataclass(frozen=True, eq=False)
+class Subgraph:
+    inputs: list[FileTensor]
+    outputs: list[FileTensor]
+    ops: list[FileOp]
+
+
 @dataclass(frozen=True)
 class TfliteGraph:
     description: str
-    ops: list[FileOp]
+    main: Subgraph
+    ops: list[FileOp]  # Those of the main subgraph come first, and then those in its loops and branches.
     inputs: list[tuple[str, FileTensor]]  # They are in graph order, under their signature names.
     outputs: list[tuple[str, FileTensor]]
     contract: Contract  # The file records it, or else its tensors show it.
@@ -98,28 +109,19 @@ class TfliteGraph:
 
 
 def read_tflite(content: bytes | mmap) -> TfliteGraph:
-    """Reads the main subgraph. A damaged file raises whichever error its damage leads to."""
+    """A damaged file raises whichever error its damage leads to."""
     model = schema.ModelT.InitFromPackedBuf(content, 0)
-    graph = model.subgraphs[0]
-    tensors = [_read_tensor(index, tensor, model, content) for index, tensor in enumerate(graph.tensors)]
-
-    def pick(indices: Any) -> list[FileTensor]:
-        return [tensors[index] for index in _listed(indices) if index != -1]
-
-    ops = []
-    for op in graph.operators or ():
-        code = model.operatorCodes[op.opcodeIndex]
-        number = max(code.builtinCode, code.deprecatedBuiltinCode)
-        name = _text(code.customCode) or _OP_NAMES.get(number, f"op number {number}")
-        ops.append(FileOp(name, code.version, pick(op.inputs), pick(op.outputs), op.builtinOptions))
+    subgraphs: dict[int, Subgraph | None] = {}
+    main = _read_subgraph(0, model, content, subgraphs)
+    ops = [op for subgraph in subgraphs.values() if subgraph for op in subgraph.ops]
     signature = next((entry for entry in model.signatureDefs or () if entry.subgraphIndex == 0), None)
 
     input_names, output_names = (
         {entry.tensorIndex: _text(entry.name) for entry in getattr(signature, side, None) or ()}
         for side in ("inputs", "outputs")
     )
-    inputs = [(input_names.get(x.index, x.name), x) for x in pick(graph.inputs)]
-    outputs = [(output_names.get(x.index, x.name), x) for x in pick(graph.outputs)]
+    inputs = [(input_names.get(x.index, x.name), x) for x in main.inputs]
+    outputs = [(output_names.get(x.index, x.name), x) for x in main.outputs]
     names_all = all(x.index in input_names for _, x in inputs) and all(
         x.index in output_names for _, x in outputs
     )
@@ -129,7 +131,35 @@ def read_tflite(content: bytes | mmap) -> TfliteGraph:
             recorded = Contract.from_record(model.buffers[entry.buffer].data.tobytes(), contract.stored)
             contract = _with_labels(recorded, content)
     key = _text(signature.signatureKey) if signature else None
-    return TfliteGraph(_text(model.description), ops, inputs, outputs, contract, key, names_all)
+    return TfliteGraph(_text(model.description), main, ops, inputs, outputs, contract, key, names_all)
+
+
+def _read_subgraph(
+    number: int, model: Any, content: bytes | mmap, read: dict[int, Subgraph | None]
+) -> Subgraph:
+    if number in read:
+        if (known := read[number]) is None:
+            raise ValueError("a subgraph calls itself")
+        return known
+    graph, read[number] = model.subgraphs[number], None
+    tensors = [
+        _read_tensor(index, tensor, model, content) for index, tensor in enumerate(graph.tensors or ())
+    ]
+
+    def pick(indices: Any) -> list[FileTensor]:
+        return [tensors[index] for index in _listed(indices) if index != -1]
+
+    ops = []
+    for op in graph.operators or ():
+        code, options = model.operatorCodes[op.opcodeIndex], op.builtinOptions
+        builtin = max(code.builtinCode, code.deprecatedBuiltinCode)
+        name = _text(code.customCode) or _OP_NAMES.get(builtin, f"op number {builtin}")
+        operands = [None if index == -1 else tensors[index] for index in _listed(op.inputs)]
+        called = [getattr(options, key) for key in _SUBGRAPH_OPTIONS if hasattr(options, key)]
+        inner = [_read_subgraph(each, model, content, read) for each in called]
+        ops.append(FileOp(name, code.version, pick(op.inputs), pick(op.outputs), options, operands, inner))
+    subgraph = read[number] = Subgraph(pick(graph.inputs), pick(graph.outputs), ops)
+    return subgraph
 
 
 def _ports(tensors: list[tuple[str, FileTensor]]) -> tuple[Port, ...]:

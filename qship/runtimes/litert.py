@@ -40,7 +40,7 @@ class LiteRtTracer(InterpreterRunner):
         self.run([array[None] for array in inputs])
         layers: list[Layer] = []
         places: dict[int, int] = {}
-        for op in self._graph.ops:
+        for op in self._graph.main.ops:
             sources = tuple(places[tensor.index] for tensor in op.inputs if tensor.index in places)
             if not sources and not any(tensor.index in self._inputs for tensor in op.inputs):
                 continue  # It only unpacks weights.

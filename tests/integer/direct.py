@@ -33,6 +33,7 @@ def quantised_graph(workers, backend, model, samples, guessed=False, schemes=())
         onnx_model,
         [(1, *x.shape[1:]) for x in samples],
         channels_last=backend.settings.channels_last,
+        most_unrolled=backend.most_unrolled,
         passes=backend.passes(),
     )
     stacks = [np.asarray(x)[:, None] for x in samples]

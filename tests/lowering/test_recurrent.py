@@ -7,8 +7,9 @@ import torch
 from torch import nn
 
 from export.backends.tflite.writer import write_tflite
+from export.ir.loops import nested, scans_in
 from tests.export.networks import Net
-from tests.lowering.direct import captured, check, codes, lowered, onnx_model, run_on, torch_outputs
+from tests.lowering.direct import captured, check, lowered, onnx_model, run_on, torch_outputs
 
 KINDS = [nn.LSTM, nn.GRU, nn.RNN]
 
@@ -76,5 +77,5 @@ def test_a_long_sequence_stores_its_weights_once(features):
     x = torch.randn(1, 100, features)
     graph = check(captured(network, [x]), [x], torch_outputs(network, [x]), ["litert"], atol=2e-6)
     assert len(graph.layers_by_weights()) == 2
-    assert "CONCATENATION" not in codes(graph)
-    assert len(write_tflite(graph)) <= 1.5 * sum(each.nbytes for each in network.parameters())
+    assert not any(scan.sequences for scan in scans_in(nested(graph.ops)))
+    assert len(write_tflite(graph)) <= 1.1 * sum(each.nbytes for each in network.parameters())

@@ -1,5 +1,6 @@
 """A TFLite file."""
 
+import sys
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -13,19 +14,25 @@ from export.backends.tflite.writer import write_tflite
 from export.capture.attempts import Allowed, OnNetwork, with_tinynn
 from export.capture.findings import Ranges
 from export.ir.graph import Graph
+from export.lowering import MOST_UNROLLED
 from export.passes import OPTIMISATIONS, Pass
 from export.quantise import QuantiserTarget
 from qship.formats.contract import Contract
 from qship.formats.model_file import ModelFile
 from qship.processes.workers import Workers
 from qship.runtimes.accelerators import ETHOS_U, GPU_DELEGATE, placement
-from qship.settings.exporting import TfliteSettings
+from qship.settings.exporting import ExportSettings, TfliteSettings
 
 
 class Tflite(Backend):
     kind = "tflite"
     runtimes: tuple[str, ...] = ("litert",)
     settings: TfliteSettings
+
+    def __init__(self, settings: ExportSettings) -> None:
+        super().__init__(settings)
+        # A fully integer file is meant for an NPU, and none runs a loop.
+        self.most_unrolled = sys.maxsize if self.settings.preset.is_fully_integer else MOST_UNROLLED
 
     def capture(self, on_network: OnNetwork, allowed: Allowed | None, ranges: Ranges) -> ModelFile | None:
         is_asked = self.settings.converter == "tinynn"

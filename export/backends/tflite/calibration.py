@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from export.backends.tflite.writer import write_tflite
 from export.ir.graph import Graph
+from export.ir.loops import nested, scans_in
 from export.passes import Pass
 from qship import BadInputError
 from qship.arrays import Array
@@ -19,8 +20,12 @@ _MOST_XNNPACK_AXES = 6
 def run_on_litert(
     workers: Workers, legalising: Sequence[Pass], graph: Graph, chunks: Iterable[list[Array]]
 ) -> Iterator[list[Array]]:
-    """The passes make a copy of the graph legal for LiteRT, so the target's own graph need not be."""
+    """The passes make a copy of the graph legal for LiteRT, so the target's own graph need not be.
+
+    Of an output that lies in a loop, each step counts as a call.
+    """
     graph = replace(graph, ops=[replace(op) for op in graph.ops])
+    depths = _collect_steps(graph)
     for legalise in legalising:
         legalise(graph)
     rank = max((len(op.data.shape) for op in graph.ops if op.code != "RESHAPE"), default=0)
@@ -33,10 +38,24 @@ def run_on_litert(
                 into_batches(array, x.shape[0] if array.shape[1:] != x.shape else 1).astype(x.dtype)
                 for array, x in zip(chunk, graph.inputs.values(), strict=True)
             ]
-            yield runner.start("run", calls).result()[0]
+            results = runner.start("run", calls).result()[0]
+            yield [x.reshape(-1, *x.shape[1 + depth :]) for x, depth in zip(results, depths, strict=True)]
     except WorkerError as error:
         raise BadInputError(
             f"LiteRT could not run the model to calibrate it: {error}", "Check it in fp32."
         ) from error
     finally:
         runner.start("close")
+
+
+def _collect_steps(graph: Graph) -> list[int]:
+    """Makes a sequence of each output that lies in a loop, and counts the loops around each."""
+    graph.outputs, depths = dict(graph.outputs), dict.fromkeys(graph.outputs, 0)
+    for scan in reversed(list(scans_in(nested(graph.ops)))):
+        inside = {x for item in (scan.begin, *scan.body) for x in item.outputs}
+        for name, x in graph.outputs.items():
+            if x in inside:
+                graph.outputs[name] = sequence = replace(x, shape=(scan.length, *x.shape))
+                scan.end.inputs, scan.end.outputs = [*scan.end.inputs, x], [*scan.end.outputs, sequence]
+                depths[name] += 1
+    return list(depths.values())

@@ -13,7 +13,7 @@ from export.backends.tflite.legalise.overwrites import without_overwrites
 from export.backends.tflite.metadata import STANDARD_ENTRY, standard_metadata, with_label_files
 from export.backends.tflite.stored_weights import with_runnable_weights
 from export.backends.tflite.unsigned import without_uint8_casts
-from export.backends.tflite.versions import op_version
+from export.backends.tflite.whiles import While, version_of, with_whiles
 from export.ir.graph import Graph, Op, Tensor, constant
 from export.ir.nibbles import block_size, packed_nibbles
 from qship import BadInputError
@@ -57,16 +57,12 @@ def _raw(data: Array) -> memoryview:
 
 
 def write_tflite(graph: Graph, contract: Contract | None = None) -> bytes:
+    model = schema.ModelT()
+    model.version, model.description, model.subgraphs, model.buffers = 3, "qship", [], [schema.BufferT()]
     graph = without_overwrites(without_uint8_casts(with_runnable_weights(graph)))
-    model, main = schema.ModelT(), schema.SubGraphT()
-    model.version, model.description, model.subgraphs, model.buffers = 3, "qship", [main], [schema.BufferT()]
-    main.name, main.tensors = "main", []
-    places = _add_tensors(graph, model, main)
-    main.inputs, main.outputs = ([places[t] for t in side.values()] for side in (graph.inputs, graph.outputs))
+    bar, graph = _bar_to_micro(graph), with_whiles(graph)
     codes: dict[tuple[str, int], int] = {}
-    main.operators = [
-        _operator(op, codes.setdefault((op.code, op_version(op)), len(codes)), places) for op in graph.ops
-    ]
+    places = _add_subgraph(graph, "main", model, codes, {})
     model.operatorCodes = [_operator_code(*code) for code in codes]
     signature = schema.SignatureDefT()
     signature.signatureKey = "serving_default"
@@ -76,7 +72,7 @@ def write_tflite(graph: Graph, contract: Contract | None = None) -> bytes:
     model.signatureDefs = [signature]
     if contract:
         entries = {CONTRACT_ENTRY: contract.record().encode(), STANDARD_ENTRY: standard_metadata(contract)}
-        _add_metadata(model, entries | _bar_to_micro(graph))
+        _add_metadata(model, entries | bar)
 
     weights = sum(buffer.data.nbytes for buffer in model.buffers[1:])
     if weights > _LARGEST_FILE:
@@ -89,6 +85,25 @@ def write_tflite(graph: Graph, contract: Contract | None = None) -> bytes:
     builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
     content = bytes(memoryview(builder.Bytes)[builder.head :])
     return with_label_files(content, contract) if contract else content
+
+
+def _add_subgraph(
+    graph: Graph, name: str, model: Any, codes: dict[tuple[str, int], int], buffers: dict[bytes, int]
+) -> dict[Tensor, int]:
+    model.subgraphs.append(subgraph := schema.SubGraphT())
+    subgraph.name, subgraph.tensors, subgraph.operators = name, [], []
+    places = _add_tensors(graph, model, subgraph, buffers)
+    subgraph.inputs, subgraph.outputs = (
+        [places[t] for t in side.values()] for side in (graph.inputs, graph.outputs)
+    )
+    for op in graph.ops:
+        if isinstance(op, While):
+            for role, inner in (("cond", op.condition), ("body", op.body)):
+                op.options[f"{role}SubgraphIndex"] = len(model.subgraphs)
+                _add_subgraph(inner, f"{role}{len(model.subgraphs)}", model, codes, buffers)
+        code = codes.setdefault((op.code, version_of(op)), len(codes))
+        subgraph.operators.append(_operator(op, code, places))
+    return places
 
 
 def _bar_to_micro(graph: Graph) -> dict[str, bytes]:
@@ -111,10 +126,9 @@ def _add_metadata(model: Any, entries: dict[str, bytes | None]) -> None:
             model.buffers.append(_AlignedBuffer(np.frombuffer(content, np.uint8)))
 
 
-def _add_tensors(graph: Graph, model: Any, main: Any) -> dict[Tensor, int]:
+def _add_tensors(graph: Graph, model: Any, main: Any, buffers: dict[bytes, int]) -> dict[Tensor, int]:
     """Constants with the same bytes are stored once."""
     places: dict[Tensor, int] = {}
-    buffers: dict[bytes, int] = {}
     twins: dict[tuple[object, ...], int] = {}
     names = {tensor: name for side in (graph.inputs, graph.outputs) for name, tensor in side.items()}
     uses = Counter(names.values())

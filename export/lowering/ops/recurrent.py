@@ -5,23 +5,25 @@ import inspect
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from export.ir.graph import constant
 from export.lowering.arithmetic import add, clip, compare, mul, select, sub
+from export.lowering.looping import Results, broadcast, is_unrolled, scan
 from export.lowering.movement import as_value, concatenate, split, take_ranges
 from export.lowering.registry import LOWERINGS, fixed, lowers
 from export.lowering.value import Builder, UnsupportedError, Value
 from qship.arrays import Array
 
-# The steps are unrolled, since a loop or a stateful op would be lost on most runtimes.
-_LIMITS = "constant weights; a sequence of fixed length"
-_NAMED_STEPS = 16  # Later ones name only their layers, or names would outweigh a small layer's weights.
 _State: TypeAlias = Value | Array  # (batch, units)
 _Activation: TypeAlias = Callable[[Value], Value]
-_Step: TypeAlias = Callable[[int, list[_State]], list[_State]]
+
+
+class _Cell(NamedTuple):
+    given: list[Value]  # The input's shares of the gates, as (steps, batch, gates).
+    step: Callable[[list[_State], list[_State]], list[_State]]  # It takes their rows, and the states.
 
 
 class _Dense:
@@ -53,22 +55,23 @@ class _Direction:
     bias: Array
     activations: list[_Activation]
 
-    def gates(self, start: int, stop: int) -> tuple[list[Value], _Dense]:
+    def gates(self, start: int, stop: int) -> tuple[Value, _Dense]:
         """Computes the input's share of these gates for all steps at once, and gives the state's layer."""
         rows = slice(start * self.r.shape[1], stop * self.r.shape[1])
         input_bias, state_bias = np.split(self.bias, 2)
         g, (steps, batch, features) = self.x.builder, self.x.shape
         given = _Dense(self.w[rows], input_bias[rows], g.source)(self.x.reshape([steps * batch, features]))
-        return split(as_value(g, given), 0, [batch] * steps), _Dense(self.r[rows], state_bias[rows], g.source)
+        by_step = as_value(g, given).reshape([steps, batch, given.shape[1]])
+        return by_step, _Dense(self.r[rows], state_bias[rows], g.source)
 
 
-def _lstm_step(side: _Direction, peepholes: Array | None, coupled: bool) -> _Step:
+def _lstm_cell(side: _Direction, peepholes: Array | None, coupled: bool) -> _Cell:
     given, recur = side.gates(0, 4)
     gate, candidate, squash = side.activations
 
-    def step(time: int, state: list[_State]) -> list[_State]:
+    def step(rows: list[_State], state: list[_State]) -> list[_State]:
         (hidden, cell), units = state, side.r.shape[1]
-        sums = add(given[time], recur(hidden))
+        sums = add(rows[0], recur(hidden))
         if peepholes is None:  # One op for all the gates keeps the file small.
             enter, show, keep, _ = split(gate(sums), 1, [units] * 4)
         else:
@@ -81,34 +84,34 @@ def _lstm_step(side: _Direction, peepholes: Array | None, coupled: bool) -> _Ste
             show = gate(add(o, mul(new, to_o)))
         return [mul(show, squash(new)), new]
 
-    return step
+    return _Cell([given], step)
 
 
 def _times(state: _State, weights: Array) -> _State:
     return mul(state, weights) if isinstance(state, Value) else state * weights
 
 
-def _gru_step(side: _Direction, linear_before_reset: bool) -> _Step:
+def _gru_cell(side: _Direction, linear_before_reset: bool) -> _Cell:
     (given, recur), (given_new, recur_new) = side.gates(0, 2), side.gates(2, 3)
     gate, candidate = side.activations
 
-    def step(time: int, state: list[_State]) -> list[_State]:
+    def step(rows: list[_State], state: list[_State]) -> list[_State]:
         (hidden,) = state
-        keep, reset = split(gate(add(given[time], recur(hidden))), 1, [hidden.shape[1]] * 2)
+        keep, reset = split(gate(add(rows[0], recur(hidden))), 1, [hidden.shape[1]] * 2)
         recalled = mul(reset, recur_new(hidden)) if linear_before_reset else recur_new(mul(reset, hidden))
-        new = candidate(add(given_new[time], recalled))
+        new = candidate(add(rows[1], recalled))
         return [add(new, mul(keep, sub(hidden, new)))]
 
-    return step
+    return _Cell([given, given_new], step)
 
 
-def _rnn_step(side: _Direction) -> _Step:
+def _rnn_cell(side: _Direction) -> _Cell:
     given, recur = side.gates(0, 1)
-    return lambda time, state: [side.activations[0](add(given[time], recur(state[0])))]
+    return _Cell([given], lambda rows, state: [side.activations[0](add(rows[0], recur(state[0])))])
 
 
 def _register(op_type: str, usual_activations: list[str]) -> None:
-    @lowers(op_type, limits=_LIMITS)
+    @lowers(op_type, limits="constant weights")
     def lowering(
         g: Builder,
         x: Value,
@@ -137,7 +140,7 @@ def _register(op_type: str, usual_activations: list[str]) -> None:
         names = [name.decode() for name in activations] or usual_activations * len(r)
         numbers = {"alpha": iter(activation_alpha), "beta": iter(activation_beta)}
         functions = [_activation(g, name, numbers, clip) for name in names]
-        blank = np.zeros((len(r), x.shape[1], r.shape[2]), np.float32)
+        blank, final_shape = np.zeros((len(r), 1, r.shape[2]), np.float32), (len(r), x.shape[1], r.shape[2])
         starts = [
             _unstacked(blank if each is None else each.transpose(swap))
             for each in ((initial_h, initial_c) if op_type == "LSTM" else (initial_h,))
@@ -146,17 +149,17 @@ def _register(op_type: str, usual_activations: list[str]) -> None:
         for index in range(len(r)):
             side = _Direction(index, x, w[index], r[index], b[index], functions[index * count :][:count])
             if op_type == "LSTM":
-                step = _lstm_step(side, None if p is None else fixed(p, "weights"), bool(input_forget))
+                cell = _lstm_cell(side, None if p is None else fixed(p, "weights"), bool(input_forget))
             else:
-                step = _gru_step(side, bool(linear_before_reset)) if op_type == "GRU" else _rnn_step(side)
-            times = range(x.shape[0])[:: -1 if index or direction == "reverse" else 1]
-            runs.append(_unroll(g, step, times, [each[index] for each in starts], sequence_lens))
+                cell = _gru_cell(side, bool(linear_before_reset)) if op_type == "GRU" else _rnn_cell(side)
+            reverse = bool(index) or direction == "reverse"
+            runs.append(_run(g, cell, [each[index] for each in starts], sequence_lens, reverse))
         sequences, *finals = zip(*runs, strict=True)
         # The directions lie side by side, as the next layer wants them.
         y = concatenate(g, sequences, 1).reshape([*x.shape[:2], len(r), r.shape[2]])
         return [
             y.transpose([1, 0, 2, 3] if layout else [0, 2, 1, 3]),
-            *(concatenate(g, final, 0).reshape(blank.shape).transpose(swap) for final in finals),
+            *(concatenate(g, final, 0).reshape(final_shape).transpose(swap) for final in finals),
         ]
 
 
@@ -183,23 +186,25 @@ def _unstacked(states: Value | Array) -> list[_State]:
     return list(split(states.reshape([count * batch, units]), 0, [batch] * count))
 
 
-def _unroll(
-    g: Builder, step: _Step, times: range, state: list[_State], lengths: Value | Array | None
+def _run(
+    g: Builder, cell: _Cell, starts: list[_State], lengths: Value | Array | None, reverse: bool
 ) -> list[Value | Array]:
     """Gives the outputs as (steps * batch, units), then each last state. A finished sample rests."""
-    outputs: dict[int, _State] = {}
-    if isinstance(lengths, np.ndarray) and (lengths == len(times)).all():
+    steps, batch, units = *cell.given[0].shape[:2], starts[0].shape[1]
+    if isinstance(lengths, np.ndarray) and all(length == steps for length in lengths.tolist()):
         lengths = None
-    source = g.source
-    for count, time in enumerate(times):
-        g.source = source if count < _NAMED_STEPS else ""
-        new = step(time, state)
-        g.source = source
+    if not is_unrolled(g, steps):
+        starts = [broadcast(g, x, (batch, units)) for x in starts]
+
+    def body(time: Value | Array, state: list[_State], rows: list[_State]) -> Results:
+        new = cell.step(rows, state)
         if lengths is None:
-            outputs[time], state = new[0], new
-            continue
+            return new, new[:1]
         column = lengths.reshape([lengths.size, 1])
-        live = compare("GREATER", column, time) if isinstance(column, Value) else column > time
-        outputs[time] = select(live, new[0], 0.0)
-        state = [select(live, after, before) for after, before in zip(new, state, strict=True)]
-    return [concatenate(g, [outputs[time] for time in sorted(times)], 0), *state]
+        is_computed = isinstance(column, Value) or isinstance(time, Value)
+        live = compare("GREATER", column, time) if is_computed else np.greater(column, time)
+        kept: list[_State] = [select(live, after, before) for after, before in zip(new, state, strict=True)]
+        return kept, [select(live, new[0], 0.0)]
+
+    lasts, (outputs,) = scan(g, steps, starts, cell.given, body, reverse)
+    return [outputs.reshape([steps * batch, units]), *lasts]
