@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from export.ir.graph import Graph, Op, Tensor
+from export.ir.loops import LOOP_OPS
 from export.ir.ops import Trait
 from export.ir.qparams import LIMITS
 from export.quantise.calibration import Seen
@@ -94,6 +95,8 @@ def all_in_integers(graph: Graph, plan: ScalePlan, preset: Preset) -> set[Op]:
 def _is_on_whole_numbers(op: Op) -> bool:
     if op.code == "SHAPE":
         return True
+    if op.code in LOOP_OPS:
+        return False
     return all(x.dtype not in ("float32", "bool") for x in op.carried) and op.output.dtype != "float32"
 
 
@@ -114,7 +117,7 @@ def _obstacles(op: Op, plan: ScalePlan) -> Iterator[tuple[str, str]]:
     if op.code == "CAST":
         wholes |= dict.fromkeys(operands, "int16")
     for whole, levels in wholes.items():
-        if whole.dtype == "int32" and op.code not in ("ARG_MAX", "ARG_MIN"):
+        if whole.dtype == "int32" and op.code not in ("ARG_MAX", "ARG_MIN", *LOOP_OPS):
             least, most = LIMITS[levels]
             seen = plan.seen[whole]
             if seen.high - seen.low > most - least or max(seen.high, -seen.low) > LIMITS["int16"][1]:

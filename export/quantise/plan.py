@@ -8,6 +8,7 @@ from export.ir.ops import Trait
 from export.ir.qparams import LIMITS, QParams
 from export.quantise.calibration import Seen
 from export.quantise.flow import after_layers, carries, computed
+from export.quantise.loops import share_state_ranges
 from export.quantise.ranges import needed_ranges
 
 _HEADROOM = 2  # For values beyond those seen, where it costs nothing.
@@ -25,6 +26,7 @@ class ScalePlan:
     def __init__(self, graph: Graph, seen: dict[Tensor, Seen], dtype: str) -> None:
         self.dtype, self.seen, self.ranges = dtype, seen, needed_ranges(graph, seen, dtype)
         self._graph, self._producers = graph, graph.producers()
+        share_state_ranges(graph, self.ranges)
         for layers in graph.layers_by_weights().values():
             # With one scale for their inputs, the steps of a recurrent layer share their bias too.
             inexact = [op.data for op in layers if not seen[op.data].spacing]

@@ -14,6 +14,7 @@ from export.ir.qparams import QParams
 from export.quantise.builder import Operand
 from export.quantise.flow import carries, computed
 from export.quantise.functions import function_of
+from export.quantise.loops import begin_in_integers, end_in_integers
 from export.quantise.plan import learned_params
 from export.quantise.resize import bilinear, is_exact_in_ten_bits
 
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from export.quantise.assembly import Assembly
 
 Rule = Callable[["Assembly", Op], Tensor | list[Tensor]]
-_RULES: dict[str, Rule] = {}
+_RULES: dict[str, Rule] = {"SCAN": begin_in_integers, "END_SCAN": end_in_integers}
 _FIXED_PARAMS = {  # TFLite's specification fixes these for the results.
     "int8": {
         "LOGISTIC": QParams("int8", 2**-8, -128),
