@@ -80,23 +80,23 @@ class Positions:
         return self.mover ^ self.filled
 
     def boards(self) -> Array:
-        """What a network sees: float32 (N, 6, 7), row 0 at the bottom, +1 for the mover."""
+        """Return what a network sees: float32 (N, 6, 7), with row 0 at the bottom and +1 for the mover."""
         return _to_cells(self.mover).astype(np.float32) - _to_cells(self.opponent)
 
     def landing_cells(self) -> Array:
-        """(N, 7) bitboards: where a disc would land in each column, or 0 in a full one."""
+        """Return (N, 7) bitboards of the cell where a disc would land in each column, or 0 in a full one."""
         return (self.filled[:, None] + BOTTOM_CELLS) & COLUMN_CELLS
 
     def legal(self) -> Array:
         return self.landing_cells() != 0
 
     def winning_moves(self) -> Array:
-        """(N, 7): the moves that make four at once."""
+        """Return an (N, 7) mask of the moves that make four at once."""
         cells = self.landing_cells()
         return has_four(self.mover[:, None] | cells) & (cells != 0)
 
     def after(self, columns: Array) -> "Positions":
-        """The positions after one move each, from the next mover's side. A full column adds no disc."""
+        """Play one move in each position, and turn to the next mover's side. A full column adds no disc."""
         cell = (self.filled + BOTTOM_CELLS[columns]) & COLUMN_CELLS[columns]
         return Positions(self.opponent, self.filled | cell)
 
@@ -133,7 +133,7 @@ class BatchBoard:
 
 
 def draw_board(board: Array, mover: str = "X", opponent: str = "O") -> str:
-    """One (6, 7) board as text, top row first, over its column numbers."""
+    """Draw one (6, 7) board as text, top row first, over its column numbers."""
     signs = {1: mover, -1: opponent, 0: "."}
     rows = [" ".join(signs[int(cell)] for cell in row) for row in np.sign(np.nan_to_num(board))[::-1]]
     return "\n".join([*rows, " ".join(str(column + 1) for column in range(COLUMNS))])

@@ -17,7 +17,7 @@ def takes_boards(spec: TensorSpec) -> bool:
 
 
 def are_boards(samples: Array) -> bool:
-    """Discs of +1 and -1, none of which floats."""
+    """Tell whether every cell is -1, 0 or 1, and no disc floats over an empty cell."""
     filled = samples != 0
     return bool(np.isin(samples, (-1, 0, 1)).all() and (filled[..., 1:, :] <= filled[..., :-1, :]).all())
 
@@ -61,7 +61,7 @@ class Connect4(Domain):
 def _boards(spec: TensorSpec, count: int, rng: np.random.Generator) -> Array:
     boards = random_positions(count, rng).boards()
     if count >= 8 * COLUMNS:
-        # Each column with one disc, and full. The empty and the nearly full board come first already.
+        # Add each column with one disc, and full. The empty and the nearly full board come first already.
         games = [[column] * discs for column in range(COLUMNS) for discs in (1, ROWS)]
         boards[2 : 2 + len(games)] = Positions.from_moves(games).boards()
     return boards.astype(spec.dtype).reshape(count, *spec.unit_shape[1:])

@@ -1,4 +1,4 @@
-"""The encoding flags, for a network that is exported already."""
+"""This applies the encoding flags to a network that is exported already."""
 
 from dataclasses import dataclass
 from functools import partial

@@ -36,7 +36,7 @@ class _Nodes:
 
 
 def with_encoding_built_in(file: ModelFile, options: ModelOptions) -> ModelFile:
-    """A file that maps `board` to `q`, around the given one."""
+    """Wrap the file's graph in one that maps `board` to `q`."""
     if not file.onnx:
         raise BadInputError(
             f"--planes, --top-row-first and --q-output cannot be built into {file.path}.",
@@ -73,7 +73,7 @@ def _encode(g: _Nodes, encoding: Encoding) -> str:
     terms: list[str | Array] = [term.reshape(layout) for term in first.T]
     if (first != second).any():
         total = g.add("MatMul", g.add("Flatten", "board"), np.ones((CELLS, 1), np.float32))
-        lead = g.reshape(total, 1, 1, 1)  # -1 on the second player's turn.
+        lead = g.reshape(total, 1, 1, 1)  # It is -1 on the second player's turn.
         shifts = [g.add("Mul", lead, shift.reshape(layout)) for shift in (first - second).T]
         terms = [g.add("Add", shift, term) for shift, term in zip(shifts, terms, strict=True)]
     x = g.add("Add", g.add("Mul", g.add("Add", g.add("Mul", x, terms[0]), terms[1]), x), terms[2])

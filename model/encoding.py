@@ -47,16 +47,16 @@ PLANES: dict[str, Callable[[Any, Any], Any]] = {
 
 @dataclass(frozen=True)
 class Encoding:
-    planes: tuple[str, ...] = ()  # None at all is the board itself.
+    planes: tuple[str, ...] = ()  # Without any, the network takes the board as it is.
     top_row_first: bool = False
-    shape: Shape = BOARD_SHAPE  # In which the network takes one position.
+    shape: Shape = BOARD_SHAPE  # The network takes one position in this shape.
     dtype: str = "float32"
 
     @property
     def flags(self) -> str:
-        words = [f"--planes {','.join(self.planes)}"] * bool(self.planes) + [
-            "--top-row-first"
-        ] * self.top_row_first
+        words = [f"--planes {','.join(self.planes)}"] if self.planes else []
+        if self.top_row_first:
+            words.append("--top-row-first")
         return " ".join(words) or "no encoding flags"
 
     @property
@@ -79,7 +79,7 @@ def has_encoding(options: ModelOptions) -> bool:
 
 
 def scoring_output(outputs: Mapping[str, Any], boards: int, wanted: str | None) -> str:
-    """The name of the output that scores the columns. Each has a shape."""
+    """Name the output that scores the columns. The outputs may be arrays or tensors."""
     fitting = [
         name
         for index, (name, value) in enumerate(outputs.items())

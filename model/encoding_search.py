@@ -26,8 +26,8 @@ USUAL_PLANES: tuple[tuple[str, ...], ...] = (
     *((*sides, last) for sides in _SIDES[::2] for last in (*_TURNS, "ones", "zeros")),
     *((*sides, "empty", turn) for sides in _SIDES[::2] for turn in _TURNS),
 )
-_CLEARLY, _PERHAPS = 3.5, 1.0  # Leads, in standard deviations.
-_HEATS, _FINAL = 1000, 5000  # Positions. Only the leaders of the heats play the final.
+_CLEARLY, _PERHAPS = 3.5, 1.0  # A clear lead and a possible one, in standard deviations.
+_HEATS, _FINAL = 1000, 5000  # These count positions. Only the leaders of the heats play the final.
 _PLAYS_WELL = 0.85
 _FINALISTS = 6
 
@@ -35,8 +35,8 @@ _FINALISTS = 6
 def settle_encoding(
     options: ModelOptions, player_for: PlayerFor, name: str, declared: Shape | None = None
 ) -> Encoding:
-    """What the flags say, with `auto` worked out. `declared` is the shape of a position, if a file says."""
-    declared = declared or (tuple(options.input_shapes[0][1:]) if options.input_shapes else None)
+    """Read the flags, and work out `auto`. `declared` is the shape of a position, if a file states it."""
+    declared = declared or (tuple(options.usual_shapes[0][1:]) if options.input_shapes else None)
     dtype = options.input_types[0] if options.input_types and options.input_types[0] != "float" else "float32"
     stated = Encoding(tuple(options.planes), options.top_row_first, dtype=dtype)
     if stated.planes == ("auto",):
@@ -49,7 +49,7 @@ def settle_encoding(
 
 
 def plays_the_game(encoding: Encoding, player_for: PlayerFor, name: str | None) -> bool:
-    """Whether it plainly takes immediate wins. With a name, warn if it plays clearly better fed otherwise."""
+    """Tell whether it takes immediate wins. Given its name, warn if another encoding plays much better."""
     own = puzzles_among(_HEATS).attempt(player_for(encoding))
     if name and own.wins < _PLAYS_WELL:
         heats = _ranked([x for x in _variants(encoding) if x != encoding], player_for, _HEATS)
@@ -83,7 +83,7 @@ def _with_shape(encoding: Encoding, declared: Shape | None, player_for: PlayerFo
     if declared and math.prod(declared) != count * CELLS:
         raise BadInputError(
             f"The network takes {show_shape((None, *declared))}, and with {encoding.flags} it would get "
-            f"{count} plane{'s' * (count > 1)} of (6,7).",
+            f"{count} {'plane' if count == 1 else 'planes'} of (6,7).",
             "Name one plane for each that it takes, or give --planes auto.",
         )
     stacked = [(count, *BOARD_SHAPE)] if encoding.planes else []

@@ -31,7 +31,7 @@ def require_board_to_q(signature: Signature, path: Path | str) -> None:
 
 
 def plays_as_it_is(q_values: Callable[[Array], Array], name: str | None) -> bool:
-    """Whether a board-in, Q-out model plainly takes wins. With a name, a wrong encoding gets a warning."""
+    """Tell whether a model takes wins on plain boards. Given its name, warn of a wrong encoding."""
     from model.encoding_search import plays_the_game
 
     return plays_the_game(Encoding(), lambda encoding: lambda boards: q_values(encoding.encode(boards)), name)

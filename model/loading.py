@@ -79,7 +79,7 @@ def _encoding(opened: Opened, options: ModelOptions, given: tuple[TensorSpec, ..
         declared = inputs[0].unit_shape[1:] if is_declared else None
         return settle_encoding(options, player_for, opened.name, declared)
     # A wrapper alone is an encoding only if it turns out to map boards to scores.
-    shapes = options.input_shapes or [spec.unit_shape for spec in given]
+    shapes = options.usual_shapes or [spec.unit_shape for spec in given]
     if not options.wrapper or len(shapes) > 1 or (shapes and math.prod(shapes[0][1:]) != CELLS):
         return None
     try:
@@ -102,7 +102,7 @@ def _player(opened: Opened, options: ModelOptions, encoding: Encoding) -> QValue
 
 def _board_shape(output_shapes: OutputShapes, channels: int | None) -> Shape | None:
     def scores_columns(*sample: int) -> bool:
-        # Three samples, since a conv also takes (1, 6, 7) as one image with no batch.
+        # Try three samples, since a conv also takes (1, 6, 7) as one image with no batch.
         return (3, COLUMNS) in output_shapes((3, *sample)) or (
             len(sample) == 3 and (1, COLUMNS) in output_shapes((1, *sample))
         )

@@ -18,13 +18,13 @@ SEARCH_BATCH = 4096
 
 class Player(Protocol):
     def scores(self, positions: Positions) -> Array:
-        """(N, 7), higher is better. Equal scores mean no preference."""
+        """Return (N, 7) scores, of which higher is better. Equal scores mean no preference."""
 
 
 def choose_moves(
     player: Player, positions: Positions, rng: np.random.Generator, *, allow_illegal: bool = False
 ) -> Array:
-    """The top-scoring column of each position, with ties broken at random."""
+    """Pick the top-scoring column of each position, and break ties at random."""
     if not len(positions):
         return np.zeros(0, np.intp)
     allowed = np.ones((len(positions), COLUMNS), bool) if allow_illegal else positions.legal()
@@ -76,7 +76,7 @@ class NetworkPlayer:
 
 @dataclass(frozen=True)
 class SearchPlayer:
-    """Negamax over `depth` moves, the last of which `base` scores. Prefers quick wins and slow losses."""
+    """Runs negamax to `depth` moves, and `base` scores the last. It prefers quick wins and slow losses."""
 
     base: Player
     depth: int

@@ -12,5 +12,5 @@ def model_path(model: str | os.PathLike[str]) -> Path:
 
 
 def home_of(model: Path) -> Path:
-    """The path that exported files are named after. Ours go into the current folder."""
+    """Return the path that exported files are named after. For `pretrained` it is in the current folder."""
     return Path(model.name) if model == PRETRAINED_PATH else model

@@ -48,7 +48,7 @@ class Attempt:
         return self.takes_wins or self._beats_chance(slice(None))
 
     def lead_over(self, other: "Attempt") -> float:
-        """In standard deviations, by McNemar's test on the puzzles that only one of them solves."""
+        """Measure it in standard deviations, by McNemar's test on the puzzles that only one solves."""
         gains = self._points - other._points
         return gains.sum() / math.sqrt(max(1, np.square(gains).sum()))
 
@@ -70,7 +70,7 @@ class Attempt:
 
 @cache
 def puzzles_among(count: int) -> Puzzles:
-    """About three in ten random positions are one."""
+    """Draw `count` random positions, and keep the puzzles. About three in ten are kept."""
     positions = random_positions(count, np.random.default_rng(count))
     wins = positions.winning_moves()
     threats = positions.landing_cells() & winning_cells(positions.opponent, positions.filled)[:, None] != 0

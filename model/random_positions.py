@@ -6,7 +6,7 @@ from model.board import CELLS, Positions
 
 
 def random_positions(count: int, rng: np.random.Generator) -> Positions:
-    """Unfinished games of 0 to 41 discs, spread evenly. The first is empty and the second has 41."""
+    """Play unfinished games of 0 to 41 discs, spread evenly. The first is empty and the second has 41."""
     discs = rng.permutation(count) % CELLS
     discs[:2] = (0, CELLS - 1)[:count]
     result = Positions.empty(count)

@@ -104,21 +104,21 @@ class Snapshot:
 
     @_once
     def position(self) -> Positions:
-        """A batch of one, as players take it."""
+        """It is a batch of one, since players take batches."""
         position = Positions.from_moves([self.moves])
         position.mover.flags.writeable = position.filled.flags.writeable = False
         return position
 
     @_once
     def board(self) -> Array:
-        """(6, 7), row 0 at the bottom, +1 for X and -1 for O."""
+        """It has the shape (6, 7), with row 0 at the bottom, +1 for X and -1 for O."""
         board = self.position.boards()[0] * np.float32(1 if self.turn == SIDES[0] else -1)
         board.flags.writeable = False
         return board
 
     @_once
     def ending(self) -> Ended | None:
-        """How the game ended, whether or not the record says so yet."""
+        """Tell how the game ended, whether or not the record says so yet."""
         if has_four(self.position.opponent)[0]:
             return Ended("wins", other_side(self.turn))
         if len(self.moves) == CELLS:
@@ -150,7 +150,7 @@ class Record:
         return cls().then(Joined(SIDES[0], first)).then(Joined(SIDES[1], second))
 
     def snapshot(self, events: int | None = None) -> Snapshot:
-        """The game after its first `events` events, or after all."""
+        """Return the game after its first `events` events, or after all."""
         return Snapshot(self.events[:events])
 
     def then(self, event: Event) -> "Record":

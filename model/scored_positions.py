@@ -35,7 +35,7 @@ class ScoredPositions:
     scores: Array  # (N, 7). Above zero wins, and higher is sooner. A full column is -inf.
 
     def rates(self, player: Player) -> dict[str, MoveRates]:
-        """By phase, with full columns masked. Tied moves share the credit, so no luck is involved."""
+        """Rate its legal choices in each phase. Tied moves share the credit, so no luck is involved."""
         legal = self.positions.legal()
         preferences = np.where(legal, player.scores(self.positions), -np.inf)
         chosen = legal & (preferences == preferences.max(axis=1, keepdims=True))
@@ -75,7 +75,7 @@ def read_scored_positions(path: Path = POSITIONS_PATH) -> ScoredPositions:
 
 
 def _table_rows(path: Path) -> list[tuple[int, list[str]]]:
-    """Each row under the header: its line number, and its cells in HEADER's order."""
+    """Return each row under the header, as its line number and its cells in HEADER's order."""
     text = read_text(path)
     for delimiter in ",;\t|":
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)

@@ -19,7 +19,7 @@ def disc_counts(positions: Positions) -> Array:
 
 
 def position_keys(positions: Positions) -> Array:
-    """One uint64 for each position, equal only for equal positions."""
+    """Return a uint64 for each position. Two are equal only if their positions are."""
     return positions.mover + positions.filled
 
 
@@ -34,18 +34,18 @@ def mirrored(positions: Positions) -> Positions:
 
 
 def mirror_keys(positions: Positions) -> Array:
-    """As `position_keys`, but equal for a position and its mirror image."""
+    """Return keys that are equal for a position and its mirror image."""
     return np.minimum(position_keys(positions), position_keys(mirrored(positions)))
 
 
 def after_every_move(positions: Positions) -> Positions:
-    """(N, 7) positions, from the next mover's side. A full column adds no disc."""
+    """Return (N, 7) positions, from the next mover's side. A full column adds no disc."""
     filled = positions.filled[:, None] | positions.landing_cells()
     return Positions(np.broadcast_to(positions.opponent[:, None], filled.shape), filled)
 
 
 def winning_cells(discs: Array, filled: Array) -> Array:
-    """Bitboards of the empty cells that would give `discs` four, playable yet or not."""
+    """Return bitboards of the empty cells that would give `discs` four, playable yet or not."""
     cells = np.zeros_like(discs)
     for step in DIRECTIONS:
         below, above = discs << step, discs >> step
@@ -59,7 +59,7 @@ def can_win_at_once(positions: Positions) -> Array:
 
 
 def open_threes(discs: Array, filled: Array) -> Array:
-    """How many lines of four hold three of `discs` and an empty cell."""
+    """Count the lines of four that hold three of `discs` and an empty cell."""
     empty = ALL_CELLS ^ filled
     count = np.zeros(discs.shape, np.int16)
     for step in DIRECTIONS:

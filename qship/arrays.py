@@ -10,7 +10,7 @@ Shape: TypeAlias = tuple[int, ...]
 
 
 def same_values(actual: Array, expected: Array, tolerance: float = 1e-4) -> bool:
-    """Equal in shape, and in value to within a share of the largest finite one."""
+    """Tell whether the shapes agree, and the values too, within a share of the largest finite one."""
     if actual.shape != expected.shape:
         return False
     a, b = (np.nan_to_num(array.astype(np.float64), posinf=0, neginf=0) for array in (actual, expected))

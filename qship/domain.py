@@ -18,26 +18,26 @@ class Domain:
     measure_name = "domain's measure"  # As in "the share of boxes kept is 97.1%".
 
     def samples(self, count: int, rng: np.random.Generator) -> Any:
-        """`count` real samples: a dict by name, or a tuple in order. Inputs left out are searched."""
+        """Return `count` real samples, by name or in order. Inputs that are left out are searched."""
         return {}
 
     def scores(self, inputs: Named, outputs: Named) -> Array | None:
-        """(N, K): what each of K choices is worth. The highest legal one is the decision."""
+        """Return (N, K) scores of K choices. The highest legal one is the decision."""
         rows = (x for x in outputs.values() if x.ndim == 2 and x.shape[1] > 1 and x.dtype.kind == "f")
         return next(rows, None)
 
     def measure(self, inputs: Named, expected: Named, actual: Named) -> Array | float | None:
-        """How much the file keeps of the model's outputs, from 0 to 1: one number, or one a sample."""
+        """Say from 0 to 1 how much of the outputs the file keeps, as one number or one for each sample."""
         return None
 
     def legal(self, inputs: Named) -> Array | None:
-        """(N, K) booleans: which choices are allowed. None allows all."""
+        """Return an (N, K) mask of the allowed choices. None allows all."""
         return None
 
     def show(self, inputs: Named) -> str:
-        """One sample, without the first axis, as text for a report."""
+        """Describe one sample, which has no first axis, for a report."""
         return ""
 
     def misreadings(self, inputs: Named) -> Mapping[str, Named]:
-        """The samples as a wrongly wired file might want them, each under words that name the mistake."""
+        """Return the samples as a wrongly wired file might want them, keyed by a name for the mistake."""
         return {}

@@ -56,7 +56,7 @@ def _take_modules(names: Sequence[str]) -> dict[str, ModuleType]:
 
 
 def _is_foreign(name: str) -> bool:
-    """Whether `import name` would give the caller something other than our package."""
+    """Tell whether `import name` would give the caller something other than our package."""
     module = sys.modules.get(name)
     spec = PathFinder.find_spec(name) if module is None else None
     if module is None and (spec is None or spec.origin is None):
@@ -70,7 +70,7 @@ _ours = _Owner([ROOT])
 
 @contextmanager
 def our_packages() -> Iterator[None]:
-    """For API calls from a program that may have its own `model`, `train` or `verify`."""
+    """API calls run in this, since the calling program may have its own `model`, `train` or `verify`."""
     with _ours.owning([name for name in SHARED_NAMES if _is_foreign(name)]):
         yield
 
@@ -85,7 +85,7 @@ class UserPackages:
 
     @classmethod
     def of_caller(cls) -> "UserPackages":
-        """The context as it is now. Take it before entering `our_packages()`."""
+        """Capture the caller's import context. Do so before entering `our_packages()`."""
         packages = cls()
         packages._names = [name for name in SHARED_NAMES if _is_foreign(name)]
         packages._owner.folders = list(sys.path)

@@ -38,10 +38,10 @@ def main(argv: Sequence[str], prog: str) -> int:
 
 def _training_parser(prog: str) -> argparse.ArgumentParser:
     others = "\n".join(f"  {name:13}{about}" for name, about in COMMANDS.items())
-    forms = ("[-o DIR] [--minutes M] [--resume] [settings]", f"{'|'.join(COMMANDS)} ...")
+    usages = ("[-o DIR] [--minutes M] [--resume] [settings]", f"{'|'.join(COMMANDS)} ...")
     parser = argparse.ArgumentParser(
         prog,
-        usage="\n       ".join(f"%(prog)s {form}" for form in forms),
+        usage="\n       ".join(f"%(prog)s {usage}" for usage in usages),
         description=f"Train a Connect 4 network, into DIR/best.pth.\n\ncommands:\n{others}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )

@@ -26,7 +26,7 @@ class Config:
 
     minutes: float = _setting(0.0, "stop after this long; 5 if there is no --steps either", (0, 1e7))
     steps: int = _setting(0, "stop after this many steps; such a run repeats exactly", (0, 1e12))
-    seed: int = _setting(0, "of all random choices", (0, 2**32 - 1))
+    seed: int = _setting(0, "the seed of all random choices", (0, 2**32 - 1))
     arch: str = _setting(
         "lines", "the network", choices=("lines", "conv", "dense", "ConvNetNoMem", "ConvNetNoGroup7")
     )
@@ -43,11 +43,11 @@ class Config:
     moves: int = _setting(24, "moves in each game in one step", (1, 64))
     opening_moves: int = _setting(6, "a game opens with up to this many random moves", (0, 42))
     epsilon_start: float = _setting(0.3, "share of exploring moves at the start", SHARE)
-    epsilon_end: float = _setting(0.08, "and at the end", SHARE)
-    greedy_start: float = _setting(0.6, "share of exploring moves that are greedy's, not random", SHARE)
-    greedy_end: float = _setting(0.3, "and at the end", SHARE)
+    epsilon_end: float = _setting(0.08, "share of exploring moves at the end", SHARE)
+    greedy_start: float = _setting(0.6, "share of exploring moves that greedy makes, at the start", SHARE)
+    greedy_end: float = _setting(0.3, "share of exploring moves that greedy makes, at the end", SHARE)
 
-    discount: float = _setting(0.97, "of a result, for each move until it comes", SHARE)
+    discount: float = _setting(0.97, "scales a result once for each move until it comes", SHARE)
     trace: float = _setting(0.9, "lambda of the played move's return", SHARE)
     backup: str = _setting("all", "which moves of a position get a target", choices=("played", "all"))
     solver_from: int = _setting(
@@ -64,14 +64,14 @@ class Config:
     replay_size: int = _setting(30_000, "positions kept to learn from", (1, 5_000_000))
     batch_size: int = _setting(128, "positions in a batch, in each process", (1, 16384))
     updates: int = _setting(32, "batches in one step", (1, 1e6))
-    learning_rate: float = _setting(0.008, "at the start; it falls linearly", (0, math.inf))
+    learning_rate: float = _setting(0.008, "the first rate, which falls linearly", (0, math.inf))
     decay_share: float = _setting(1.0, "the rate falls over this last share of the run", (0.01, 1))
-    ranking_weight: float = _setting(0.05, "of the loss on the order of a position's moves", (0, math.inf))
-    choice_weight: float = _setting(0.0, "of the loss on choosing a best move and a sound one", (0, math.inf))
+    ranking_weight: float = _setting(0.05, "weighs the loss on the order of moves", (0, math.inf))
+    choice_weight: float = _setting(0.0, "weighs the loss on choosing a best, sound move", (0, math.inf))
 
     eval_every: int = _setting(25, "steps between evaluations", (1, 1e12))
     eval_games: int = _setting(300, "games in each match and mirror score of an evaluation", (2, 686))
-    save_seconds: float = _setting(20.0, "between saves of the state that --resume reads", (0, 1e9))
+    save_seconds: float = _setting(20.0, "time between saves of the state that --resume reads", (0, 1e9))
     keep_checkpoints: bool = _setting(False, "keep the network of every evaluation in checkpoints/")
 
     def __post_init__(self) -> None:
@@ -90,7 +90,7 @@ class Config:
             raise BadInputError(f"{setting.name} cannot be {value!r}.", f"Give {expected}.")
 
     def progress(self, step: int, seconds: float) -> float:
-        """From 0 to 1, by whichever bound is nearer."""
+        """Return the share of the run that is done, by whichever bound is nearer."""
         minutes = self.minutes or (math.inf if self.steps else DEFAULT_MINUTES)
         return min(1.0, max(step / (self.steps or math.inf), seconds / (60 * minutes)))
 

@@ -63,7 +63,7 @@ def _text(x: float, y: float, text: str, attributes: str) -> str:
 
 
 def _ticks(low: float, high: float) -> list[float]:
-    """At least two round numbers that enclose the range."""
+    """Return at least two round numbers that enclose the range."""
     rough = (high - low or abs(high) or 1) / 6
     power = 10.0 ** math.floor(math.log10(rough))
     gap = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= rough)

@@ -32,7 +32,7 @@ def fit_ratings(points: Array) -> Array:
 
 
 def rate(count: int, matches: Matches, seed: int = 0) -> tuple[Array, Array, Array]:
-    """Ratings, and the ends of their 95% intervals from resampling the openings of each match."""
+    """Return the ratings and the bounds of their 95% intervals, by resampling each match's openings."""
     rng = np.random.default_rng(seed)
     points = np.zeros((1 + RESAMPLES, count, count))
     for (a, b), match in matches.items():
@@ -45,6 +45,6 @@ def rate(count: int, matches: Matches, seed: int = 0) -> tuple[Array, Array, Arr
 
 
 def elo_difference(score: float, games: int) -> float:
-    """The rating gap that a match score implies, with the same extra draw."""
+    """Return the rating gap that a match score implies. One draw is added, as in `fit_ratings`."""
     points = float(np.clip(score, 0, 1)) * games
     return float(POINTS_PER_LOGIT * np.log((points + 0.5) / (games - points + 0.5)))

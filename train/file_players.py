@@ -18,6 +18,7 @@ from qship.formats.kinds import file_kind
 from qship.settings.declaring import as_flags, replaced_by_defaults
 from qship.settings.reading import ModelOptions, require_file_options
 from qship.storage.files import MODEL_SUFFIXES
+from qship.storage.folders import files_under
 from qship.terminal.console import note
 from train.reports import printable
 
@@ -32,8 +33,8 @@ _BUILT_IN_ALREADY = "It is a built-in player."
 class Entrant:
     name: str
     player: Player
-    size: int | None = None  # Of its file, in bytes.
-    misfit: str = _BUILT_IN_ALREADY  # Why the model flags were not applied to it. Empty if they were.
+    size: int | None = None  # This is the size of its file, in bytes.
+    misfit: str = _BUILT_IN_ALREADY  # It says why the model flags were not applied, or is empty.
 
 
 def is_built_in(name: str) -> bool:
@@ -41,13 +42,7 @@ def is_built_in(name: str) -> bool:
 
 
 def files_in(folder: Path) -> list[Path]:
-    """The model files at any depth, leaving out hidden files and folders."""
-    found = [
-        path for path in folder.rglob("*") if path.name.lower().endswith(MODEL_SUFFIXES) and not path.is_dir()
-    ]
-    return sorted(
-        path for path in found if not any(part[0] == "." for part in path.relative_to(folder).parts)
-    )
+    return [path for path in files_under(folder) if path.name.lower().endswith(MODEL_SUFFIXES)]
 
 
 def open_player(name: str, options: ModelOptions) -> Entrant:

@@ -42,7 +42,7 @@ def add_config_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def given_settings(args: argparse.Namespace) -> dict[str, Any]:
-    """What the user set: the file of --config, then the flags over it."""
+    """Return what the user set. Flags override the file of --config."""
     flags = {name: value for name in NAMES if (value := getattr(args, name)) is not None}
     if args.config is None:
         return flags

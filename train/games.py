@@ -21,7 +21,7 @@ Mover = Callable[[Positions], Array]
 
 @dataclass(frozen=True)
 class Match:
-    """From the side of the first player named."""
+    """The result of a match, from the side of the first player named."""
 
     wins: int
     draws: int
@@ -40,7 +40,7 @@ class Match:
 
     @property
     def interval(self) -> tuple[float, float]:
-        """Of the score, at 95%."""
+        """Return the 95% confidence interval of the score."""
         margin = 1.96 * float(np.std(self.by_opening)) / len(self.by_opening) ** 0.5
         if self.score in (0, 1):  # A whitewash has no spread, so the rule of three stands in.
             margin = 3 / len(self.by_opening)
@@ -81,7 +81,7 @@ def mirror_score(
     share: float = MIRROR_SHARE,
     reference: Player | None = None,
 ) -> MirrorScore:
-    """`player` against a copy that leaves `share` of its moves to `reference`, greedy by default.
+    """Play `player` against a copy that leaves `share` of its moves to `reference`, greedy by default.
 
     Full columns are not masked for either copy. A game that ends in one is neither won nor lost.
     """
@@ -104,12 +104,12 @@ def mirror_score(
 
 
 def _openings(games: int, rng: np.random.Generator) -> Positions:
-    """One for each pair of games: all of them in turn, from a random order."""
+    """Pick an opening for each pair of games. None repeats until all have been used."""
     return OPENINGS[np.resize(rng.permutation(len(OPENINGS)), (games + 1) // 2)]
 
 
 def _play(a: Mover, b: Mover, openings: Positions) -> tuple[Array, Array, Array]:
-    """Each opening twice. For each game: 1, 0 or -1 for `a`, whether it ended illegally, and its length."""
+    """Play each opening twice. Return each game's result for `a`, whether it was illegal, and its length."""
     count = 2 * len(openings)
     results, illegal, lengths = np.zeros(count), np.zeros(count, bool), np.zeros(count)
     playing = np.arange(count)

@@ -27,7 +27,7 @@ from train.targets import WithRules, rollout_targets
 
 # The targets' ranking is the sharper, so that a quick win stands out from a slow one.
 NETWORK_TEMPERATURE, TARGET_TEMPERATURE = 0.1, 0.04
-FINAL_RATE = 0.02  # As a share of the first learning rate.
+FINAL_RATE = 0.02  # It is a share of the first learning rate.
 LARGEST_SIZE = 1024
 
 
@@ -57,7 +57,7 @@ def as_player(network: nn.Module) -> NetworkPlayer:
 
 
 def q_loss(q: Tensor, targets: Tensor, ranking_weight: float) -> Tensor:
-    """Squared error where there is a target. Where all moves have one, their order counts as well."""
+    """Take the squared error where a move has a target. Where all have one, their order counts too."""
     known = ~targets.isnan()
     targets = targets.nan_to_num(ILLEGAL_REWARD)
     squared = ((q - targets).square() * known).sum() / known.sum()
@@ -68,7 +68,7 @@ def q_loss(q: Tensor, targets: Tensor, ranking_weight: float) -> Tensor:
 
 
 def choice_loss(q: Tensor, targets: Tensor) -> Tensor:
-    """How unlikely the network is to choose a best move, and a sound one. Any of several will do."""
+    """Take the negative log-probability of choosing any best move, and of choosing any sound one."""
     known = ~targets.isnan().any(dim=1)
     targets = targets.nan_to_num(0)
     top = targets.amax(dim=1, keepdim=True)

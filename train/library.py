@@ -24,7 +24,7 @@ class Library:
         self._cumulative = np.cumsum(_chances(self.positions, self.scores, repeats[kept]))
 
     def sample(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Boards, and the Q-values of perfect play."""
+        """Draw boards, with the Q-values of perfect play."""
         rows = np.searchsorted(self._cumulative, rng.random(count) * self._cumulative[-1])
         positions, scores = self.positions[rows], self.scores[rows].astype(np.int64)
         q = scores_to_q(np.where(scores == NO_SCORE, 0, scores), disc_counts(positions), self.discount)

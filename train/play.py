@@ -59,7 +59,7 @@ def _unused_name() -> Path:
 
 
 def _ask(record: Record) -> Record | None:
-    """The record after the person's turn, or None if they leave."""
+    """Return the record after the person's turn, or None if they leave."""
     now = record.snapshot()
     print(f"\n{now}\n")
     while True:

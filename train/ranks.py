@@ -32,7 +32,7 @@ class Ranks:
         return nn.parallel.DistributedDataParallel(network, broadcast_buffers=False)
 
     def gather(self, value: T) -> list[T]:
-        """Every rank's value, in rank order. All ranks must call this together."""
+        """Return every rank's value, in rank order. All ranks must call this together."""
         if self.count == 1:
             return [value]
         values: list[Any] = [None] * self.count

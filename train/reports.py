@@ -17,7 +17,7 @@ DIGITS = 4
 
 
 class Reporter:
-    """Made before the work, so that a bad destination fails at once."""
+    """Create it before the work, so that a bad destination fails at once."""
 
     def __init__(self, args: argparse.Namespace, inputs: Sequence[str | Path] = ()) -> None:
         self.paths: dict[str, Path] = {
@@ -47,7 +47,7 @@ class Reporter:
 
 
 def printable(text: str) -> str:
-    """A name as it is, unless it would steer the terminal or break a line."""
+    """Escape a name if it would steer the terminal or break a line."""
     return text if text.isprintable() else ascii(text)
 
 

@@ -64,7 +64,7 @@ def check_folder(folder: Path, resume: bool) -> None:
 
 @contextmanager
 def claimed(folder: Path, resume: bool) -> Iterator[None]:
-    """One run at a time in a folder. The system drops the lock when a process dies."""
+    """Lock the folder against other runs. The system drops the lock when a process dies."""
     lock = FileLock(folder / LOCK, timeout=0)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -76,7 +76,7 @@ def claimed(folder: Path, resume: bool) -> Iterator[None]:
     except OSError as error:
         raise BadInputError(f"Cannot write in {folder}: {error.strerror}.", CHOOSE_ANOTHER) from None
     try:
-        check_folder(folder, resume)  # Again, now that no one else can change the answer.
+        check_folder(folder, resume)  # Check again, now that no one else can change the answer.
         for name in (CONFIG, STATE, METRICS, CURVE, BEST):
             for leftover in folder.glob(f".{name}.*.tmp"):  # From a process killed while it wrote.
                 leftover.unlink()
@@ -94,7 +94,7 @@ def save_state(folder: Path, state: dict[str, Any]) -> None:
 
 
 def load_state(folder: Path) -> dict[str, Any] | None:
-    """None if the run was stopped before its first save."""
+    """Return None if the run was stopped before its first save."""
     import torch
 
     path = folder / STATE

@@ -14,7 +14,7 @@ from train.config import Config
 
 @dataclass(frozen=True)
 class Rollout:
-    """Arrays of (moves, games). `positions` has one more row: where the games stand afterwards."""
+    """Each array has the shape (moves, games). `positions` has one more row, for where the games end up."""
 
     positions: Positions
     columns: Array
@@ -23,7 +23,7 @@ class Rollout:
 
 
 def exploration(config: Config, progress: float) -> tuple[float, float]:
-    """Epsilon, which falls quickly at first, and the greedy player's share of the exploring moves."""
+    """Return epsilon, which falls quickly at first, and the greedy player's share of exploring moves."""
     epsilon = config.epsilon_end + (config.epsilon_start - config.epsilon_end) * (1 - progress) ** 4
     return epsilon, config.greedy_start + (config.greedy_end - config.greedy_start) * progress
 

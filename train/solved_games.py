@@ -20,10 +20,10 @@ from train.ranks import Ranks
 from train.solver import BOOK_DISCS, FULL_COLUMN, Solver, from_solver_bits
 
 FOLDER = "solved-games-v1"  # File N always holds the same games. Other games need another version.
-NO_SCORE = -128  # Of a full column.
+NO_SCORE = -128  # A full column has this score.
 MOST_OPENING_MOVES = 8
 RANDOM_SHARE = (0.1, 0.35)
-BLUNDER_SHARE = 0.1  # Of the random moves. The others never lose at once, so that games go on.
+BLUNDER_SHARE = 0.1  # Only this share of the random moves may lose at once, so that games go on.
 WHOLE_EVERY = 4  # An opening takes a twentieth of the time of a whole game, so most games stop with the book.
 SOLVED_AGAIN = (17, 22)  # A position takes 150 ms at 12 discs, 9 ms at 18 and 1 ms at 22.
 
@@ -35,11 +35,11 @@ def _path(number: int) -> Path:
 class SolvedGames:
     @cached_property
     def solver(self) -> Solver:
-        """Not needed where the cache holds every game."""
+        """It is created late, since a cache that holds every game needs no solver."""
         return Solver()
 
     def read(self, games: int, ranks: Ranks) -> tuple[Positions, Array]:
-        """The positions of at least this many games, with repeats, and their int8 scores (N, 7)."""
+        """Return the positions of at least this many games, with repeats, and their int8 scores (N, 7)."""
         numbers = range(-(-games // GAMES_IN_FILE))
         files = {}
         if ranks.leads and (missing := sum(not _path(number).exists() for number in numbers)):
@@ -77,7 +77,7 @@ class SolvedGames:
         return from_solver_bits(mover), from_solver_bits(filled), scores.astype(np.int8)
 
     def _game(self, rng: random.Random, whole: bool) -> Iterator[tuple[int, int, list[int]]]:
-        """One game at a time, since the solver's table then still holds much of the next position's tree."""
+        """Games are solved one by one, since the solver's table then holds much of the next search."""
         board = self.solver.empty_board()
         opening, random_share = rng.randint(0, MOST_OPENING_MOVES), rng.uniform(*RANDOM_SHARE)
         solved_again = rng.randint(*SOLVED_AGAIN)
@@ -97,7 +97,7 @@ class SolvedGames:
             at_random = discs < opening or rng.random() < random_share
             if not moves or (at_random and rng.random() < BLUNDER_SHARE):
                 moves = board.legalMoves(nonLosing=False, orderMoves=False)
-            elif not at_random:  # Where nothing is solved, the move that the solver would try first.
+            elif not at_random:  # Where nothing is solved, play what the solver would try first.
                 moves = (
                     [move for move, score in enumerate(scores) if score == max(scores)]
                     if scores

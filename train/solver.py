@@ -27,7 +27,7 @@ class Solver:
         self._remembered: dict[int, list[int]] = {}
 
     def scores(self, positions: Positions) -> Array:
-        """(N, 7) as in `positions.csv`: above zero wins, and higher is sooner. NaN is a full column."""
+        """Return (N, 7) scores: above zero wins, and higher is sooner. A full column has NaN."""
         fills, movers = (
             _restrided(discs, STRIDE, SOLVER_STRIDE) for discs in (positions.filled, positions.mover)
         )
@@ -39,7 +39,7 @@ class Solver:
         return np.where(scores == FULL_COLUMN, np.nan, scores)
 
     def score_board(self, board: Any) -> list[int]:
-        """For the solver's own kind of board. A full column scores `FULL_COLUMN`."""
+        """Score the moves of a BitBully board. A full column scores `FULL_COLUMN`."""
         if board.countTokens() >= REMEMBERED_DISCS:
             return self._solver.scoreMoves(board)
         if (key := board.uid()) not in self._remembered:
@@ -48,7 +48,7 @@ class Solver:
 
 
 def scores_to_q(scores: Array, discs: Array, discount: float) -> Array:
-    """The Q-values of perfect play: the result, discounted once for each move until it comes."""
+    """Return the Q-values of perfect play: the result, discounted once for each move until it comes."""
     left = CELLS - discs[:, None].astype(np.int64)
     plies = np.where(scores > 0, 2 * ((left + 1) // 2 - scores), 2 * (left // 2 + scores) + 1)
     return np.sign(scores) * discount**plies

@@ -14,7 +14,7 @@ from train.solver import BOOK_DISCS, Solver, scores_to_q
 
 
 def rule_targets(positions: Positions, discount: float) -> Array:
-    """(N, 7): the moves that the rules settle. They win, draw, are illegal, or let the opponent win."""
+    """Give targets (N, 7) to the moves that win, draw, are illegal, or let the opponent win at once."""
     after = after_every_move(positions)
     return np.select(
         [~positions.legal(), positions.winning_moves(), after.filled == ALL_CELLS, can_win_at_once(after)],
@@ -38,7 +38,7 @@ class WithRules:
 
 
 def backed_up_q(positions: Positions, exact: Array, target: Player, discount: float) -> Array:
-    """`exact` with its gaps filled by the Bellman equation: minus the discounted value of what follows."""
+    """Fill the gaps in `exact` by the Bellman equation: minus the discounted value of what follows."""
     q = exact.copy()
     gaps = np.isnan(exact)
     after = after_every_move(positions)[gaps]
@@ -49,7 +49,7 @@ def backed_up_q(positions: Positions, exact: Array, target: Player, discount: fl
 def rollout_targets(
     rollout: Rollout, target: Player, config: Config, solver: Solver | None = None
 ) -> tuple[Positions, Array]:
-    """The distinct positions of a rollout, and their (N, 7) targets."""
+    """Return the distinct positions of a rollout, and their (N, 7) targets."""
     moves, games = rollout.columns.shape
     visited = Positions(rollout.positions.mover.ravel(), rollout.positions.filled.ravel())
     _, first, inverse = np.unique(position_keys(visited), return_index=True, return_inverse=True)

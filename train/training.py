@@ -17,7 +17,7 @@ import torch
 from model.players import NotFiniteError
 from qship import BadInputError, CheckFailedError
 from qship.storage.files import write_atomically
-from qship.terminal.command import command_line
+from qship.terminal.command import command_line, handling_interrupts
 from qship.terminal.console import note, progress_bar
 from train.config import Config
 from train.flags import flag, to_toml
@@ -190,10 +190,5 @@ def _stop_requests() -> Iterator[threading.Event]:
             raise KeyboardInterrupt
         stop.set()
 
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, request) for number in numbers}
-    try:
+    with handling_interrupts(request):
         yield stop
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

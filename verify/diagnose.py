@@ -90,8 +90,13 @@ def _wiring_mistake(trial: Trial, samples: list[Array], evidence: Evidence) -> s
 
 
 def _layouts(rank: int) -> list[tuple[int, ...]]:
-    """The other orders of a sample's axes. The stacking axis and the batch stay."""
+    """List the other orders of a sample's axes. The stacking axis and the batch stay."""
     return [(0, 1, *order) for order in permutations(range(2, rank))][1:] if 3 < rank < 7 else []
+
+
+def _swaps(count: int, most: int) -> list[tuple[int, ...]]:
+    """List the other orders of `count` things, unless they are too many to try."""
+    return list(permutations(range(count)))[1:] if count <= most else []
 
 
 def _input_variants(
@@ -111,9 +116,9 @@ def _input_variants(
         for how, variant in variants.items():
             yield f"the file takes {spec.name} {how}", [*samples[:index], variant, *samples[index + 1 :]]
     specs = trial.reference.signature.inputs
-    for mistake, named in domain.misreadings(by_name(specs, samples)).items() if domain else ():
+    for mistake, named in (domain or Domain()).misreadings(by_name(specs, samples)).items():
         yield mistake, [np.reshape(named[spec.name], x.shape) for spec, x in zip(specs, samples, strict=True)]
-    for order in list(permutations(range(len(samples))))[1:] if len(samples) <= 4 else ():
+    for order in _swaps(len(samples), most=4):
         yield "the inputs are swapped", [samples[index] for index in order]
 
 
@@ -122,7 +127,7 @@ def _output_variants(
 ) -> Iterator[tuple[str, list[Array]]]:
     yield "", actual
     names = [spec.name for spec in trial.reference.signature.outputs]
-    for order in list(permutations(range(len(actual))))[1:] if len(actual) <= 5 else ():
+    for order in _swaps(len(actual), most=5):
         moved = [name for index, name in enumerate(names) if order[index] != index]
         yield f"the outputs {' and '.join(moved)} are swapped", [actual[index] for index in order]
     for index, (name, array) in enumerate(zip(names, actual, strict=True)):

@@ -19,14 +19,8 @@ MOVES = frozenset(
     "zeros_like ones_like new_zeros new_ones strided_slice split_v padv2 quantize dequantize".split()
 )
 # A match is within this share of the largest value for fp32, and of the root mean square otherwise.
-_CLOSENESS = {
-    "fp32": 2e-5,
-    "fp16": 5e-3,
-    "int8-weights": 0.05,
-    "int8": 0.15,
-    "int8-full": 0.15,
-    "int16x8": 0.05,
-}
+_CLOSENESS = {"fp32": 2e-5, "fp16": 5e-3, "int8-weights": 0.05, "int16x8": 0.05, "int4-weights": 0.3}
+_INT8_CLOSENESS = 0.15  # This is for the precisions that compute in int8.
 
 
 @dataclass(frozen=True)
@@ -127,7 +121,5 @@ def _finite(value: Array) -> Array:
 
 
 def _close(found: Array, wanted: Array, precision: str) -> bool:
-    order = np.inf if precision == "fp32" else 2
-    return bool(
-        np.linalg.norm(found - wanted, order) <= _CLOSENESS[precision] * np.linalg.norm(wanted, order)
-    )
+    order, share = np.inf if precision == "fp32" else 2, _CLOSENESS.get(precision, _INT8_CLOSENESS)
+    return bool(np.linalg.norm(found - wanted, order) <= share * np.linalg.norm(wanted, order))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 
@@ -35,11 +36,11 @@ class Search:
 
     @property
     def ranges(self) -> tuple[Range | None, ...]:
-        """For each input, the range that it cannot leave, if there is one."""
+        """Give each input the range that it cannot leave, or None."""
         return tuple(self._range(place) for place in range(len(self._specs)))
 
     def main_count(self, wanted: int) -> int:
-        """Enough for every index of every table, as far as that is affordable."""
+        """Count enough samples to reach every index of every table, as far as that is affordable."""
         needed = [
             math.ceil(sizes.max() / (sizes.size if sizes.min() == sizes.max() else 1))
             for place, (low, high) in self._integers.items()
@@ -54,11 +55,12 @@ class Search:
 
     @cached_property
     def _usual(self) -> Noise:
-        """The first kind of noise that the network takes and that moves it. Logarithms and roots need
-        positive inputs, and tiny weights need large ones."""
+        """Find the first noise that the network takes and responds to. A logarithm needs positive inputs."""
+        if all(map(self._range, self._places)):
+            return noise.usual
         indices = noise.whole(0, min(self._reference.traits.tables, default=2) - 1)
         kinds, merits = [noise.usual, noise.positive, noise.uniform(0, 1), indices, *noise.WAKING], []
-        for kind in [] if all(map(self._range, self._places)) else kinds:
+        for kind in kinds:
             draw = self._draw({place: self._main(place, kind) for place in self._places})
             found = self._reference.start_tolerant(
                 draw(affordable(self._specs, 16, 2), np.random.default_rng(0))
@@ -68,7 +70,7 @@ class Search:
             merits.append((min(found.usable.mean(), 0.8), moves))
             if merits[-1] == (0.8, True):
                 break
-        return kinds[merits.index(max(merits)) if merits else 0]
+        return kinds[merits.index(max(merits))]
 
     def families(self, each: int, seed: int, origin: Origin) -> list[Samples]:
         return [
@@ -105,9 +107,8 @@ class Search:
             for name, kind in noises.items():
                 if chosen := [place for place in places if self._reaches(place, kind)]:
                     yield name, dict.fromkeys(chosen, kind)
-        # Inputs of different kinds, as pixels and a mask.
-        for place in floats[:4] if len(floats) > 1 else ():
-            for name in ("values of 0 to 255", "values of some hundreds"):
+        if len(floats) > 1:  # The inputs may be of different kinds, as pixels and a mask are.
+            for place, name in product(floats[:4], ("values of 0 to 255", "values of some hundreds")):
                 if self._reaches(place, kind := noise.FLOAT_SWEEP[name]):
                     yield f"{name} in {self._specs[place].name}", {place: kind}
         spans = {
@@ -154,7 +155,7 @@ class Search:
         if unbounded in noise.WAKING and len(self._integers) == len(self._specs):
             return unbounded
         if unbounded not in (noise.usual, *noise.WAKING):
-            return noise.whole(0, 1)  # As a mask is.
+            return noise.whole(0, 1)  # It may be a mask.
         # An index that is wrapped or clamped before it is used has no bound, but its table is known.
         tables = () if any(map(self._is_table, self._integers)) else self._reference.traits.tables
         return noise.whole(0, max(tables, default=3) - 1)

@@ -34,7 +34,7 @@ def bundle_script(entry: str, folders: Sequence[Path]) -> str:
 
 
 def bundle_page(path: Path) -> dict[str, str]:
-    """The page, and all its style sheets under the name of the first."""
+    """Return the page, and all its style sheets joined under the name of the first."""
     page = _read(path)
     first, *others = STYLESHEET.finditer(page)
     styles = "".join(_read(path.with_name(link[1])) for link in (first, *others))

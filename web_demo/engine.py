@@ -25,7 +25,7 @@ class Engines:
 
 
 class EnginePlan:
-    """Making one fails if the choice cannot be met whatever the model, so that comes before the export."""
+    """Create it before the export: it fails at once if no model could run on the chosen engine."""
 
     def __init__(self, choice: Choice, *, cdn: bool) -> None:
         self._choice = choice

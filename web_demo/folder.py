@@ -15,7 +15,7 @@ _ANOTHER_FOLDER = "Choose another folder with -o."
 
 
 def own_files(folder: Path) -> set[str]:
-    """What the last build wrote there, by its manifest."""
+    """List what the last build wrote there, as its manifest says."""
     path = folder / MANIFEST
     if not path.exists():
         return set()
@@ -58,6 +58,6 @@ def write_site(folder: Path, files: Mapping[str, bytes]) -> None:
 
 
 def _is_inside(folder: Path, name: str) -> bool:
-    """False too for a name that leads elsewhere through `..` or a symbolic link."""
+    """A name is not inside if it leads elsewhere through `..` or a symbolic link."""
     path = folder.resolve() / name
     return path.resolve() == path and folder.resolve() in path.parents

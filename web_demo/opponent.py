@@ -121,7 +121,7 @@ def on_engine(opponent: Opponent, engine: bytes) -> Opponent:
 
 
 def _run_engine(file: ModelFile, engine: bytes) -> Iterator[Array]:
-    """With relaxed SIMD and without."""
+    """Run it with relaxed SIMD and without."""
     files = {"model.wasm": engine + custom_section("weights", file.content), "model.js": LOADER.read_bytes()}
     for name in ("wasm", "wasm-simd"):
         try:
@@ -140,7 +140,7 @@ def _miscompiled(opponent: Opponent, fault: str) -> BadInputError:
 
 
 def _on_litert(file: ModelFile) -> Expectation:
-    """The file's own outputs, at the fp32 tolerance plus what another device's rounding may add."""
+    """Expect the file's own outputs, at the fp32 tolerance plus what another device's rounding may add."""
     with Workers() as workers:
 
         def run_on(name: str) -> Array:
@@ -155,7 +155,7 @@ def _on_litert(file: ModelFile) -> Expectation:
                 f"LiteRT cannot run {file.path}: {error}",
                 f"Export it again with `{command_line('export', 'tflite')}`.",
             ) from error
-        if PRESETS[file.precision].weights == "int8":
+        if PRESETS[file.precision].has_integer_weights:
             with suppress(WorkerError, BadInputError):
                 others.append(run_on("litert-reference"))
     return _with_rounding(tight, file, others)
@@ -163,7 +163,7 @@ def _on_litert(file: ModelFile) -> Expectation:
 
 def _with_rounding(expected: Expectation, file: ModelFile, others: list[Array]) -> Expectation:
     """Integer kernels differ in how they round. What `others` gave shows how far, if any could be run."""
-    if PRESETS[file.precision].weights != "int8":
+    if not PRESETS[file.precision].has_integer_weights:
         return expected
     spread = max((float(expected.errors(q).max()) for q in others), default=np.inf)
     step = file.contract.outputs[0].scale or 0.0

@@ -37,7 +37,7 @@ LICENCE_SOURCES = ("ai-edge-litert", "flatbuffers", "onnx")
 
 @dataclass(frozen=True)
 class Runtime:
-    files: dict[str, bytes]  # By their path in the site.
+    files: dict[str, bytes]  # They are keyed by their paths in the site.
     manifest: dict[str, Any]
 
 

@@ -36,7 +36,7 @@ def _page_files() -> dict[str, bytes]:
 
 
 def file_names(litert: Runtime | None) -> list[str]:
-    """Those that are known before the model is."""
+    """Name the files that a site has whatever its model."""
     return [MANIFEST, MODEL, *_page_files(), *(litert.files if litert else ())]
 
 

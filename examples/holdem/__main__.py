@@ -1,16 +1,13 @@
 """The command line: `python -m examples.holdem simulate|replay|train`."""
 
 import argparse
-import io
 import math
-import os
 import re
-import signal
 import sys
 from pathlib import Path
 
 from examples.holdem import commands
-from qship import QshipError
+from qship.terminal.command import run_command
 
 PLAYER_KINDS = "nono, fish, random, rule, or a .pth or .tflite file for Nono"
 
@@ -43,11 +40,10 @@ def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "python -m examples.holdem", description="A no-limit Hold'em table, and Nono, its bot."
     )
-    parser.add_argument("--debug", action="store_true", help="show the traceback of an error")
     add_command = parser.add_subparsers(required=True, metavar="{simulate,replay,train}").add_parser
 
     simulate = add_command("simulate", help="play hands and report what each player wins")
-    simulate.set_defaults(command=commands.simulate)
+    simulate.set_defaults(handler=commands.simulate)
     add = simulate.add_argument
     add("--hands", type=count, default=2000, metavar="N", help="default: %(default)s")
     add("--seed", type=int, default=0, metavar="S", help="the same seed gives the same output (default: 0)")
@@ -57,12 +53,12 @@ def build_parser() -> argparse.ArgumentParser:
     add("--time-limit", type=duration, metavar="SECONDS", help="fold a player that takes longer")
 
     replay = add_command("replay", help="check hand histories and show the state after each event")
-    replay.set_defaults(command=commands.replay)
+    replay.set_defaults(handler=commands.replay)
     replay.add_argument("file", type=Path, metavar="FILE")
     replay.add_argument("--hand", type=int, metavar="N", help="show only the hand with this number")
 
     train = add_command("train", help="train a network for Nono")
-    train.set_defaults(command=commands.train)
+    train.set_defaults(handler=commands.train)
     add = train.add_mutually_exclusive_group().add_argument
     add("--minutes", type=duration, default=5, metavar="M", help="train for this long (default: 5)")
     add("--rounds", type=count, metavar="N", help="train a fixed amount, so that a seed gives one network")
@@ -73,29 +69,8 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(words: list[str]) -> int:
-    args = build_parser().parse_args([word for word in words if word != "--debug"])
-    try:
-        args.command(args)
-        sys.stdout.flush()
-    except BrokenPipeError:  # As after `| head`. What is still buffered has nowhere to go.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
-    except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
-        return 130
-    except Exception as error:
-        if "--debug" in words:
-            raise
-        if not isinstance(error, QshipError):
-            error = QshipError(f"unexpected {error!r}", "Run again with --debug for the traceback.")
-        sys.stdout.flush()
-        print(f"error: {error}", file=sys.stderr)
-        return error.status
-    return 0
+    return run_command(build_parser(), words)
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that no temporary file stays behind.
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # Not every console can print every name.
     sys.exit(main(sys.argv[1:]))

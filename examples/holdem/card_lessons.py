@@ -16,7 +16,7 @@ CHANCES = np.array(
 
 
 def deal_lessons(count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
-    """The card grids of `count` deals, each at all four streets, and each grid's chances of winning."""
+    """Return the card grids of `count` deals at all four streets, and each grid's chances of winning."""
     decks = rng.permuted(np.tile(np.arange(len(DECK)), (count, 1)), axis=1)
     boards, holes = decks[:, :5], decks[:, 5 : 7 + 2 * OPPONENTS].reshape(count, -1, 2)
     hands = np.concatenate([holes, boards[:, None].repeat(1 + OPPONENTS, axis=1)], axis=2)

@@ -3,14 +3,12 @@
 import random
 from collections.abc import Iterable
 
-from qship import NotInstalledError
+from qship.errors import missing_extra
 
 try:
     from phevaluator import evaluate_cards
 except ImportError:
-    raise NotInstalledError(
-        "phevaluator is not installed.", 'In a checkout of qship, run: pip install ".[holdem]"'
-    ) from None
+    raise missing_extra("phevaluator", "holdem") from None
 
 Cards = tuple[str, ...]
 
@@ -21,7 +19,7 @@ CARD_IDS = {card: index for index, card in enumerate(DECK)}  # The numbering tha
 
 
 def strength_of_ids(ids: Iterable[int]) -> int:
-    """The value of the best five of five to seven cards. Higher wins."""
+    """Rank the best five of five to seven cards. Higher wins."""
     return -evaluate_cards(*ids)
 
 
@@ -30,7 +28,7 @@ def strength(cards: Cards) -> int:
 
 
 def equity(hole: Cards, board: Cards, opponents: int, rng: random.Random, deals: int) -> float:
-    """The share of the pot that `hole` takes against random hands, averaged over random deals."""
+    """Estimate the share of the pot that `hole` takes against random hands, averaged over random deals."""
     mine, known = [CARD_IDS[card] for card in hole], [CARD_IDS[card] for card in board]
     unseen = [index for index in range(len(DECK)) if index not in mine and index not in known]
     dealt_to_others = 2 * opponents

@@ -7,13 +7,11 @@ from collections.abc import Iterator
 from contextlib import nullcontext
 from pathlib import Path
 
-from rich.console import Console
-from rich.progress import Progress
-
 from examples.holdem.files import replacing
 from qship import BadInputError
 from qship.storage.outputs import Replaceable, check_output, saved_inputs, starting_with
 from qship.storage.text import read_text
+from qship.terminal.console import progress_bar
 
 
 def simulate(args: argparse.Namespace) -> None:
@@ -25,7 +23,7 @@ def simulate(args: argparse.Namespace) -> None:
         earlier = starting_with("a log of this program", rb"History Format: \d")
         check_output(args.log, earlier, kinds, "Give --log another name.")
     simulation = Simulation(kinds, args.seed, args.time_limit)
-    with replacing(args.log) if args.log else nullcontext() as log, _progress() as progress:
+    with replacing(args.log) if args.log else nullcontext() as log, progress_bar() as progress:
         if log:
             log.write(f"{VERSION_LINE}\n".encode())
         for hand in progress.track(simulation.play(args.hands), args.hands, description="Playing"):
@@ -84,16 +82,12 @@ def _is_nono(path: Path) -> bool:
 
 
 def _rounds(count: int | None, minutes: float) -> Iterator[float]:
-    """How much of the run is done before each round: by count if one is given, or else by the clock."""
+    """Yield the share of the run that is done before each round, by count or else by the clock."""
     started, finished, done = time.monotonic(), 0, 0.0
-    with _progress() as progress:
+    with progress_bar() as progress:
         task = progress.add_task("Training", total=1)
         while done < 1:
             yield done
             finished += 1
             done = finished / count if count else (time.monotonic() - started) / (60 * minutes)
             progress.update(task, completed=done)
-
-
-def _progress() -> Progress:
-    return Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())

@@ -52,7 +52,7 @@ def describe(now: RoundSnapshot, turn: Turn, book: OpponentBook) -> Decision:
 
 
 def situation_of(contexts: Floats) -> tuple[Floats, Floats]:
-    """The costs and stakes of many decisions, worked back from their contexts.
+    """Work the costs and stakes of many decisions back from their contexts.
 
     A context does not hold the least raise, so this is off in the few hands where that sets the size.
     """

@@ -1,4 +1,4 @@
-"""Users' files: clear errors, and never half a file."""
+"""A file is written bit by bit, and yet never left half written."""
 
 import os
 from collections.abc import Iterator
@@ -7,18 +7,6 @@ from pathlib import Path
 from typing import BinaryIO
 
 from qship import BadInputError
-
-
-def read_bytes(path: Path) -> bytes:
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise BadInputError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
-    if not content:
-        raise BadInputError(f"{path} is empty.", "Save or download it again.")
-    if content.startswith(b"version https://git-lfs"):
-        raise BadInputError(f"{path} is a Git LFS pointer.", "Run `git lfs pull` to get the file.")
-    return content
 
 
 @contextmanager

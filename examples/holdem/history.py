@@ -19,7 +19,7 @@ SEPARATOR = r"[,.'\u2019 ]"
 
 
 def plain_text(line: str) -> str:
-    """One spelling for accents and spaces. Files that were joined hold a BOM in the middle too."""
+    """Give accents and spaces one spelling. Files that were joined hold a BOM in the middle too."""
     return " ".join(unicodedata.normalize("NFC", line.replace("\ufeff", "")).split())
 
 
@@ -47,9 +47,9 @@ def _pattern(text: str) -> re.Pattern[str]:
     return re.compile(text, re.IGNORECASE)
 
 
-Forms = dict[re.Pattern[str], Callable[..., ev.Event]]
+LinePatterns = dict[re.Pattern[str], Callable[..., ev.Event]]
 
-PLAYER_LINES: Forms = {
+PLAYER_LINES: LinePatterns = {
     _pattern(r"(.+) folds"): ev.Fold,
     _pattern(r"(.+) checks"): ev.Check,
     _pattern(rf"(.+) calls {MONEY}{ALL_IN}"): _wager(ev.Call),
@@ -59,7 +59,7 @@ PLAYER_LINES: Forms = {
     _pattern(rf"(.+) shows {CARDS}"): lambda name, cards: ev.Show(name, _cards(cards)),
     _pattern(rf"(.+) wins {MONEY}"): lambda name, amount: ev.Win(name, _chips(amount)),
 }
-TABLE_LINES: Forms = {
+TABLE_LINES: LinePatterns = {
     _pattern(rf"Seat (\d{{1,9}}): (.+) [-\u2013\u2014] {MONEY}( \(away from table\))?"): (
         lambda seat, name, chips, away: ev.Sit(name, int(seat), _chips(chips), bool(away))
     ),
@@ -81,7 +81,7 @@ BROKEN_ACTION = _pattern(r" (calls|bets|raises|posts|wins|shows) .*[\d$\[]")
 
 
 def read_events(text: str, source: str = "the history") -> Iterator[tuple[ev.Event, HandState]]:
-    """Each event, checked against the rules, with the running state of its hand just after it."""
+    """Yield each event, checked against the rules, with the running state of its hand just after it."""
     state = HandState()
     opened: tuple[int, int] | None = None  # The number and the first line of the hand being read.
     is_empty = True
@@ -122,7 +122,7 @@ def read_events(text: str, source: str = "the history") -> Iterator[tuple[ev.Eve
 
 
 def parse(text: str) -> list[list[ev.Event]]:
-    """The events of each hand."""
+    """Return the events of each hand."""
     hands: list[list[ev.Event]] = []
     for event, _ in read_events(text):
         if isinstance(event, ev.HandStart):

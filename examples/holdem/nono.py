@@ -8,11 +8,11 @@ import numpy as np
 
 from examples.holdem.events import Action, Event, HandEnd
 from examples.holdem.features import CARDS_SHAPE, CONTEXT_SIZE, Decision, Floats, choices, describe
-from examples.holdem.files import read_bytes
 from examples.holdem.opponents import OpponentBook
 from examples.holdem.players import Observer
 from examples.holdem.turn import Turn
 from qship import BadInputError
+from qship.storage.files import read_head
 
 Brain = Callable[[Floats, Floats], Floats]
 
@@ -20,10 +20,10 @@ SHIPPED_NETWORK = Path(__file__).with_name("nono.pth")
 
 
 def load_brain(path: Path = SHIPPED_NETWORK) -> Brain:
-    """A checkpoint or a TFLite file, told apart by content. Only the library that it needs is imported."""
-    content = read_bytes(path)
+    """Load a checkpoint or a TFLite file, and import only the library that it needs."""
+    is_tflite, content = read_head(path)[4:8] == b"TFL3", path.read_bytes()
     brain: Brain
-    if content[4:8] == b"TFL3":
+    if is_tflite:
         from examples.holdem.tflite import TfliteBrain
 
         brain = TfliteBrain(content, path)
@@ -52,7 +52,7 @@ class Nono(Observer):
         return turn.fold() if choice is None else choices(turn)[choice]
 
     def choose(self, decision: Decision) -> int | None:
-        """An index into `choices`, or None to fold."""
+        """Return an index into `choices`, or None to fold."""
         values = self.brain(decision.cards, decision.context) * decision.stakes
         values[decision.stakes == 0] = -np.inf
         best = int(values.argmax())

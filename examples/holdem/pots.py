@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 
 def divide_pot(paid: Mapping[str, int], strengths: Mapping[str, int]) -> Counter[str]:
-    """Each winner's chips, from what everyone paid and the hand strengths of those who remain.
+    """Count each winner's chips, from what everyone paid and the hand strengths of those who remain.
 
     `strengths` starts left of the button, because odd chips go to the first winner from there.
     """

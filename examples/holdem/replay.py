@@ -50,4 +50,4 @@ def _facts(now: RoundSnapshot) -> Iterator[str]:
             if now.min_raise:
                 options.append(f"min {'raise to' if now.bets else 'bet'} ${now.min_raise}")
             yield f"{now.to_act} to act: {', '.join(options)}"
-        yield "in: " + ", ".join(name + " (all-in)" * (name in now.all_in) for name in now.remaining)
+        yield "in: " + ", ".join(f"{x} (all-in)" if x in now.all_in else x for x in now.remaining)

@@ -71,7 +71,7 @@ class Learner(Nono):
         return choice
 
     def settle(self, final_stack: float) -> list[Move]:
-        """The moves of the hand that has just ended."""
+        """Return the moves of the hand that has just ended."""
         rewards = np.diff([*self._stacks, final_stack]).tolist()
         moves = [
             Move(decision, choice, rewards[index], index == len(rewards) - 1)
@@ -106,7 +106,7 @@ class Trainer:
             self._learn_values(0)
 
     def save_inputs(self, file: BinaryIO) -> None:
-        """The latest decisions, named as the arguments of `forward`."""
+        """Save the latest decisions, named as the arguments of `forward`."""
         cards, context, _, _ = map(np.stack, zip(*self._recent, strict=True))
         np.savez_compressed(file, cards=cards, context=context)
 
@@ -161,7 +161,7 @@ class Trainer:
         self._remember(moves)
 
     def _fill_table(self, nono: Seat, is_standard: bool) -> list[Seat]:
-        """Nine fish, or a mixed table, without which the opponents' habits would carry no information."""
+        """Seat nine fish, or a mix, without which the opponents' habits would carry no information."""
         players: list[Player] = [Fish(self._rng) for _ in range(9)]
         if not is_standard:
             players = [self._any_player() for _ in range(self._rng.choice([1, 1, 2, 3, 5, 7, 9]))]

@@ -29,7 +29,7 @@ class Turn(NamedTuple):
         return Call(self.player, self.bet + self.to_call, self.to_call == self.chips)
 
     def raise_to(self, total: int) -> Action:
-        """The legal bet or raise nearest to `total`, or a check or call where there is none."""
+        """Make the legal bet or raise nearest to `total`, or a check or call where there is none."""
         if self.min_raise is None:
             return self.check_or_call()
         total = min(max(total, self.min_raise), self.max_raise)

@@ -51,7 +51,7 @@ def show_file(path: Path, options: ModelOptions, json_path: str | None, netron: 
 
 
 def _read(path: Path, options: ModelOptions) -> Contents:
-    """In a worker, since a damaged file can crash or stall the libraries that read it."""
+    """Read it in a worker, since a damaged file can crash or stall the libraries that read it."""
     kind = "tflite" if find_array(path) else file_kind(path)
     with Worker(quiet=kind != "checkpoint") as worker:
         reader = worker.create(_describe, kind, path, options)

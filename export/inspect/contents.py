@@ -29,7 +29,7 @@ class Contents:
     layers: list[LayerInfo]
     refused_by: dict[str, str] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)
-    contract: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # An entry for each end.
+    contract: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # It has an entry for each port.
     accelerators: list[Placement] = field(default_factory=list)
 
     def totals(self) -> dict[str, int]:
@@ -40,5 +40,5 @@ class Contents:
         }
 
     def itself(self) -> "Contents":
-        """How the worker that made it hands it over."""
+        """A worker hands over only attributes, so this one gives the whole."""
         return self

@@ -10,7 +10,7 @@ PLANE_COUNT = 13
 
 
 def line_matrix() -> Tensor:
-    """(42, 69): which cells make up each line of four."""
+    """Return a (42, 69) matrix of the cells that make up each line of four."""
     lines = [
         [(row + step * up) * COLUMNS + column + step * right for step in range(LINE)]
         for up, right in ((0, 1), (1, 0), (1, 1), (1, -1))
@@ -21,32 +21,39 @@ def line_matrix() -> Tensor:
     return torch.zeros(CELLS, len(lines)).scatter_(0, torch.tensor(lines).T, 1.0)
 
 
-class Planes(nn.Module):
-    """(N, 6, 7) to (N, 13, 6, 7), with ops that TFLite Micro and old browser runtimes have.
-
-    The planes: the mover's discs, the opponent's, empty cells, playable cells, and the rows whose
-    threats favour the mover. Then, for each side, how many lines through an empty cell are still open
-    and hold at least 0, 1, 2 and 3 of its discs, scaled down.
-    """
+class LineCounter(nn.Module):
+    """Holds the constants with which a module counts the discs in each line of four."""
 
     lines: Tensor
     cells_of_lines: Tensor
-    least: Tensor
     scale: Tensor
     row_sign: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, **more: Tensor) -> None:
         super().__init__()
         constants = {
             "lines": line_matrix(),
             "cells_of_lines": line_matrix().T.contiguous(),
-            # Halfway between whole numbers, so that rounding cannot change a comparison.
-            "least": torch.arange(LINE).reshape(1, 1, LINE, 1) - 0.5,
             "scale": torch.tensor([0.25, 0.35, 0.6, 1.0] * 2).reshape(1, 2 * LINE, 1),
             "row_sign": torch.tensor([1.0, -1.0] * (ROWS // 2)).repeat_interleave(COLUMNS).reshape(1, 1, -1),
         }
-        for name, value in constants.items():
+        for name, value in (constants | more).items():
             self.register_buffer(name, value, persistent=False)
+
+
+class Planes(LineCounter):
+    """Maps (N, 6, 7) to (N, 13, 6, 7), with ops that TFLite Micro and old browser runtimes have.
+
+    The planes are the mover's discs, the opponent's, empty cells, playable cells, and the rows whose
+    threats favour the mover. The rest count, for each side, the lines through an empty cell that are still
+    open and hold at least 0, 1, 2 and 3 of its discs, scaled down.
+    """
+
+    least: Tensor
+
+    def __init__(self) -> None:
+        # These lie halfway between whole numbers, so that rounding cannot change a comparison.
+        super().__init__(least=torch.arange(LINE).reshape(1, 1, LINE, 1) - 0.5)
 
     def forward(self, board: Tensor) -> Tensor:
         flat = board.reshape(-1, 1, CELLS)
@@ -67,5 +74,5 @@ class Planes(nn.Module):
 
 
 def playable_cells(planes: Tensor) -> Tensor:
-    """(N, 1, 6, 7): where a disc would land in each column."""
+    """Return the (N, 1, 6, 7) plane that marks where a disc would land in each column."""
     return planes[:, 3:4]

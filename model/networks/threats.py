@@ -1,42 +1,31 @@
 """What the `lines` network computes from the board before any learned layer."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import pad
 
 from model.board import CELLS, COLUMNS, ROWS
-from model.networks.planes import LINE, line_matrix
+from model.networks.planes import LINE, LineCounter
 
 CELL_FEATURES, LINE_FEATURES = 22, 2 * LINE
 
 
-class Threats(nn.Module):
-    """A board (N, 6, 7) to features of its cells (N, 42, 22) and lines (N, 69, 8), and its playable cells.
+class Threats(LineCounter):
+    """Maps boards to features of their cells (N, 42, 22) and lines (N, 69, 8), and their playable cells.
 
     A line says, for each side, whether it is still open and holds at least 0, 1, 2 and 3 of its discs.
     A threat is an empty cell that would give a side four. Everything is a sum or a clamp of whole
     numbers, so it survives rounding to integers and needs no comparison, which accelerators often lack.
     """
 
-    lines: Tensor
-    cells_of_lines: Tensor
     cells_above: Tensor
     more_than: Tensor
-    scale: Tensor
-    row_sign: Tensor
 
     def __init__(self) -> None:
-        super().__init__()
-        constants = {
-            "lines": line_matrix(),
-            "cells_of_lines": line_matrix().T.contiguous(),
-            "cells_above": torch.kron(torch.ones(ROWS, ROWS).triu(1), torch.eye(COLUMNS)),
-            "more_than": torch.arange(LINE).reshape(1, 1, LINE, 1) - 1.0,
-            "scale": torch.tensor([0.25, 0.35, 0.6, 1.0] * 2).reshape(1, LINE_FEATURES, 1),
-            "row_sign": torch.tensor([1.0, -1.0] * (ROWS // 2)).repeat_interleave(COLUMNS).reshape(1, 1, -1),
-        }
-        for name, value in constants.items():
-            self.register_buffer(name, value, persistent=False)
+        super().__init__(
+            cells_above=torch.kron(torch.ones(ROWS, ROWS).triu(1), torch.eye(COLUMNS)),
+            more_than=torch.arange(LINE).reshape(1, 1, LINE, 1) - 1.0,
+        )
 
     def forward(self, board: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         flat = board.reshape(-1, 1, CELLS).clamp(-1, 1)

@@ -11,13 +11,13 @@ FileKind = Literal["checkpoint", "onnx", "tflite"]
 
 
 def path_beside(model: Path, suffix: str) -> Path:
-    """Where MODEL's exported file goes: `a/net.pth.tar` gives `a/net.tflite`."""
+    """Name MODEL's exported file: `a/net.pth.tar` gives `a/net.tflite`."""
     stem = re.sub(r"(\.(pth?|ckpt))?\.[a-z]\w*$", "", model.name, flags=re.IGNORECASE)
     return model.parent / ((stem or model.name) + suffix)
 
 
 def file_kind(path: Path) -> FileKind:
-    """Judged by content where that is certain, since people name files freely."""
+    """Judge by content where that is certain, since people name files freely."""
     if kind := kind_by_content(read_head(path)):
         return kind
     if path.suffix.lower() == ".tflite":

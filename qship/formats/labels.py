@@ -27,7 +27,7 @@ _HEADER = re.compile(
 
 
 def read_labels(path: Path) -> tuple[str, ...]:
-    """In the order of the classes. An empty line among plain names gives an empty name."""
+    """Return them in the order of the classes. An empty line among plain names gives an empty name."""
     text = read_text(path).replace("\ufeff", "").strip()
     try:
         if path.suffix.lower() in _OTHER_FORMATS:
@@ -44,7 +44,7 @@ def read_labels(path: Path) -> tuple[str, ...]:
 
 
 def _as_data(text: str, path: Path) -> Any:
-    """JSON, or a list or dict as Python prints it. A plain name, such as [PAD], may start like one."""
+    """Parse JSON, or a list or dict as Python prints it. A plain name, such as [PAD], may start like one."""
     if text.startswith(("[", "{")):
         with suppress(ValueError, RecursionError):
             return json.loads(text)

@@ -10,7 +10,7 @@ _DEFINED = rb"#define \w+_%b (\d+)"
 
 
 def find_array(path: Path) -> Path | None:
-    """The .c file that a folder or a source file stands for, if it holds such an array."""
+    """Find the .c file that a folder or a source file stands for, if it holds such an array."""
     if not path.is_dir() and path.suffix not in (".c", ".h"):
         return None
     headers = sorted(path.glob("*.h")) if path.is_dir() else [path.with_suffix(".h")]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from qship import BadInputError
 
-LARGE = 8_000_000  # Bytes.
+LARGE = 8_000_000  # A file of more bytes than this waits on disk.
 
 
 class Scratch:

@@ -181,7 +181,7 @@ class Worker:
 
 
 class Workers:
-    """The workers of one command, each started once, and again only after it has died."""
+    """Holds the workers of one command. Each is started once, and again only after it has died."""
 
     def __init__(self) -> None:
         self._started: dict[tuple[object, ...], Worker] = {}

@@ -11,7 +11,7 @@ _CODE = ("arch", "wrapper", "domain")  # These name no data, so a word stays one
 
 
 def split_path(key: str, value: object) -> tuple[Path, str] | None:
-    """A value as its file and the `:NAME` after it. None for a word, a module's name or an object."""
+    """Split a value into its file and the `:NAME` after it. A word, a module or an object gives None."""
     if not isinstance(value, str | os.PathLike):
         return None
     text = os.fspath(value)
@@ -23,7 +23,7 @@ def split_path(key: str, value: object) -> tuple[Path, str] | None:
 
 
 def module_as_file(value: object) -> tuple[Path, str] | None:
-    """`package.module:NAME` as a file and `:NAME`, if the current folder holds it."""
+    """Turn `package.module:NAME` into a file and `:NAME`, if the current folder holds it."""
     text = str(value)
     module, _, name = text.rpartition(":" if ":" in text else ".")
     if not all(part.isidentifier() for part in module.split(".")):

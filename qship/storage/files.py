@@ -13,7 +13,7 @@ MODEL_SUFFIXES = (".pth", ".pt", ".ckpt", ".pth.tar", ".safetensors", ".pt2", ".
 
 
 def read_head(path: Path, size: int = 512) -> bytes:
-    """The first bytes of a model or data file, after ruling out what downloads often leave instead."""
+    """Read the first bytes of a file, and refuse what a failed download often leaves in its place."""
     note_read(path)
     try:
         if not stat.S_ISREG(path.stat().st_mode):
@@ -73,7 +73,7 @@ def write_flushed(path: Path, content: bytes | str) -> None:
 
 
 def cache_folder() -> Path:
-    """Where downloads are kept: `QSHIP_CACHE`, or the user's cache folder."""
+    """Downloads are kept in `QSHIP_CACHE`, or else in the user's cache folder."""
     from platformdirs import user_cache_path
 
     return Path(os.environ.get("QSHIP_CACHE") or user_cache_path("qship", appauthor=False))

@@ -4,17 +4,17 @@ import os
 import shutil
 import signal
 import tempfile
-import threading
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from qship.errors import BadInputError
 from qship.storage.files import CHOOSE_ANOTHER, check_writable, write_flushed
+from qship.terminal.command import handling_interrupts
 
 
 def files_under(folder: Path, deep: bool = True) -> list[Path]:
-    """Sorted, without hidden names. Links are followed, to each folder once."""
+    """List its files in order, without hidden ones. Links are followed, to each folder once."""
     found, seen = [], set()
     for parent, folders, names in os.walk(folder, followlinks=True):
         is_new = (real := os.path.realpath(parent)) not in seen
@@ -79,13 +79,8 @@ def _move_aside(path: Path, aside: Path, undo: ExitStack) -> None:
 @contextmanager
 def _uninterrupted() -> Iterator[None]:
     """Ctrl-C waits for the last rename."""
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
     arrived: list[int] = []
-    before = {number: signal.signal(number, lambda each, _: arrived.append(each)) for number in numbers}
-    try:
+    with handling_interrupts(lambda number, _: arrived.append(number)):
         yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
     for each in arrived:
         signal.raise_signal(each)

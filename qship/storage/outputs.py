@@ -20,7 +20,7 @@ _HEAD = 4096
 
 @dataclass(frozen=True)
 class Replaceable:
-    """Which files an output may replace."""
+    """Says which files an output may replace."""
 
     name: str  # It ends the sentence "It is not ...".
     accepts: Callable[[Path], object]

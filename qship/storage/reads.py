@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import IO, Any
 
 Stamp = tuple[int, ...]
-UNSETTLED: Stamp = ()  # Of a file that was read in two states. No file has it.
+UNSETTLED: Stamp = ()  # It marks a file that changed between two reads. No real stamp equals it.
 
 
 @dataclass
@@ -45,7 +45,7 @@ _watches: list[int] = []  # The process that began each. A DataLoader forks, and
 
 
 def stamp_of(path: str | Path) -> Stamp | None:
-    """None unless it is a regular file."""
+    """Return None unless it is a regular file."""
     try:
         found = Path(path).stat()
     except (OSError, ValueError):
@@ -85,7 +85,7 @@ def recording() -> Iterator[Reads]:
 
 @contextmanager
 def watching() -> Iterator[Reads]:
-    """For the user's code: whatever Python opens or lists meanwhile is noted."""
+    """Note whatever Python opens or lists while the user's code runs."""
     _install_hook()
     _watches.append(os.getpid())
     with recording() as reads:
@@ -153,7 +153,7 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def is_installed(path: str) -> bool:
-    """Whether it is part of Python, a library, qship or the system, and so not the user's."""
+    """Tell whether it is part of Python, a library, qship or the system, and so not the user's."""
     return path.startswith(_installed_folders()) or any(
         part in path for part in ("site-packages", "dist-packages", ".dist-info", ".egg-info")
     )

@@ -10,7 +10,8 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 
 from qship.errors import QshipError, first_line, naming_shortages
 
@@ -21,7 +22,7 @@ _called_as = "qship"
 
 
 def command_line(command: str, *words: object) -> str:
-    """A command for a hint, in the form in which the user called us."""
+    """Spell a command for a hint, as `qship ...` or `python -m ...`, whichever the user typed."""
     start = ["qship", command]
     if _called_as.startswith("python -m"):
         is_short = command in _MODULES and not _called_as.startswith("python -m qship")
@@ -43,10 +44,9 @@ def run_command(parser: argparse.ArgumentParser, argv: Sequence[str], *, intermi
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up as after Ctrl-C.
     try:
-        with naming_shortages():
-            status = args.handler(args) or 0
-        sys.stdout.flush()
-        return status
+        with naming_shortages(), ExitStack() as ending:
+            ending.callback(sys.stdout.flush)  # Results come before an error, where both go into one log.
+            return args.handler(args) or 0
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return INTERRUPTED
@@ -57,6 +57,16 @@ def run_command(parser: argparse.ArgumentParser, argv: Sequence[str], *, intermi
         if debug:
             raise
         return report_error(error)
+
+
+@contextmanager
+def handling_interrupts(handler: Callable[[int, object], None]) -> Iterator[None]:
+    """Send Ctrl-C and SIGTERM to `handler`. Only the main thread can, so elsewhere this does nothing."""
+    with ExitStack() as restoring:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                restoring.callback(signal.signal, number, signal.signal(number, handler))
+        yield
 
 
 def _with_signs_attached(argv: Sequence[str]) -> list[str]:

@@ -50,7 +50,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, left: S
 
 
 def progress_bar() -> "Progress":
-    """A context manager that draws only on a terminal, and leaves nothing behind."""
+    """The bar is drawn only on a terminal, and leaves nothing behind."""
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
     return Progress(

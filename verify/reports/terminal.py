@@ -18,4 +18,4 @@ def print_report(report: Report) -> None:
     print()
     for warning in report.warnings:
         print(f"warning: {warning}")
-    print(tally(report) + ", and --strict fails on a warning" * report.fails_on_warnings)
+    print(f"{tally(report)}, and --strict fails on a warning" if report.fails_on_warnings else tally(report))

@@ -1,4 +1,4 @@
-"""The wording that all forms of a report share."""
+"""The wording that the terminal, JUnit and HTML reports share."""
 
 import math
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ STATUS_WORDS = {"pass": "pass", "fail": "FAIL", "unavailable": "unavailable"}
 
 
 def offered_atol(outputs: Sequence[OutputErrors]) -> str:
-    """The least --atol that passes, to two digits. Nothing if it would pass a slice that was erased, too."""
+    """Give the least --atol that passes, to two digits, unless it would pass an erased slice too."""
     needed = max(output.passing_atol for output in outputs)
     if any(needed >= output.safe_atol for output in outputs):
         return ""
@@ -31,7 +31,7 @@ def offered_atol(outputs: Sequence[OutputErrors]) -> str:
 
 
 def kept(result: Result) -> list[str]:
-    """What the file kept, in the terms of each output."""
+    """Say what the file kept, in the terms of each output."""
     lines = [f"{name} {value:.1%}" for name, value in result.domain_measure.items()]
     return lines + [f"{output.name}: {output.kept}" for output in result.outputs if output.kept]
 

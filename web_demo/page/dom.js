@@ -23,7 +23,7 @@ export function setEnabled(button, enabled) {
   button.setAttribute("aria-disabled", String(!enabled));
 }
 
-/** @param {string} id Of a `template` element. */
+/** @param {string} id It names a `template` element. */
 export function fromTemplate(id) {
   const { content } = /** @type {HTMLTemplateElement} */ (byId(id));
   return /** @type {HTMLElement} */ (content.firstElementChild?.cloneNode(true));

@@ -1,4 +1,4 @@
-// The page's end of worker.js. Each model gets a worker of its own, so a bad file cannot harm a good one.
+// The page's side of worker.js. Each model gets a worker of its own, so a bad file cannot harm a good one.
 
 /** @typedef {import("./rules.js").Position} Position */
 

@@ -94,7 +94,7 @@ export class Game {
     this.page.onChange();
   }
 
-  /** @param {Partial<Setup>} changes Those that make it another game. */
+  /** @param {Partial<Setup>} changes They make it another game. */
   replace(changes) {
     const left = this.begun && !this.setup.position.over ? this.setup : this.abandoned;
     this.abandoned = `${left?.position}` === `${changes.position}` ? null : left;
@@ -191,7 +191,7 @@ export class Game {
   }
 
   /**
-   * Null if the engine failed or has been replaced.
+   * Gives null if the engine failed or has been replaced.
    * @template T
    * @param {Engine} engine
    * @param {Promise<T>} question

@@ -91,7 +91,7 @@ export class Models {
   }
 }
 
-/** @param {string} name Of the visitor's file, which a reload loses. Gives the name that was noted before. */
+/** @param {string} name It names the visitor's file, which a reload loses. Gives the earlier name. */
 function swapOwnName(name) {
   try {
     const before = sessionStorage.getItem(OWN_FILE);

@@ -2,7 +2,7 @@
 
 import { CELLS, COLUMNS, ROWS } from "./rules.js";
 
-/** @typedef {import("./ends.js").End} End */
+/** @typedef {import("./signature.js").Port} Port */
 /** @typedef {(position: import("./rules.js").Position) => Promise<number[]>} Network */
 /** @typedef {import("./litert.js").Values} Values */
 /** @typedef {(board: Values) => Values | Promise<Values>} Run One call, in the types that the file stores. */
@@ -10,7 +10,7 @@ import { CELLS, COLUMNS, ROWS } from "./rules.js";
 /** @type {Record<string, new (length: number) => Values>} */
 const ARRAYS = { float32: Float32Array, int8: Int8Array, uint8: Uint8Array, int16: Int16Array };
 
-/** @param {{ inputs: End[], outputs: End[] }} ends */
+/** @param {{ inputs: Port[], outputs: Port[] }} ports */
 export function requirePlayer({ inputs, outputs }) {
   if (hasOnly(inputs, [ROWS, COLUMNS]) && hasOnly(outputs, [COLUMNS])) return;
   throw new Error(
@@ -20,7 +20,7 @@ export function requirePlayer({ inputs, outputs }) {
 }
 
 /**
- * @param {{ inputs: End[], outputs: End[] }} ends
+ * @param {{ inputs: Port[], outputs: Port[] }} signature
  * @param {Run} run
  * @returns {Network}
  */
@@ -40,9 +40,9 @@ export function asNetwork({ inputs: [input], outputs: [output] }, run) {
 }
 
 /**
- * In float32 and with ties to even, as the builder does. A board's scale often puts +1 and -1 on a tie.
+ * Rounds in float32, with ties to even, as the builder does. A board's scale often puts +1 and -1 on a tie.
  * @param {number} real
- * @param {End} end
+ * @param {Port} port
  */
 function quantise(real, { dtype, scale, zeroPoint }) {
   if (dtype === "float32") return real;
@@ -53,14 +53,14 @@ function quantise(real, { dtype, scale, zeroPoint }) {
 }
 
 /**
- * @param {End[]} ends
+ * @param {Port[]} ports
  * @param {number[]} sizes The shape after the batch axis.
  */
-function hasOnly(ends, sizes) {
-  return ends.length === 1 && ends[0].dtype in ARRAYS && `${ends[0].shape.slice(1)}` === `${sizes}`;
+function hasOnly(ports, sizes) {
+  return ports.length === 1 && ports[0].dtype in ARRAYS && `${ports[0].shape.slice(1)}` === `${sizes}`;
 }
 
-/** @param {End[]} ends */
-function describe(ends) {
-  return ends.map(({ dtype, shape }) => `${dtype} (${shape})`).join(", ");
+/** @param {Port[]} ports */
+function describe(ports) {
+  return ports.map(({ dtype, shape }) => `${dtype} (${shape})`).join(", ");
 }

@@ -1,5 +1,5 @@
-// Exact answers, sooner: wherever the solver does not finish at once, the network says which move to try
-// first. A poor network makes a proof slow, and never wrong.
+// The network speeds up the solver: wherever that does not finish at once, the network says which move to
+// try first. A poor network makes a proof slow, and never wrong.
 
 import { reaches, remember } from "./solver.js";
 

@@ -1,7 +1,7 @@
 // The two ways to run a .tflite file. Each names the files that it needs, and then opens the model with them.
 
-import { DAMAGED } from "./ends.js";
 import { load } from "./loader.js";
+import { DAMAGED } from "./signature.js";
 import { TRY_AGAIN, UPLOAD } from "./site.js";
 
 /** @typedef {import("./site.js").Manifest} Manifest */
@@ -10,7 +10,7 @@ import { TRY_AGAIN, UPLOAD } from "./site.js";
  * @typedef {object} Runner
  * @property {string} name
  * @property {import("./site.js").Download[]} files
- * @property {string[]} scripts Those that it has imported.
+ * @property {string[]} scripts The scripts that it has imported.
  * @property {RequestCache} cache
  * @property {(files: Bytes[], model: Bytes) => Promise<import("./network.js").Run>} open
  */

@@ -1,13 +1,13 @@
-// Holds one model and does all inference, away from the page's thread. engine.js is its other end.
+// Holds one model and does all inference, away from the page's thread. engine.js talks to it.
 
 import { analyse } from "./analysis.js";
 import { startClock } from "./clock.js";
-import { readEnds } from "./ends.js";
 import { asNetwork, requirePlayer } from "./network.js";
 import { chooseMove } from "./players.js";
 import { Position } from "./rules.js";
 import { compiledRunner, liteRtRunner } from "./runners.js";
 import { selfCheck } from "./self-check.js";
+import { readSignature } from "./signature.js";
 import { download, readManifest } from "./site.js";
 
 /** @typedef {Awaited<ReturnType<typeof ACTIONS.load>>} Report */
@@ -24,7 +24,7 @@ const ACTIONS = {
     const manifest = await readManifest();
     const { model, engine, check } = manifest;
     const own = file && new Uint8Array(await file.arrayBuffer());
-    if (own) requirePlayer(readEnds(own)); // Before a runtime is downloaded for it.
+    if (own) requirePlayer(readSignature(own)); // Before a runtime is downloaded for it.
     const runner = engine && !own ? compiledRunner(engine) : await liteRtRunner(manifest);
 
     const total = runner.files.reduce((sum, { bytes }) => sum + bytes, own ? 0 : model.bytes);
@@ -37,7 +37,7 @@ const ACTIONS = {
       own ?? download(model, "no-cache", onBytes),
       ...runner.files.map((each) => download(each, runner.cache, onBytes)),
     ]);
-    network = asNetwork(readEnds(content), await runner.open(files, content));
+    network = asNetwork(readSignature(content), await runner.open(files, content));
     return {
       name: file?.name ?? model.name,
       precision: file ? "" : model.precision,

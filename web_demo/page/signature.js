@@ -1,6 +1,6 @@
 // Reads the inputs and outputs of a .tflite file, with the scales that LiteRT.js does not report.
 
-/** @typedef {{ dtype: string, shape: number[], scale: number, zeroPoint: number }} End */
+/** @typedef {{ dtype: string, shape: number[], scale: number, zeroPoint: number }} Port */
 
 export const DAMAGED = "The file is cut short or damaged. Copy or export it again.";
 const TYPES = [
@@ -24,9 +24,9 @@ const BUFFER = { data: 0 };
 
 /**
  * @param {Uint8Array} content
- * @returns {{ inputs: End[], outputs: End[] }}
+ * @returns {{ inputs: Port[], outputs: Port[] }}
  */
-export function readEnds(content) {
+export function readSignature(content) {
   if (new TextDecoder().decode(content.subarray(4, 8)) !== "TFL3") {
     throw new Error("It is not a TFLite file. Make one with: qship export tflite MODEL");
   }
@@ -55,7 +55,7 @@ export function readEnds(content) {
     return Array.from({ length: lengthOf(at) }, (_, index) => follow(at) + 4 + 4 * index);
   }
 
-  /** @type {(tensor: number) => End} */
+  /** @type {(tensor: number) => Port} */
   function describe(tensor) {
     const [type, quantization] = [field(tensor, TENSOR.type), field(tensor, TENSOR.quantization)];
     const first = (/** @type {number} */ number) => quantization && list(follow(quantization), number)[0];
