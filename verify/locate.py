@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from qship.arrays import Array
-from qship.formats.layers import Layer
+from qship.formats.layers import Activation
 
 # A converter may reorder these or drop them, and they compute nothing.
 MOVES = frozenset(
@@ -31,7 +31,7 @@ class Divergence:
 
 
 def first_divergence(
-    expected: list[Layer], actual: list[Layer], output: int, precision: str, named_alike: bool
+    expected: list[Activation], actual: list[Activation], output: int, precision: str, named_alike: bool
 ) -> Divergence:
     """`output` is the one that failed. `named_alike` says that the file is known to follow the model."""
     pairs = _matching_pairs(expected, actual, precision)
@@ -65,7 +65,7 @@ def first_divergence(
     )
 
 
-def _place(culprit: Layer, layers: list[Layer]) -> tuple[str | None, str]:
+def _place(culprit: Activation, layers: list[Activation]) -> tuple[str | None, str]:
     """A call such as `F.relu(x)` belongs to no layer of its own, so it is placed after the one before."""
     before = culprit
     while before.sources and before.module == culprit.module:
@@ -81,7 +81,7 @@ def _place(culprit: Layer, layers: list[Layer]) -> tuple[str | None, str]:
     )
 
 
-def _computes(layer: Layer) -> bool:
+def _computes(layer: Activation) -> bool:
     return layer.op.lower() not in MOVES
 
 
@@ -89,7 +89,7 @@ def _varies(value: Array) -> bool:
     return value.size == 1 or bool(value.size and value.min() != value.max())
 
 
-def _with_ancestors(layers: list[Layer], chosen: set[int]) -> set[int]:
+def _with_ancestors(layers: list[Activation], chosen: set[int]) -> set[int]:
     found = set(chosen)
     for index in reversed(range(len(layers))):
         if index in found:
@@ -97,7 +97,9 @@ def _with_ancestors(layers: list[Layer], chosen: set[int]) -> set[int]:
     return found
 
 
-def _matching_pairs(expected: list[Layer], actual: list[Layer], precision: str) -> list[tuple[int, int]]:
+def _matching_pairs(
+    expected: list[Activation], actual: list[Activation], precision: str
+) -> list[tuple[int, int]]:
     by_size = defaultdict(list)
     for index, layer in enumerate(actual):
         by_size[layer.value.size].append((index, _finite(layer.value).ravel()))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from qship.arrays import Array
-from qship.formats.layers import Layer
+from qship.formats.layers import Activation
 from verify.locate import MOVES
 
 _SOURCES = ("sigmoid", "softmax", "expit")
@@ -13,7 +13,7 @@ _PICKS = MOVES | set("cat concat stack gather gatherelements topk sort where set
 _POOLS = ("max", "mean", "avg", "average", "resize", "interpolate")
 
 
-def probabilities_in(layers: Sequence[Layer], outputs: Sequence[Array]) -> list[Array]:
+def probabilities_in(layers: Sequence[Activation], outputs: Sequence[Array]) -> list[Array]:
     """Elements are matched by value, with the probabilities that reach an output by moves alone."""
     held: list[set[int]] = []  # For each layer, the layers of probabilities whose values it may hold.
     for index, layer in enumerate(layers):

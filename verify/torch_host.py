@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from qship import BadInputError
 from qship.arrays import Array
-from qship.formats.layers import Layer, without_wrappers
+from qship.formats.layers import Activation, without_wrappers
 from qship.formats.signature import Signature
 from qship.loading.network import Network
 from qship.loading.operands import tensors_in
@@ -87,7 +87,7 @@ class TorchHost:
         own = {layer.output: layer.value for layer in layers}
         return probabilities_in(layers, [own.get(place, x) for place, x in enumerate(outputs)])
 
-    def layers(self, inputs: list[Array]) -> list[Layer]:
+    def layers(self, inputs: list[Array]) -> list[Activation]:
         module = self.network.module
         tensors = [torch.tensor(array) for array in inputs]
         recorder = _Recorder(tensors)
@@ -110,7 +110,7 @@ class _Recorder(TorchFunctionMode):
 
     def __init__(self, inputs: list[Tensor]) -> None:
         super().__init__()
-        self._layers: list[Layer] = []
+        self._layers: list[Activation] = []
         self._modules = [""]
         self._alive = list(inputs)  # So that no id is used twice.
         self._places: dict[int, int | None] = {id(tensor): None for tensor in inputs}
@@ -133,10 +133,12 @@ class _Recorder(TorchFunctionMode):
             self._alive.append(tensor)
             self._places[id(tensor)] = len(self._layers)
             sources = tuple(place for place in read if place is not None)
-            self._layers.append(Layer(op, "", self._modules[-1], sources, np.array(tensor.numpy(force=True))))
+            self._layers.append(
+                Activation(op, "", self._modules[-1], sources, np.array(tensor.numpy(force=True)))
+            )
         return result
 
-    def finish(self, outputs: list[Tensor]) -> list[Layer]:
+    def finish(self, outputs: list[Tensor]) -> list[Activation]:
         for index, tensor in enumerate(outputs):
             if (place := self._places.get(id(tensor))) is not None:
                 self._layers[place] = replace(self._layers[place], output=index)

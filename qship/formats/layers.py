@@ -1,4 +1,4 @@
-"""One computed tensor of a network or a file, on one input."""
+"""An activation is one tensor that a network or a file computed on one input."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ from qship.arrays import Array
 
 
 @dataclass(frozen=True)
-class Layer:
+class Activation:
     op: str
     name: str
     module: str

@@ -4,7 +4,7 @@ import ai_edge_litert
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from qship.arrays import Array
-from qship.formats.layers import Layer
+from qship.formats.layers import Activation
 from qship.formats.signature import Signature
 from qship.runtimes.interpreter import InterpreterRunner
 
@@ -36,9 +36,9 @@ class LiteRtTracer(InterpreterRunner):
         super().__init__(interpreter, ai_edge_litert.__version__)
         self._graph = read_tflite(content)
 
-    def layers(self, inputs: list[Array]) -> list[Layer]:
+    def layers(self, inputs: list[Array]) -> list[Activation]:
         self.run([array[None] for array in inputs])
-        layers: list[Layer] = []
+        layers: list[Activation] = []
         places: dict[int, int] = {}
         for op in self._graph.main.ops:
             sources = tuple(places[tensor.index] for tensor in op.inputs if tensor.index in places)
@@ -47,5 +47,7 @@ class LiteRtTracer(InterpreterRunner):
             for tensor in op.outputs:
                 places[tensor.index] = len(layers)
                 value = tensor.to_real(self._interpreter.get_tensor(tensor.index))
-                layers.append(Layer(op.name, tensor.name, tensor.name.rpartition("/")[0], sources, value))
+                layers.append(
+                    Activation(op.name, tensor.name, tensor.name.rpartition("/")[0], sources, value)
+                )
         return layers

@@ -5,7 +5,7 @@ from pathlib import Path
 import onnxruntime
 
 from qship.arrays import Array
-from qship.formats.layers import Layer
+from qship.formats.layers import Activation
 from qship.formats.signature import Signature
 from qship.runtimes.calls import invoke_each
 
@@ -42,7 +42,7 @@ class PlainOnnxRuntime(OnnxRuntime):
         super().__init__(content, signature)
         self._content, self._signature = content, signature
 
-    def layers(self, inputs: list[Array]) -> list[Layer]:
+    def layers(self, inputs: list[Array]) -> list[Activation]:
         import onnx
 
         from qship.formats.onnx_file import module_of
@@ -61,7 +61,7 @@ class PlainOnnxRuntime(OnnxRuntime):
         values = PlainOnnxRuntime(model.SerializeToString(), self._signature)._invoke(inputs)
         places = {name: index for index, (_, name) in enumerate(steps)}
         return [
-            Layer(
+            Activation(
                 node.op_type,
                 node.name or name,
                 module_of(node),
