@@ -13,11 +13,13 @@ from export.capture.attempts import with_each_exporter
 from export.gate import Passed, pass_gate
 from export.ir.graph import Graph
 from export.ir.printer import GraphDump, Observer, ignore
+from export.ir.sizes import OPEN_BATCH, OPEN_BATCH_SIZES
 from export.lowering import lower
 from export.lowering.from_tflite import read_graph
 from export.quantise import at_precision, smaller_precision
 from qship import BadInputError, CheckFailedError
 from qship.arrays import Array
+from qship.dimensions import Dimension
 from qship.formats.contract import Contract
 from qship.formats.model_file import ModelFile
 from qship.processes.memory import release_freed_memory
@@ -168,13 +170,20 @@ class Conversion:
     def _lower(
         self, source: ModelFile, settings: GraphSettings, observe: Observer
     ) -> tuple[Graph, Counter[str]]:
-        shapes = [spec.unit_shape for spec in self._reference.signature.inputs]
-        if isinstance(self._batch, int):
-            shapes = [(self._batch, *shape[1:]) for shape in shapes]
+        signature = self._reference.signature
+        dims = {name: each.sizes for name, each in signature.dims.items()}
+        shapes = [
+            [size.name if isinstance(size, Dimension) else size or 1 for size in spec.shape]
+            for spec in signature.inputs
+        ]
+        if self._batch == "dynamic":
+            dims[OPEN_BATCH] = OPEN_BATCH_SIZES
+        if self._batch:
+            shapes = [[OPEN_BATCH if self._batch == "dynamic" else self._batch, *x[1:]] for x in shapes]
         return lower(
             source.onnx_with_weights(),
             shapes,
-            open_batch=self._batch == "dynamic",
+            dims=dims,
             ranges=self._evidence.spans,
             channels_last=settings.channels_last,
             most_unrolled=self._backend.most_unrolled,

@@ -29,7 +29,6 @@ class Tensor:
     dtype: str
     data: Array | None = None
     source: str = ""  # It reads module/OnnxOp, and becomes the tensor's name.
-    open_axes: tuple[int, ...] = ()  # These grow with the batch.
     quantisation: Quantisation | None = None
     # An int32 tensor that holds sizes that vary has them here, flat. No op computes it.
     sizes: tuple[int, ...] | None = None

@@ -73,7 +73,7 @@ def format_graph(graph: Graph) -> str:
 
 
 def format_type(tensor: Tensor) -> str:
-    sizes = ",".join("?" if axis in tensor.open_axes else str(size) for axis, size in enumerate(tensor.shape))
+    sizes = ",".join(map(str, tensor.shape))
     quantisation = tensor.quantisation
     if quantisation is None:
         return f"{tensor.dtype}[{sizes}]"

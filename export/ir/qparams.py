@@ -74,8 +74,8 @@ class QParams(NamedTuple):
     def no_finer_than(self, scale: float) -> Self:
         return self if self.scale >= scale else self.with_scale(scale)
 
-    def tensor(self, shape: Shape, source: str = "", open_axes: tuple[int, ...] = ()) -> Tensor:
-        return Tensor(shape, self.dtype, None, source, open_axes, _quantisation(self.scale, self.zero_point))
+    def tensor(self, shape: Shape, source: str = "") -> Tensor:
+        return Tensor(shape, self.dtype, None, source, _quantisation(self.scale, self.zero_point))
 
     def constant(self, values: Array | float) -> Tensor:
         """Values beyond the range saturate."""

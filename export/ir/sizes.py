@@ -10,15 +10,17 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from numbers import Integral
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from qship import BadInputError
 from qship.arrays import Array, Shape
 
 Dims = Mapping[str, Sequence[int]]  # The values that each dimension may take, in rising order.
-_MOST_CHOICES = 2**14
+# This dimension is the batch of `--batch dynamic`, to which a file sets no bound.
+OPEN_BATCH, OPEN_BATCH_SIZES = "N", range(1, 4097)
+_MOST_CHOICES, _NEAR_A_BOUND = 2**14, 1024
 _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
     "-": operator.sub,
@@ -43,9 +45,29 @@ class VaryingSizeError(Exception):
         self.size = size
 
 
+class FixedSizeError(BadInputError):
+    """Some ops need a plain number where a size varies. The model may still compile at each size."""
+
+    REMEDY = "Give that axis one size. For C and wasm a short list will do, such as --dim w=160,320,640."
+
+    @classmethod
+    def of(cls, ops: Iterable[str]) -> FixedSizeError:
+        return cls("\n  ".join(["These ops need a size that does not vary:", *ops]), cls.REMEDY)
+
+
+def varying_axis(size: int, shapes: Iterable[Shape]) -> str:
+    """Names the axis of an op's operands that has this size, or else one that varies with it."""
+    axes = [(axis, each) for shape in shapes for axis, each in enumerate(shape)]
+    related = [(axis, each) for axis, each in axes if set(names_in(each)) & set(names_in(size))]
+    if not related:
+        return f"a size that varies with {' and '.join(names_in(size))}"
+    axis, each = min(related, key=lambda pair: pair[1] != size)
+    return f"an input whose axis {axis} varies with {' and '.join(names_in(each))}"
+
+
 def _arithmetic(symbol: str, swapped: bool = False) -> Callable[[Size, int], int]:
     def method(self: Size, other: Any) -> Any:
-        if not isinstance(other, Size | Integral):
+        if not isinstance(other, Size | int | np.integer):
             return NotImplemented
         return _combine(symbol, other, self) if swapped else _combine(symbol, self, other)
 
@@ -75,8 +97,8 @@ class Size(_Number):
     __mul__, __rmul__ = _arithmetic("*"), _arithmetic("*", swapped=True)
     __floordiv__, __rfloordiv__ = _arithmetic("//"), _arithmetic("//", swapped=True)
     __mod__, __rmod__ = _arithmetic("%"), _arithmetic("%", swapped=True)
-    __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
-    __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
+    __lt__, __le__ = _comparison(np.less), _comparison(np.less_equal)
+    __gt__, __ge__ = _comparison(np.greater), _comparison(np.greater_equal)
 
     def __neg__(self) -> int:
         return 0 - self
@@ -121,17 +143,27 @@ def dimensions(dims: Dims) -> dict[str, int]:
 
 def _choices(dims: Dims) -> list[Array]:
     """Gives each dimension's value in every choice, or where they are too many in a fair draw of them."""
-    allowed = [np.asarray(values, np.int64) for values in dims.values()]
+    allowed = list(dims.values())
     if math.prod(map(len, allowed)) <= _MOST_CHOICES:
-        return [each.ravel() for each in np.meshgrid(*allowed, indexing="ij")]
-    # Sizes have their extremes at the corners, and their special cases near the bounds.
-    corners = np.array(list(itertools.product(*((values[0], values[-1]) for values in allowed))))
-    random, near = np.random.default_rng(0), _MOST_CHOICES // 4
-    drawn = (np.concatenate([x[:near], x[-near:], random.choice(x, _MOST_CHOICES)]) for x in allowed)
-    return [
-        np.concatenate([corner, random.permutation(values[:_MOST_CHOICES])])
-        for corner, values in zip(corners.T, drawn, strict=True)
-    ]
+        return list(_crossed(allowed))
+    # Sizes have their extremes at the corners, or if they are periodic near the largest one.
+    near = int((_MOST_CHOICES // 4) ** (1 / len(allowed)))
+    parts = [_crossed([(x[0], x[-1]) for x in allowed]), _crossed([x[-near:] for x in allowed])]
+    for axis, own in enumerate(allowed):
+        line = [*own[:_NEAR_A_BOUND], *own[-_NEAR_A_BOUND:]]
+        parts.append(_crossed([line if other == axis else x[-1:] for other, x in enumerate(allowed)]))
+    random = np.random.default_rng(0)
+    parts.append(np.array([[x[i] for i in random.integers(len(x), size=_MOST_CHOICES)] for x in allowed]))
+    return list(np.concatenate(parts, axis=1))
+
+
+def _crossed(allowed: Sequence[Sequence[int]]) -> Array:
+    return np.array(list(itertools.product(*allowed)), np.int64).T
+
+
+def is_exhaustive(size: int) -> bool:
+    """Says whether what is known of the size holds at every choice, and not only at those of a draw."""
+    return not isinstance(size, Size) or len(size.values) <= _MOST_CHOICES
 
 
 def _size(known: dict[bytes, Size], values: Array, symbol: str, *operands: int | str) -> int:
@@ -144,7 +176,7 @@ def _size(known: dict[bytes, Size], values: Array, symbol: str, *operands: int |
     return known[key]
 
 
-def _combine(symbol: str, a: int, b: int) -> int:
+def _combine(symbol: str, a: Any, b: Any) -> int:
     a, b = plain(a), plain(b)
     if not (varying := [x for x in (a, b) if isinstance(x, Size)]):
         return int(_ARITHMETIC[symbol](a, b))
@@ -199,13 +231,17 @@ def at(size: int, choice: Mapping[str, int]) -> int:
     return _combine(size.operator, *(at(operand, choice) for operand in size.operands))
 
 
-def names_in(size: int) -> list[str]:
-    """Names the dimensions that a size is computed from."""
+def dims_in(size: int) -> list[Size]:
+    """Finds the dimensions that a size is computed from."""
     if not isinstance(size, Size):
         return []
     if size.operator == "dim":
-        return [size.operands[0]]
-    return list(dict.fromkeys(name for operand in size.operands for name in names_in(operand)))
+        return [size]
+    return list(dict.fromkeys(dim for operand in size.operands for dim in dims_in(operand)))
+
+
+def names_in(size: int) -> list[str]:
+    return list(map(str, dims_in(size)))
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from export.ir.graph import constant
-from export.ir.intervals import LARGEST_EXACT, LARGEST_INT32
+from export.ir.graph import constant, integers
+from export.ir.intervals import LARGEST_INT32
 from export.ir.ops import OPS, Trait
+from export.ir.sizes import Size, broadcast_shapes, largest, varies
 from export.lowering.value import Builder, Operand, Order, Value, typed_constant
 from qship.arrays import Array, Shape
 
@@ -38,12 +39,13 @@ def unary(code: str, x: Value, **options: Any) -> Value:
 def elementwise(code: str, *operands: Operand) -> Value:
     """Broadcasts as NumPy does."""
     builder, definition = next(x.builder for x in operands if isinstance(x, Value)), OPS[code]
+    operands = tuple(builder.lift(x) if isinstance(x, Size) else x for x in operands)
     conditions = definition.data_operand
     dtype = number_type(code, *operands[conditions:])
-    shape = np.broadcast_shapes(*(shape_of(x) for x in operands))
+    shape = broadcast_shapes(*(shape_of(x) for x in operands))
     arranged = [_with_rank(x, len(shape)) for x in operands]
-    covered = np.broadcast_shapes(*(x.shape for x in arranged if isinstance(x, Value)))
-    arranged = [x if isinstance(x, Value) else across_batch(builder, _shrunk(x, covered)) for x in arranged]
+    covered = broadcast_shapes(*(x.shape for x in arranged if isinstance(x, Value)))
+    arranged = [x if isinstance(x, Value) else _shrunk(x, covered) for x in arranged]
     order = shared_order([x for x in arranged if isinstance(x, Value)])
     tensors = [
         x.stored(order, each) if isinstance(x, Value) else typed_constant(_laid_out(x, order), each)
@@ -113,25 +115,30 @@ def shared_order(values: Sequence[Value]) -> Order:
 
     def weight(x: Value) -> tuple[bool, int, bool]:
         moving = [axis for axis in x.order if x.shape[axis] != 1]
-        return moving != sorted(moving), x.size, list(x.order) != sorted(x.order)
+        return moving != sorted(moving), largest(x.size), list(x.order) != sorted(x.order)
 
     return max(values, key=weight).order
 
 
-def across_batch(builder: Builder, array: Array) -> Value | Array:
-    """A constant such as `ones_like(x)` has the batch size in it. With an open batch, it is computed."""
-    axes = [axis for axis, size in enumerate(array.shape) if size == builder.open_batch]
-    if len(axes) != 1 or not (array == (first := array.take([0], axes[0]))).all():
-        return array
-    batched = next(
-        tensor for tensor in builder.graph.inputs.values() if tensor.shape[:1] == (builder.open_batch,)
-    )
-    rows = builder.value(batched, dtype="float32").reshape([batched.shape[0], math.prod(batched.shape[1:])])
-    zeros = unary("ZEROS_LIKE", reduce("REDUCE_MAX", rows, [1]))
-    if array.dtype.kind != "f" and np.abs(first.astype(np.float64)).max() > LARGEST_EXACT:
-        zeros = zeros.typed("int32")
-    column = zeros.reshape([size if axis in axes else 1 for axis, size in enumerate(array.shape)])
-    return add(column, first).typed(array.dtype.name)
+def broadcast(x: Value, shape: Sequence[int]) -> Value:
+    """To a fixed shape, adding zeros is the broadcast that every runtime has."""
+    wanted = broadcast_shapes(x.shape, tuple(shape))
+    x = x.reshape((1,) * (len(wanted) - x.ndim) + x.shape)
+    added = [1 if old == new else new for old, new in zip(x.shape, wanted, strict=True)]
+    if x.shape == wanted:
+        return x
+    if varies(added):
+        return x.holding(x.builder.emit("BROADCAST_TO", [x.as_is(), integers([wanted[a] for a in x.order])]))
+    zeros = [size if isinstance(size, int) else 1 for size in wanted]
+    return add(x, np.broadcast_to(np.int32(0), zeros)).typed(x.dtype)
+
+
+def positions(g: Builder, size: int, step: int = 1) -> Value | Array:
+    """Gives `arange(size) * step`. If the size varies they are counted out, so that no table is stored."""
+    if not isinstance(size, Size):
+        return mul(np.arange(size), g.lift(step)) if isinstance(step, Size) else np.arange(size) * step
+    steps = broadcast(g.lift(step), [size]).plain("int32")
+    return g.value(g.emit("CUMSUM", [steps, constant(0, "int32")], exclusive=True), dtype="int64")
 
 
 def _shrunk(array: Array, covered: Shape) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from export.ir.graph import Op, Tensor, integers
 from export.ir.sizes import smallest, varies
-from export.lowering.movement import as_value, concatenate, split
+from export.lowering.movement import concatenate, split
 from export.lowering.value import Builder, UnsupportedError, Value
 from qship.arrays import Array, Shape
 
@@ -52,15 +52,15 @@ def broadcast(g: Builder, x: Item, shape: Shape) -> Item:
 def _looped(
     g: Builder, length: int, states: Sequence[Item], sequences: Sequence[Item], body: Body, reverse: bool
 ) -> Results:
-    starts, count = [as_value(g, x) for x in states], integers(length)
+    starts, count = [g.lift(x) for x in states], integers(length)
     initial = [x.as_is() for x in starts]
     step, *current = _emit(g, "SCAN", [count, *initial], [count, *initial], reverse=reverse)
-    rows: list[Item] = [_row(as_value(g, x), step) for x in sequences]
+    rows: list[Item] = [_row(g.lift(x), step) for x in sequences]
     new, made = body(g.value(step, dtype="int64"), [*map(Value.holding, starts, current)], rows)
     if any(x.shape != start.shape for x, start in zip(new, starts, strict=True)):
         raise UnsupportedError("a state whose shape changes", "Keep it at one shape, and write into it.")
-    items = [as_value(g, x) for x in made]
-    results = [as_value(g, x).stored(old.order, old.storage) for x, old in zip(new, starts, strict=True)]
+    items = [g.lift(x) for x in made]
+    results = [g.lift(x).stored(old.order, old.storage) for x, old in zip(new, starts, strict=True)]
     results += [x.as_is() for x in items]
     ends = _emit(g, "END_SCAN", [step, count, *results], results, states=len(starts))
     stacks = zip(items, ends[len(starts) :], strict=True)

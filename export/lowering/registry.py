@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from export.ir.sizes import Size, VaryingSizeError
 from export.lowering.value import UnsupportedError, Value
 from qship.arrays import Array
 
@@ -40,10 +41,15 @@ def lowers(*op_types: str, limits: str = "") -> Callable[[Function], Function]:
 
 def fixed(x: Any, what: str) -> Array:
     """Requires a constant, for an operand that TFLite needs to know before it runs."""
+    if isinstance(x, Value) and x.tensor.sizes:
+        raise VaryingSizeError(next(size for size in x.tensor.sizes if isinstance(size, Size)))
     if isinstance(x, Value):
         raise UnsupportedError(f"{what} computed from the input", f"Make the {what} constant.")
     return np.asarray(x)
 
 
 def fixed_ints(x: Any, what: str) -> list[int]:
+    """These may be sizes that vary."""
+    if isinstance(x, Value) and x.tensor.sizes:
+        return list(x.tensor.sizes)
     return [] if x is None else [int(item) for item in fixed(x, what).ravel()]

@@ -15,9 +15,10 @@ from typing import TypeAlias
 import numpy as np
 
 from export.ir.builder import GraphBuilder
-from export.ir.graph import Op, Tensor, constant
+from export.ir.graph import Op, Tensor, constant, integers
 from export.ir.intervals import LARGEST_INT32
 from export.ir.ranges import Ranges
+from export.ir.sizes import Size, largest, plain, smallest
 from qship.arrays import Array, Shape
 
 Order: TypeAlias = tuple[int, ...]  # Axis i of the tensor holds the ONNX axis order[i].
@@ -31,7 +32,6 @@ class UnsupportedError(Exception):
 @dataclass
 class Builder(GraphBuilder):
     opset: int = 0
-    open_batch: int | None = None  # The batch size that stands for "any" in this run.
     most_unrolled: int = 1  # A loop of no more steps than this is unrolled.
     output_count: int = 1  # Of the node being lowered.
     whole_types: dict[Tensor, str] = field(default_factory=dict)  # The ONNX type of each integer result.
@@ -41,8 +41,11 @@ class Builder(GraphBuilder):
         self.ranges, self.likely = Ranges(self.graph), Ranges(self.graph, likely=True)
 
     def add(self, op: Op) -> list[Tensor]:
-        if any(size <= 0 for x in (*op.inputs, *op.outputs) if x.data is None for size in x.shape):
+        sizes = [size for x in (*op.inputs, *op.outputs) if x.data is None for size in x.shape]
+        if any(largest(size) <= 0 for size in sizes):
             raise UnsupportedError("an empty tensor")
+        if any(smallest(size) <= 0 for size in sizes):
+            raise UnsupportedError("an empty tensor at the smallest sizes", "Raise the lower bound in --dim.")
         return super().add(op)
 
     def value(self, tensor: Tensor, order: Order | None = None, dtype: str = "") -> "Value":
@@ -53,6 +56,8 @@ class Builder(GraphBuilder):
     def lift(self, x: "Operand") -> "Value":
         if isinstance(x, Value):
             return x
+        if isinstance(x, Size):
+            return self.value(integers(x), dtype="int64")
         array = np.asarray(x)
         return self.value(typed_constant(array), dtype=array.dtype.name)
 
@@ -136,10 +141,10 @@ class Value:
 
     def reshape(self, shape: Sequence[int]) -> "Value":
         """Keeps as much of the present order as the new shape allows."""
-        shape = tuple(map(int, shape))
+        shape = tuple(map(plain, shape))
         if math.prod(shape) != self.size or not self.size:
             raise UnsupportedError(
-                f"a reshape from {self.shape} to {shape}", "Check the input shape and --batch."
+                f"a reshape from {self.shape} to {shape}", "Check the input shape, --batch and --dim."
             )
         if shape == self.shape:
             return self
@@ -164,7 +169,7 @@ def _matching_axes(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:
     while left:
         a, b = [left.pop()], [right.pop()]
         while excess := math.prod(old[axis] for axis in a) - math.prod(new[axis] for axis in b):
-            if excess < 0:
+            if left and (smallest(excess) < 0 or not right):
                 a.append(left.pop())
             else:
                 b.append(right.pop())

@@ -1,6 +1,7 @@
 """Lowering an ONNX graph node by node. It goes on after a failure, to list all failures at once."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,18 +10,18 @@ from onnx import numpy_helper
 
 import export.lowering.ops  # noqa: F401
 from export.ir.builder import add_output
-from export.ir.graph import Tensor
+from export.ir.graph import Graph, Tensor
 from export.ir.intervals import LARGEST_INT32, Bounds
+from export.ir.sizes import Dims, FixedSizeError, VaryingSizeError, dimensions, varying_axis
 from export.lowering.curves import Curves
 from export.lowering.folding import attributes_of, fold, is_random
 from export.lowering.integer_uses import NarrowedInputs, only_indices
 from export.lowering.masks import masks_as_where
-from export.lowering.movement import as_value
 from export.lowering.registry import LOWERINGS, Lowering, fixed
+from export.lowering.size_arithmetic import SizeArithmetic
 from export.lowering.value import CHANNELS_LAST, Builder, Order, UnsupportedError, Value
 from export.lowering.wide_integers import require_exact
 from qship import BadInputError
-from qship.arrays import Shape
 from qship.formats.onnx_file import module_of, onnx_signature
 from qship.formats.signature import TensorSpec
 
@@ -29,7 +30,7 @@ OLDEST_OPSET = 11
 _FILE_TYPES = {name: name for name in ("float32", "bool", "int8", "uint8", "int16", "int32")} | {
     "int64": "int32"
 }
-_USUALLY_FOLDED = ("Constant", "ConstantOfShape", "Range", "If")
+_USUALLY_FOLDED = ("Constant", "If")
 _USUAL_REMEDY = "Build it from supported ops, or apply it outside the network."
 _REMEDIES = {
     "NonZero": "Its size depends on the data: use torch.where or multiply by the mask.",
@@ -46,9 +47,9 @@ class UnsupportedOpsError(BadInputError):
 
 def lower_model(
     model: onnx.ModelProto,
-    shapes: Sequence[Shape],
+    shapes: Sequence[Sequence[int | str]],
+    dims: Dims,
     ranges: Sequence[Bounds | None],
-    open_batch: int | None,
     channels_last: bool,
     most_unrolled: int,
 ) -> Builder:
@@ -61,16 +62,15 @@ def lower_model(
         raise BadInputError(
             f"The model has opset {opset}.", f"Export it again with opset {OLDEST_OPSET} or later."
         )
-    g, signature = (
-        Builder(opset=opset, open_batch=open_batch, most_unrolled=most_unrolled),
-        onnx_signature(model),
-    )
+    g, signature = Builder(Graph(dims=dims), opset=opset, most_unrolled=most_unrolled), onnx_signature(model)
+    sizes = dimensions(dims)
 
     def outer_order(rank: int) -> Order:
         return CHANNELS_LAST if channels_last and rank == 4 else tuple(range(rank))
 
     values: dict[str, Any] = {"": None}
-    for spec, shape in zip(signature.inputs, shapes, strict=True):
+    for spec, given in zip(signature.inputs, shapes, strict=True):
+        shape = [sizes[size] if isinstance(size, str) else size for size in given]
         order = outer_order(len(shape))
         g.graph.inputs[spec.name] = Tensor(tuple(shape[axis] for axis in order), _file_type(g, spec))
         values[spec.name] = g.value(g.graph.inputs[spec.name], order, spec.dtype)
@@ -88,7 +88,7 @@ def lower_model(
     outputs = () if problems else signature.outputs  # After a failure, some may have no value.
     for spec in outputs:
         try:
-            result = as_value(g, values[spec.name])
+            result = g.lift(values[spec.name])
             add_output(g, spec.name, result.stored(outer_order(result.ndim), _file_type(g, spec)))
         except UnsupportedError as error:
             problems.setdefault((f"an output with {error.args[0]}", _USUAL_REMEDY), {})[spec.name] = None
@@ -97,6 +97,10 @@ def lower_model(
             f"  {what}, in {_listed(list(places))}\n    {remedy}"
             for (what, remedy), places in problems.items()
         ]
+        if all(remedy == FixedSizeError.REMEDY for _, remedy in problems):
+            raise FixedSizeError.of(
+                f"{what}, in {_listed(list(places))}" for (what, _), places in problems.items()
+            )
         refusal = UnsupportedOpsError(
             "\n".join(["These ops cannot be exported to TFLite, C or WebAssembly:", *lines]),
             "docs/ops.md lists the supported ops.",
@@ -131,6 +135,7 @@ def _walk(
 ) -> None:
     values.update({tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer})
     nodes, read = _needed(masks_as_where(graph), graph)
+    arithmetic = SizeArithmetic(g)
     curves, indices = Curves(), only_indices(nodes, (output.name for output in graph.output))
     for node in nodes:
         module, inputs = module_of(node), [values.get(name, _FAILED) for name in node.input]
@@ -144,6 +149,8 @@ def _walk(
                 ]
                 _walk(g, branch, values, problems, narrowed)
                 results = [values.get(output.name, _FAILED) for output in branch.output]
+            elif g.graph.dims and any(isinstance(x, Value) for x in inputs):
+                results = arithmetic.fold(node, inputs, partial(_lower_node, g, node, inputs, curves))
             else:
                 results = _lower_node(g, node, inputs, curves)
             if node.output[0] in indices:
@@ -151,17 +158,20 @@ def _walk(
             if results and read.intersection(filter(None, node.output[len(results) :])):
                 raise UnsupportedError("more than its first output")
             values.update((name, result) for name, result in zip(node.output, results, strict=False) if name)
+        except VaryingSizeError as error:
+            shapes = [x.shape for x in inputs if isinstance(x, Value)]
+            what = f"{node.op_type} with {varying_axis(error.size, shapes)}"
+            problems.setdefault((what, FixedSizeError.REMEDY), {})[_place(node)] = None
         except UnsupportedError as error:
             detail, remedy = (*error.args, _REMEDIES.get(node.op_type, _USUAL_REMEDY))[:2]
             what = f"{node.op_type} with {detail}" if detail else node.op_type
-            place = (
-                f"module {module}"
-                if module
-                else f"the top module ({node.name})"
-                if node.name
-                else "the model"
-            )
-            problems.setdefault((what, remedy), {})[place] = None
+            problems.setdefault((what, remedy), {})[_place(node)] = None
+
+
+def _place(node: onnx.NodeProto) -> str:
+    if module := module_of(node):
+        return f"module {module}"
+    return f"the top module ({node.name})" if node.name else "the model"
 
 
 def _needed(nodes: list[onnx.NodeProto], graph: onnx.GraphProto) -> tuple[list[onnx.NodeProto], set[str]]:
@@ -209,8 +219,7 @@ def _lower_node(g: Builder, node: onnx.NodeProto, inputs: list[Any], curves: Cur
 def _operands(g: Builder, lowering: Lowering, inputs: list[Any]) -> list[Any]:
     wants_value = [parameter.annotation is Value for parameter in lowering.signature.parameters.values()][1:]
     return [
-        as_value(g, x) if index < len(wants_value) and wants_value[index] else x
-        for index, x in enumerate(inputs)
+        g.lift(x) if index < len(wants_value) and wants_value[index] else x for index, x in enumerate(inputs)
     ]
 
 

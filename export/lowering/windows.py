@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from export.ir.sizes import largest, smallest
 from export.ir.window import Window
 from export.lowering.value import UnsupportedError
 
@@ -26,11 +27,13 @@ def windows(
         if auto_pad.startswith("SAME"):
             window = window.same(extra_first=auto_pad == "SAME_LOWER")
         elif ceil and auto_pad == "NOTSET":
-            rounded_up = replace(window, overhang=stride - 1)
-            if (rounded_up.steps - 1) * stride < size + window.before:  # It may not start in the padding.
-                window = rounded_up
-        if window.steps < 1:
-            raise UnsupportedError("a kernel larger than its input", "Check the input shape.")
+            # The last window may not start in the padding.
+            window = replace(window, overhang=max(0, min(stride - 1, window.span - window.after - 1)))
+        if smallest(window.steps) < 1:
+            remedy = (
+                "Check the input shape." if largest(window.steps) < 1 else "Raise the lower bound in --dim."
+            )
+            raise UnsupportedError("a kernel larger than its input", remedy)
         result.append(window)
     return result
 

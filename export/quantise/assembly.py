@@ -45,8 +45,8 @@ class Assembly:
             b.source = old.source
             x = self._output(old, io_type) if old.dtype == "float32" != io_type else self.plain(old)
             is_taken = x in inputs.values() or x in outputs.values()
-            outputs[name] = b.reshaped(x, x.shape, x.open_axes) if is_taken else x
-        assembled = Graph(inputs, outputs, b.ops)
+            outputs[name] = b.reshaped(x, x.shape) if is_taken else x
+        assembled = Graph(inputs, outputs, b.ops, dims=graph.dims)
         assembled.drop_unused_ops()
         return assembled
 
@@ -60,7 +60,7 @@ class Assembly:
             values = tensor.data.astype(np.float32)
             return (params or QParams.holding(b.dtype, values)).constant(values)
         if tensor not in self._quantised:
-            x = self._plain[tensor]
+            x = self.plain(tensor)
             if x.dtype == "float32":
                 if params:
                     return b.moved(x, params)
@@ -73,7 +73,7 @@ class Assembly:
         return b.moved(self._quantised[tensor], params) if params else self._quantised[tensor]
 
     def plain(self, tensor: Tensor) -> Tensor:
-        if tensor.data is None and tensor not in self._plain:
+        if tensor.data is None and not tensor.sizes and tensor not in self._plain:
             b, x = self.builder, self._quantised[tensor]
             if tensor.dtype == "float32":
                 self._plain[tensor] = b.emit("DEQUANTIZE", [x], "float32")
@@ -107,11 +107,11 @@ class Assembly:
     def _input(self, tensor: Tensor, io_type: str) -> Tensor:
         self.builder.source = "input"
         if tensor.dtype != "float32" or io_type == "float32":
-            as_bytes = QParams("uint8", 1).tensor(tensor.shape, "", tensor.open_axes)
+            as_bytes = QParams("uint8", 1).tensor(tensor.shape)
             self._plain[tensor] = as_bytes if tensor.dtype == "uint8" else tensor
             return self._plain[tensor]
         params = self.params_for(tensor)
-        x = self._port_params(tensor, params, io_type).tensor(tensor.shape, tensor.source, tensor.open_axes)
+        x = self._port_params(tensor, params, io_type).tensor(tensor.shape, tensor.source)
         self._quantised[tensor] = self.builder.moved(x, params)
         return x
 

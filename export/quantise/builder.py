@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from export.ir.graph import Op, Tensor, constant
+from export.ir.graph import Op, Tensor, constant, integers
 from export.ir.qparams import LIMITS, QParams
 from export.quantise.functions import Function
 from qship.arrays import Array, Shape
@@ -33,31 +33,22 @@ class IntegerBuilder:
         self._moved: dict[tuple[Tensor, QParams], Tensor] = {}
 
     def emit(self, code: str, inputs: Sequence[Tensor], kind: QParams | str, **options: Any) -> Tensor:
-        """The op's rule gives the result its shape. Its open axes are those that grow with the operands'."""
+        """The op's rule gives the result its shape."""
         op = Op(code, list(inputs), [], options)
-        (shape,), (grown,) = (
-            op.definition.infer(x) for x in (op, replace(op, inputs=list(map(_grown, inputs))))
-        )
-        return self._add(
-            op, kind, shape, tuple(axis for axis, size in enumerate(shape) if size != grown[axis])
-        )
-
-    def _add(self, op: Op, kind: QParams | str, shape: Shape, open_axes: tuple[int, ...]) -> Tensor:
+        (shape,) = op.definition.infer(op)
         if isinstance(kind, QParams):
-            op.outputs = [kind.tensor(shape, self.source, open_axes)]
+            op.outputs = [kind.tensor(shape, self.source)]
         else:
-            op.outputs = [Tensor(shape, kind, None, self.source, open_axes)]
+            op.outputs = [Tensor(shape, kind, source=self.source)]
         self.ops.append(op)
         return op.output
 
-    def reshaped(self, x: Tensor, shape: Shape, open_axes: tuple[int, ...]) -> Tensor:
-        target = constant([-1 if axis in open_axes else size for axis, size in enumerate(shape)], "int32")
-        kind = QParams.of(x) if x.quantisation else x.dtype
-        return self._add(Op("RESHAPE", [x, target], []), kind, shape, open_axes)
+    def reshaped(self, x: Tensor, shape: Shape) -> Tensor:
+        return self.emit("RESHAPE", [x, integers(shape)], QParams.of(x) if x.quantisation else x.dtype)
 
     def apply(self, op: Op, inputs: Sequence[Tensor], params: QParams) -> list[Tensor]:
         """Emits an op of the float graph, on these operands."""
-        outputs = [params.tensor(x.shape, x.source, x.open_axes) for x in op.outputs]
+        outputs = [params.tensor(x.shape, x.source) for x in op.outputs]
         self.ops.append(replace(op, inputs=list(inputs), outputs=outputs))
         return outputs
 
@@ -146,11 +137,10 @@ class IntegerBuilder:
     def matrix_times(self, matrix: Array, x: Tensor, axis: int, params: QParams) -> Tensor:
         """Multiplies along that axis, which gets as many entries as the matrix has rows."""
         before, after = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
-        open_axes = tuple(sorted({2 * (each > axis) for each in x.open_axes}))
-        stack = self.reshaped(x, (before, x.shape[axis], after), open_axes)
+        stack = self.reshaped(x, (before, x.shape[axis], after))
         operands = [QParams.holding(self.dtype, matrix).constant(matrix[None]), stack]
         result = self.emit("BATCH_MATMUL", operands, params, adjX=False)
-        return self.reshaped(result, (*x.shape[:axis], len(matrix), *x.shape[axis + 1 :]), x.open_axes)
+        return self.reshaped(result, (*x.shape[:axis], len(matrix), *x.shape[axis + 1 :]))
 
     def lookup(self, x: Tensor, function: Function, params: QParams, pieces: QParams) -> Tensor:
         """int8 gets a table of all results, and int16 a straight piece around each value of `pieces`."""
@@ -180,15 +170,3 @@ class IntegerBuilder:
     def table_terms(self, index: Tensor, values: Array, params: QParams) -> list[Tensor]:
         """Gives tensors whose sum is `values[index]`."""
         return [self.emit("GATHER", [params.constant(values), index], params, axis=0)]
-
-
-def _grown(x: Tensor) -> Tensor:
-    """Gives the tensor as it would be with twice the batch."""
-    return replace(
-        x, shape=tuple(2 * size if axis in x.open_axes else size for axis, size in enumerate(x.shape))
-    )
-
-
-def open_if(x: Tensor, axis: int) -> tuple[int, ...]:
-    """The open axes of a view of x, in which that axis holds the batch."""
-    return (axis,) if x.open_axes else ()

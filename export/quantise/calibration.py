@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from export.ir.graph import Graph, Op, Tensor, constant
+from export.ir.graph import Graph, Op, Tensor, integers
 from export.ir.qparams import spacing_of
+from export.ir.sizes import smallest
 from qship.arrays import Array
 from qship.formats.contract import Port
 from verify.samples import Samples
@@ -98,8 +99,8 @@ class Calibration:
         for name, tensor in tapped.outputs.items():
             if tensor in graph.inputs.values():  # An output cannot be an input too.
                 tapped.outputs[name] = copy = replace(tensor)
-                tapped.ops.append(Op("RESHAPE", [tensor, constant(tensor.shape, "int32")], [copy]))
-        values = sum(tensor.size for tensor in seen)
+                tapped.ops.append(Op("RESHAPE", [tensor, integers(tensor.shape)], [copy]))
+        values = sum(smallest(tensor.size) for tensor in seen)
         calls = max(4, _MOST_SEEN // (values + _COST_OF_A_TENSOR * len(seen)))
         room = _calls_to_keep(keep, min(calls, self.most))
         for results in self.runner(tapped, self._chunks(graph, calls, max(1, _MOST_AT_ONCE // values))):
@@ -114,7 +115,7 @@ class Calibration:
     def _chunks(self, graph: Graph, calls: int, at_once: int) -> Iterator[list[Array]]:
         first, left = next(iter(graph.inputs.values())), self.most
         for chunk in map(self._as_stored, self.samples.chunks()):
-            batch = first.shape[0] if chunk[0].shape[1:] != first.shape else 1
+            batch = smallest(first.shape[0]) if first.shape and chunk[0].shape[1] == 1 else 1
             left = min(left, calls * batch)
             for start in range(0, min(left, len(chunk[0])), at_once * batch):
                 yield [array[:left][start : start + at_once * batch] for array in chunk]
@@ -128,7 +129,7 @@ class Calibration:
 def _calls_to_keep(tensors: Collection[Tensor], calls: int) -> dict[Tensor, int]:
     """Tensors get equal shares of the memory. What a small tensor leaves goes to the others."""
     room, left = {}, _MOST_KEPT
-    for done, tensor in enumerate(sorted(tensors, key=lambda tensor: tensor.size)):
-        room[tensor] = max(1, min(calls, left // (len(tensors) - done) // tensor.size))
-        left -= room[tensor] * tensor.size
+    for done, tensor in enumerate(sorted(tensors, key=lambda tensor: smallest(tensor.size))):
+        room[tensor] = max(1, min(calls, left // (len(tensors) - done) // smallest(tensor.size)))
+        left -= room[tensor] * smallest(tensor.size)
     return room

@@ -6,7 +6,9 @@ from pathlib import Path
 
 from export.ir.graph import Graph, Tensor
 from export.ir.qparams import QParams
+from export.ir.sizes import OPEN_BATCH, Dims, Size
 from qship import BadInputError
+from qship.dimensions import Dimension
 from qship.formats.contract import Contract, Port, channel_axis
 from qship.formats.labels import read_labels
 from qship.formats.signature import TensorSpec
@@ -18,7 +20,7 @@ def float_contract(graph: Graph, settings: GraphSettings, samples: Samples) -> C
     """Describes the graph once it takes its pixels, and before it is quantised."""
     inputs, outputs = (
         [
-            Port(_spec(name, x), channels_last=settings.channels_last and len(x.shape) == 4)
+            Port(_spec(name, x, graph.dims), channels_last=settings.channels_last and len(x.shape) == 4)
             for name, x in side.items()
         ]
         for side in (graph.inputs, graph.outputs)
@@ -47,10 +49,15 @@ def quantised_contract(contract: Contract, graph: Graph, precision: str) -> Cont
     return Contract(inputs, tuple(map(quantised, contract.outputs, graph.outputs.values())), precision)
 
 
-def _spec(name: str, x: Tensor) -> TensorSpec:
-    return TensorSpec(
-        name, tuple(None if axis in x.open_axes else size for axis, size in enumerate(x.shape)), x.dtype
-    )
+def _spec(name: str, x: Tensor, dims: Dims) -> TensorSpec:
+    def entry(size: int) -> int | Dimension | None:
+        if not isinstance(size, Size):
+            return size
+        if size.operator != "dim" or size.operands[0] == OPEN_BATCH:
+            return None
+        return Dimension.of(size.operands[0], dims[size.operands[0]])
+
+    return TensorSpec(name, tuple(map(entry, x.shape)), x.dtype)
 
 
 def _with_images(ports: list[Port], settings: GraphSettings) -> list[Port]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from export.ir.graph import Graph, Op, Tensor, constant
+from export.ir.graph import Graph, Op, Tensor, constant, fixed_at
 from export.ir.ops import Trait
 from export.quantise.equalise import scale_inputs
 from export.quantise.weights import rows_of
@@ -53,16 +53,19 @@ def _normalise_inside(graph: Graph, port: Port) -> str:
 def _first_layers(graph: Graph, x: Tensor, amounts: list[Array]) -> tuple[Tensor, list[Op], list[Array]]:
     """The image as layers read it, those layers if nothing else does, and the amounts by channel."""
     readers, users = graph.readers(), graph.layers_by_weights()
-    amounts = [np.broadcast_to(each, x.shape) for each in amounts]
+    least = fixed_at(graph, {name: sizes[0] for name, sizes in graph.dims.items()})
+    shapes = {op.output: twin.output.shape for op, twin in zip(graph.ops, least.ops, strict=True)}
+    amounts = [np.broadcast_to(each, shapes[x]) for each in amounts]
     while len(readers[x]) == 1 and (op := readers[x][0]) and op.code in ("TRANSPOSE", "RESHAPE"):
         is_transpose = op.code == "TRANSPOSE"
         amounts = [
-            a.transpose(op.inputs[1].values) if is_transpose else a.reshape(op.output.shape) for a in amounts
+            a.transpose(op.inputs[1].values) if is_transpose else a.reshape(shapes[op.output])
+            for a in amounts
         ]
         x = op.output
     layers = []
     for op in readers[x]:
-        pads_image = op and op.code == "PAD" and not op.inputs[1].values[-1].any()
+        pads_image = op and op.code == "PAD" and op.output.shape[-1] == x.shape[-1]
         for layer in readers[op.output] if op and pads_image else [op]:
             if not layer or not layer.has(Trait.WEIGHTED) or len(users[layer.inputs[1]]) > 1:
                 return x, [], amounts

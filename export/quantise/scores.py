@@ -9,6 +9,7 @@ import numpy as np
 
 from export.ir.graph import Graph, Op, Tensor, constant
 from export.ir.qparams import QParams
+from export.ir.sizes import smallest
 from export.quantise.builder import IntegerBuilder
 from export.quantise.flow import after_layers
 from export.quantise.plan import ScalePlan
@@ -35,7 +36,7 @@ def worth_repeating(graph: Graph, layers: list[Op]) -> list[Op]:
 
 
 def multiply_adds(op: Op) -> int:
-    return math.prod(op.output.shape[:-1]) * op.inputs[1].size
+    return smallest(math.prod(op.output.shape[:-1])) * op.inputs[1].size
 
 
 def mean_of_shifts(b: IntegerBuilder, layer: EmitLayer, params: QParams) -> Tensor:

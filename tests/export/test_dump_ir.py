@@ -36,7 +36,7 @@ def test_it_changes_no_file_and_is_off_by_default(ship, capsys, tmp_path):
     ship(network(), tmp_path / "plain.tflite", **options)
     assert "== after" not in capsys.readouterr().out
     ship(network(), tmp_path / "shown.tflite", dump_ir=True, **options)
-    assert "float32[?,3]" in list(stages(capsys.readouterr().out).values())[-1]
+    assert "float32[N,3]" in list(stages(capsys.readouterr().out).values())[-1]
     assert (tmp_path / "plain.tflite").read_bytes() == (tmp_path / "shown.tflite").read_bytes()
 
 

@@ -14,6 +14,7 @@ from export.backends.wasm.backend import wasm_files
 from export.capture.attempts import load_exporter
 from export.capture.survey import survey
 from export.capture.tidy import tidy
+from export.ir.sizes import OPEN_BATCH, OPEN_BATCH_SIZES
 from export.lowering import lower
 from export.passes import OPTIMISATIONS
 from model.loading import adopt_network
@@ -49,8 +50,11 @@ def captured(network, tensors, exporter="torchscript", batch=1):
     return tidy(content, exporter, adopted.signature, batch)
 
 
-def lowered(model, arrays, passes=TFLITE_PASSES, **options):
-    return lower(model, [tuple(array.shape) for array in arrays], passes=passes, **options)[0]
+def lowered(model, arrays, passes=TFLITE_PASSES, open_batch=False, **options):
+    shapes = [tuple(array.shape) for array in arrays]
+    if open_batch:
+        shapes, options["dims"] = [(OPEN_BATCH, *x[1:]) for x in shapes], {OPEN_BATCH: OPEN_BATCH_SIZES}
+    return lower(model, shapes, passes=passes, **options)[0]
 
 
 def codes(graph):

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from export.backends.tflite.writer import write_tflite
-from export.ir.graph import Graph
+from export.ir.graph import Graph, Tensor
 from export.ir.loops import nested, scans_in
+from export.ir.sizes import smallest
 from export.passes import Pass
 from qship import BadInputError
 from qship.arrays import Array
@@ -35,7 +36,7 @@ def run_on_litert(
         runner.created.result()
         for chunk in chunks:
             calls = [
-                into_batches(array, x.shape[0] if array.shape[1:] != x.shape else 1).astype(x.dtype)
+                into_batches(array, _batch_for(array, x)).astype(x.dtype)
                 for array, x in zip(chunk, graph.inputs.values(), strict=True)
             ]
             results = runner.start("run", calls).result()[0]
@@ -59,3 +60,8 @@ def _collect_steps(graph: Graph) -> list[int]:
                 scan.end.inputs, scan.end.outputs = [*scan.end.inputs, x], [*scan.end.outputs, sequence]
                 depths[name] += 1
     return list(depths.values())
+
+
+def _batch_for(samples: Array, x: Tensor) -> int:
+    """Samples of batch 1 are grouped for an input that takes only larger batches."""
+    return smallest(x.shape[0]) if x.shape and samples.shape[1] == 1 else 1

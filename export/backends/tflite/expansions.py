@@ -8,7 +8,8 @@ import numpy as np
 
 from export.ir.graph import Op, Tensor, constant
 from export.ir.qparams import QParams
-from export.quantise.builder import IntegerBuilder, open_if
+from export.ir.sizes import varies
+from export.quantise.builder import IntegerBuilder
 from export.quantise.resize import bilinear
 from qship.arrays import Array
 
@@ -50,13 +51,13 @@ class PortableBuilder(IntegerBuilder):
 
     def largest(self, x: Tensor, start: int, end: int) -> Tensor:
         """For int16, Micro has this only as a pool."""
-        if self.dtype == "int8" or any(axis >= start for axis in x.open_axes):
+        if self.dtype == "int8" or varies(x.shape[start:end]):
             return super().largest(x, start, end)
         before, size, after = map(math.prod, (x.shape[:start], x.shape[start:end], x.shape[end:]))
-        column = self.reshaped(x, (before, size, 1, after), open_if(x, 0))
+        column = self.reshaped(x, (before, size, 1, after))
         window = {"padding": "VALID", "strideH": 1, "strideW": 1, "filterHeight": size, "filterWidth": 1}
         pooled = self.emit("MAX_POOL_2D", [column], QParams.of(x), **window)
-        return self.reshaped(pooled, (*x.shape[:start], *[1] * (end - start), *x.shape[end:]), x.open_axes)
+        return self.reshaped(pooled, (*x.shape[:start], *[1] * (end - start), *x.shape[end:]))
 
     def place_of_extreme(self, op: Op, x: Tensor) -> Tensor:
         """These ops take no int16. But 8 bits hold the distance from the top, as far as it matters."""
@@ -86,27 +87,27 @@ class PortableBuilder(IntegerBuilder):
         x, weights, bias = inputs
         rows, columns = weights.shape
         kernel = replace(weights, shape=(rows, 1, 1, columns), data=weights.values[:, None, None])
-        cells = self.reshaped(x, (1, x.size // columns, 1, columns), open_if(x, 1))
+        cells = self.reshaped(x, (1, x.size // columns, 1, columns))
         window = {"padding": "VALID", "strideH": 1, "strideW": 1, "dilationHFactor": 1, "dilationWFactor": 1}
         result = self.emit(
             "CONV_2D", [cells, kernel, bias], params, fusedActivationFunction=op.activation, **window
         )
-        return self.reshaped(result, op.output.shape, op.output.open_axes)
+        return self.reshaped(result, op.output.shape)
 
     def _mean_of_rows(self, op: Op, x: Tensor, params: QParams) -> Tensor:
         """An NPU averages over the last axis only in a matrix."""
-        rows = self.reshaped(x, (op.output.size, x.size // op.output.size), open_if(op.data, 0))
+        rows = self.reshaped(x, (op.output.size, x.size // op.output.size))
         means = self.emit("MEAN", [rows, constant([1], "int32")], params, keepDims=True)
-        return self.reshaped(means, op.output.shape, op.output.open_axes)
+        return self.reshaped(means, op.output.shape)
 
     def _blocks_as_transpose(self, op: Op, x: Tensor) -> Tensor:
         """An NPU has neither op, and no runtime has them for int16."""
         size, spreads = op.option("blockSize"), op.code == "DEPTH_TO_SPACE"
         batch, height, width, depth = (x if spreads else op.output).shape
         before, after = (width, size) if spreads else (size, width)
-        rows = self.reshaped(x, (batch * height, before, after, depth // size), x.open_axes)
+        rows = self.reshaped(x, (batch * height, before, after, depth // size))
         swapped = self.emit("TRANSPOSE", [rows, constant([0, 2, 1, 3], "int32")], QParams.of(x))
-        return self.reshaped(swapped, op.output.shape, op.output.open_axes)
+        return self.reshaped(swapped, op.output.shape)
 
     def _byte_by_byte(self, op: Op, x: Tensor, places: Tensor) -> Tensor:
         """Micro has these for int8 only. They just move values, so they can move each byte in turn."""
@@ -128,7 +129,7 @@ class PortableBuilder(IntegerBuilder):
         for start in (axis for axis in axes if axis - 1 not in axes):
             x = self.largest(x, start, next(end for end in range(start, len(x.shape) + 1) if end not in axes))
         x = self.multiply(x, -1.0, QParams.of(x)) if is_least else x
-        return self.reshaped(x, op.output.shape, op.output.open_axes)
+        return self.reshaped(x, op.output.shape)
 
 
 def _averages_last_axes(op: Op) -> bool:

@@ -49,4 +49,4 @@ def without_uint8_casts(graph: Graph) -> Graph:
     inputs, outputs = (
         {name: as_quantised(x) for name, x in side.items()} for side in (graph.inputs, graph.outputs)
     )
-    return Graph(inputs, outputs, ops)
+    return replace(graph, inputs=inputs, outputs=outputs, ops=ops)

@@ -11,11 +11,13 @@ from ai_edge_litert import schema_py_generated as schema
 
 from export.backends.tflite.legalise.overwrites import without_overwrites
 from export.backends.tflite.metadata import STANDARD_ENTRY, standard_metadata, with_label_files
+from export.backends.tflite.sizes import stored_size, with_computed_sizes
 from export.backends.tflite.stored_weights import with_runnable_weights
 from export.backends.tflite.unsigned import without_uint8_casts
 from export.backends.tflite.whiles import While, version_of, with_whiles
 from export.ir.graph import Graph, Op, Tensor, constant
 from export.ir.nibbles import block_size, packed_nibbles
+from export.ir.sizes import Size, varies
 from qship import BadInputError
 from qship.arrays import Array
 from qship.formats.contract import Contract
@@ -60,7 +62,7 @@ def write_tflite(graph: Graph, contract: Contract | None = None) -> bytes:
     model = schema.ModelT()
     model.version, model.description, model.subgraphs, model.buffers = 3, "qship", [], [schema.BufferT()]
     graph = without_overwrites(without_uint8_casts(with_runnable_weights(graph)))
-    bar, graph = _bar_to_micro(graph), with_whiles(graph)
+    bar, graph = _bar_to_micro(graph), with_computed_sizes(with_whiles(graph))
     codes: dict[tuple[str, int], int] = {}
     places = _add_subgraph(graph, "main", model, codes, {})
     model.operatorCodes = [_operator_code(*code) for code in codes]
@@ -175,13 +177,11 @@ def _unique(name: str, uses: Counter[str]) -> str:
 
 def _tensor(tensor: Tensor, name: str, buffer: int) -> Any:
     entry = schema.TensorT()
-    entry.name, entry.shape, entry.buffer = name, list(tensor.shape), buffer
+    entry.name, entry.shape, entry.buffer = name, list(map(stored_size, tensor.shape)), buffer
     entry.type = getattr(schema.TensorType, tensor.dtype.upper())
     entry.hasRank = not tensor.shape  # Without it, an empty shape may mean an unknown one.
-    if tensor.open_axes:
-        entry.shapeSignature = [
-            -1 if axis in tensor.open_axes else size for axis, size in enumerate(tensor.shape)
-        ]
+    if varies(tensor.shape):
+        entry.shapeSignature = [-1 if isinstance(size, Size) else size for size in tensor.shape]
     if (quantisation := tensor.quantisation) and not block_size(tensor):
         entry.quantization = schema.QuantizationParametersT()
         entry.quantization.scale = quantisation.scale.astype(np.float32).ravel()

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from export.ir.graph import Tensor, constant
+from export.ir.graph import constant, integers
+from export.ir.sizes import largest, maximum
 from export.ir.window import Window
 from export.lowering.arithmetic import add
 from export.lowering.movement import concatenate, pad, split, take
@@ -154,7 +155,7 @@ def conv_transpose(
         if output_shape or auto_pad.startswith("SAME"):
             wanted = output_shape[axis - rank] if output_shape else size * steps[axis]
             total = (size - 1) * steps[axis] + wide.shape[axis + 2] + extra - wanted
-            before = max(0, total // 2 if auto_pad == "SAME_UPPER" else total - total // 2)
+            before = maximum(0, total // 2 if auto_pad == "SAME_UPPER" else total - total // 2)
             after = total - before
         margins.append((-before, extra - after))
     if rank == 1:
@@ -183,12 +184,12 @@ def _spread(
     sizes = [
         (size - 1) * step + kernel for size, step, kernel in zip(x.shape[2:], steps, w.shape[2:], strict=True)
     ]
-    grows = any(margin > 0 for pair in margins for margin in pair)  # Those cells get the bias too.
+    grows = any(largest(margin) > 0 for pair in margins for margin in pair)  # Those cells get the bias too.
 
     def convolve(part: Value, weights: Array, shift: Array) -> Value:
         shape = (x.shape[0], *sizes, len(shift))
         operands = [
-            _shape_operand(part, shape),
+            integers(shape),
             constant(weights.transpose(1, 2, 3, 0)),
             part.stored(),
             constant(shift),
@@ -201,12 +202,3 @@ def _spread(
         _by_group(g, x, np.split(w, groups), bias * (not grows), convolve), [(0, 0), (0, 0), *margins]
     )
     return add(result, bias[:, None, None]) if grows and bias.any() else result
-
-
-def _shape_operand(x: Value, shape: tuple[int, ...]) -> Tensor:
-    g = x.builder
-    if not g.open_batch:
-        return constant(shape, "int32")
-    sizes = g.emit("SHAPE", [x.stored()], "int32", outType="INT32")
-    change = constant(np.subtract(shape, x.tensor.shape), "int32")
-    return g.emit("ADD", [sizes, change], "int32", fusedActivationFunction="NONE")

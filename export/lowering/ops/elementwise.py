@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from export.ir.intervals import LARGEST_INT32
+from export.ir.sizes import broadcast_shapes
 from export.lowering import functions
 from export.lowering.arithmetic import (
     add,
@@ -114,7 +115,7 @@ def raise_to(g: Builder, x: Value | Array, exponent: Value | Array) -> Value:
     if isinstance(x, Value) and isinstance(exponent, np.ndarray) and exponent.size == 1:
         stays_whole = exponent.item() >= 0 and not exponent.item() % 1
         result = functions.raised(x if x.is_float or stays_whole else x.typed("float32"), exponent.item())
-        result = result.reshape(np.broadcast_shapes(x.shape, exponent.shape))
+        result = result.reshape(broadcast_shapes(x.shape, exponent.shape))
     else:
         result = elementwise("POW", x, exponent)
     if not dtype.startswith("float") and result.is_float:

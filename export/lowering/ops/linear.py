@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from export.ir.graph import constant
+from export.ir.sizes import broadcast_shapes
 from export.lowering.arithmetic import add, mul, reduce
-from export.lowering.movement import as_value, take
+from export.lowering.movement import take
 from export.lowering.registry import lowers
 from export.lowering.value import Builder, UnsupportedError, Value, typed_constant
 from qship.arrays import Array
@@ -39,13 +40,13 @@ def matmul(g: Builder, a: Value | Array, b: Value | Array) -> Value:
         return times_matrix(a, a.ndim - 1, b.T)
     if isinstance(b, Value) and isinstance(a, np.ndarray) and a.ndim == 2:
         return times_matrix(b, b.ndim - 2, a)
-    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
     shape = [*batch, a.shape[-2], b.shape[-1]]
     if len(batch) > 2 and a.shape[:-2] == b.shape[:-2]:
         return matmul(g, *(x.reshape([math.prod(batch), *x.shape[-2:]]) for x in (a, b))).reshape(shape)
     if len(batch) > 3:
         raise UnsupportedError("broadcasting over more than 3 batch axes")
-    left, right = (as_value(g, x).reshape((1,) * (len(shape) - x.ndim) + x.shape) for x in (a, b))
+    left, right = (g.lift(x).reshape((1,) * (len(shape) - x.ndim) + x.shape) for x in (a, b))
     return g.value(g.emit("BATCH_MATMUL", [left.plain(), right.plain()], adjX=False), dtype=left.dtype)
 
 
@@ -83,7 +84,7 @@ def einsum(g: Builder, *operands: Value | Array, equation: str) -> Value:
     (first, found), *rest = sorted(
         map(_diagonal, operands, labels), key=lambda x: not isinstance(x[0], Value)
     )
-    product = as_value(g, first)
+    product = g.lift(first)
     for done, (operand, term) in enumerate(rest, 1):
         needed = wanted + "".join(later for _, later in rest[done:])
         product, found = _contract(g, (product, operand), [found, term], needed)

@@ -6,10 +6,22 @@ from dataclasses import replace
 
 import numpy as np
 
+from export.ir.sizes import varies
 from export.ir.window import Window
-from export.lowering.arithmetic import add, compare, maximum, mul, reduce, select, unary
+from export.lowering.arithmetic import (
+    add,
+    broadcast,
+    compare,
+    div,
+    maximum,
+    mul,
+    positions,
+    reduce,
+    select,
+    unary,
+)
 from export.lowering.functions import raised
-from export.lowering.movement import pad, row_starts, take, take_ranges, with_size
+from export.lowering.movement import pad, take, take_ranges, with_size
 from export.lowering.ops.convolution import channels_last, on_rows
 from export.lowering.registry import lowers
 from export.lowering.value import Builder, UnsupportedError, Value
@@ -59,7 +71,11 @@ def _places_of_largest(x: Value, slides: list[Window], column_major: bool) -> Va
         x = reduce("REDUCE_MAX", met, [2])
         places = reduce("REDUCE_MIN", select(compare("EQUAL", met, x), origins, math.prod(sizes)), [2])
     places = places.reshape([planes, math.prod(shape[2:])])
-    return add(places, row_starts(places, math.prod(sizes))).reshape(shape).typed("int64")
+    return (
+        add(places, positions(x.builder, planes, math.prod(sizes)).reshape([planes, 1]))
+        .reshape(shape)
+        .typed("int64")
+    )
 
 
 def _largest(g: Builder, x: Value, slides: list[Window]) -> Value:
@@ -90,9 +106,21 @@ def average_pool(
     if _is_builtin(slides) and padding and (padding == "VALID" or not count_include_pad):
         return _pool("AVERAGE_POOL_2D", x, slides, padding)  # TFLite never counts its own padding.
     mean = _padded_pool("AVERAGE_POOL_2D", x, slides, 0.0)
+    if varies(x.shape[2:]):
+        return _by_counted_share(mean, slides, bool(count_include_pad))
     factors = [window.kernel / _counted_cells(window, bool(count_include_pad)) for window in slides]
     correction = functools.reduce(np.multiply.outer, factors)
     return mean if (correction == 1).all() else mul(mean, correction)
+
+
+def _by_counted_share(mean: Value, slides: list[Window], with_padding: bool) -> Value:
+    """The same pool over ones gives the share of each window that counts."""
+    if with_padding:
+        slides = [replace(w, size=w.before + w.size + w.after, before=0, after=0) for w in slides]
+    if not any(any(window.pads) for window in slides):
+        return mean
+    ones = broadcast(mean.builder.lift(1.0), [1, 1, *(window.size for window in slides)])
+    return div(mean, _padded_pool("AVERAGE_POOL_2D", ones, slides, 0.0))
 
 
 @lowers("LpPool")
@@ -135,7 +163,7 @@ def _counted_cells(window: Window, with_padding: bool) -> Array:
 
 def _pool(code: str, x: Value, slides: list[Window], padding: str) -> Value:
     if all(window.kernel == 1 for window in slides):  # XNNPACK refuses these.
-        return take_ranges(x, {axis: range(0, w.size, w.stride) for axis, w in enumerate(slides, 2)})
+        return take_ranges(x, {axis: slice(0, None, w.stride) for axis, w in enumerate(slides, 2)})
     if x.ndim == 3:
         return on_rows(x, lambda rows: _pool(code, rows, [Window(1, 1), *slides], padding))
     if x.ndim == 5:
@@ -160,7 +188,9 @@ def _padded_pool(code: str, x: Value, slides: list[Window], fill: float) -> Valu
     for axis, window in enumerate(slides, 2):
         starts = range(0, window.span, window.dilation)
         cells = [
-            take_ranges(x, {axis: range(start, x.shape[axis], window.stride)[: window.steps]})
+            take_ranges(
+                x, {axis: slice(start, start + (window.steps - 1) * window.stride + 1, window.stride)}
+            )
             for start in starts
         ]
         x = functools.reduce(maximum if code == "MAX_POOL_2D" else add, cells)

@@ -12,7 +12,7 @@ import numpy as np
 from export.ir.graph import constant
 from export.lowering.arithmetic import add, clip, compare, mul, select, sub
 from export.lowering.looping import Results, broadcast, is_unrolled, scan
-from export.lowering.movement import as_value, concatenate, split, take_ranges
+from export.lowering.movement import concatenate, split, take_ranges
 from export.lowering.registry import LOWERINGS, fixed, lowers
 from export.lowering.value import Builder, UnsupportedError, Value
 from qship.arrays import Array
@@ -61,7 +61,7 @@ class _Direction:
         input_bias, state_bias = np.split(self.bias, 2)
         g, (steps, batch, features) = self.x.builder, self.x.shape
         given = _Dense(self.w[rows], input_bias[rows], g.source)(self.x.reshape([steps * batch, features]))
-        by_step = as_value(g, given).reshape([steps, batch, given.shape[1]])
+        by_step = g.lift(given).reshape([steps, batch, given.shape[1]])
         return by_step, _Dense(self.r[rows], state_bias[rows], g.source)
 
 

@@ -69,9 +69,9 @@ def _register_extreme(op_type: str, code: str) -> None:
     ) -> Value:
         axis = x.axis(axis)
         last = x.shape[axis] - 1
-        x = take_ranges(x, {axis: range(last, -1, -1)}) if select_last_index else x
+        x = take_ranges(x, {axis: slice(None, None, -1)}) if select_last_index else x
         index = extreme_index(code, x, axis)
-        index = sub(float(last), index) if select_last_index else index
+        index = sub(last, index) if select_last_index else index
         return index.reshape([*x.shape[:axis], 1, *x.shape[axis + 1 :]]) if keepdims else index
 
 

@@ -1,14 +1,17 @@
 """Resizing"""
 
 from collections.abc import Callable
+from fractions import Fraction
+from typing import NamedTuple
 
 import numpy as np
 
-from export.ir.graph import constant
+from export.ir.graph import integers
+from export.ir.sizes import Size, VaryingSizeError, values_of, varies
 from export.lowering.movement import take
 from export.lowering.ops.convolution import channels_last
 from export.lowering.ops.linear import times_matrix
-from export.lowering.registry import fixed, lowers
+from export.lowering.registry import fixed, fixed_ints, lowers
 from export.lowering.value import Builder, UnsupportedError, Value
 from qship.arrays import Array
 
@@ -24,6 +27,28 @@ _BUILTIN_MODES = {
     "half_pixel": {"alignCorners": False, "halfPixelCenters": True},
     "align_corners": {"alignCorners": True, "halfPixelCenters": False},
 }
+
+
+class _Change(NamedTuple):
+    """How one axis is resized."""
+
+    old: int
+    new: int
+    scale: float | None  # None stands for the ratio of the sizes.
+
+    @classmethod
+    def by(cls, old: int, scale: float) -> "_Change":
+        ratio = Fraction(scale).limit_denominator(1024)
+        rounded = (np.asarray(values_of(old), np.float32) * np.float32(scale)).astype(np.int64)
+        new = old * ratio.numerator // ratio.denominator if isinstance(old, Size) else int(rounded)
+        if np.any(values_of(new) != rounded):
+            raise VaryingSizeError(old)
+        return cls(old, new, scale)
+
+    def cases(self) -> list[tuple[int, int, float]]:
+        """Gives each pair of sizes that can occur, with its scale."""
+        pairs = np.column_stack(np.broadcast_arrays(values_of(self.old), values_of(self.new)))
+        return [(old, new, self.scale or new / old) for old, new in np.unique(pairs, axis=0).tolist()]
 
 
 @lowers("Resize", limits="nearest, linear and cubic, without cropping")
@@ -47,26 +72,33 @@ def resize(
     if keep_aspect_ratio_policy != "stretch":
         raise UnsupportedError("keep_aspect_ratio_policy")
     by_size = sizes is not None and sizes.size > 0
-    given = fixed(sizes if by_size else scales, "size")
-    weights = {}  # For each axis that changes, a matrix from the old cells to the new.
-    for axis, amount in zip(map(x.axis, axes or range(x.ndim)), given, strict=True):
-        old = x.shape[axis]
-        new, scale = (
-            (int(amount), amount / old) if by_size else (int(np.float32(old) * amount), float(amount))
-        )
-        if scale != 1:
-            places = _source_places(coordinate_transformation_mode, old, new, scale)
-            if mode == "nearest":
-                weights[axis] = _nearest(_ROUNDINGS[nearest_mode](places.round(5)), old)
-            else:
-                kernel = _linear if mode == "linear" else lambda distance: _cubic(distance, cubic_coeff_a)
-                weights[axis] = _blend(
-                    places, old, kernel, min(scale, 1) if antialias else 1, bool(exclude_outside)
-                )
-    if weights and x.ndim == 4 and set(weights) <= {2, 3} and (result := _builtin(x, weights, mode)):
+    given = fixed_ints(sizes, "size") if by_size else fixed(scales, "size").tolist()
+    changes = {
+        axis: _Change(x.shape[axis], amount, None) if by_size else _Change.by(x.shape[axis], amount)
+        for axis, amount in zip(map(x.axis, axes or range(x.ndim)), given, strict=True)
+        if amount != (x.shape[axis] if by_size else 1)
+    }
+
+    def places(old: int, new: int, scale: float) -> Array:
+        exact = _source_places(coordinate_transformation_mode, old, new, scale)
+        return _ROUNDINGS[nearest_mode](exact.round(5)) if mode == "nearest" else exact
+
+    shrinks = any(scale < 1 for change in changes.values() for _, _, scale in change.cases())
+    is_plain = mode == "nearest" or (mode == "linear" and not (antialias and shrinks))
+    if changes and is_plain and (result := _builtin(x, changes, mode == "nearest", places)):
         return result
-    for axis, matrix in weights.items():
-        x = take(x, axis, matrix.argmax(axis=1)) if mode == "nearest" else times_matrix(x, axis, matrix)
+    kernel = _linear if mode == "linear" else lambda distance: _cubic(distance, cubic_coeff_a)
+    for axis, change in changes.items():
+        if varies(change[:2]):
+            raise VaryingSizeError(change.old if isinstance(change.old, Size) else change.new)
+        ((old, new, scale),) = change.cases()
+        if mode == "nearest":
+            x = take(x, axis, places(old, new, scale).clip(0, old - 1))
+        else:
+            zoom = min(scale, 1) if antialias else 1
+            x = times_matrix(
+                x, axis, _blend(places(old, new, scale), old, kernel, zoom, bool(exclude_outside))
+            )
     return x
 
 
@@ -113,23 +145,29 @@ def _blend(
     return shares / shares.sum(axis=1, keepdims=True) @ _nearest(cells, old)  # Outside cells repeat the edge.
 
 
-def _builtin(x: Value, weights: dict[int, Array], mode: str) -> Value | None:
-    """Uses TFLite's own op, where one of its settings gives the same matrices."""
-    wanted = [weights.get(axis, np.eye(x.shape[axis])) for axis in (2, 3)]
-    sizes = [len(matrix) for matrix in wanted]
-    code = "RESIZE_NEAREST_NEIGHBOR" if mode == "nearest" else "RESIZE_BILINEAR"
-    for coordinates in ["asymmetric"] if mode == "nearest" else _BUILTIN_MODES:
-        if all(
-            np.allclose(matrix, _builtin_matrix(mode, coordinates, *matrix.shape), atol=1e-7)
-            for matrix in wanted
-        ):
+def _builtin(
+    x: Value, changes: dict[int, _Change], is_nearest: bool, places: Callable[[int, int, float], Array]
+) -> Value | None:
+    """Uses TFLite's own op, where one of its settings reads from the same places at every size."""
+    if x.ndim == 3 and set(changes) == {2} and varies(changes[2][:2]):
+        row = x.reshape([*x.shape[:2], 1, x.shape[2]])
+        result = _builtin(row, {3: changes[2]}, is_nearest, places)
+        return result and result.reshape([*x.shape[:2], changes[2].new])
+    if x.ndim != 4 or not set(changes) <= {2, 3}:
+        return None
+
+    def agrees(coordinates: str, old: int, new: int, scale: float) -> bool:
+        if is_nearest:  # The runtimes round in float32.
+            own = np.floor(np.arange(new, dtype=np.float32) * (np.float32(old) / np.float32(new)))
+        else:
+            own = _source_places(coordinates, old, new, new / old)
+        return bool(np.abs(own.clip(0, old - 1) - places(old, new, scale).clip(0, old - 1)).max() < 1e-6)
+
+    code = "RESIZE_NEAREST_NEIGHBOR" if is_nearest else "RESIZE_BILINEAR"
+    sizes = [changes[axis].new if axis in changes else x.shape[axis] for axis in (2, 3)]
+    for coordinates in ["asymmetric"] if is_nearest else _BUILTIN_MODES:
+        if all(agrees(coordinates, *case) for change in changes.values() for case in change.cases()):
             x = channels_last(x)
-            operands = [x.stored(), constant(sizes, "int32")]
+            operands = [x.stored(), integers(sizes)]
             return x.holding(x.builder.emit(code, operands, "float32", **_BUILTIN_MODES[coordinates]))
     return None
-
-
-def _builtin_matrix(mode: str, coordinates: str, new: int, old: int) -> Array:
-    if mode == "nearest":  # In float32, as the runtimes round it.
-        return _nearest(np.floor(np.arange(new, dtype=np.float32) * (np.float32(old) / np.float32(new))), old)
-    return _blend(_source_places(coordinates, old, new, new / old), old, _linear)

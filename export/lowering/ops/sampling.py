@@ -17,7 +17,7 @@ from export.lowering.arithmetic import (
     unary,
 )
 from export.lowering.functions import polynomial
-from export.lowering.movement import as_value, split, take_by_row
+from export.lowering.movement import split, take_by_row
 from export.lowering.ops.linear import matmul
 from export.lowering.registry import fixed_ints, lowers
 from export.lowering.value import Builder, UnsupportedError, Value
@@ -47,7 +47,7 @@ def grid_sample(
         coordinates = split(points, 1, [1] * len(sizes))
     else:
         parts = np.split(points.reshape(batch, count, -1), len(sizes), axis=2)
-        coordinates = [as_value(g, part).reshape([batch * count, 1]) for part in parts]
+        coordinates = [g.lift(part).reshape([batch * count, 1]) for part in parts]
     taps = [
         _taps(coordinate, size, mode, padding_mode, bool(align_corners))
         for coordinate, size in zip(coordinates[::-1], sizes, strict=True)

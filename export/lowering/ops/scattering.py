@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from export.ir.intervals import LARGEST_INT32
-from export.lowering.arithmetic import add, compare, maximum, minimum, mul, select
-from export.lowering.movement import as_value, concatenate, pad, take, take_by_row, take_ranges
+from export.ir.sizes import largest, smallest, varies
+from export.lowering.arithmetic import add, compare, maximum, minimum, mul, positions, select
+from export.lowering.movement import concatenate, pad, take, take_by_row, take_ranges
 from export.lowering.ops.indexing import flat_indices, from_start
 from export.lowering.ops.linear import matmul
 from export.lowering.ops.reductions import REDUCTIONS
@@ -34,14 +35,17 @@ def scatter_nd(
     rows, count, rest = math.prod(x.shape[:depth]), math.prod(indices.shape[:-1]), x.shape[depth:]
     if not count:
         return x
-    places = flat_indices(indices, x.shape).reshape([count])
+    places = flat_indices(g, indices, x.shape).reshape([count])
+    if varies(x.shape[:depth]):
+        places = g.lift(places)
     if isinstance(places, np.ndarray) and reduction == "none":
         coordinates = np.unravel_index(places, x.shape[:depth])
-        box = [range(int(each.min()), int(each.max()) + 1) for each in coordinates]
-        if math.prod(map(len, box)) == count and (np.diff(places) > 0).all():
-            return _with_box(g, x, box, updates.reshape([*map(len, box), *rest]))
+        box = [slice(int(each.min()), int(each.max()) + 1) for each in coordinates]
+        sizes = [span.stop - span.start for span in box]
+        if math.prod(sizes) == count and (np.diff(places) > 0).all():
+            return _with_box(g, x, box, updates.reshape([*sizes, *rest]))
     old, new = (
-        as_value(g, each).reshape([1, size, math.prod(rest)]) for each, size in ((x, rows), (updates, count))
+        g.lift(each).reshape([1, size, math.prod(rest)]) for each, size in ((x, rows), (updates, count))
     )
     if isinstance(places, Value):
         result = _at_computed_places(old, places.reshape([1, count]), new, reduction)
@@ -60,11 +64,11 @@ def scatter_elements(
 ) -> Value | Array:
     _check(reduction)
     axis = indices.axis(axis)
-    box = [range(x.shape[axis] if other == axis else size) for other, size in enumerate(indices.shape)]
+    box = [slice(0, x.shape[axis] if other == axis else size) for other, size in enumerate(indices.shape)]
     order = [*(other for other in range(x.ndim) if other != axis), axis]
     old, places, new = (
-        as_value(g, each).transpose(order)
-        for each in (_part(x, box), from_start(indices, x.shape[axis]), updates)
+        g.lift(each).transpose(order)
+        for each in (_part(x, box), from_start(g, indices, x.shape[axis]), updates)
     )
     groups, count = math.prod(old.shape[:-1]), indices.shape[axis]
     result = _at_computed_places(
@@ -112,18 +116,18 @@ def _at_computed_places(x: Value, places: Value, updates: Value, reduction: str)
     """
     g, (groups, size, width), count = x.builder, x.shape, places.shape[1]
     is_product = reduction == "add" and x.is_float and width > 1
-    pairs = groups * size * count * (1 if is_product or reduction == "none" else width)
-    if pairs // (g.open_batch or 1) > _MOST_PAIRS:
+    pairs = smallest(groups) * largest(size * count * (1 if is_product or reduction == "none" else width))
+    if pairs > _MOST_PAIRS:
         raise UnsupportedError(
-            f"{count:,} computed indices into {size:,} places",
+            f"{largest(count):,} computed indices into {largest(size):,} places",
             "Write the assignment with torch.where, or apply it outside the network.",
         )
-    own = np.arange(size)[:, None]
+    own = positions(g, size).reshape([size, 1])
     hits = compare("EQUAL", places.reshape([groups, 1, count]), own)
     if reduction == "none":
         if count == 1:
             return select(hits, updates, x)
-        last = REDUCTIONS["ReduceMax"](select(hits, size + np.arange(count), own), [2], False)
+        last = REDUCTIONS["ReduceMax"](select(hits, add(g.lift(size), positions(g, count)), own), [2], False)
         return take_by_row(concatenate(g, [x, updates], 1), last)
     combine, reducing = _COMBINING[reduction]
     if is_product:
@@ -150,17 +154,17 @@ def _neutral(x: Value, reduction: str) -> float:
     return {"add": 0, "mul": 1, "max": -last, "min": last}[reduction]
 
 
-def _part(x: Value | Array, box: list[range]) -> Value | Array:
+def _part(x: Value | Array, box: list[slice]) -> Value | Array:
     if isinstance(x, Value):
         return take_ranges(x, dict(enumerate(box)))
-    return x[tuple(slice(each.start, each.stop) for each in box)]
+    return x[tuple(box)]
 
 
-def _with_box(g: Builder, x: Value | Array, box: list[range], inner: Value | Array) -> Value | Array:
+def _with_box(g: Builder, x: Value | Array, box: list[slice], inner: Value | Array) -> Value | Array:
     """`x[a:b, c:d] = inner`: around the new block, put back what lies before and after it on each axis."""
     for axis, span in reversed(list(enumerate(box))):
-        before, after = range(span.start), range(span.stop, x.shape[axis])
-        if before or after:
+        before, after = slice(0, span.start), slice(span.stop, None)
+        if span.start or span.stop != x.shape[axis]:
             inner = concatenate(
                 g, [_part(x, [*box[:axis], before]), inner, _part(x, [*box[:axis], after])], axis
             )

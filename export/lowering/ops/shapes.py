@@ -4,10 +4,12 @@ import math
 
 import numpy as np
 
+from export.ir.sizes import Size, VaryingSizeError, maximum, minimum, varies
 from export.lowering import movement
-from export.lowering.arithmetic import add
+from export.lowering.arithmetic import add, broadcast, elementwise, positions, sub
 from export.lowering.ops.blocks import as_unshuffle
 from export.lowering.registry import fixed, fixed_ints, lowers
+from export.lowering.size_arithmetic import as_operand
 from export.lowering.value import Builder, UnsupportedError, Value
 from qship.arrays import Array
 
@@ -18,13 +20,30 @@ def identity(g: Builder, x: Value | Array) -> Value | Array:
 
 
 @lowers("Shape")
-def shape_of(g: Builder, x: Value | Array, *, start: int = 0, end: int | None = None) -> Array:
-    return np.array(x.shape[start:end], np.int64)
+def shape_of(g: Builder, x: Value | Array, *, start: int = 0, end: int | None = None) -> Value | Array:
+    return as_operand(g, x.shape[start:end])
 
 
 @lowers("Size")
-def size_of(g: Builder, x: Value | Array) -> Array:
-    return np.array(x.size, np.int64)
+def size_of(g: Builder, x: Value | Array) -> Value | Array:
+    return as_operand(g, x.size)
+
+
+@lowers("ConstantOfShape", limits="of sizes, and not of an input's values")
+def filled(g: Builder, shape: Array, *, value: Array | None = None) -> Value | Array:
+    fill, sizes = np.float32(0) if value is None else value.ravel()[0], fixed_ints(shape, "sizes")
+    if 0 in sizes:
+        return np.zeros([0] * len(sizes), fill.dtype)
+    return broadcast(g.lift(np.asarray(fill)), sizes)
+
+
+@lowers("Range", limits="of sizes, and not of an input's values")
+def arange(g: Builder, start: Value | Array, limit: Value | Array, delta: Array) -> Value | Array:
+    (first,), (last,), step = fixed_ints(start, "bounds"), fixed_ints(limit, "bounds"), fixed(delta, "step")
+    if step % 1 or any(isinstance(x, np.ndarray) and x % 1 for x in (start, limit)):
+        raise VaryingSizeError(first if isinstance(first, Size) else last)
+    counted = g.lift(positions(g, maximum(-((first - last) // int(step)), 0), int(step)))
+    return (add(counted, first) if first else counted).typed(step.dtype.name)
 
 
 @lowers("Reshape")
@@ -34,7 +53,7 @@ def reshape(g: Builder, x: Value, shape: Array, *, allowzero: int = 0) -> Value:
         for i, size in enumerate(fixed_ints(shape, "shape"))
     ]
     known = math.prod(size for size in sizes if size != -1)
-    return x.reshape([x.size // max(known, 1) if size == -1 else size for size in sizes])
+    return x.reshape([x.size // maximum(known, 1) if size == -1 else size for size in sizes])
 
 
 @lowers("Flatten")
@@ -52,7 +71,10 @@ def squeeze(g: Builder, x: Value, axes: Array | None = None) -> Value:
 
 @lowers("Unsqueeze")
 def unsqueeze(g: Builder, x: Value, axes: Array) -> Value:
-    return x.reshape(np.expand_dims(np.broadcast_to(0, x.shape), fixed_ints(axes, "axes")).shape)
+    # The old axes are marked by a size of 0.
+    marks = np.expand_dims(np.empty((0,) * x.ndim), fixed_ints(axes, "axes")).shape
+    sizes = iter(x.shape)
+    return x.reshape([size or next(sizes) for size in marks])
 
 
 @lowers("Transpose")
@@ -74,7 +96,9 @@ def _split(x: Value, axis: int, sizes: list[int], step: int) -> list[Value]:
 def split(
     g: Builder, x: Value, split: Array | None = None, *, axis: int = 0, num_outputs: int = 0
 ) -> list[Value]:
-    return _split(x, x.axis(axis), fixed_ints(split, "sizes"), -(-x.shape[axis] // g.output_count))
+    total, step = x.shape[axis], -(-x.shape[axis] // g.output_count)
+    even = [minimum(step, total - part * step) for part in range(g.output_count)]
+    return movement.split(x, x.axis(axis), fixed_ints(split, "sizes") or [size for size in even if size > 0])
 
 
 @lowers("SplitToSequence")
@@ -96,17 +120,18 @@ def sequence_at(g: Builder, sequence: list[Value], position: Array) -> Value:
 
 @lowers("Expand")
 def expand(g: Builder, x: Value, shape: Array) -> Value:
-    """Adding zeros is the broadcast that every runtime has."""
-    wanted = np.broadcast_shapes(x.shape, tuple(fixed_ints(shape, "shape")))
-    x = x.reshape((1,) * (len(wanted) - x.ndim) + x.shape)
-    return x if x.shape == wanted else add(x, np.broadcast_to(np.int32(0), wanted)).typed(x.dtype)
+    return broadcast(x, fixed_ints(shape, "shape"))
 
 
 @lowers("Tile")
 def tile(g: Builder, x: Value, repeats: Array) -> Value:
     for axis, count in enumerate(fixed_ints(repeats, "repeats")):
         if x.shape[axis] == 1:
-            x = expand(g, x, np.array(movement.with_size(x.shape, axis, count)))
+            x = broadcast(x, movement.with_size(x.shape, axis, count))
+        elif isinstance(count, Size):
+            before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+            copies = broadcast(x.reshape([*before, 1, size, *after]), [*before, count, size, *after])
+            x = copies.reshape([*before, count * size, *after])
         else:
             x = movement.concatenate(g, [x] * count, axis)
     return x
@@ -134,10 +159,20 @@ def pad(
         )
     if mode not in ("reflect", "edge", "wrap"):
         raise UnsupportedError(f"the mode {mode}")
-    x = movement.pad(x, [(min(0, before), min(0, after)) for before, after in pairs])
-    pairs = [(max(0, before), max(0, after)) for before, after in pairs]
-    if mode == "reflect" and all(max(pair) < size for pair, size in zip(pairs, x.shape, strict=True)):
+    x = movement.pad(x, [(minimum(0, before), minimum(0, after)) for before, after in pairs])
+    pairs = [(maximum(0, before), maximum(0, after)) for before, after in pairs]
+    if mode == "reflect" and all(maximum(*pair) < size for pair, size in zip(pairs, x.shape, strict=True)):
         return movement.pad(x, pairs, None)
     for axis, pair in enumerate(pairs):
-        x = movement.take(x, axis, np.pad(np.arange(x.shape[axis]), pair, mode))  # type: ignore[call-overload]
+        if any(pair):
+            x = movement.take(x, axis, _padded_places(g, x.shape[axis], *pair, mode))
     return x
+
+
+def _padded_places(g: Builder, size: int, before: int, after: int, mode: str) -> Value | Array:
+    if not varies((size, before, after)):
+        return np.pad(np.arange(size), (before, after), mode)  # type: ignore[call-overload]
+    places = sub(g.lift(positions(g, before + size + after)), before)
+    if mode == "edge":
+        return elementwise("MINIMUM", elementwise("MAXIMUM", places, 0), size - 1)
+    return elementwise("FLOOR_MOD", places, size)

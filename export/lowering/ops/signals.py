@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from export.ir.graph import constant
+from export.ir.sizes import smallest
 from export.lowering.arithmetic import add, mul
 from export.lowering.framing import frames
 from export.lowering.movement import pad, take_ranges
@@ -100,8 +101,8 @@ def stft(
         if window is None
         else window.size
     )
-    if n > x.shape[1]:
-        raise UnsupportedError("a frame longer than the signal", "Check the input shape.")
+    if n > smallest(x.shape[1]):
+        raise UnsupportedError("a frame longer than the signal", "Check the input shape and --dim.")
     framed = frames(x, 1, n, step, (x.shape[1] - n) // step + 1)
     framed = framed if window is None else mul(framed, window.reshape([n, 1]))
     return dft(g, framed, axis=2, onesided=onesided)

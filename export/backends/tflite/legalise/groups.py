@@ -32,7 +32,7 @@ def _group_by_group(g: GraphBuilder, op: Op) -> Tensor:
     groups = x.shape[3] // weights.shape[3]
     # Padding each group by itself is quicker, as XNNPACK folds a PAD into the one conv that reads it.
     pad = g.producers.get(x)
-    pad = pad if pad and pad.code == "PAD" and not pad.inputs[1].values[3].any() else None
+    pad = pad if pad and pad.code == "PAD" and pad.data.shape[3] == x.shape[3] else None
     whole = pad.data if pad else x
     parts = g.emit_many("SPLIT", [constant(3, "int32"), whole], numSplits=groups)
     results = []

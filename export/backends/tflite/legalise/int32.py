@@ -8,6 +8,8 @@ import numpy as np
 
 from export.ir.graph import Op, Tensor, constant
 from export.ir.intervals import LARGEST_EXACT, Bounds
+from export.ir.shapes import numbers
+from export.ir.sizes import largest, varies
 from export.lowering.arithmetic import add, compare, div, maximum, minimum, mul, sub
 from export.lowering.movement import take_ranges
 from export.lowering.value import Builder, Operand, Value
@@ -17,6 +19,8 @@ def in_int32(g: Builder, op: Op, bounds: list[Bounds]) -> Sequence[Tensor] | Non
     """`bounds` are those of the op's carried operands. It gives None if the op can stay as it is."""
     x = g.value(op.data)
     match op.code:
+        case "REDUCE_MAX" | "REDUCE_MIN" | "ARG_MAX" | "ARG_MIN" if varies(_reduced(op)):
+            return None  # Halving needs a plain number, and Micro runs no such file anyway.
         case "NEG":
             result = sub(0, x)
         case "ABS":
@@ -34,6 +38,10 @@ def in_int32(g: Builder, op: Op, bounds: list[Bounds]) -> Sequence[Tensor] | Non
         case _:
             return None
     return [g.reshaped(result.plain("int32"), op.output.shape)]
+
+
+def _reduced(op: Op) -> list[int]:
+    return [op.data.shape[axis] for axis in numbers(op.inputs[1])]
 
 
 def _floor_mod(x: Operand, y: Operand, x_bounds: Bounds, y_bounds: Bounds) -> Value:
@@ -58,11 +66,11 @@ def _extreme(op: Op, x: Value) -> Value:
     return x
 
 
-def _digit_by_digit(g: Builder, op: Op, largest: float) -> Value:
+def _digit_by_digit(g: Builder, op: Op, most: float) -> Value:
     """These ops are linear. So they can run in floats on each digit, in a base small enough to be exact."""
-    summed = op.inputs[1].values.ravel() if op.code in ("SUM", "CUMSUM") else ()
-    base = max(2, LARGEST_EXACT >> (math.prod(op.data.shape[axis] for axis in summed) - 1).bit_length())
-    count = next(count for count in range(1, 33) if base**count >= min(largest, 2**31))
+    terms = math.prod(_reduced(op)) if op.code in ("SUM", "CUMSUM") else 1
+    base = max(2, LARGEST_EXACT >> (largest(terms) - 1).bit_length())
+    count = next(count for count in range(1, 33) if base**count >= min(most, 2**31))
     digits = {x: _digits(g, x, base, count) for x in op.carried}
     results = []
     for place in reversed(range(count)):

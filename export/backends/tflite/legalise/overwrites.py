@@ -8,7 +8,7 @@ between. So a result that was itself computed in place is lost if a reshape of i
 from collections import Counter, defaultdict
 from dataclasses import replace
 
-from export.ir.graph import Graph, Op, Tensor, constant
+from export.ir.graph import Graph, Op, Tensor, integers
 
 _IN_PLACE = ("ADD", "SUB", "MUL", "DIV", "SOFTMAX")
 
@@ -38,11 +38,8 @@ def without_overwrites(graph: Graph) -> Graph:
     def chained(x: Tensor) -> Tensor:
         if (origin := origins.get(x, x)) not in latest:
             return x
-        if (latest[origin].shape, latest[origin].open_axes) != (x.shape, x.open_axes):
-            sizes = constant(
-                [-1 if axis in x.open_axes else size for axis, size in enumerate(x.shape)], "int32"
-            )
-            ops.append(Op("RESHAPE", [latest[origin], sizes], [replace(x)]))
+        if latest[origin].shape != x.shape:
+            ops.append(Op("RESHAPE", [latest[origin], integers(x.shape)], [replace(x)]))
             latest[origin] = ops[-1].output
         return latest[origin]
 

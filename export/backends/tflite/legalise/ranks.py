@@ -5,9 +5,12 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
 
+import numpy as np
+
 from export.ir.builder import GraphBuilder, moving_runs, rebuild
-from export.ir.graph import Graph, Op, Tensor, constant
+from export.ir.graph import Graph, Op, Tensor, constant, integers
 from export.ir.ops import Trait
+from export.ir.shapes import numbers
 from export.lowering.movement import with_size
 
 _MOST_AXES = 4  # Micro slices and pads no more, and comparisons and older runtimes broadcast no more.
@@ -81,7 +84,7 @@ def _axis_by_axis(g: GraphBuilder, op: Op) -> Tensor:
         if size != x.shape[axis]:
             view = _around(g, x, axis)
             amounts = [
-                constant([rest, each.values[axis], rest], "int32")
+                integers([rest, np.array(numbers(each), object).reshape(each.shape)[axis], rest])
                 for each, rest in zip(per_axis, untouched, strict=True)
             ]
             result = g.emit(op.code, [view, *amounts, *fill], **options)
