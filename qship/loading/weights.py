@@ -1,4 +1,4 @@
-"""Weights are matched to an architecture. Nothing is ever filled in or left out."""
+"""Weights are matched to an architecture. Nothing that was learned is ever filled in or left out."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -15,6 +15,7 @@ from qship import BadInputError
 from qship.formats.signature import show_shape
 from qship.loading.checkpoint import FORMAT, VERSION
 from qship.loading.companions import saved_arguments
+from qship.loading.stale import Leeway
 from qship.loading.unsaved import refuse_unsaved_state
 from qship.loading.user_code import UserCode, call_factory, is_code_reference
 from qship.loading.weight_sets import Weights, choose_by_key, find_weight_sets
@@ -151,15 +152,17 @@ def _recognise(sets: dict[str, Weights], path: Path, known: Architectures) -> st
 def _fits(module: nn.Module, sets: dict[str, Weights]) -> list[_Fit]:
     """Return each way to read the sets as the module's state, best first."""
     expected = {key: value for key, value in module.state_dict().items() if isinstance(value, Tensor)}
-    plain_names = {_plain(key): key for key in expected}
+    plain_names, leeway = {_plain(key): key for key in expected}, Leeway(module)
+    # Each tensor that must be restored has the names under which a file may hold it.
+    needed = [list(map(_plain, leeway.stand_ins(key))) for key in expected if not leeway.may_lack(key)]
+    outermost = [name for names in needed[:1] + needed[-1:] for name in names]
     fits = []
     for set_key, saved in sets.items():
         saved = {_plain(key): value for key, value in saved.items()}
-        outermost = list(plain_names)[:1] + list(plain_names)[-1:]
         prefixes = {
             key.removesuffix(end) for key in saved for end in outermost if f".{key}".endswith(f".{end}")
         }
-        whole = [prefix for prefix in prefixes if all(prefix + name in saved for name in plain_names)]
+        whole = [x for x in prefixes if all(any(x + name in saved for name in names) for names in needed)]
         for prefix in sorted(prefixes | {""}):
             # Two networks side by side, as `net.` and `target.`, are two sets and not stray keys.
             others = (
@@ -173,7 +176,7 @@ def _fits(module: nn.Module, sets: dict[str, Weights]) -> list[_Fit]:
                 if not key.startswith(others)
             }
             key = f"{set_key}.{prefix}".strip(".") if others else set_key
-            fits.append(_Fit(key, weights, _problems(expected, weights)))
+            fits.append(_Fit(key, weights, _problems(expected, weights, leeway)))
     return sorted(fits, key=lambda fit: len(fit.problems))
 
 
@@ -181,18 +184,22 @@ def _plain(key: str) -> str:
     return key.replace("_orig_mod.", "")  # torch.compile adds it at any depth.
 
 
-def _problems(expected: Weights, saved: Weights) -> list[str]:
+def _problems(expected: Weights, saved: Weights, leeway: Leeway) -> list[str]:
     problems = []
     for key, value in expected.items():
         if key not in saved:
-            if not key.endswith("num_batches_tracked"):  # Old files lack it, and inference never reads it.
+            if not (leeway.may_lack(key) or saved.keys() & leeway.stand_ins(key)):
                 problems.append(f"missing from the file: {key}")
         elif not (
             nn.parameter.is_lazy(value) or _LEARNED_SCALES.search(key) or saved[key].shape == value.shape
         ):
             shapes = show_shape(tuple(saved[key].shape)), show_shape(tuple(value.shape))
             problems.append(f"{key} is {shapes[0]} in the file and {shapes[1]} in the class")
-    return problems + [f"not in the class: {key.strip('()')}" for key in saved if key not in expected]
+    problems += [
+        f"{a} and {b} are tied in the class, and differ in the file" for a, b in leeway.broken_ties(saved)
+    ]
+    extra = {key.strip("()"): value for key, value in saved.items() if key not in expected}
+    return problems + [f"not in the class: {key}" for key, x in extra.items() if not leeway.may_drop(key, x)]
 
 
 def _misfit(fit: _Fit, path: Path, arch: str) -> BadInputError:
