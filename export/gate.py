@@ -21,6 +21,8 @@ from verify.trial import Trial
 _WIDER = {
     "fp16": "Use --precision fp32.",
     "int8-weights": "Use --precision fp16.",
+    "int8-dynamic": "Try --precision int8-weights, which rounds no activations.",
+    "int4-weights": "Use --precision int8-weights.",
     "int8": "Try --precision int8-weights, which rounds no activations.",
     "int8-full": "An integer output has one scale for all its values. Try --precision int8 or int16x8.",
     "int16x8": "Try --precision int8-weights, which rounds no activations.",

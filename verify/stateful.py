@@ -73,7 +73,7 @@ def with_state(
         description = f"rollouts of {rollout.last:,} steps, each side with its own {names}"
         count = min(1024, (rollout.last - rollout.first) * rollout.lanes)
         families.append(replace(driven, count=count, description=description, rollout=rollout))
-    singles = evidence.families if are_real or PRESETS[demand.precision].weights != "int8" else []
+    singles = evidence.families if are_real or not PRESETS[demand.precision].has_integer_weights else []
 
     @cache
     def reached() -> list[list[Array]]:

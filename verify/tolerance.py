@@ -25,6 +25,8 @@ TOLERANCES = {
     "fp32": Tolerance(1e-4, 1e-4, 1.0, variation=0.01),
     "fp16": Tolerance(2e-2, 1e-2, 0.99, variation=0.1, strays=1e-5),
     "int8-weights": Tolerance(0.25, 0.05, 0.90, variation=0.25, strays=1e-3, mean=0.04),
+    "int8-dynamic": Tolerance(0.5, 0.1, 0.85, variation=0.25, strays=1e-3, mean=0.08),
+    "int4-weights": Tolerance(0.75, 0.1, 0.85, variation=0.25, strays=1e-3, mean=0.15),
     "int8": Tolerance(0.5, 0.1, 0.85, variation=0.25, strays=1e-3, mean=0.08),
     "int8-full": Tolerance(0.5, 0.1, 0.85, variation=0.25, strays=1e-3, mean=0.08),
     "int16x8": Tolerance(0.25, 0.05, 0.90, variation=0.25, strays=1e-3, mean=0.04),

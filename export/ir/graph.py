@@ -16,7 +16,8 @@ from qship.arrays import Array, Shape
 
 @dataclass(frozen=True, eq=False)
 class Quantisation:
-    scale: Array  # It has one value, or one per index of `axis`.
+    # It has one value, or one per index of `axis`, or for each such index a row with one for each block.
+    scale: Array
     zero_point: int = 0
     axis: int = 0
 
@@ -26,7 +27,7 @@ class Tensor:
     """Its identity is the object. A constant may have many readers, so it is replaced and never changed."""
 
     shape: Shape
-    dtype: str
+    dtype: str  # That of a constant may be int4, whose data is int8.
     data: Array | None = None
     source: str = ""  # It reads module/OnnxOp, and becomes the tensor's name.
     quantisation: Quantisation | None = None

@@ -78,7 +78,7 @@ def _operand_fault(op: Op) -> str:
 
 
 def _type_fault(op: Op) -> str:
-    if op.code in ("CAST", "QUANTIZE", "DEQUANTIZE", "POW", "PRELU"):
+    if op.code in ("CAST", "QUANTIZE", "DEQUANTIZE", "EMBEDDING_LOOKUP", "POW", "PRELU"):
         return ""
     if op.has(Trait.MOVES | Trait.SELECTS | Trait.ELEMENTWISE | Trait.REDUCES):
         types = {tensor.dtype for tensor in op.carried}

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from export.ir.graph import Graph, Op, Quantisation, Tensor
+from export.ir.nibbles import unpacked_nibbles
 from export.ir.ops import OPS
 from export.ir.validation import InvalidGraphError, validate
 from qship import BadInputError
@@ -17,7 +18,7 @@ from qship.formats.model_file import ModelFile
 from qship.formats.tflite_file import FileOp, FileTensor, read_tflite
 
 _LARGEST_TENSOR, _MOST_AXES = 2**27, 8
-_TYPES = ("float32", "float16", "int8", "uint8", "int16", "int32", "int64", "bool")
+_TYPES = ("float32", "float16", "int4", "int8", "uint8", "int16", "int32", "int64", "bool")
 
 
 def read_graph(file: ModelFile) -> Graph:
@@ -68,7 +69,7 @@ class _Reader:
             if not named or len(side) < len(named):
                 raise ValueError("its inputs or outputs are missing, or share a name.")
             for name, tensor in side.items():
-                if tensor.dtype not in _TYPES or tensor.dtype == "float16" or not tensor.size:
+                if tensor.dtype not in _TYPES or tensor.dtype in ("float16", "int4") or not tensor.size:
                     self.gaps[f"the input or output {name!r}, as {tensor.size} {tensor.dtype} values"] += 1
         if len(set(graph.inputs.values())) < len(graph.inputs) or any(
             x.data is not None for x in graph.inputs.values()
@@ -111,6 +112,8 @@ def _gap(entry: FileOp, op: Op) -> str:
     for stored, tensor in zip((*entry.inputs, *entry.outputs), (*op.inputs, *op.outputs), strict=True):
         if tensor.dtype not in _TYPES:
             return f"{op.code} with {tensor.dtype} values"
+        if tensor.dtype == "int4" and (tensor.data is None or not tensor.quantisation):
+            return f"{op.code} with int4 values that are no weights"
         if stored.is_sparse or stored.is_variable:
             return f"{op.code} with a {'sparse' if stored.is_sparse else 'variable'} tensor"
         if tensor.quantisation and len(set(stored.zero_points)) > 1:
@@ -121,8 +124,12 @@ def _gap(entry: FileOp, op: Op) -> str:
 def _data(raw: Array | None, tensor: Tensor) -> Array | None:
     if raw is None or (tensor.size and not len(raw)):
         return None
-    if len(raw) < (needed := tensor.size * np.dtype(tensor.dtype).itemsize):
+    is_packed = tensor.dtype == "int4"
+    needed = (tensor.size + 1) // 2 if is_packed else tensor.size * np.dtype(tensor.dtype).itemsize
+    if len(raw) < needed:
         raise ValueError(f"a constant of shape {tensor.shape} has only {len(raw):,} bytes.")
+    if is_packed:
+        return unpacked_nibbles(raw[:needed], tensor.shape)
     return raw[:needed].view(tensor.dtype).reshape(tensor.shape)
 
 
@@ -131,7 +138,7 @@ def _quantisation(tensor: FileTensor) -> Quantisation | None:
     axis = tensor.quantised_axis if len(tensor.shape) > 1 else 0
     if not scale.any() and scale.size == 1:  # Old converters mark plain integers so.
         return None
-    limits = np.iinfo(tensor.dtype)
+    limits = np.iinfo("int8" if tensor.dtype == "int4" else tensor.dtype)
     if not (
         np.isfinite(scale).all()
         and scale.min() >= 0
@@ -139,6 +146,10 @@ def _quantisation(tensor: FileTensor) -> Quantisation | None:
         and abs(zero) < 2**16
     ):
         raise ValueError("a tensor has an absurd scale or zero point.")
+    if tensor.block:
+        if tensor.shape[-1] % tensor.block or scale.size * tensor.block != math.prod(tensor.shape):
+            raise ValueError("a tensor has scales for another number of blocks.")
+        return Quantisation(scale.reshape(tensor.shape[0], -1))
     if scale.size > 1 and not (0 <= axis < len(tensor.shape) and tensor.shape[axis] == scale.size):
         raise ValueError("a tensor has scales for another number of channels.")
     return Quantisation(scale, zero, axis if scale.size > 1 else 0)

@@ -9,9 +9,10 @@ from export.ir.validation import validate
 from export.quantise.builder import IntegerBuilder
 from export.quantise.calibration import Calibration, GraphRunner
 from export.quantise.contract import float_contract, quantised_contract
-from export.quantise.flow import was_trained_quantised, weighted
+from export.quantise.flow import was_trained_quantised
 from export.quantise.pixels import taking_pixels
 from export.quantise.quantiser import quantise
+from export.quantise.tables import roundable
 from qship import BadInputError
 from qship.formats.contract import Contract
 from qship.settings.exporting import GraphSettings
@@ -54,7 +55,7 @@ def at_precision(
         notes["scale kept from training"] = sum(op.code == "FAKE_QUANT" for op in graph.ops)
     if not (preset := PRESETS[precision]).is_rounded:
         return Quantised(graph, contract, notes)
-    schemes = {op: by_result.get(op.output, preset) for op in weighted(graph)}
+    schemes = {op: by_result.get(op.output, preset) for op in roundable(graph)}
     calibration = Calibration(samples, contract.inputs, target.run, samples.count)
     choices = quantise(
         graph, schemes, preset, settings.io_type or preset.io_type, calibration, target.builder
@@ -88,7 +89,7 @@ def smaller_precision(
     calibration = Calibration(samples, contract.inputs, target.run, 8, is_quick=True)
     sizes = {}
     for name in others:
-        schemes = dict.fromkeys(weighted(graph), PRESETS[name])
+        schemes = dict.fromkeys(roundable(graph), PRESETS[name])
         smaller = quantise(graph, schemes, PRESETS[name], "float32", calibration, target.builder).assembled()
         sizes[name] = size_of(smaller, replace(contract, precision=name))
         if sizes[name] <= settings.max_size:

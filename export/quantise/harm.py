@@ -1,20 +1,23 @@
-"""Choosing the layers that stay in float32 beside rounded weights, by what rounding does to the outputs."""
+"""Choosing the layers and tables that stay wider than was asked, by what rounding does to the outputs."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from export.ir.graph import Graph, Op, Tensor
+from export.ir.ops import Trait
+from export.ir.sizes import largest
 from export.quantise.calibration import FEWEST_SAMPLES, Calibration
 from export.quantise.flow import after_layers, weighted
 from export.quantise.fragile import fragile_layers
 from export.quantise.scores import multiply_adds
+from export.quantise.tables import by_constant
 from export.quantise.weights import Rounded, with_stored_weights
 from qship.arrays import Array
-from qship.settings.precision import Scheme
 
 # The mean error that a layer may cause, as a share of what the outputs vary by.
-_HARMLESS = {"float16": 0.005, "int8": 0.04}
+_HARMLESS = {"float16": 0.005, "int8": 0.04, "int4": 0.15}
 _SLICE_ALLOWANCE = 3  # The worst of many slices is always worse than the whole.
 _FLOAT_NOISE = 1e-4  # Variation under this share of an output's size is mostly float32's own rounding.
 _GUESSED_VARIATION = 0.5  # Noise may hardly move an output, so this share of its size is assumed.
@@ -23,12 +26,12 @@ _MOST_SAMPLES, _MOST_VALUES, _MOST_MULTIPLY_ADDS = 256, 4e6, 1e10  # These bound
 
 
 def harmless_layers(
-    graph: Graph, layers: Mapping[Op, Rounded], schemes: Mapping[Op, Scheme], calibration: Calibration
+    graph: Graph, layers: Mapping[Op, Rounded], calibration: Calibration
 ) -> dict[Op, Rounded]:
-    """Leaves out the layers with float arithmetic whose rounded weights would harm the outputs."""
-    kept = {op: rounded for op, rounded in layers.items() if schemes[op].is_integer}
+    """Leaves out the layers between floats, and the tables, whose rounding would harm the outputs."""
+    kept = {op: rounded for op, rounded in layers.items() if rounded.scheme.is_integer}
     for dtype, limit in _HARMLESS.items():
-        if stored := {op: layers[op] for op in layers if op not in kept and schemes[op].weights == dtype}:
+        if stored := {op: x for op, x in layers.items() if op not in kept and x.scheme.weights == dtype}:
             kept |= _within(limit, graph, stored, calibration)
     return kept
 
@@ -38,13 +41,14 @@ def _within(
 ) -> dict[Op, Rounded]:
     """Real samples decide alone. Guessed ones can only add to the layers that their weights rule out."""
     is_real = calibration.shows_real_inputs
-    fragile = set() if is_real else fragile_layers(graph, layers, limit)
+    with_weights = {op: rounded for op, rounded in layers.items() if op.has(Trait.WEIGHTED)}
+    fragile = set() if is_real else fragile_layers(graph, with_weights, limit)
     candidates = [
-        uses for uses in graph.layers_by_weights().values() if uses[0] in layers and fragile.isdisjoint(uses)
+        uses for uses in by_constant(graph).values() if uses[0] in layers and fragile.isdisjoint(uses)
     ]
     if not candidates:
         return {}
-    judged = Graph(graph.inputs, {f"out{i}": x for i, x in enumerate(_judged_tensors(graph))}, graph.ops)
+    judged = replace(graph, outputs={f"out{i}": x for i, x in enumerate(judged_tensors(graph))})
     count = _affordable_samples(judged)
     expected = calibration.outputs(judged, count)
 
@@ -62,17 +66,17 @@ def _within(
     return harmless(candidates)
 
 
-def _judged_tensors(graph: Graph) -> list[Tensor]:
+def judged_tensors(graph: Graph) -> list[Tensor]:
     """A close decision flips at any precision, so the scores behind it are judged in its place."""
     outputs = graph.outputs.values()
     decided = after_layers(graph, {x for x in outputs if x.dtype != "float32"})
     scores = [op.output for op in weighted(graph) if op.output in decided]
-    return list(dict.fromkeys([*(x for x in outputs if x.dtype == "float32"), *scores]))
+    return list(dict.fromkeys([*(x for x in outputs if x.dtype == "float32"), *scores])) or list(outputs)
 
 
 def _affordable_samples(graph: Graph) -> int:
-    values = sum(x.size for x in (*graph.inputs.values(), *graph.outputs.values()))
-    work = sum(map(multiply_adds, weighted(graph)))
+    values = sum(largest(x.size) for x in (*graph.inputs.values(), *graph.outputs.values()))
+    work = 1 + sum(largest(multiply_adds(op)) for op in weighted(graph))
     return int(max(FEWEST_SAMPLES, min(_MOST_SAMPLES, _MOST_VALUES / values, _MOST_MULTIPLY_ADDS / work)))
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from export.ir.graph import Graph, Op, Tensor
+from export.ir.ops import Trait
 from export.quantise.assembly import Assembly
 from export.quantise.builder import IntegerBuilder
 from export.quantise.calibration import Calibration, Seen
@@ -19,9 +20,10 @@ from export.quantise.plan import ScalePlan
 from export.quantise.ranges import implied_by_training, ranked_tensors
 from export.quantise.rules import rule_of
 from export.quantise.schemes import bearable_schemes
+from export.quantise.tables import by_constant
 from export.quantise.weights import Rounded, is_exact, round_layers, with_stored_weights
 from qship import BadInputError
-from qship.settings.precision import Preset, Scheme
+from qship.settings.precision import PRESETS, Preset, Scheme
 
 _UNCALIBRATED = ("FAKE_QUANT", "CAST", "AVERAGE_POOL_2D", "RESIZE_BILINEAR", "LOGISTIC", "TANH", "SOFTMAX")
 _MOST_TRIED = 100_000_000  # This bounds weights times modules, in the search for the costliest.
@@ -37,6 +39,7 @@ class Choices:
     notes: Counter[str]
     calibration: Calibration
     builder: type[IntegerBuilder]
+    copies: Mapping[Op, Op]  # It leads from the caller's ops to those of this graph.
 
     def assembled(self) -> Graph:
         if not (placement := self.placement):
@@ -59,7 +62,7 @@ class Choices:
         modules: dict[str, list[Op]] = {}
         for op in self.weights:
             modules.setdefault(op.output.source.rpartition("/")[0] or op.output.source, []).append(op)
-        weights = sum(tensor.size for tensor in self.graph.layers_by_weights())
+        weights = sum(tensor.size for tensor in by_constant(self.graph))
         if was_trained_quantised(self.graph) or not 0 < weights * len(modules) <= _MOST_TRIED:
             return ""
         count = min(64, max(6, self.calibration.samples.count // 64))
@@ -96,7 +99,9 @@ def quantise(
     The schemes of the `pinned` layers were chosen one by one, so only the gate judges their harm.
     """
     if not schemes and not preset.is_fully_integer:
-        raise BadInputError("The model has no conv or linear layer to make smaller.", "Use --precision fp32.")
+        raise BadInputError(
+            "The model has no conv, linear layer or table to make smaller.", "Use --precision fp32."
+        )
     copies = {op: replace(op, inputs=list(op.inputs)) for op in graph.ops}  # Equalising changes them.
     schemes = {copies[op]: scheme for op, scheme in schemes.items()}
     graph = runnable = replace(graph, ops=list(copies.values()))
@@ -110,22 +115,50 @@ def quantise(
     granted = bearable_schemes(graph, schemes, preset, seen)
     # Only the narrowest layers are rescaled or repeated, and none that is exact as it is.
     narrowest = [op for op in weighted(graph) if op in granted and granted[op].bits == preset.bits]
-    inexact = [op for op in narrowest if not is_exact(op, seen)] if preset.weights == "int8" else []
+    inexact = [op for op in narrowest if not is_exact(op, seen)] if preset.has_integer_weights else []
     scalings = equalise(graph, inexact, seen, preset, io_type, notes)
     placement = None
     if preset.is_integer:
         layers = [op for op in narrowest if granted[op].is_integer]
         placement = place(graph, seen, layers, inexact, scalings, preset, io_type, notes)
-    rounded = rounder(graph, granted, seen, placement.plan if placement else None, preset, calibration)
+    plan = placement.plan if placement else None
+    rounded = rounder(graph, granted, seen, plan, preset, calibration)
     weights = {copies[op]: rounded.pop(copies[op]) for op in pinned if copies[op] in rounded}
-    weights |= harmless_layers(graph, rounded, granted, calibration)
+    while rounded:
+        weights |= harmless_layers(graph, rounded, calibration)
+        wider = _next_wider({op: each for op, each in rounded.items() if op not in weights}, preset)
+        rounded = rounder(graph, wider, seen, plan, preset, calibration) if wider else {}
 
     if not preset.is_fully_integer:
-        asked = sum(scheme.is_rounded for scheme in schemes.values())
-        notes["layer kept in fp32, to stay exact or finite"] = asked - len(weights)
+        notes += _kept_wider(schemes, weights)
         if preset.is_integer and not weights:
             raise BadInputError("No layer of the model can be held in int8.", "Use --precision fp32.")
-    return Choices(graph, weights, placement, notes, calibration, builder)
+    return Choices(graph, weights, placement, notes, calibration, builder, copies)
+
+
+def _next_wider(harmful: Mapping[Op, Rounded], preset: Preset) -> dict[Op, Scheme]:
+    """Gives the schemes to try before float32."""
+    layers = {rounded for op, rounded in harmful.items() if op.has(Trait.WEIGHTED)}
+    wider: dict[Op, Scheme] = {}
+    for op, rounded in harmful.items():
+        if rounded.scheme.weights == "int4" or rounded.scheme.is_dynamic:
+            wider[op] = PRESETS["int8-weights"]
+        elif rounded.scheme.weights == "int8" and rounded not in layers and not preset.is_integer:
+            wider[op] = PRESETS["fp16"]
+    return wider
+
+
+def _kept_wider(asked: Mapping[Op, Scheme], weights: Mapping[Op, Rounded]) -> Counter[str]:
+    notes: Counter[str] = Counter()
+    for op, scheme in asked.items():
+        kind, got = "layer" if op.has(Trait.WEIGHTED) else "table", weights.get(op)
+        if scheme.is_rounded and not got:
+            notes[f"{kind} kept in fp32, to stay exact or finite"] += 1
+        elif got and got.scheme.bits[1] > scheme.bits[1]:
+            notes[f"{kind} kept in {got.scheme.weights.replace('float', 'fp')}"] += 1
+        elif got and kind == "layer" and scheme.is_dynamic and not got.scheme.is_dynamic:
+            notes["layer kept with float arithmetic"] += 1
+    return notes
 
 
 def _observe(graph: Graph, runnable: Graph, preset: Preset, calibration: Calibration) -> dict[Tensor, Seen]:
@@ -133,7 +166,7 @@ def _observe(graph: Graph, runnable: Graph, preset: Preset, calibration: Calibra
     layers = weighted(graph)
     if preset.is_integer:
         watched = [*graph.inputs.values(), *(x for op in graph.ops for x in op.outputs)]
-    elif preset.weights == "int8" and calibration.shows_real_inputs:
+    elif layers and preset.has_integer_weights and calibration.shows_real_inputs:
         watched = [x for op in layers for x in (op.data, op.output)]
     else:
         return {}

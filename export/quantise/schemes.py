@@ -1,12 +1,14 @@
-"""Which layers can bear the scheme that is asked for them."""
+"""Which layers and tables can bear the scheme that is asked for them."""
 
 from collections.abc import Mapping
 
 import numpy as np
 
 from export.ir.graph import Graph, Op, Tensor
+from export.ir.ops import Trait
 from export.quantise.calibration import Seen
 from export.quantise.flow import compared, reaching
+from export.quantise.tables import by_constant
 from export.quantise.weights import FEW_VALUES, is_exact
 from qship.settings.precision import Preset, Scheme
 
@@ -21,20 +23,31 @@ def bearable_schemes(
     logged, decisive = reaching(graph, "LOG", "ADD", "MUL"), compared(graph)
 
     def must_stay_float(op: Op) -> bool:
-        if preset.is_fully_integer or not seen or schemes[op].weights != "int8":
+        if preset.is_fully_integer or not (
+            seen and op.has(Trait.WEIGHTED) and schemes[op].has_integer_weights
+        ):
             return False
-        result = seen[op.output]
+        result, rounds_input = seen[op.output], schemes[op].is_integer or schemes[op].is_dynamic
         # A layer that counts or matches patterns must be exact for the comparison that reads it.
-        counts = op.output in decisive and len(np.unique(np.concatenate(result.kept).round(4))) <= FEW_VALUES
+        counts = op.output in decisive and _distinct(result) <= FEW_VALUES
         return (
             not (seen[op.data].is_finite and result.is_finite)
-            or (schemes[op].is_integer and op.output in logged and result.low >= 0)
-            or (counts and not is_exact(op, seen))
+            or (rounds_input and op.output in logged and result.low >= 0)
+            or (
+                counts and (schemes[op].is_dynamic or schemes[op].weights == "int4" or not is_exact(op, seen))
+            )
         )
 
     granted: dict[Op, Scheme] = {}
-    for uses in graph.layers_by_weights().values():
-        widest = max((schemes[op] for op in uses), key=lambda scheme: scheme.bits)
+    for uses in by_constant(graph).values():
+        if preset.is_fully_integer and not any(op.has(Trait.WEIGHTED) for op in uses):
+            continue  # The op that reads the table rounds it, as it does any operand.
+        asked = [schemes.get(op, preset) for op in uses]
+        widest = max(asked, key=lambda scheme: (scheme.bits, not scheme.is_dynamic))
         if widest.is_rounded and not any(map(must_stay_float, uses)):
             granted.update(dict.fromkeys(uses, widest))
     return granted
+
+
+def _distinct(seen: Seen) -> int:
+    return len(np.unique(np.concatenate([calls.ravel() for calls in seen.kept]).round(4)))

@@ -1,4 +1,4 @@
-"""Rounding each tensor of weights, once for all the layers that use it."""
+"""Rounding each tensor of weights and each table, once for all the ops that use it."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -7,29 +7,44 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from export.ir.graph import Graph, Op, Quantisation, Tensor, constant
+from export.ir.nibbles import real_values
+from export.ir.ops import Trait
 from export.ir.qparams import QParams, spacing_of
+from export.quantise.blocks import INT4, block_scales, block_size_for
 from export.quantise.calibration import Calibration, Seen
-from export.quantise.compensation import LARGEST_WEIGHT, round_cancelling, round_compensating, round_plainly
-from export.quantise.flow import compared, was_trained_quantised
+from export.quantise.compensation import INT8, Limits, round_cancelling, round_compensating, round_plainly
+from export.quantise.flow import before_layers, compared, was_trained_quantised
 from export.quantise.plan import ScalePlan
+from export.quantise.tables import by_constant, constant_of, looks_up_rows, stored_table
 from qship.arrays import Array
 from qship.settings.precision import Preset, Scheme
 
 _MOST_COMPENSATED = 2**24  # More weights would take minutes, and their errors average out.
 _UNEVEN_ROWS = 4
+_SHALLOWEST_DYNAMIC = 16  # With fewer weights in a row, rounding the input takes longer than the product.
 FEW_VALUES = 64  # A layer with no more distinct weights or results counts, or matches patterns.
 _BIAS_STEPS = {"int8": 2**24, "int16": 2**32}  # These leave room for an input at a finer scale than planned.
+
+
+Uses = Sequence[tuple[Op, list[Array]]]  # These are the layers that share weights, with any known inputs.
 
 
 @dataclass(frozen=True, eq=False)
 class Rounded:
     weights: Tensor
+    scheme: Scheme  # It may be wider than the one that was asked for.
     shift: Array | float = 0.0  # The bias takes this, the mean error of the rounding.
+
+    @property
+    def nbytes(self) -> int:
+        """What the values and their scales take."""
+        found = self.weights.quantisation
+        scales = found.scale.size * (2 if found.scale.ndim == 2 else 4) if found else 0
+        return self.weights.size * self.scheme.bits[1] // 8 + scales
 
     def rows(self, op: Op) -> Array:
         """The real values that the file will hold, laid out as by `rows_of`."""
-        rows, quantisation = _as_rows(self.weights, op).astype(np.float32), self.weights.quantisation
-        return rows * quantisation.scale[:, None] if quantisation else rows
+        return _as_rows(real_values(self.weights), op)
 
 
 def round_layers(
@@ -40,52 +55,92 @@ def round_layers(
     preset: Preset,
     calibration: Calibration,
 ) -> dict[Op, Rounded]:
-    """Leaves out the layers whose weights would not stay finite, or exact where they must."""
-    decisive, is_learned = compared(graph), was_trained_quantised(graph)
+    """Leaves out the layers and tables whose values would not stay finite, or exact where they must."""
+    decisive, is_learned, raw = compared(graph), was_trained_quantised(graph), before_layers(graph)
 
-    def rounded(layers: list[Op]) -> Rounded | None:
-        first, scheme = layers[0], schemes[layers[0]]
+    def rounded_table(readers: list[Op], scheme: Scheme) -> Rounded | None:
+        is_exact = is_learned or any(op.output in decisive or op.has(Trait.COMPARES) for op in readers)
+        stored = stored_table(readers, scheme.weights, is_exact, is_for_micro=preset.is_integer)
+        return stored and Rounded(stored, Scheme(stored.dtype))  # type: ignore[arg-type]
+
+    def rounded(group: list[Op]) -> Rounded | None:
+        layers, scheme = [op for op in group if op.has(Trait.WEIGHTED)], schemes[group[0]]
+        if not layers:
+            return rounded_table(group, scheme)
         if scheme.weights == "float16":
             with np.errstate(over="ignore"):
-                halves = constant(first.inputs[1].values, "float16")
-            return Rounded(halves) if np.isfinite(halves.values).all() else None
-        if not seen:
-            return _without_samples(layers, not decisive.isdisjoint(op.output for op in layers))
-        uses = [(op, [] if calibration.is_quick else seen[op.data].kept) for op in layers]
-        if not (plan and scheme.is_integer):
-            return _in_int8(uses, per_channel=True)
-        is_last = first.output in graph.outputs.values()
-        per_channel = (
+                halves = constant(layers[0].inputs[1].values, "float16")
+            return Rounded(halves, scheme) if np.isfinite(halves.values).all() else None
+        # What makes up for an error in a layer is one more error in the table that is tied to it.
+        is_fitted = seen and not calibration.is_quick and len(layers) == len(group)
+        uses = [(op, seen[op.data].kept if is_fitted else []) for op in layers]
+        if plan and scheme.is_integer:
+            scale = min(plan.own(op.data).scale for op in layers)
+            return _in_int8(
+                uses, scheme, has_scale_per_channel(group), scale * _BIAS_STEPS[scheme.activations]
+            )
+        if not np.isfinite(rows := rows_of(layers[0])).all():
+            return None
+        # Unseen inputs may have columns of any scale, which one step for a whole row would drown.
+        rounds_inputs = all(map(_can_round_its_input, layers)) and (
+            seen or raw.isdisjoint(op.data for op in layers)
+        )
+        is_int4 = (
+            scheme.weights == "int4"
+            and rounds_inputs
+            and all(op in layers or looks_up_rows(op) for op in group)
+        )
+        result = (is_int4 and _in_int4(uses)) or _in_int8(
+            uses, Scheme("int8", is_dynamic=bool(scheme.is_dynamic and rounds_inputs)), per_channel=True
+        )
+        is_compared = not seen and not decisive.isdisjoint(op.output for op in layers)
+        if is_compared and len(np.unique(rows)) <= FEW_VALUES:
+            is_exact = np.array_equal(result.rows(layers[0]), rows)
+            return replace(result, scheme=replace(result.scheme, is_dynamic=False)) if is_exact else None
+        return result
+
+    def has_scale_per_channel(group: list[Op]) -> bool:
+        first = group[0]
+        if not all(op.has(Trait.WEIGHTED) for op in group):
+            return False
+        return (
             first.code != "FULLY_CONNECTED"
             or (is_learned and exact_scales(rows_of(first), by_row=True) is not None)
-            or (preset.is_fully_integer and len(layers) == 1 and _has_uneven_rows(first, is_last))
+            or (
+                preset.is_fully_integer
+                and len(group) == 1
+                and _has_uneven_rows(first, first.output in graph.outputs.values())
+            )
         )
-        scale = min(plan.own(op.data).scale for op in layers)
-        return _in_int8(uses, per_channel, scale * _BIAS_STEPS[scheme.activations])
 
-    shared = [uses for uses in graph.layers_by_weights().values() if uses[0] in schemes]
-    return {op: weights for uses in shared if (weights := rounded(uses)) for op in uses}
+    groups = [group for group in by_constant(graph).values() if group[0] in schemes]
+    return {op: weights for group in groups if (weights := rounded(group)) for op in group}
 
 
-def _without_samples(layers: list[Op], is_compared: bool) -> Rounded | None:
-    if not np.isfinite(rows := rows_of(layers[0])).all():
-        return None
-    rounded = _in_int8([(op, []) for op in layers], per_channel=True)
-    must_be_exact = is_compared and len(np.unique(rows)) <= FEW_VALUES
-    return None if must_be_exact and not np.array_equal(rounded.rows(layers[0]), rows) else rounded
+def _can_round_its_input(op: Op) -> bool:
+    """Such a layer is one matrix product, which is all that runtimes have dynamic and int4 kernels for."""
+    weights = op.inputs[1]
+    is_product = op.code == "FULLY_CONNECTED" or (
+        op.code == "CONV_2D" and weights.shape[-1] == op.data.shape[-1]
+    )
+    return is_product and weights.size >= _SHALLOWEST_DYNAMIC * weights.shape[0]
 
 
 def with_stored_weights(graph: Graph, layers: Mapping[Op, Rounded]) -> Graph:
-    """Those layers compute in float. Runtimes unpack their weights once, when they load the file."""
+    """Those ops take and give floats. All but the dynamic layers read their constant through a DEQUANTIZE."""
     ops = []
-    unpacked: dict[Rounded, Tensor] = {}
+    widened: dict[Rounded, Tensor] = {}
     for op in graph.ops:
         if layer := layers.get(op):
-            if layer not in unpacked:
-                unpacked[layer] = Tensor(layer.weights.shape, "float32", source="w")
-                ops.append(Op("DEQUANTIZE", [layer.weights], [unpacked[layer]]))
-            bias = constant(op.inputs[-1].values + layer.shift)
-            op = replace(op, inputs=[op.inputs[0], unpacked[layer], *op.inputs[2:-1], bias])
+            new, old = layer.weights, constant_of(op)
+            if not (layer.scheme.is_dynamic and op.has(Trait.WEIGHTED)):
+                if layer not in widened:
+                    widened[layer] = Tensor(new.shape, "float32", source="w")
+                    ops.append(Op("DEQUANTIZE", [new], [widened[layer]]))
+                new = widened[layer]
+            op = replace(op, inputs=[new if x is old else x for x in op.inputs])
+            if op.has(Trait.WEIGHTED):
+                op.inputs[-1] = constant(op.inputs[-1].values + layer.shift)
         ops.append(op)
     return replace(graph, ops=ops)
 
@@ -104,11 +159,11 @@ def is_exact(op: Op, seen: dict[Tensor, Seen]) -> bool:
 
 def rows_of(op: Op) -> Array:
     """The weights, with a row for each output channel."""
-    return _as_rows(op.inputs[1], op)
+    return _as_rows(op.inputs[1].values, op)
 
 
-def _as_rows(weights: Tensor, op: Op) -> Array:
-    moved = np.moveaxis(weights.values, op.definition.channel_axis, 0)
+def _as_rows(weights: Array, op: Op) -> Array:
+    moved = np.moveaxis(weights, op.definition.channel_axis, 0)
     return moved.reshape(len(moved), -1)
 
 
@@ -116,12 +171,14 @@ def exact_scales(rows: Array, by_row: bool) -> Array | None:
     """The scales at which int8 holds the weights exactly, as it does 0/1 matrices and learned integers."""
     if (scale := _exact_scale(rows)) is not None:
         return np.full(len(rows), scale or 1, np.float32)
+    if not by_row:
+        return None
     scales = []
-    for row in rows if by_row else ():
+    for row in rows:
         if (scale := _exact_scale(row)) is None:
             return None
         scales.append(scale)
-    return np.array([scale or max(scales) for scale in scales], np.float32) if scales else None
+    return np.array([scale or max(scales) for scale in scales], np.float32)
 
 
 def _exact_scale(weights: Array) -> float | None:
@@ -129,9 +186,9 @@ def _exact_scale(weights: Array) -> float | None:
         return spacing
     # Training may use -128, which TFLite's kernels may not. Such a weight moves by one step.
     below, above = round(-float(weights.min()) / spacing), round(float(weights.max()) / spacing)
-    if (count := max(below - (below == LARGEST_WEIGHT + 1), above)) > LARGEST_WEIGHT:
+    if (count := max(below - (below == INT8[1] + 1), above)) > INT8[1]:
         return None
-    return spacing / 2 ** math.floor(math.log2(LARGEST_WEIGHT / count))
+    return spacing / 2 ** math.floor(math.log2(INT8[1] / count))
 
 
 def _has_uneven_rows(op: Op, is_last: bool) -> bool:
@@ -145,28 +202,48 @@ def _largest(rows: Array) -> Array:
     return np.maximum(rows.max(axis=1), -rows.min(axis=1))
 
 
-def _in_int8(
-    uses: Sequence[tuple[Op, list[Array]]], per_channel: bool, bias_unit: float = math.inf
-) -> Rounded:
-    """`uses` are the layers, with any known inputs. `bias_unit` times a row's scale must hold its bias."""
+def _in_int8(uses: Uses, scheme: Scheme, per_channel: bool, bias_unit: float = math.inf) -> Rounded:
+    """`bias_unit` times a row's scale must hold its bias."""
     op = uses[0][0]
     rows, axis = rows_of(op), op.definition.channel_axis
     exact, largest = exact_scales(rows, per_channel), _largest(rows)
     biases = np.max([np.abs(layer.inputs[-1].values) for layer, _ in uses], axis=0)
-    scales = np.maximum(largest / LARGEST_WEIGHT, largest.max() * 1e-8) if exact is None else exact
+    scales = np.maximum(largest / INT8[1], largest.max() * 1e-8) if exact is None else exact
     scales = np.maximum(scales, biases / bias_unit).astype(np.float32)
     scales = scales if per_channel else np.full_like(scales, scales.max())
     shift: Array | float = 0.0
-    if exact is None and uses[0][1] and op.code != "TRANSPOSE_CONV" and rows.size <= _MOST_COMPENSATED:
-        whole, shift = round_compensating(uses, rows, scales)
-    elif exact is None and not uses[0][1]:
-        whole = round_cancelling(
-            rows, scales, 1 if op.code == "DEPTHWISE_CONV_2D" else op.inputs[1].shape[-1]
-        )
+    if exact is None:
+        whole, shift = _rounded_well(uses, scales[:, None], INT8)
     else:
-        whole = round_plainly(rows, scales)
+        whole = round_plainly(rows, scales[:, None])
     shape = op.inputs[1].shape
     data = np.moveaxis(whole.reshape(shape[axis], *shape[:axis], *shape[axis + 1 :]), 0, axis)
     one_scale = not per_channel or (op.code == "FULLY_CONNECTED" and (scales == scales[0]).all())
     quantisation = Quantisation(scales[:1]) if one_scale else Quantisation(scales, axis=axis)
-    return Rounded(Tensor(shape, "int8", data, quantisation=quantisation), shift)
+    return Rounded(Tensor(shape, "int8", data, quantisation=quantisation), scheme, shift)
+
+
+def _in_int4(uses: Uses) -> Rounded | None:
+    op, kept = uses[0]
+    rows, shape, importance = rows_of(op), op.inputs[1].shape, None
+    if kept:
+        variances = np.concatenate([x.reshape(-1, shape[-1]) for x in kept]).var(axis=0)
+        importance = np.resize(variances + 0.01 * variances.mean(), rows.shape[1])
+    size = block_size_for(rows.shape[1])
+    if not size or (scales := block_scales(rows, size, importance)) is None:
+        return None
+    whole, shift = _rounded_well(uses, scales, INT4)
+    weights = Tensor(shape, "int4", whole.reshape(shape), quantisation=Quantisation(scales))
+    return Rounded(weights, Scheme("int4"), shift)
+
+
+def _rounded_well(uses: Uses, steps: Array, limits: Limits) -> tuple[Array, Array | float]:
+    """Gives the whole numbers, and what the bias must take."""
+    op, kept = uses[0]
+    rows = rows_of(op)
+    if not kept:
+        channels = 1 if op.code == "DEPTHWISE_CONV_2D" else op.inputs[1].shape[-1]
+        return round_cancelling(rows, steps, channels, limits), 0.0
+    if op.code == "TRANSPOSE_CONV" or rows.size > _MOST_COMPENSATED:
+        return round_plainly(rows, steps, limits), 0.0
+    return round_compensating(uses, rows, steps, limits)

@@ -48,6 +48,7 @@ class FileTensor:
     quantised_axis: int
     is_sparse: bool
     is_variable: bool
+    block: int = 0  # If it is not 0, each run of so many values has the next scale.
 
     @property
     def stored_bytes(self) -> int:
@@ -145,6 +146,7 @@ def _read_subgraph(
     tensors = [
         _read_tensor(index, tensor, model, content) for index, tensor in enumerate(graph.tensors or ())
     ]
+    tensors = [_with_blocks(x, graph.tensors[x.index], tensors) for x in tensors]
 
     def pick(indices: Any) -> list[FileTensor]:
         return [tensors[index] for index in _listed(indices) if index != -1]
@@ -173,6 +175,10 @@ def _evident_precision(ops: list[FileOp]) -> str:
     operands = [tensor for op in ops for tensor in op.inputs]
     if computed := {tensor.dtype for tensor in operands if tensor.scale and not tensor.stored_bytes}:
         return "int16x8" if computed == {"int16"} else "int8"
+    if any(tensor.dtype == "int4" for tensor in operands):
+        return "int4-weights"
+    if any(op.name.endswith(("CONV_2D", "FULLY_CONNECTED")) and op.inputs[1].scale for op in ops):
+        return "int8-dynamic"
     if any(tensor.scale for tensor in operands):
         return "int8-weights"
     return "fp16" if any(tensor.dtype == "float16" for tensor in operands) else "fp32"
@@ -197,6 +203,16 @@ def _text(raw: bytes | None) -> str:
 
 def _listed(vector: Array | None) -> tuple[Any, ...]:
     return () if vector is None else tuple(vector.tolist())
+
+
+def _with_blocks(tensor: FileTensor, entry: Any, tensors: list[FileTensor]) -> FileTensor:
+    """Scales by block are a tensor of their own."""
+    details = entry.quantization.details if entry.quantization else None
+    if not isinstance(details, schema.BlockwiseQuantizationT):
+        return tensor
+    if (scales := tensors[details.scales]).data is None:
+        raise ValueError("the scales of a tensor's blocks are missing")
+    return replace(tensor, scale=_listed(scales.data.view(scales.dtype)), block=details.blockSize)
 
 
 def _read_tensor(index: int, tensor: Any, model: Any, content: bytes | mmap) -> FileTensor:

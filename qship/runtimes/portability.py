@@ -67,6 +67,7 @@ BROWSER_TYPES = {  # These can pass between JavaScript and the model.
     "tfjs-tflite": ("float32", "float64", "bool", "int8", "uint8", "int16", "int32", "uint32"),
 }
 _TFLITE_RUNTIMES = ("litert", "litert-reference", "micro", "tensorflow", "litert-js", "tfjs-tflite")
+_BLOCKS = "int4 weights in blocks"
 NEWEST_IR, NEWEST_OPSET = 10, 21  # onnxruntime 1.20 reads nothing newer.
 
 
@@ -80,9 +81,11 @@ def refusals(file: ModelFile) -> dict[str, str]:
 
 
 def missing_precision(file: ModelFile, runtime: str) -> str | None:
-    """That is no fault of the file. Micro cannot unpack such weights."""
+    """That is no fault of the file. Some runtimes cannot unpack such weights."""
     if runtime == "micro" and PRESETS[file.precision].is_weight_only and runtime in refusals(file):
         return f"Micro lacks {file.precision}: it cannot turn stored weights into float32. Use fp32 or int8."
+    if file.tflite and any(runtime in _lacking_blocks(op) for op in file.tflite.ops):
+        return f"{runtime} lacks {_BLOCKS}."
     return None
 
 
@@ -99,6 +102,7 @@ def _tflite_gaps(graph: "TfliteGraph") -> Iterator[tuple[str, str]]:
             yield from ((runtime, gap) for runtime in _TFLITE_RUNTIMES)
             continue
         yield from (("micro", gap) for gap in _micro_gaps(op, dtype))
+        yield from ((runtime, _BLOCKS) for runtime in _lacking_blocks(op))
         if op.name == "CONV_2D" and op.version >= 6:
             yield "TensorFlow Lite before 2.9", f"CONV_2D version {op.version}"
         if op.version > _TFJS_NEWEST.get(op.name, op.version):
@@ -107,6 +111,12 @@ def _tflite_gaps(graph: "TfliteGraph") -> Iterator[tuple[str, str]]:
         for runtime, types in BROWSER_TYPES.items():
             if tensor.dtype not in types:
                 yield runtime, f"{tensor.dtype} inputs and outputs"
+
+
+def _lacking_blocks(op: "FileOp") -> tuple[str, ...]:
+    if not any(x.block for x in op.inputs):
+        return ()
+    return ("micro", "tfjs-tflite", *(["litert-reference"] if op.name == "FULLY_CONNECTED" else []))
 
 
 def _micro_gaps(op: "FileOp", dtype: str) -> Iterator[str]:

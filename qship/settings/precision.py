@@ -15,7 +15,9 @@ from qship.settings.declaring import Settings, comma_list, setting, with_commas
 if TYPE_CHECKING:
     from qship.formats.contract import Normalisation
 
-Precision = Literal["fp32", "fp16", "int8-weights", "int8", "int8-full", "int16x8"]
+Precision = Literal[
+    "fp32", "fp16", "int8-weights", "int8-dynamic", "int4-weights", "int8", "int8-full", "int16x8"
+]
 IoType = Literal["float32", "int8", "uint8", "int16"]
 _BITS = {"float32": 32, "float16": 16, "int16": 16, "int8": 8, "int4": 4}
 
@@ -64,7 +66,7 @@ class Preset(Scheme):
         return self.activations if self.is_fully_integer else "float32"
 
     def admits(self, scheme: Scheme) -> bool:
-        """Whether a layer may have that scheme in a file of this precision: its own, or one between floats."""
+        """Whether a layer may have that scheme in such a file: its own, or one between floats."""
         if scheme.is_integer or self.is_fully_integer:
             return scheme.bits == self.bits
         return self.has_integer_weights or scheme.bits >= self.bits
