@@ -49,7 +49,7 @@ def _add_export_flags(parser: argparse.ArgumentParser, target: Target) -> None:
         "models",
         metavar="MODEL",
         nargs="+",
-        help=f"a checkpoint, an .onnx{' or .tflite' * target.is_folder} file, or `pretrained`",
+        help=f"a checkpoint, an {'.onnx or .tflite' if target.is_folder else '.onnx'} file, or `pretrained`",
     )
     add(
         "-o",

@@ -91,8 +91,9 @@ def open_conversion(
             f"{model} is exported already.", "MODEL is the checkpoint or ONNX file that it came from."
         )
     start_torch(model, workers)
-    for name in ("onnxruntime", *backend.runtimes) if settings.verify else ():
-        RUNTIMES[name].worker(workers)
+    if settings.verify:
+        for name in ("onnxruntime", *backend.runtimes):
+            RUNTIMES[name].worker(workers)
 
     from export.pipeline import Conversion, admit_tflite
     from verify.evidence import Demand
@@ -120,6 +121,7 @@ def open_conversion(
 
 def per_sample(settings: ExportSettings) -> ExportSettings:
     """With --batch, the first size in --input-shape is only an example."""
-    if settings.batch is None or len({tuple(shape[:1]) for shape in settings.input_shapes}) != 1:
+    firsts = {tuple(shape[:1]) for shape in settings.input_shapes}
+    if settings.batch is None or len(firsts) != 1 or () in firsts:
         return settings
     return replace(settings, input_shapes=[InputShape.of(x, (1, *x[1:])) for x in settings.input_shapes])

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from export.backends.interface import Backend, Job
-from export.capture.attempts import with_each_exporter
+from export.capture.attempts import CaptureMismatchError, with_each_exporter
 from export.gate import Passed, pass_gate
 from export.ir.graph import Graph
 from export.ir.printer import GraphDump, Observer, ignore
@@ -68,6 +68,7 @@ class Conversion:
     ) -> None:
         self._reference, self._evidence, self._backend = reference, evidence, backend
         self._settings = backend.settings
+        self._require_resizing_target()
         self._batch = self._choose_batch()
         self.job = Job(name, output, reference.workers, self._examples)
 
@@ -88,7 +89,7 @@ class Conversion:
             reference.signature,
             self._settings.exporter,
             traced,
-            self._finish,
+            self._finish_captured,
             allowed,
             evidence.ranges,
         )
@@ -96,6 +97,18 @@ class Conversion:
     def _on_network(self, function: Callable[..., Any], *arguments: Any) -> Any:
         with progress("Capturing the network"):
             return self._reference.on_network(function, *arguments)
+
+    def _finish_captured(self, captured: ModelFile) -> Converted:
+        """A size that the exporter baked in may show as any failure of the later stages."""
+        try:
+            return self._finish(captured)
+        except (BadInputError, CheckFailedError) as error:
+            resized = [family for family in self._evidence.families if family.is_resized]
+            can_run = captured.onnx and not any(node.domain for node in captured.onnx.graph.node)
+            if resized and can_run and not isinstance(error, CaptureMismatchError):
+                evidence = replace(self._evidence, families=resized)
+                pass_gate(self._reference, captured, ["onnxruntime"], None, evidence, self._settings)
+            raise
 
     def _finish(self, source: ModelFile) -> Converted:
         backend = self._backend
@@ -191,6 +204,19 @@ class Conversion:
             observe=observe,
         )
 
+    def _require_resizing_target(self) -> None:
+        reference, names = self._reference, " and ".join(self._reference.signature.dims)
+        if names and "micro" in self._backend.runtimes:
+            raise BadInputError(
+                f"TensorFlow Lite Micro has fixed shapes, so {names} cannot vary.",
+                "Add --standalone, whose C takes sizes at run time, or write numbers in --input-shape.",
+            )
+        if reference.file and reference.file.tflite and reference.file.signature.dims:
+            raise BadInputError(
+                f"{reference.name} has sizes that vary, and a TFLite file does not say how they follow.",
+                "Give the checkpoint or the ONNX file that it came from.",
+            )
+
     def _choose_batch(self) -> Batch | None:
         """None keeps the shapes that the model was given."""
         reference, batch = self._reference, self._settings.batch
@@ -203,11 +229,14 @@ class Conversion:
         if batch is None and self._backend.opens_batch:
             if reference.takes_batches:
                 return "dynamic"
-            note("The shapes are fixed. A dynamic batch needs an independent first axis, given as size 1.")
+            if not reference.signature.dims:
+                note(
+                    "The shapes are fixed. A dynamic batch needs an independent first axis, given as size 1."
+                )
         if batch is None or (batch,) == reference.signature.inputs[0].shape[:1]:
             return None
         if isinstance(batch, int):
-            require_modest_inputs([(batch, *spec.unit_shape[1:]) for spec in reference.signature.inputs])
+            require_modest_inputs([(batch, *spec.largest_shape[1:]) for spec in reference.signature.inputs])
         if not reference.takes_batches:
             raise BadInputError(
                 f"--batch {batch} is not possible: {reference.name} has its batch size baked in, "

@@ -43,12 +43,14 @@ def integer_bounds(
         sample.reshape(-1)[cells] = value
         return accepts([*base[:place], sample, *base[place + 1 :]])
 
-    for place, ends in limits.items():
-        for bound, end in zip(bounds[place], ends, strict=True):
+    for place, span in limits.items():
+        for bound, end in zip(bounds[place], span, strict=True):
             start = int(base[place].flat[0])
             common = bound[...] = _furthest(partial(takes, place, slice(None)), start, end, tables)
-            for cell in range(bound.size) if common != end and 1 < bound.size <= FEW_CELLS else ():
-                bound.flat[cell] = _furthest(partial(takes, place, cell), common, end, tables)
+            # Cells along an axis that varies have no meaning of their own.
+            if common != end and 1 < bound.size <= FEW_CELLS and not specs[place].open_axes:
+                for cell in range(bound.size):
+                    bound.flat[cell] = _furthest(partial(takes, place, cell), common, end, tables)
     return bounds
 
 

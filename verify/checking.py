@@ -13,6 +13,7 @@ import numpy as np
 from qship import BadInputError
 from qship.formats.kinds import path_beside
 from qship.formats.model_file import ModelFile
+from qship.formats.signature import dimensions_of
 from qship.processes.workers import Worker, WorkerError, Workers
 from qship.results import FileInfo, Report
 from qship.runtimes import choose_runtimes
@@ -70,7 +71,10 @@ def check_files(
         precision = max((file.precision for file in files), key=lambda name: TOLERANCES[name].atol)
         ports = max(
             (file.contract.inputs for file in files),
-            key=lambda ports: any(x.checked or x.normalisation for x in ports),
+            key=lambda ports: (
+                bool(dimensions_of([x.stored for x in ports])),
+                any(x.checked or x.normalisation for x in ports),
+            ),
         )
         demand = Demand(precision, USUAL_SAMPLES, plan.boards, ports=ports)
         reference, evidence = open_evidence(model, plan, workers, demand)
@@ -135,7 +139,8 @@ def _save_worst(trial: Trial, model: Path, plan: CheckSettings) -> str | None:
     path, content = trial.file.path.with_name(f"{trial.file.path.name}.worst.npz"), io.BytesIO()
     specs = trial.reference.signature.inputs
     arrays: dict[str, Any] = {
-        s.name: np.concatenate(x) if s.shape else x for s, x in zip(specs, trial.blamed.worst, strict=True)
+        spec.name: x[:, 0] if spec.shape[:1] == (1,) else x
+        for spec, x in zip(specs, trial.blamed.worst, strict=True)
     }
     np.savez(content, **arrays)
     try:

@@ -21,7 +21,6 @@ from verify.evidence import Evidence
 from verify.locate import Divergence, first_divergence
 from verify.measuring import Measurement, Standard
 from verify.profile import Profile
-from verify.reference import fits_shape
 from verify.samples import show_range, widened
 from verify.trial import Trial
 from verify.verdict import verdict
@@ -76,8 +75,7 @@ def _wiring_mistake(trial: Trial, samples: list[Array], evidence: Evidence) -> s
         declared = [trial.file.contract.real.inputs[place] for place in trial.wiring.inputs]
         batch = trial.wiring.batch or 1
         if not all(
-            fits_shape(into_batches(x, batch).shape[1:], spec)
-            for x, spec in zip(inputs, declared, strict=True)
+            spec.allows(into_batches(x, batch).shape[1:]) for x, spec in zip(inputs, declared, strict=True)
         ):
             continue
         if not trial.running or (actual := trial.start(inputs)()) is None:

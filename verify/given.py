@@ -16,19 +16,27 @@ from qship import BadInputError, QshipError
 from qship.arrays import Array
 from qship.errors import first_line, naming_shortages
 from qship.formats.contract import Normalisation
-from qship.formats.signature import TensorSpec, show_shape
+from qship.formats.signature import TensorSpec, dimensions_of
 from qship.loading.user_code import UserCode
 from qship.storage.files import read_head
 from qship.terminal.console import progress
 from verify.images import image_samples
+from verify.layouts import (
+    Item,
+    in_calls,
+    name_in,
+    numbered_items,
+    other_readings,
+    plain_reading,
+    spec_for,
+    stacked_for,
+)
 from verify.samples import chunk_size
-from verify.store import Store
+from verify.store import Store, largest_bytes
 
 MOST_STREAMED, MOST_STREAMED_BYTES = 10_000, 1_000_000_000  # So much of a stream is drawn.
 MOST_READ, MOST_READ_BYTES = 1_000_000, 20_000_000_000  # One that has no length may never end.
 MOST_IMAGES = 512
-
-Item = dict[str, Array]  # One or more samples.
 
 
 class Given:
@@ -38,16 +46,31 @@ class Given:
         self.name, self._read = name, read
 
     def readings(self) -> list[tuple[TensorSpec, ...]]:
-        """What the model's inputs may be, likeliest first."""
-        return [tuple(_spec(name, x.shape[1:], x) for name, x in self._numbers())]
+        """List what the model's inputs may be, likeliest first."""
+        return [plain_reading(self._numbers())]
+
+    def unusual_readings(self) -> list[tuple[TensorSpec, ...]]:
+        """These are tried last, and why they fail is not worth showing."""
+        return other_readings(self._numbers())
+
+    def one_by_one(self, inputs: int, seed: int) -> "Given":
+        """Where sizes vary, numbered arrays are samples if they outnumber the model's inputs."""
+        items = numbered_items(self._read())
+        if sum(map(len, items)) <= inputs or len({tuple(item) for item in items}) > 1:
+            return self
+        return GivenStream(self.name, items, UserCode([]), seed)
 
     def stored_for(self, specs: Sequence[TensorSpec], most: int | None, seed: int) -> Store:
         store, step = Store(specs, most, seed), 16 * chunk_size(specs)
-        while len(
-            (stacks := stacked_for(specs, self._read(), self.name, slice(store.seen, store.seen + step)))[0]
-        ):
+        while True:
+            item = self._read()
+            for place, spec in enumerate(specs):
+                if name := name_in(item, spec) or (list(item)[place] if len(item) == len(specs) else ""):
+                    item = item | {name: in_calls(item[name], spec)}
+            stacks = stacked_for(specs, item, self.name, slice(store.seen, store.seen + step))
+            if not len(stacks[0]):
+                return store
             store.add(stacks)
-        return store
 
     def _numbers(self) -> list[tuple[str, Array]]:
         if not (item := self._read()):
@@ -65,7 +88,7 @@ class GivenStream(Given):
         with code.running(self._doing):
             produced = source() if callable(source) else source
             if isinstance(produced, Mapping) or hasattr(produced, "shape"):
-                produced = [produced]
+                produced = _ragged_rows(produced) or [produced]
             if not (isinstance(produced, Iterable) or hasattr(produced, "__getitem__")):
                 raise BadInputError(
                     f"{name} gives a {type(produced).__name__}.",
@@ -78,15 +101,14 @@ class GivenStream(Given):
 
     def readings(self) -> list[tuple[TensorSpec, ...]]:
         arrays = self._numbers()
-        return [
-            tuple(_spec(name, x.shape[batch_axes:], x) for name, x in arrays[:count])
-            for batch_axes in (1, 0)
-            for count in range(len(arrays), 0, -1)
-        ]
+        firsts = [arrays[:count] for count in range(len(arrays), 0, -1)]
+        unbatched = (tuple(spec_for(name, (1, *x.shape), x) for name, x in each) for each in firsts)
+        return [*map(plain_reading, firsts), *unbatched]
 
     def stored_for(self, specs: Sequence[TensorSpec], most: int | None, seed: int) -> Store:
-        each = sum(np.empty((), spec.dtype).nbytes * int(np.prod(spec.unit_shape)) for spec in specs) or 1
-        store = Store(specs, most or int(np.clip(MOST_STREAMED_BYTES // each, 4, MOST_STREAMED)), seed)
+        each = sum(map(largest_bytes, specs)) or 1
+        fewest = 64 if dimensions_of(specs) else 4  # Few samples are as large as they may be.
+        store = Store(specs, most or int(np.clip(MOST_STREAMED_BYTES // each, fewest, MOST_STREAMED)), seed)
         with progress(f"Reading samples from {self.name}") as advance:
             for item in chain([self._first], iter(self._next, None)):
                 store.add(stacks := stacked_for(specs, item, self.name, may_add=True))
@@ -96,11 +118,25 @@ class GivenStream(Given):
                     break
         return store
 
+    def one_by_one(self, inputs: int, seed: int) -> Given:
+        return self
+
     def _next(self) -> Item | None:
-        with self._code.running(
-            self._doing
-        ):  # Only while their code runs, since it owns our package names then.
+        # The user's packages hide ours only while their code runs.
+        with self._code.running(self._doing):
             return next(self._items, None)
+
+
+def _ragged_rows(columns: Any) -> list[dict[str, Any]]:
+    """A dict of lists, whose entries differ in size, holds one sample in each row."""
+    if not isinstance(columns, Mapping) or not all(isinstance(x, list) for x in columns.values()):
+        return []
+    if all(len({np.shape(entry) for entry in column}) == 1 for column in columns.values()):
+        return []
+    if len({len(column) for column in columns.values()}) > 1:
+        counts = ", ".join(f"{name} {len(column)}" for name, column in columns.items())
+        raise BadInputError(f"The inputs have unequal numbers of samples: {counts}.", "Give as many of each.")
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
 def _thinned(source: Any, seed: int) -> Iterable[Any]:
@@ -134,6 +170,12 @@ class GivenImages(Given):
     def readings(self) -> list[tuple[TensorSpec, ...]]:
         return [() if self._has_shape else (self._images(None).spec,)]
 
+    def unusual_readings(self) -> list[tuple[TensorSpec, ...]]:
+        return []
+
+    def one_by_one(self, inputs: int, seed: int) -> Given:
+        return self
+
     def stored_for(self, specs: Sequence[TensorSpec], most: int | None, seed: int) -> Store:
         if len(specs) > 1:
             raise BadInputError(
@@ -149,7 +191,7 @@ class GivenImages(Given):
 
 
 def open_given(inputs: Any, seed: int) -> Given:
-    if isinstance(inputs, Mapping):
+    if isinstance(inputs, Mapping) and not _ragged_rows(inputs):
         return Given("the given inputs", partial(_with_first_axis, as_item(inputs)))
     if not isinstance(inputs, str | os.PathLike):
         if hasattr(inputs, "shape"):
@@ -196,10 +238,6 @@ def _with_first_axis(item: Item) -> Item:
     return {name: array if array.ndim else array[None] for name, array in item.items()}
 
 
-def _spec(name: str, shape: tuple[int, ...], array: Array) -> TensorSpec:
-    return TensorSpec(name, (1, *shape), "float32" if array.dtype.kind == "f" else array.dtype.name)
-
-
 def _mapped_arrays(path: Path) -> Callable[[], Item]:
     remedy = "Save numeric arrays with numpy.savez(FILE, name=array)."
     if not (head := read_head(path)).startswith((b"PK", b"\x93NUMPY")):
@@ -230,55 +268,3 @@ def _mapped_arrays(path: Path) -> Callable[[], Item]:
     except Exception as error:
         raise BadInputError(f"{path} cannot be read as arrays ({first_line(error)}).", remedy) from error
     return read
-
-
-def stacked_for(
-    specs: Sequence[TensorSpec], item: Item, source: str, rows: slice = slice(None), may_add: bool = False
-) -> list[Array]:
-    """One stack of calls for each input: by name, or else in order. `may_add` allows labels after them."""
-    names = [_name_in(item, spec) for spec in specs]
-    if not all(names):
-        fits = len(item) >= len(specs) if may_add else len(item) == len(specs)
-        if not fits or (len(specs) > 1 and any(names)):
-            raise BadInputError(
-                f"{source} holds {', '.join(item)}, and the model takes {', '.join(s.name for s in specs)}.",
-                "Save one array per input, under the input's name.",
-            )
-        names = list(item)[: len(specs)]
-    stacks = [
-        _stack(item[name], f"{name} in {source}", spec) for name, spec in zip(names, specs, strict=True)
-    ]
-    if len({len(stack) for stack in stacks}) > 1:
-        counts = ", ".join(f"{name} {len(stack)}" for name, stack in zip(names, stacks, strict=True))
-        raise BadInputError(f"{source} has unequal numbers of samples: {counts}.", "Save as many of each.")
-    return [
-        _cast(x[rows], f"{name} in {source}", spec)
-        for name, x, spec in zip(names, stacks, specs, strict=True)
-    ]
-
-
-def _name_in(item: Item, spec: TensorSpec) -> str:
-    """An entry of a dict input goes by its key too."""
-    alike = [name for name in item if spec.name.endswith(f"_{name}") or name.endswith(f"_{spec.name}")]
-    return spec.name if spec.name in item else alike[0] if len(alike) == 1 else ""
-
-
-def _stack(array: Array, what: str, spec: TensorSpec) -> Array:
-    unit = spec.unit_shape
-    fits = unit in (array.shape, array.shape[1:], (1, *array.shape))
-    if not (fits or (unit and array.shape[1:] == unit[1:] and len(array) % unit[0] == 0)) or not array.size:
-        raise BadInputError(
-            f"{what} has the shape {show_shape(array.shape)}, and the model takes {spec}.",
-            f"Stack samples along the first axis, as {show_shape((None, *unit[1:]))}.",
-        )
-    return array.reshape(-1, *unit)
-
-
-def _cast(array: Array, what: str, spec: TensorSpec) -> Array:
-    if array.dtype.kind not in "biuf":
-        raise BadInputError(f"{what} holds text or objects.", "Save numbers.")
-    with np.errstate(all="ignore"):
-        cast = array.astype(spec.dtype, copy=False)
-    if cast.dtype.kind != "f" and (cast != array).any():
-        raise BadInputError(f"{what} does not fit {spec.dtype}.", "Save it in that type.")
-    return cast

@@ -7,12 +7,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, overload
+from typing import TYPE_CHECKING, TypeVar, overload
 
 import numpy as np
 
 from qship import BadInputError
-from qship.arrays import Array
+from qship.arrays import Array, Shape
+from qship.dimensions import Dimension
 from qship.errors import first_line, missing_extra
 from qship.formats.contract import Normalisation, channel_axis
 from qship.formats.signature import TensorSpec
@@ -29,6 +30,8 @@ SUFFIXES = (
 _UNREAD = (".heic", ".heif", ".dcm", ".exr", ".jxl")  # Skipping these could lose a whole class.
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _OWN_LOADER = "Save the images with 8 bits, or load them as training does, with --inputs FILE.py:FUNCTION."
+_ORIENTATION = 0x0112  # In EXIF. Its values from 5 on swap the height and the width.
+_Size = TypeVar("_Size", bound=int | Dimension | None)
 _DIM = 64  # Of 256. Data of 14 bits or fewer, in a 16-bit file, stays below it.
 
 
@@ -48,7 +51,7 @@ class _Folder:
 
 @dataclass(frozen=True)
 class ImageSamples(Sequence[Array]):
-    """Each sample has the shape of `spec`, and is read when it is asked for."""
+    """Each sample has a shape that `spec` allows, and is read when it is asked for."""
 
     paths: tuple[Path, ...]
     spec: TensorSpec
@@ -65,12 +68,27 @@ class ImageSamples(Sequence[Array]):
     def __getitem__(self, index: int | slice) -> "Array | ImageSamples":
         if isinstance(index, slice):
             return replace(self, paths=self.paths[index])
-        shape = self.spec.unit_shape
+        shape = self._shape_for(self.paths[index])
         channels, height, width = _image_sizes(shape)
         pixels = _read(self.paths[index], _MODES[channels], (width, height), self.folder)
         pixels = np.moveaxis(pixels.reshape(height, width, channels), -1, channel_axis(shape)).reshape(shape)
         is_float = self.spec.dtype.startswith("float")
         return (self.normalisation.normalised(pixels) if is_float else pixels).astype(self.spec.dtype)
+
+    def _shape_for(self, path: Path) -> Shape:
+        """Where the height or the width is a dimension, a picture keeps as much of its own as is allowed."""
+        sides = _image_sizes(self.spec.shape)[1:]
+        if not any(isinstance(side, Dimension) for side in sides):
+            return self.spec.unit_shape
+        with _opened(path) as image:
+            is_turned = image.getexif().get(_ORIENTATION, 1) > 4
+            own = image.size if is_turned else image.size[::-1]
+        pairs = list(zip(sides, own, strict=True))
+        limits = [side.largest / size for side, size in pairs if isinstance(side, Dimension)]
+        scale = next((side / size for side, size in pairs if isinstance(side, int)), min(1, *limits))
+        return self.spec.shape_at(
+            {side.name: side.nearest(scale * size) for side, size in pairs if isinstance(side, Dimension)}
+        )
 
 
 def image_samples(
@@ -126,8 +144,8 @@ def raw_frames(
     return raw
 
 
-def _image_sizes(shape: tuple[int, ...]) -> tuple[int, ...]:
-    """Channels, height and width."""
+def _image_sizes(shape: tuple[_Size, ...]) -> tuple[_Size, ...]:
+    """Give the channels, the height and the width."""
     return (shape[-1], *shape[-3:-1]) if channel_axis(shape) == -1 else shape[-3:]
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from qship.arrays import Array
+from qship.dimensions import show_sizes
 from qship.domain import Domain
 from qship.formats.signature import Signature, show_shape
 from qship.results import ERROR_EDGES, Decisions, OutputErrors
@@ -14,6 +15,7 @@ from verify.decisions import Classes, Tally, count_decisions, legal_scores
 from verify.domains import by_name, own_measure
 from verify.profile import Profile
 from verify.samples import Samples
+from verify.sizes import sizes_of
 from verify.tolerance import TOLERANCES, ULPS
 from verify.variation import Variation
 
@@ -61,10 +63,11 @@ class OutputMeasure:
         self.variation = Variation(profile) if has_variation and not self.is_exact else None
         self.classes = Classes(profile) if not main and (is_rounded or self.is_exact) else None
         self._has_cosines = not main and (profile.kind == "embedding" if is_rounded else profile.is_embedding)
-        self.count = self.beyond = self.samples_beyond = 0
+        self.count = self.beyond = self.samples = self.samples_beyond = 0
         self.is_broken = False
         self.furthest = 0.0  # That the reference has been from its centre.
-        self.worst = 0.0, 0, 0.0, 0.0  # The largest share of an allowance, and its place, error and atol.
+        # The largest share of an allowance, and its index, error and atol.
+        self.worst: tuple[float, tuple[int, ...], float, float] = 0.0, (), 0.0, 0.0
         self.cosines = np.array([0.0, 0.0, 1.0])  # Their count, their sum and the least.
 
     def compare(self, want: Array, got: Array) -> Iterator[tuple[slice, Array, Array, Array]]:
@@ -109,9 +112,10 @@ class OutputMeasure:
                 share[excused.reshape(len(want), -1)[:, part]] = 0
             self.beyond += int((share > 1).sum())
             shares, at = np.maximum(shares, share.max(axis=1)), int(share.argmax())
-            place = part.start + at % share.shape[1]
+            place = tuple(map(int, np.unravel_index(part.start + at % share.shape[1], want.shape[1:])))
             atol = max(allowed.flat[at] - relative.flat[at], 0) or allowed.flat[at]
             self.worst = max(self.worst, (share.flat[at], place, error.flat[at], atol))
+        self.samples += len(want)
         self.samples_beyond += int((shares > 1).sum())
         moves = self.profile.deviations(want)
         self.furthest = max(self.furthest, float(moves.max()), -float(moves.min()))
@@ -154,10 +158,21 @@ class Measurement:
         self.worst_values: tuple[Array, Array] | None = None  # Expected and actual.
         self._worst_share = -np.inf
 
+    @property
+    def where(self) -> str:
+        """Name the samples, and the sizes of the worst one unless they all have those."""
+        sizes = sizes_of(self.signature.inputs, self.worst) if self.worst else {}
+        description = f"on {self.family.description}"
+        if not sizes or description.endswith(show_sizes(sizes)):
+            return description
+        at = "worst at" if self.family.is_mixed and not self.fault else "at"
+        return f"{description}, {at} {show_sizes(sizes)}"
+
     def fits(self, inputs: list[Array], expected: list[Array], actual: list[Array]) -> bool:
         for spec, want, got in zip(self.signature.outputs, expected, actual, strict=True):
             if got.shape != want.shape:
                 shapes = show_shape(got.shape[1:]), show_shape(want.shape[1:])
+                self._worst_share = np.inf
                 self.fault = f"output {spec.name} has the shape {shapes[0]}, not {shapes[1]}"
                 self.worst = [array[: COMPANIONS + 1] for array in inputs]
                 return False

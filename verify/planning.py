@@ -1,7 +1,7 @@
 """Opening a model together with what it is judged on: its samples and its domain."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,10 +10,11 @@ import numpy as np
 
 from qship import BadInputError
 from qship.arrays import Array
+from qship.dimensions import Dimension, bound_shapes
 from qship.domain import Domain
 from qship.formats.contract import Normalisation, Port
 from qship.formats.kinds import file_kind
-from qship.formats.signature import TensorSpec
+from qship.formats.signature import TensorSpec, dimensions_of
 from qship.processes.workers import Workers
 from qship.settings.declaring import taken_from
 from qship.settings.judging import Judging
@@ -24,15 +25,19 @@ from verify import builtin
 from verify.decisions import legal_scores
 from verify.domains import by_name, user_domain
 from verify.evidence import NARROW_THE_RANGE, Demand, Evidence
-from verify.given import Given, GivenImages, as_item, open_given, stacked_for
+from verify.given import Given, GivenImages, as_item, open_given
 from verify.images import raw_frames
+from verify.layouts import stacked_for
 from verify.reference import Reference, open_reference
-from verify.samples import Draw, Origin, Range, Samples, affordable, drawn
+from verify.samples import Draw, Origin, Range, Samples, affordable, affordable_count, drawn
 from verify.search import Search
+from verify.size_families import with_sizes
+from verify.sizes import resized
 from verify.source import Model
 from verify.stateful import with_state
 
 CALIBRATION_SAMPLES = 4096
+_MOST_INPUTS = 4  # That an exported file is taken to have, before it is read.
 FEWEST_GENERATED = {"fp32": 4, "fp16": 8}  # And 64 for an integer file.
 FEWEST_TO_CALIBRATE = 16  # Half of fewer would show too little of the range that activations take.
 
@@ -40,20 +45,23 @@ FEWEST_TO_CALIBRATE = 16  # Half of fewer would show too little of the range tha
 def open_evidence(
     model: Model, settings: Judging, workers: Workers, demand: Demand
 ) -> tuple[Reference, Evidence]:
-    options = taken_from(settings, ModelOptions)
+    options = _with_recorded_dimensions(taken_from(settings, ModelOptions), demand.ports)
+    is_exported = isinstance(model, Path) and file_kind(model) != "checkpoint"
+    if not is_exported:  # An exported file names its own axes. Otherwise a mistake shows before torch loads.
+        bound_shapes(options.input_shapes, options.dimensions)
     given: Given | None = None
     recorded = tuple(replace(port.real, shape=port.real.unit_shape) for port in demand.ports)
     if isinstance(settings.inputs, str | os.PathLike) and (folder := Path(settings.inputs)).is_dir():
-        has_shape = bool(options.input_shapes or recorded) or (
-            isinstance(model, Path) and file_kind(model) != "checkpoint"
-        )
+        has_shape = bool(options.input_shapes or recorded) or is_exported
         given = GivenImages(folder, _normalisation(settings, demand), settings.seed, has_shape)
     elif settings.inputs is not None and not settings.asks_for_noise:
         given = open_given(settings.inputs, settings.seed)
+    if given and options.dims:
+        given = given.one_by_one(len(options.input_shapes) or _MOST_INPUTS, settings.seed)
     domain = user_domain(settings.domain)
     readings = given.readings() if given else _domain_readings(domain)
     if recorded and readings == [()]:  # Where the model does not say what it takes, its file does.
-        readings.append(recorded)
+        readings = [recorded, ()] if options.dims else [(), recorded]
     if given and _takes_pixels(settings, demand):  # Frames of uint8 may be for a model that takes floats.
         floats = [
             tuple(replace(x, dtype="float32") if x.dtype == "uint8" else x for x in each) for each in readings
@@ -61,13 +69,26 @@ def open_evidence(
         is_stated = _normalisation(settings, demand) != Normalisation() or bool(demand.ports)
         readings = list(dict.fromkeys(floats + readings if is_stated else readings + floats))
     with progress("Loading the model"):
-        reference = _open_first_fitting(model, options, workers, readings)
+        reference = _open_first_fitting(model, options, workers, readings, given)
     try:
         with progress("Choosing samples"):
             return reference, _Planner(reference, settings, demand, domain).plan(given)
     except BaseException:
         reference.close()
         raise
+
+
+def _with_recorded_dimensions(options: ModelOptions, ports: Sequence[Port]) -> ModelOptions:
+    """A file knows its dimensions, so checking it needs no flag. Those that are given come first."""
+    specs = [port.real for port in ports]
+    if not (recorded := dimensions_of(specs)):
+        return options
+    shapes = options.input_shapes or [
+        tuple(size.name if isinstance(size, Dimension) else size or 1 for size in x.shape) for x in specs
+    ]
+    dims = {name: each for name, each in recorded.items() if any(name in shape for shape in shapes)}
+    dims |= {each.name: each for each in options.dimensions}
+    return replace(options, input_shapes=shapes, dims=tuple(dims.values()))
 
 
 def _normalisation(settings: Judging, demand: Demand) -> Normalisation:
@@ -97,15 +118,20 @@ def _domain_readings(domain: Domain | None) -> list[tuple[TensorSpec, ...]]:
 
 
 def _open_first_fitting(
-    model: Model, options: ModelOptions, workers: Workers, readings: list[tuple[TensorSpec, ...]]
+    model: Model,
+    options: ModelOptions,
+    workers: Workers,
+    readings: list[tuple[TensorSpec, ...]],
+    given: Given | None,
 ) -> Reference:
     errors = []
-    for specs in readings:
+    unusual = given.unusual_readings() if given and not options.input_shapes else []
+    for specs in dict.fromkeys([*readings, *unusual]):
         try:
             return open_reference(model, options, workers, specs)
         except BadInputError as error:
             errors.append(error)
-    raise errors[(len(errors) - 1) // 2]  # That of the plainest reading with a batch axis.
+    raise errors[(len(set(readings)) - 1) // 2]  # That of the plainest reading with a batch axis.
 
 
 class _Planner:
@@ -114,14 +140,14 @@ class _Planner:
     ) -> None:
         self._reference, self._settings, self._demand, self._domain = reference, settings, demand, domain
         self._specs = reference.signature.inputs
-        self._is_integer = PRESETS[demand.precision].weights == "int8"
+        self._is_integer = PRESETS[demand.precision].has_integer_weights
         self._stated = self._stated_ranges()
 
     def plan(self, given: Given | None) -> Evidence:
         evidence = self._from_given(given) if given else self._generated()
         if self._domain:
             self._try_out(self._domain, evidence.families[0].first(2))
-        return evidence
+        return with_sizes(evidence, self._reference, self._demand, self._settings.seed)
 
     def _try_out(self, domain: Domain, samples: list[Array]) -> None:
         """So that a mistake in the user's domain shows before anything is converted."""
@@ -158,7 +184,7 @@ class _Planner:
         demand, seed = self._demand, self._settings.seed
         store = given.stored_for(self._specs, demand.exact_count, seed)
         splits = demand.calibrates and self._is_integer
-        count, fewest = len(store.arrivals), 2
+        count, fewest = len(store.arrivals), 1 if self._reference.signature.dims else 2
         if splits:
             fewest = FEWEST_TO_CALIBRATE if PRESETS[demand.precision].is_integer else 4
         if count < fewest:
@@ -173,12 +199,24 @@ class _Planner:
         seen = [normalisation.range if place in raw else span for place, span in enumerate(store.ranges)]
         ranges = tuple(stated or span for stated, span in zip(self._stated, seen, strict=True))
 
+        is_mixed = len(set(store.shapes.values())) > 1
+
         def family(places: Array) -> Samples:
-            def chunks() -> Iterator[list[Array]]:
-                for chunk in store.chunks(places):
+            def chunks(keeps_order: bool = False) -> Iterator[list[Array]]:
+                for chunk in store.chunks(places, keeps_order):
                     yield [normalisation.normalised(x) if at in raw else x for at, x in enumerate(chunk)]
 
-            return Samples(len(places), f"{len(places):,} samples from {given.name}", chunks, ranges=ranges)
+            def at_usual_sizes() -> Iterator[list[Array]]:
+                return (resized(self._specs, chunk, {}) for chunk in chunks(keeps_order=True))
+
+            return Samples(
+                len(places),
+                f"{len(places):,} samples from {given.name}",
+                chunks,
+                ranges=ranges,
+                is_mixed=is_mixed,
+                at_usual_sizes=at_usual_sizes if self._reference.signature.dims else None,
+            )
 
         def in_order(places: Array) -> Samples:
             return family(places[np.argsort(np.array(store.arrivals)[places])])
@@ -249,7 +287,7 @@ class _Planner:
         return with_state(evidence, self._reference, self._settings.states, demand, sequences, noisy)
 
     def _affordable(self, most: int, fewest: int) -> int:
-        return affordable([*self._specs, *self._reference.signature.outputs], most, fewest)
+        return affordable_count(self._reference.values_at({}), most, fewest)
 
     @property
     def _each(self) -> int:

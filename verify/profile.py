@@ -21,6 +21,16 @@ WIDE = 32  # A vector of so many values may be an embedding.
 QUIET = 0.04  # Beside a peak, a background that varies by less than this share of it cannot matter.
 
 
+def as_rows(stack: Array, axes: tuple[int, ...]) -> Array:
+    """Make a sample of each position along these axes of an output, and leave the axes with size 1.
+
+    Outputs of different sizes then share one profile, which broadcasts against each of them.
+    """
+    shape = [1 if axis in axes else size for axis, size in enumerate(stack.shape[1:])]
+    moved = np.moveaxis(stack, [axis + 1 for axis in axes], range(1, len(axes) + 1))
+    return moved.reshape(math.prod(moved.shape[: len(axes) + 1]), *shape)
+
+
 class Profile:
     def __init__(
         self, pilot: Array, probabilities: Callable[[], Array], scrambled: Callable[[], Array | None]

@@ -1,5 +1,6 @@
 """What files are compared with: PyTorch for a checkpoint, and the plainest runtime for a file."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,18 +11,21 @@ import numpy as np
 
 from qship import BadInputError
 from qship.arrays import Array, same_values
+from qship.dimensions import Sizes, show_sizes
 from qship.formats.kinds import file_kind
 from qship.formats.model_file import ModelFile
-from qship.formats.signature import Signature, TensorSpec, show_shape
+from qship.formats.signature import Signature, TensorSpec
 from qship.processes.workers import Local, Remote, Reply, WorkerError, Workers
 from qship.runtimes import PLAIN
 from qship.runtimes.batches import fitting_batch, into_batches, out_of_batches
 from qship.settings.reading import ModelOptions, require_file_options
 from qship.settings.shapes import require_modest_inputs
 from verify import builtin
+from verify.file_inputs import file_inputs, with_dimensions, with_pins
 from verify.file_jitter import jittered, onnx_jittered
 from verify.probabilities import probabilities_in
 from verify.samples import Range, values_per_sample
+from verify.sizes import largest, output_specs, probe_sizes, resized, sizes_of, values_at
 from verify.source import LiveModule, Model, load_torch_host, torch_worker
 from verify.traits import Traits, onnx_traits
 
@@ -47,6 +51,7 @@ class Reference:
     input_ranges: tuple[Range | None, ...] = ()  # What the model itself says of its inputs.
     _takes_domain: bool | None = None
     file: ModelFile | None = None  # MODEL, if it is an exported file.
+    _values_per_input: float | None = None  # The most values in a call, for each value of its inputs.
 
     @cached_property
     def takes_batches(self) -> bool:
@@ -56,7 +61,38 @@ class Reference:
     @property
     def has_large_calls(self) -> bool:
         """Whether one call takes so much memory that no two should run at once."""
-        return values_per_sample([*self.signature.inputs, *self.signature.outputs]) > 4_000_000
+        # Few calls are at the largest size, so that may be larger.
+        return max(self.values_at({}), self.values_at(largest(self.signature.dims)) // 4) > 4_000_000
+
+    def values_at(self, sizes: Sizes) -> int:
+        """Count about how many values the inputs and outputs of one call hold."""
+        inputs = self.signature.inputs
+        if self._values_per_input is None:
+            return values_per_sample([*inputs, *self.signature.outputs])
+        return round(self._values_per_input * values_at(inputs, sizes))
+
+    def open_outputs(self) -> None:
+        """Run the model at a few sizes, to learn which axes of its outputs vary with its dimensions."""
+        inputs, probes = self.signature.inputs, probe_sizes(self.signature.dims)
+        shapes = [[x.shape[1:] for x in self.run_example(sizes)] for sizes in probes]
+        outputs = output_specs(self.signature, probes, shapes, self.name)
+        self.signature = Signature(inputs, outputs)
+        self._values_per_input = max(
+            1 + sum(map(math.prod, each)) / values_at(inputs, sizes)
+            for sizes, each in zip(probes, shapes, strict=True)
+        )
+
+    def run_example(self, sizes: Sizes) -> list[Array]:
+        """Run values that the model is known to take. If that fails, the sizes are at fault."""
+        specs = self.signature.inputs
+        example = [np.ones(x.unit_shape, x.dtype) for x in specs] if self.file else self.ask("example")
+        try:
+            return self.start_calls(resized(specs, [x[None] for x in example], sizes))()
+        except BadInputError as error:
+            raise BadInputError(
+                f"{self.name} itself fails at {show_sizes(sizes)}, which --dim allows.\n{error.cause}",
+                "Narrow the bounds, or give them a step, as in --dim h=32..960:32.",
+            ) from error
 
     @property
     def is_rounded_already(self) -> bool:
@@ -166,7 +202,13 @@ class Reference:
 
     def _one_by_one(self, samples: list[Array]) -> Expected:
         count, error = len(samples[0]), None
-        outputs = [np.zeros((count, *spec.unit_shape), spec.dtype) for spec in self.signature.outputs]
+        shapes = [spec.unit_shape for spec in self.signature.outputs]
+        if self.signature.dims:
+            shapes = [x.shape[1:] for x in self.run_example(sizes_of(self.signature.inputs, samples))]
+        outputs = [
+            np.zeros((count, *shape), spec.dtype)
+            for spec, shape in zip(self.signature.outputs, shapes, strict=True)
+        ]
         ran = np.ones(count, bool)
         for row in range(count):
             try:
@@ -176,16 +218,24 @@ class Reference:
                     raise
                 error, ran[row] = error or raised, False
                 continue
-            for output, result in zip(outputs, self._with_fixed_shapes(results), strict=True):
+            if [x.shape[1:] for x in results] != shapes:
+                raise self._shapes_vary()
+            for output, result in zip(outputs, results, strict=True):
                 output[row] = result[0]
         return Expected(outputs, ran & Expected.of(outputs).usable, error)
 
     def _with_fixed_shapes(self, outputs: list[Array]) -> list[Array]:
-        if [array.shape[1:] for array in outputs] != [spec.shape for spec in self.signature.outputs]:
-            raise BadInputError(
-                f"The output shapes of {self.name} depend on its input values.", "Make them fixed."
-            )
+        specs = self.signature.outputs
+        if len(outputs) != len(specs) or not all(
+            spec.allows(x.shape[1:]) for spec, x in zip(specs, outputs, strict=True)
+        ):
+            raise self._shapes_vary()
         return outputs
+
+    def _shapes_vary(self) -> BadInputError:
+        return BadInputError(
+            f"The output shapes of {self.name} depend on its input values.", "Make them fixed."
+        )
 
 
 def open_reference(
@@ -202,7 +252,10 @@ def open_reference(
     else:
         host, name = torch_worker(workers).create(load_torch_host, model, options, given), str(model)
         _wait(host.created, "PyTorch", name)
-    return Reference(name, "PyTorch", host, workers, *_wait(host.start("describe"), "PyTorch", name))
+    reference = Reference(name, "PyTorch", host, workers, *_wait(host.start("describe"), "PyTorch", name))
+    if reference.signature.dims:
+        reference.open_outputs()
+    return reference
 
 
 def _wait(reply: Reply, engine: str, name: str) -> Any:
@@ -222,9 +275,10 @@ def _open_file(
     file = ModelFile.read(path)
     if encoded := builtin.with_encoding(file, options):
         file, options = encoded, ModelOptions()
+    file = with_pins(file, options)
     declared = file.contract.real
-    inputs = _file_inputs(file, options, given)
-    require_modest_inputs([spec.unit_shape for spec in inputs])
+    inputs = file_inputs(file, options, given)
+    require_modest_inputs([spec.largest_shape for spec in inputs])
     host = runtime.open(workers, file.for_runtimes, file.signature)
     reference = Reference(str(path), runtime.name, host, workers, declared, file=file)
     reference._takes_domain = True if encoded else None
@@ -234,37 +288,10 @@ def _open_file(
         TensorSpec(s.name, x.shape[1:], x.dtype.name) for s, x in zip(declared.outputs, results, strict=True)
     )
     reference.signature = Signature(inputs, outputs)
+    if reference.signature.dims:
+        reference.open_outputs()
+        reference.file = with_dimensions(file, reference.signature)
     return reference
-
-
-def _file_inputs(
-    file: ModelFile, options: ModelOptions, given: tuple[TensorSpec, ...]
-) -> tuple[TensorSpec, ...]:
-    specs = file.contract.real.inputs
-    if not specs or (options.input_shapes and len(options.input_shapes) != len(specs)):
-        raise BadInputError(
-            f"{file.path} has {len(specs)} inputs.", "It needs some, and --input-shape once for each."
-        )
-    sampled = {spec.name: spec.unit_shape for spec in given}
-    inputs = []
-    for index, spec in enumerate(specs):
-        shape = spec.unit_shape
-        if options.input_shapes:
-            shape = tuple(options.input_shapes[index])
-        elif None in spec.shape[1:]:
-            if len(given) != len(specs) and spec.name not in sampled:
-                raise BadInputError(f"The input {spec} of {file.path} has open sizes.", "Give --input-shape.")
-            shape = sampled.get(spec.name) or given[index].unit_shape
-        if spec.shape and not fits_shape(shape, spec):
-            raise BadInputError(f"{show_shape(shape)} does not fit the input {spec}.", "Check --input-shape.")
-        inputs.append(replace(spec, shape=shape))
-    return tuple(inputs)
-
-
-def fits_shape(shape: tuple[int, ...], spec: TensorSpec) -> bool:
-    return len(shape) == len(spec.shape) and all(
-        b in (a, None) for a, b in zip(shape, spec.shape, strict=True)
-    )
 
 
 def _file_takes_batches(reference: Reference) -> bool:

@@ -27,11 +27,13 @@ class Samples:
     description: str
     chunks: Callable[[], Iterator[list[Array]]]  # For each input of the model, samples stacked as calls.
     origin: Origin = "given"
-    is_main: bool = (
-        True  # They are what the inputs are, as far as we know. The search's are what they may be.
-    )
+    # Main samples are what the inputs are, as far as we know. The search's are what they may be.
+    is_main: bool = True
     ranges: tuple[Range | None, ...] = ()  # For each input, the range that the user or the model stated.
     rollout: Rollout | None = None  # If there is one, the only chunk drives it.
+    is_mixed: bool = False  # Its chunks differ in the sizes of the model's dimensions.
+    is_resized: bool = False  # Its samples were cut or stitched to a size at which the file is to be tried.
+    at_usual_sizes: Callable[[], Iterator[list[Array]]] | None = None  # Its chunks, if they have other sizes.
 
     @property
     def is_real(self) -> bool:
@@ -42,8 +44,9 @@ class Samples:
         return not self.is_real
 
     def first(self, count: int) -> list[Array]:
+        """Stack the first samples, with each dimension at its usual size."""
         chunks: list[list[Array]] = []
-        for chunk in self.chunks():
+        for chunk in (self.at_usual_sizes or self.chunks)():
             chunks.append(chunk)
             if sum(len(each[0]) for each in chunks) >= count:
                 break
@@ -59,8 +62,12 @@ def chunk_size(specs: Sequence[TensorSpec]) -> int:
 
 
 def affordable(specs: Sequence[TensorSpec], most: int, fewest: int) -> int:
+    return affordable_count(values_per_sample(specs), most, fewest)
+
+
+def affordable_count(values: int, most: int, fewest: int) -> int:
     """Large inputs exercise every weight many times in one sample, and take long."""
-    return min(most, max(fewest, 1000 * most // values_per_sample(specs)))
+    return min(most, max(fewest, 1000 * most // values))
 
 
 def drawn(

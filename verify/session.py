@@ -16,9 +16,10 @@ from qship.terminal.console import progress
 from verify.conditioning import ROUNDING, Batch, Finish, Start, examine
 from verify.evidence import Evidence
 from verify.measuring import Measurement, Standard
-from verify.profile import Profile
+from verify.profile import Profile, as_rows
 from verify.reference import Expected, Reference
-from verify.samples import Range, Samples, chunk_size, scrambled, values_per_sample, widened
+from verify.samples import CHUNK_VALUES, Range, Samples, scrambled, widened
+from verify.sizes import sizes_of
 from verify.trial import Trial
 from verify.verdict import verdict
 
@@ -41,15 +42,15 @@ def run_trials(reference: Reference, trials: Sequence[Trial], evidence: Evidence
             session.measure(family)
     if session.failure and not session.main:
         raise session.failure
-    warnings = list(evidence.warnings)
+    warnings = [*evidence.warnings, *session.warnings]
     for trial in trials:
         trial.conclude()
         if trial.result.status == "pass":
             found = verdict(trial.measurements, session.standard(trial))
             trial.result.outputs, trial.result.decisions = found.outputs, found.decisions
             trial.blamed = found.blamed
-            for main in trial.measurements[:1]:
-                trial.result.domain_measure = main.domain_measure
+            if trial.measurements:
+                trial.result.domain_measure = trial.measurements[0].domain_measure
             if found.problem:
                 trial.fail(found.problem)
             elif not trial.is_advisory:
@@ -75,10 +76,10 @@ class _Session:
     ) -> None:
         self._reference, self._trials, self._evidence, self._limits = reference, trials, evidence, limits
         self._advance = advance
-        self._specs = (*reference.signature.inputs, *reference.signature.outputs)
         self._are_loaded, self.unanswered = False, 0
         self.main: list[Profile] | None = None
         self.ranges: list[Range | None] = [None] * len(reference.signature.inputs)
+        self.warnings: list[str] = []
         self.failure: BadInputError | None = None  # The first error that the reference raised.
 
     def standard(self, trial: Trial) -> Standard:
@@ -89,10 +90,18 @@ class _Session:
             return
         batches, pilot, unanswered = self._batches(family), list[Batch](), self.unanswered
         fewest = 2 if all(trial.judged_as == "fp32" for trial in self._trials) else 8
-        wanted = max(fewest, PILOT_VALUES // values_per_sample(self._specs)) if family.is_main else 1
-        while sum(len(x.inputs[0]) for x in pilot) < wanted and (batch := next(batches, None)):
+        count = values = 0
+        for batch in batches:
             pilot.append(batch)
-        profiles = self._profiles(pilot)
+            count += len(batch.inputs[0])
+            values += sum(x.size for x in (*batch.inputs, *batch.expected))
+            if not family.is_main or (count >= fewest and values + values // count > PILOT_VALUES):
+                break
+        profiles = self._profiles(pilot, family)
+        if family.is_resized and not pilot:
+            self.warnings.append(
+                f"The model itself has no answer on {family.description}, so none was judged."
+            )
         if len(pilot) > 1 and self._reference.has_large_calls:  # Running them again beats holding them.
             batches, pilot, self.unanswered = self._batches(family), [], unanswered
         signature, main, measured = self._reference.signature, None if family.is_main else self.main, {}
@@ -105,6 +114,7 @@ class _Session:
             if not (takers := [trial for trial in measured if trial.takes(family)]):
                 break
             rows = np.arange(len(batch.inputs[0]))
+            takers = [trial for trial in takers if trial.runs_sizes_of(batch.inputs)]
             for trial, finish in [(trial, batch.rerun(trial.start, rows)) for trial in takers]:
                 actual = finish()
                 if actual is not None and measured[trial].fits(batch.inputs, batch.expected, actual):
@@ -137,7 +147,8 @@ class _Session:
             for trial in self._trials:
                 chunk = trial.wiring.nearest(chunk)
             caps = [trial.runtime.most_samples for trial in self._trials if trial.takes(family)]
-            most = min([chunk_size(self._specs), CHUNK, *filter(None, caps)])
+            values = self._reference.values_at(sizes_of(self._reference.signature.inputs, chunk))
+            most = min([max(1, CHUNK_VALUES // values), CHUNK, *filter(None, caps)])
             size = len(chunk[0]) if family.rollout else most
             for start in range(0, len(chunk[0]), size):
                 yield [array[start : start + size] for array in chunk]
@@ -166,7 +177,7 @@ class _Session:
         inputs, outputs = _rows(inputs, usable), _rows(expected.outputs, usable)
         return Batch(inputs, outputs, lambda start, rows: rerun(start, usable[rows]))
 
-    def _profiles(self, pilot: list[Batch]) -> list[Profile] | None:
+    def _profiles(self, pilot: list[Batch], family: Samples) -> list[Profile] | None:
         if not pilot:
             return None
         first, reference = [x[:1] for x in pilot[0].inputs], self._reference
@@ -181,13 +192,20 @@ class _Session:
             )
 
         def profile(index: int) -> Profile:
-            stack = np.concatenate([batch.expected[index] for batch in pilot])
-            return Profile(stack, lambda: probabilities()[index], lambda: on_scrambled()[index])
+            pooled = reference.signature.outputs[index].open_axes if family.is_mixed else ()
+            stack = np.concatenate([as_rows(batch.expected[index], pooled) for batch in pilot])
+
+            def marks() -> Array:
+                return probabilities()[index].mean(pooled, keepdims=True) > 0.5
+
+            return Profile(stack, marks, lambda: on_scrambled()[index])
 
         return list(map(profile, range(len(reference.signature.outputs))))
 
     def _add(self, trial: Trial, measurement: Measurement, batch: Batch, actual: list[Array]) -> None:
         family, excused, precision = measurement.family, None, trial.judged_as
+        if trial.margin != 1:
+            actual = [_magnified(*pair, trial.margin) for pair in zip(batch.expected, actual, strict=True)]
         if precision in ROUNDING and not family.is_main and (alone := self._alone(batch)):
             batch, actual = replace(batch, expected=alone), trial.alone(batch.inputs) or actual
         # On the main samples a rounded file gets no excuse, and the user's own tolerance is final.
@@ -226,6 +244,15 @@ class _Session:
             pair for arrays in zip(alone, batch.expected, strict=True) for pair in zip(*arrays, strict=True)
         )
         return None if all(same_values(*pair, tolerance=1e-3) for pair in rows) else alone
+
+
+def _magnified(expected: Array, actual: Array, factor: float) -> Array:
+    """Whole numbers and masks stay as they are."""
+    if actual.dtype.kind != "f" or expected.dtype.kind != "f":
+        return actual
+    with np.errstate(invalid="ignore", over="ignore"):
+        further = expected + factor * (actual - expected)
+    return np.where(np.isfinite(further), further, actual)
 
 
 def _rows(stacks: list[Array], rows: Array) -> list[Array]:

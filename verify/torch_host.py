@@ -38,10 +38,14 @@ class TorchHost:
     def describe(self) -> tuple[Signature, tuple[tuple[float, float] | None, ...], bool]:
         return self.network.signature, self.network.input_ranges, self.network.takes_domain
 
+    @property
+    def example(self) -> list[Array]:
+        return self.network.example
+
     @cached_property
     def traits(self) -> Traits:
         tensors = [torch.tensor(array) for array in self.network.example]
-        finder = TraitFinder(tensors)
+        finder = TraitFinder(tensors, bool(self.network.signature.dims))
         with self.network.code.running("tracing the network"), torch.no_grad(), finder:
             self.network.module(*tensors)
         finder.traits.may_have_scales |= self._is_opaque
@@ -91,8 +95,9 @@ class TorchHost:
         module = self.network.module
         tensors = [torch.tensor(array) for array in inputs]
         recorder = _Recorder(tensors)
+        hooked = [] if self._is_opaque else list(module.named_modules())  # TorchScript takes no hooks.
         with ExitStack() as hooks, self.network.code.running("tracing the network"), torch.no_grad():
-            for path, layer in [] if self._is_opaque else module.named_modules():
+            for path, layer in hooked:
                 hooks.enter_context(
                     layer.register_forward_pre_hook(recorder.entering(without_wrappers(path)))
                 )
@@ -129,7 +134,9 @@ class _Recorder(TorchFunctionMode):
         if op == "sigmoid":  # So that none is mistaken for the zero of a ReLU.
             result.clamp_(min=1e-30)
         written = [args[0], args[0]._base] if op == "setitem" else result
-        for tensor in tensors_in(written) if read else ():
+        if not read:
+            return result
+        for tensor in tensors_in(written):
             self._alive.append(tensor)
             self._places[id(tensor)] = len(self._layers)
             sources = tuple(place for place in read if place is not None)

@@ -1,7 +1,9 @@
 """Watching a PyTorch network as it runs: for its edges, and for how much rounding moves its answer."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from qship.loading.operands import tensors_in
+from qship.loading.thresholds import numbers_in_reach
 from verify.traits import FEW_CONSTANTS, Traits
 
 
@@ -42,8 +45,9 @@ def op_name(func: Any) -> str:
 
 
 class TraitFinder(TorchFunctionMode):
-    def __init__(self, inputs: list[Tensor]) -> None:
+    def __init__(self, inputs: list[Tensor], sizes_vary: bool) -> None:
         super().__init__()
+        self._sizes_vary = sizes_vary
         self._varying = WeakIdKeyDictionary()
         self._varying.update((tensor, True) for tensor in inputs)
         self._affine = WeakIdKeyDictionary()
@@ -58,6 +62,8 @@ class TraitFinder(TorchFunctionMode):
         if not any(tensor in self._varying for tensor in tensors_in(operands)):
             return result
         self._varying.update((tensor, True) for tensor in tensors_in(result))
+        if self._sizes_vary and (name in ("size", "len", "numel") or isinstance(result, torch.Size)):
+            self._note_size_edges()
         self.traits.is_recurrent |= name in _RECURRENT
         if (
             name in _AFFINE
@@ -66,10 +72,10 @@ class TraitFinder(TorchFunctionMode):
             and args[0] in self._affine
         ):
             if all(x not in self._varying for x in tensors_in(operands[1])) and result.shape == args[0].shape:
-                place, *ends = self._affine[args[0]]
-                ends = [getattr(torch, name)(end, operands[1]) for end in ends]
-                self._affine[result] = place, *ends
-                self.traits.normalised[place] = ends[0].double().numpy(), ends[1].double().numpy()
+                place, *images = self._affine[args[0]]
+                images = [getattr(torch, name)(image, operands[1]) for image in images]
+                self._affine[result] = place, *images
+                self.traits.normalised[place] = images[0].double().numpy(), images[1].double().numpy()
         elif name in _COMPARING:
             for x in operands:
                 if isinstance(x, Tensor) and x not in self._varying and x.numel() <= FEW_CONSTANTS:
@@ -83,6 +89,12 @@ class TraitFinder(TorchFunctionMode):
         elif name == "getitem" and args[0] not in self._varying:
             self.traits.tables.append(len(args[0]))
         return result
+
+    def _note_size_edges(self) -> None:
+        """Python may branch on a size, and a trace keeps only the side that it took."""
+        frame = sys._getframe(2)
+        if not frame.f_code.co_filename.startswith(str(Path(torch.__file__).parent)):
+            self.traits.size_edges += [x for x in numbers_in_reach(frame) if x not in self.traits.size_edges]
 
 
 class FirstAmongEquals(TorchFunctionMode):

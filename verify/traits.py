@@ -17,6 +17,7 @@ _COMPARING = ("Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal", "Clip
 @dataclass
 class Traits:
     edges: list[float] = field(default_factory=list)  # The constants in its comparisons and clamps.
+    size_edges: list[float] = field(default_factory=list)  # The numbers in code that reads a size.
     tables: list[int] = field(default_factory=list)  # The sizes of its embeddings and one-hots.
     # For each input that the network normalises itself: what it makes of 0, and of 1.
     normalised: dict[int, tuple[Array, Array]] = field(default_factory=dict)
@@ -44,4 +45,9 @@ def onnx_traits(model: "ModelProto") -> Traits:
     gathered = (stored.get(node.input[0]) for node in nodes if node.op_type == "Gather")
     tables += [table.dims[0] for table in gathered if table and table.dims]
     ops = {node.op_type for node in nodes}
-    return Traits(edges, tables, {}, bool(ops & {"LSTM", "GRU", "RNN"}), False, "DequantizeLinear" in ops)
+    return Traits(
+        edges,
+        tables=tables,
+        is_recurrent=bool(ops & {"LSTM", "GRU", "RNN"}),
+        may_have_scales="DequantizeLinear" in ops,
+    )

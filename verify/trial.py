@@ -8,6 +8,7 @@ import numpy as np
 
 from qship import NotInstalledError, QshipError
 from qship.arrays import Array
+from qship.dimensions import Sizes, show_sizes
 from qship.errors import OutOfResourcesError
 from qship.formats.model_file import ModelFile
 from qship.processes.workers import Remote, Reply, WorkerError
@@ -19,6 +20,7 @@ from qship.settings.precision import PRESETS
 from verify.measuring import Measurement
 from verify.reference import Reference
 from verify.samples import Samples
+from verify.sizes import sizes_of
 from verify.wiring import wire
 
 TIMEOUT = 120.0  # Seconds for loading a file, or for one chunk of samples.
@@ -44,9 +46,11 @@ class Trial:
         self.blamed: Measurement | None = None  # The one on which it failed.
         self.is_advisory = False  # It runs only to help explain another trial's failure.
         self.keeps_scales = False  # Whether it is known to have the scales that the model learnt.
+        self.margin = 1.0  # Its errors count this many times, where a search wants room to spare.
         self.running = True  # Until the runtime refuses, crashes or hangs.
         self._runner = self._open()
         self._seconds, self._calls = 0.0, 0
+        self._timed_sizes: Sizes | None = None  # The latency is that of the first sizes that it runs.
         if file.is_large:  # Large files load in turn, as loading takes the most memory.
             with suppress(WorkerError, QshipError):
                 self._runner.created.result(timeout)
@@ -65,8 +69,16 @@ class Trial:
     def takes(self, family: Samples) -> bool:
         if (most := self.runtime.most_samples) and self._judged >= most:
             return False
-        is_fitted_to_one_range = PRESETS[self.judged_as].weights == "int8"
+        is_fitted_to_one_range = PRESETS[self.judged_as].has_integer_weights
         return self.result.status == "pass" and (family.is_main or not is_fitted_to_one_range)
+
+    def runs_sizes_of(self, samples: list[Array]) -> bool:
+        """A TFLite runtime that cannot resize keeps the shapes that the file stores."""
+        if self.runtime.resizes or not self.file.tflite:
+            return True
+        stored = self.file.signature.sizes_of([tensor.shape for _, tensor in self.file.tflite.inputs])
+        feed = self.wiring.feed([x[:1] for x in samples], 1) if stored else []
+        return not stored or sizes_of(self.file.signature.inputs, feed) == stored
 
     def alone(self, samples: list[Array]) -> list[Array] | None:
         """The outputs with no other sample in the same call."""
@@ -82,8 +94,16 @@ class Trial:
         count, batch = len(samples[0]), self.wiring.batch or 1
         if self.reference.has_large_calls:
             self._runner = self._open()
-        pieces = [(samples, batch)]
-        if self.wiring.batch is None and self.runtime.resizes and self.reference.takes_batches:
+        pieces, sizes = [(samples, batch)], sizes_of(self.reference.signature.inputs, samples)
+        if self._timed_sizes is None:
+            self._timed_sizes = sizes
+        is_lone = bool(sizes) and count == 1  # Each new size would otherwise run twice over.
+        if (
+            self.wiring.batch is None
+            and self.runtime.resizes
+            and self.reference.takes_batches
+            and not is_lone
+        ):
             singles = 0 if self._calls else min(SINGLE_CALLS, -(-count // 2))
             first, rest = [array[:singles] for array in samples], [array[singles:] for array in samples]
             pieces = [(first, 1)] if singles else []
@@ -94,11 +114,11 @@ class Trial:
 
         def finish() -> list[Array] | None:
             parts = []
-            with self._reporting("fails while running it"):
+            with self._reporting(f"fails at {show_sizes(sizes)}" if sizes else "fails while running it"):
                 for (piece, size), feed, reply in zip(pieces, feeds, replies, strict=True):
                     outputs, seconds = self._answer(reply, "run", feed)
                     parts.append(self.wiring.collect(outputs, size, len(piece[0])))
-                    if size == batch:
+                    if size == batch and sizes == self._timed_sizes:
                         self._seconds, self._calls = self._seconds + seconds, self._calls + len(outputs[0])
                 self._rest()
                 return _join(parts)

@@ -46,9 +46,8 @@ def verdict(measurements: Sequence[Measurement], standard: Standard) -> Verdict:
     for each in measured:
         outputs, decisions = [_described(x, standard) for x in each.outputs], _decisions(each, standard)
         if problem := next(_problems(each, standard, outputs), ""):
-            where = (
-                "" if each is measured[0] and not each.family.rollout else f"on {each.family.description}, "
-            )
+            is_plain = each is measured[0] and not (each.family.rollout or each.signature.dims)
+            where = "" if is_plain else f"{each.where}, "
             return Verdict(where + problem, each, [], outputs, decisions or _decisions(measured[0], standard))
     main = measured[0]
     passed = Verdict(
@@ -59,8 +58,9 @@ def verdict(measurements: Sequence[Measurement], standard: Standard) -> Verdict:
     ):
         problem = f"the inputs never move the reference's output, so they prove nothing: {_VARY_THEM}"
         return replace(passed, problem=problem)
-    if PRESETS[standard.precision].is_integer and main.family.is_real and standard.limits.atol is None:
-        for name in [] if main.domain_measure else _blank_slices(measured):
+    is_fitted = PRESETS[standard.precision].is_integer and main.family.is_real
+    if is_fitted and standard.limits.atol is None and not main.domain_measure:
+        for name in _blank_slices([each for each in measured if not each.family.is_resized]):
             problem = f"{name} hardly ever moves, so its range is unknown. Add samples that move it"
             return replace(passed, problem=problem)
     return replace(passed, warnings=list(_thin_evidence(measured, standard)))
@@ -121,7 +121,9 @@ def _blank_slices(measured: list[Measurement]) -> Iterator[str]:
 
 
 def _lost_slices(output: OutputMeasure, limit: float) -> Iterator[str]:
-    for shares in output.variation.shares() if output.variation else []:
+    if not output.variation:
+        return
+    for shares in output.variation.shares():
         if len(lost := np.flatnonzero(shares.values > limit * shares.slack)):
             name, worst = shares.slicing.name(output.errors.name, lost), lost[shares.values[lost].argmax()]
             if shares.slicing.mean(output.profile.probabilities).ravel()[worst] > 0.9:
@@ -166,8 +168,7 @@ def _far_values(output: OutputMeasure, standard: Standard, reports: list[OutputE
     errors, default, is_own = output.errors, TOLERANCES[standard.precision], standard.limits.atol is not None
     strays = 1 - _least_agreement(standard) if output.is_exact else 0 if is_own else default.strays
     # Now and then a sample lies beyond all those that calibrated. If that costs its peaks, they fail it.
-    samples = output.count // math.prod(output.profile.whole.shape)
-    saturating = round(samples / 100) if PRESETS[standard.precision].is_integer and not is_own else 0
+    saturating = round(output.samples / 100) if PRESETS[standard.precision].is_integer and not is_own else 0
     if output.beyond > strays * output.count and output.is_exact and standard.precision != "fp32":
         same = 1 - output.beyond / output.count
         yield f"{errors.name} is the same on {same:.1%}, under --min-agreement {1 - strays:g}"
@@ -175,7 +176,7 @@ def _far_values(output: OutputMeasure, standard: Standard, reports: list[OutputE
         _, place, error, atol = output.worst
         name = errors.name
         if atol < 0.99 * errors.atol:  # The value has the tolerance of a small slice.
-            name += f"[{', '.join(map(str, np.unravel_index(place, output.profile.whole.shape)))}]"
+            name += f"[{', '.join(map(str, place))}]"
         else:
             error = errors.max_error
         offer = f" (--atol {passing} would pass)" if (passing := offered_atol(reports)) else ""
@@ -193,7 +194,10 @@ def _least_agreement(standard: Standard) -> float:
 def _decisions(measured: Measurement, standard: Standard) -> Decisions | None:
     """With the agreement that is required of them."""
     limits, family, required = standard.limits, measured.family, standard.limits.min_agreement
-    if required is None and standard.precision == "fp32":  # The user's own tolerance says what is the same.
+    if family.is_resized and standard.precision != "fp32":
+        # A few stitched samples show a fault by its errors, and say little of the share that agrees.
+        required = None
+    elif required is None and standard.precision == "fp32":  # The user's own tolerance says what is the same.
         required = 1.0 if measured.is_domains_choice and limits.atol is None else None
     elif required is None and measured.is_domains_choice and family.origin != "random":
         required = _least_agreement(standard)
@@ -236,7 +240,7 @@ def _described(output: OutputMeasure, standard: Standard) -> OutputErrors:
 
 def _thin_evidence(measured: list[Measurement], standard: Standard) -> Iterator[str]:
     main, precision = measured[0], standard.precision
-    is_integer, is_calibrated = PRESETS[precision].weights == "int8", PRESETS[precision].is_integer
+    is_integer, is_calibrated = PRESETS[precision].has_integer_weights, PRESETS[precision].is_integer
     if main.family.origin == "random" and is_calibrated:
         yield RANDOM_INPUTS
     elif is_calibrated and not (main.family.is_real or standard.shares_rounding or standard.keeps_scales):

@@ -1,13 +1,13 @@
 """Which of a file's inputs and outputs is which of the model's, and how samples reach them."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from qship.arrays import Array
+from qship.dimensions import Dimension
 from qship.formats.model_file import ModelFile
-from qship.formats.signature import Signature, TensorSpec, show_shape
+from qship.formats.signature import Dims, Signature, TensorSpec, show_shape
 from qship.runtimes.batches import into_batches, out_of_batches
-from verify.reference import fits_shape
 
 
 @dataclass(frozen=True)
@@ -50,18 +50,26 @@ def wire(model: Signature, file: ModelFile) -> Wiring:
     inputs, outputs = _places(model.inputs, theirs.inputs), _places(model.outputs, theirs.outputs)
     pairs = [(spec, theirs.inputs[place]) for spec, place in zip(model.inputs, inputs, strict=True)]
     sizes = {found.shape[0] if found.shape and spec.shape[:1] == (1,) else 1 for spec, found in pairs}
-    batch = sizes.pop() if len(sizes) == 1 else 1
+    first = sizes.pop() if len(sizes) == 1 else 1
+    batch = 1 if isinstance(first, Dimension) else first
     problem = ""
     for spec, found in pairs:
-        shape = spec.unit_shape if batch in (1, None) else (batch or 1, *spec.unit_shape[1:])
-        if not fits_shape(shape, found):
-            problem = f"input {found.name} has the shape {show_shape(found.shape)}, not {show_shape(shape)}"
+        shape = spec.shape if batch in (1, None) else (batch, *spec.shape[1:])
+        if not found.holds(replace(spec, shape=shape)):
+            problem = (
+                f"input {found.name} has the shape {_with_bounds(found.shape)}, not {_with_bounds(shape)}"
+            )
     # TensorFlow's converter shuffles the order, and its files are meant to be called by name.
     if file.is_ours or file.kind == "onnx":
         for what, places in (("inputs", inputs), ("outputs", outputs)):
             if places != sorted(places):
                 problem = f"the {what} are swapped: the file has the model's names in another order"
     return Wiring(file, inputs, outputs, batch, problem)
+
+
+def _with_bounds(shape: Dims) -> str:
+    bounds = " and ".join(str(size) for size in shape if isinstance(size, Dimension))
+    return f"{show_shape(shape)} for {bounds}" if bounds else show_shape(shape)
 
 
 def _places(wanted: tuple[TensorSpec, ...], found: tuple[TensorSpec, ...]) -> list[int]:

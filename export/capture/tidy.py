@@ -9,8 +9,9 @@ import onnx
 
 from export.capture.exporter import Exporter
 from qship import BadInputError, __version__
+from qship.dimensions import Dimension
 from qship.errors import first_line
-from qship.formats.onnx_file import module_of
+from qship.formats.onnx_file import module_of, record_dimensions
 from qship.formats.signature import Signature
 
 IR_VERSION = 8  # onnxruntime has accepted this, with opset 18, since 1.14.
@@ -36,9 +37,13 @@ def tidy(content: bytes, exporter: Exporter, signature: Signature, batch: int | 
     for declared, specs in ((graph.input, signature.inputs), (graph.output, signature.outputs)):
         del declared[:]
         for spec in specs:
-            shape = list(spec.unit_shape) if batch == 1 else [batch or "batch", *spec.unit_shape[1:]]
+            shape = [size.name if isinstance(size, Dimension) else size for size in spec.shape]
+            if batch != 1:
+                shape[0] = batch or "batch"
             kind = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(spec.dtype))
             declared.append(onnx.helper.make_tensor_value_info(spec.name, kind, shape))
+    if signature.dims:
+        record_dimensions(model, signature)
     return model
 
 

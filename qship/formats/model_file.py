@@ -107,7 +107,7 @@ class ModelFile:
 
     @property
     def signature(self) -> Signature:
-        """Of the tensors as the file stores them."""
+        """Describe the tensors as the file stores them."""
         return self.contract.stored
 
     @property

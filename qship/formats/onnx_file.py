@@ -17,7 +17,7 @@ from qship.formats.layers import without_wrappers
 from qship.formats.signature import Signature, TensorSpec
 from qship.storage.reads import note_read
 
-_CONTRACT_ENTRY = "qship"  # The contract has this key among the metadata.
+CONTRACT_ENTRY = "qship"  # The contract has this key among the metadata.
 _SMALL_WEIGHTS = 1024  # Values. Shapes, axes and thresholds have fewer.
 
 
@@ -62,7 +62,7 @@ def onnx_contract(model: onnx.ModelProto) -> Contract:
     """The file records it, or else its graph shows it."""
     signature = onnx_signature(model)
     for entry in model.metadata_props:
-        if entry.key == _CONTRACT_ENTRY:
+        if entry.key == CONTRACT_ENTRY:
             return Contract.from_record(entry.value, signature)
     inputs, outputs = (tuple(map(Port, specs)) for specs in (signature.inputs, signature.outputs))
     return Contract(inputs, outputs, onnx_precision(model))
@@ -70,19 +70,23 @@ def onnx_contract(model: onnx.ModelProto) -> Contract:
 
 def record_contract(model: onnx.ModelProto, contract: Contract) -> None:
     entries = {entry.key: entry.value for entry in model.metadata_props}
-    onnx.helper.set_model_props(model, entries | {_CONTRACT_ENTRY: contract.record()})
+    onnx.helper.set_model_props(model, entries | {CONTRACT_ENTRY: contract.record()})
 
 
 def record_dimensions(model: onnx.ModelProto, signature: Signature) -> None:
-    """Name each axis that is a dimension of `signature`, and record the bounds, which ONNX cannot hold."""
+    """Declare the axes as `signature` has them, and record the bounds, which ONNX itself cannot hold."""
     values = {value.name: value for value in (*model.graph.input, *model.graph.output)}
     contract, specs = onnx_contract(model), {x.name: x for x in (*signature.inputs, *signature.outputs)}
-    for spec in specs.values():
-        for dim, size in zip(values[spec.name].type.tensor_type.shape.dim, spec.shape, strict=False):
-            if isinstance(size, Dimension):
+    for name, spec in specs.items():
+        for axis, dim in enumerate(values[name].type.tensor_type.shape.dim[: len(spec.shape)]):
+            if isinstance(size := spec.shape[axis], Dimension):
                 dim.dim_param = size.name
+            elif size is None:
+                dim.Clear()
+            elif axis:  # An open batch stays open.
+                dim.dim_value = size
     inputs, outputs = (
-        tuple(replace(port, stored=specs.get(port.stored.name, port.stored)) for port in ports)
+        tuple(replace(port, stored=specs[port.stored.name]) for port in ports)
         for ports in (contract.inputs, contract.outputs)
     )
     record_contract(model, replace(contract, inputs=inputs, outputs=outputs))
@@ -117,7 +121,9 @@ def module_of(node: onnx.NodeProto) -> str:
             return ""
     # The TorchScript exporter writes /layer1/layer1.0/conv1/Conv: a numbered child repeats its parent.
     parts: list[str] = []
-    for scope in node.name.split("/")[1:-1] if node.name.startswith("/") else ():
+    if not node.name.startswith("/"):
+        return ""
+    for scope in node.name.split("/")[1:-1]:
         if parts and re.match(re.escape(parts[-1]) + r"\.\d", scope):
             parts.pop()
         parts.append(scope)

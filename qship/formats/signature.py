@@ -41,6 +41,11 @@ class TensorSpec:
             for size, own in zip(shape, self.shape, strict=True)
         )
 
+    def holds(self, other: "TensorSpec") -> bool:
+        """Tell whether this allows the smallest, the usual and the largest shape of the other."""
+        least = other.shape_at({name: each.smallest for name, each in dimensions_of([other]).items()})
+        return all(map(self.allows, (least, other.unit_shape, other.largest_shape)))
+
     def __str__(self) -> str:
         return f"{self.name} {self.dtype} {show_shape(self.shape)}"
 

@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from qship.loading.pinning import Pinned
+
 Route = tuple[str | int, ...]  # It holds an argument's name, then the keys that lead to one tensor.
 
 _MOST_GROUPINGS = 64
@@ -24,12 +26,7 @@ class Arguments:
 
     @classmethod
     def of(cls, module: nn.Module) -> "Arguments":
-        if isinstance(module, torch.jit.ScriptModule):
-            given = module.forward.schema.arguments[1:]  # type: ignore[attr-defined]
-            return cls(
-                [x.name.split(".")[0] for x in given], sum(not x.has_default_value() for x in given), {}
-            )
-        parameters = inspect.signature(module.forward).parameters.values()
+        parameters = parameters_of(module)
         if any(each.kind is each.VAR_POSITIONAL for each in parameters):
             return cls([], 0, {})
         named = [x for x in parameters if x.kind is not x.VAR_KEYWORD]
@@ -81,6 +78,22 @@ class Arguments:
             )
             for rest in self._shared_out(names[size:], arguments[1:]):
                 yield from (way + rest for way in ways)
+
+
+def parameters_of(module: nn.Module) -> list[inspect.Parameter]:
+    if isinstance(module, Pinned):
+        return list(module.signature.parameters.values())
+    if not isinstance(module, torch.jit.ScriptModule):
+        return list(inspect.signature(module.forward).parameters.values())
+    return [
+        inspect.Parameter(
+            x.name.split(".")[0],
+            inspect.Parameter.KEYWORD_ONLY if x.kwarg_only else inspect.Parameter.POSITIONAL_OR_KEYWORD,
+            default=None if x.has_default_value() else inspect.Parameter.empty,
+            annotation=str(x.type),
+        )
+        for x in module.forward.schema.arguments[1:]  # type: ignore[attr-defined]
+    ]
 
 
 def is_chosen(name: str) -> bool:

@@ -9,11 +9,12 @@ from torch import nn
 from qship import BadInputError
 from qship.arrays import Shape
 from qship.formats.signature import TensorSpec
-from qship.loading.arguments import Arguments, Regrouped, Route, is_chosen
+from qship.loading.arguments import Arguments, Regrouped, Route, is_chosen, parameters_of
 from qship.loading.float_types import taking_float32
 from qship.loading.load import Opened
 from qship.loading.network import Network
 from qship.loading.outputs import named_outputs
+from qship.loading.pinning import pinned_modules
 from qship.settings.reading import INPUT_TYPES, ModelOptions
 from qship.settings.shapes import InputShape
 
@@ -23,7 +24,7 @@ ShapeGuess = Callable[[OutputShapes, int | None], Shape | None]
 
 _DESCRIBE_THEM = (
     "Give --input-shape once per tensor, in order, or real samples with --inputs FILE.npz. "
-    "Name the entries of a dict, as in --input-shape image=1,3,32,32."
+    "Name the entries of a dict, as in --input-shape image=1,3,32,32. --pin NAME=VALUE makes one a constant."
 )
 
 
@@ -31,6 +32,26 @@ def with_inputs(
     opened: Opened, options: ModelOptions, given: tuple[TensorSpec, ...], guess: ShapeGuess
 ) -> Network:
     """`given` describes the arrays of `--inputs`, which tell the input shapes."""
+    model, errors = opened.model, []
+    if not options.pinned:
+        return _with_inputs(opened, options, given, guess)
+    parameters = parameters_of(model.module)
+    given = tuple(spec for spec in given if spec.name not in options.pinned)
+    kept = [place for place, each in enumerate(parameters) if each.name not in options.pinned]
+    inputs = tuple(model.inputs[place] for place in kept if place < len(model.inputs))
+    ranges = tuple(model.ranges[place] for place in kept if place < len(model.ranges))
+    for module in pinned_modules(model.module, parameters, options.pinned, model.kind):
+        pinned = replace(model, module=module, inputs=inputs, ranges=ranges)
+        try:
+            return _with_inputs(replace(opened, model=pinned), options, given, guess)
+        except BadInputError as error:
+            errors.append(error)
+    raise next(filter(_ran_an_op, errors), errors[0])
+
+
+def _with_inputs(
+    opened: Opened, options: ModelOptions, given: tuple[TensorSpec, ...], guess: ShapeGuess
+) -> Network:
     model, arguments = opened.model, Arguments.of(opened.model.module)
     specs = _described(
         opened, arguments, options, model.inputs if model.fixes_inputs or not given else given, guess

@@ -17,7 +17,8 @@ class LoadedFile:
         self._contract = file.contract
         with silenced_output():  # LiteRT announces its delegate.
             self._runner = runtime.load(file.content, file.signature)
-        self._batch = file.signature.inputs[0].shape[0] or OPEN_BATCH
+        first = file.signature.inputs[0]
+        self._batch = OPEN_BATCH if first.shape[0] is None else first.unit_shape[0]
 
     def run(self, inputs: list[Array]) -> list[Array]:
         """Any number of samples, along the first axis."""

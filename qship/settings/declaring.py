@@ -48,7 +48,7 @@ class Settings:
 
 
 def _may_be(value: Any, kind: Any) -> bool:
-    """Of plain values and lists of them. Each class of settings looks into what is more complex."""
+    """Check plain values and lists of them. Each class of settings looks into what is more complex."""
     if get_origin(kind) in (Union, UnionType):
         return any(_may_be(value, part) for part in get_args(kind))
     if get_origin(kind) is Sequence:  # One item may stand for a list of it.
@@ -84,7 +84,7 @@ def choices_of(each: "Field[Any]") -> tuple[str, ...]:
 
 
 def flag_of(each: "Field[Any]") -> str:
-    plain = "--" + "no-" * (each.default is True) + each.name.replace("_", "-")
+    plain = ("--no-" if each.default is True else "--") + each.name.replace("_", "-")
     return each.metadata["declared"].flag or plain
 
 

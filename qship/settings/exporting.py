@@ -36,6 +36,18 @@ class ExportSettings(Judging, ModelOptions):
             raise BadInputError(
                 f"{self.batch!r} is not a batch size.", "Give a whole number above 0, or `dynamic`."
             )
+        named = [shape[0] for shape in self.input_shapes if shape and isinstance(shape[0], str)]
+        if named and self.batch is not None:
+            raise BadInputError(
+                f"--batch and the dimension {named[0]} both set the first axis.", "Leave out --batch."
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnnxSettings(ExportSettings):
+    precision: Literal["fp32", "fp16", "int8-weights", "int8-dynamic", "int4-weights", "int8"] = setting(
+        "fp32", "of the weights and the arithmetic"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +64,9 @@ class TfliteSettings(GraphSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.converter == "tinynn" and (self.preset.is_rounded or self.batch not in (None, 1)):
+        if self.converter == "tinynn" and (
+            self.preset.is_rounded or self.batch not in (None, 1) or self.dims
+        ):
             raise BadInputError(
-                "--converter tinynn writes fp32 at batch 1.", "Leave out --precision and --batch."
+                "--converter tinynn writes fp32 at batch 1.", "Leave out --precision, --batch and --dim."
             )

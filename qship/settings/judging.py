@@ -86,9 +86,9 @@ class Judging(Limits, ImageSettings):
         super().__post_init__()
         spans: Any = self.input_ranges
         for span in spans if isinstance(spans, Iterable) else [spans]:
-            ends = list(span) if isinstance(span, Iterable) else []
+            limits = list(span) if isinstance(span, Iterable) else []
             if span is not None and not (
-                len(ends) == 2 and all(hasattr(x, "__float__") for x in ends) and ends[0] <= ends[1]
+                len(limits) == 2 and all(hasattr(x, "__float__") for x in limits) and limits[0] <= limits[1]
             ):
                 raise BadInputError(
                     f"{span!r} is not a range.", "Give one pair or None per input, as in [(0, 255)]."

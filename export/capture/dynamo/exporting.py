@@ -47,8 +47,12 @@ def to_onnx(network: Network, batch: int | None, findings: Findings) -> bytes:
     module = FlatOutputs(
         network.module, _Pinning(network.module, findings.pinned), copies_inputs=findings.writes_inputs
     )
-    size = torch.export.Dim("batch")
-    shapes = None if batch else (tuple({0: size} for _ in examples),)
+    # With bounds, torch refuses whatever it cannot prove for all sizes. The gate tries them instead.
+    axes = [dict.fromkeys(spec.open_axes, torch.export.Dim.AUTO) for spec in network.signature.inputs]
+    if batch is None:
+        size = torch.export.Dim("batch")
+        axes = [{0: size, **own} for own in axes]
+    shapes = (tuple(axes),) if any(axes) else None
     options = {"dynamic_shapes": shapes, "opset_version": _OPSET, **port_names(network)}
     # The survey has passed these checks, which would fix the batch size of a packed sequence.
     unchecked = {x: lambda *_: None for x in network.module.modules() if isinstance(x, nn.RNNBase)}

@@ -16,6 +16,7 @@ from export.capture.rewrites.mode import Rewriting
 from export.capture.torchscript import spectra  # noqa: F401
 from export.capture.torchscript.aliases import CARRIED_WRITES, is_basic
 from export.capture.torchscript.rewrites import TRACER_REWRITES
+from qship.dimensions import Dimension
 from qship.loading.network import LARGE_SAMPLE, Network
 from qship.loading.operands import tensors_in
 
@@ -55,14 +56,18 @@ def to_onnx(network: Network, batch: int | None, findings: Findings) -> bytes:
     module, options = network.module, port_names(network)
     if not isinstance(module, torch.jit.ScriptModule):
         module = FlatOutputs(module, _Tracing())
-    if batch is None:
-        options["dynamic_axes"] = {name: {0: "batch"} for names in options.values() for name in names}
+    axes = {name: {0: "batch"} for names in options.values() for name in names} if batch is None else {}
+    for spec in network.signature.inputs:
+        for axis, size in enumerate(spec.shape):
+            if isinstance(size, Dimension):
+                axes.setdefault(spec.name, {})[axis] = size.name
+    options["dynamic_axes"] = axes
     content: Any = io.BytesIO()
     examples = example_batch(findings, count)
     export = partial(torch.onnx.export, module, examples, content, dynamo=False, opset_version=_OPSET)
     with (
         exporting(network, "torchscript"),
-        contextlib.nullcontext() if batch else _traced_lengths(count),
+        _traced_lengths(None if network.signature.dims else count) if axes else contextlib.nullcontext(),
         _without_importing_onnx(),
     ):
         try:
@@ -77,13 +82,16 @@ def to_onnx(network: Network, batch: int | None, findings: Findings) -> bytes:
 
 
 @contextlib.contextmanager
-def _traced_lengths(batch: int) -> Iterator[None]:
-    """`len(x)` must be a plain number, which freezes the batch. The tracer follows `x.size(0)`."""
+def _traced_lengths(batch: int | None) -> Iterator[None]:
+    """`len(x)` must be a plain number, which freezes the size. The tracer follows `x.size(0)`.
+
+    If only the batch varies, lengths of another size stay plain.
+    """
     plain = builtins.len
 
     def length(x: Any, /) -> int:
         size = plain(x)
-        return x.size(0) if size == batch and type(x) is Tensor else size
+        return x.size(0) if batch in (size, None) and type(x) is Tensor else size
 
     builtins.len = length
     try:
