@@ -1,4 +1,4 @@
-"""Named dimensions, from the flags through capture to the gate. ONNX is the target, as it needs no lowering."""
+"""Named dimensions, from the flags through capture to the gate, on ONNX, which needs no lowering."""
 
 import numpy as np
 import onnx
