@@ -10,6 +10,7 @@ import numpy as np
 
 from export.ir.graph import Op, Tensor, constant, integers
 from export.ir.qparams import LIMITS, QParams
+from export.ir.sizes import varies
 from export.quantise.functions import Function
 from qship.arrays import Array, Shape
 
@@ -135,12 +136,18 @@ class IntegerBuilder:
         return self.emit(op.code, [x, op.inputs[1]], "int32", **op.options)
 
     def matrix_times(self, matrix: Array, x: Tensor, axis: int, params: QParams) -> Tensor:
-        """Multiplies along that axis, which gets as many entries as the matrix has rows."""
+        """Multiplies along that axis, which gets as many entries as the matrix has rows.
+
+        Where the axis varies, the matrix is square, and its corner of that size is used.
+        """
         before, after = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
         stack = self.reshaped(x, (before, x.shape[axis], after))
-        operands = [QParams.holding(self.dtype, matrix).constant(matrix[None]), stack]
-        result = self.emit("BATCH_MATMUL", operands, params, adjX=False)
-        return self.reshaped(result, (*x.shape[:axis], len(matrix), *x.shape[axis + 1 :]))
+        factors = QParams.holding(self.dtype, matrix).constant(matrix[None])
+        if varies([size := x.shape[axis]]):
+            bounds = map(integers, ([0, 0, 0], [1, size, size], [1, 1, 1]))
+            factors = self.emit("STRIDED_SLICE", [factors, *bounds], QParams.of(factors))
+        result = self.emit("BATCH_MATMUL", [factors, stack], params, adjX=False)
+        return self.reshaped(result, (*x.shape[:axis], factors.shape[1], *x.shape[axis + 1 :]))
 
     def lookup(self, x: Tensor, function: Function, params: QParams, pieces: QParams) -> Tensor:
         """int8 gets a table of all results, and int16 a straight piece around each value of `pieces`."""

@@ -1,6 +1,7 @@
 """Running the float graph on samples, to see the values that its tensors take."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from export.ir.graph import Graph, Op, Tensor, integers
 from export.ir.qparams import spacing_of
-from export.ir.sizes import smallest
+from export.ir.sizes import Size, at, largest, smallest, varies
 from qship.arrays import Array
 from qship.formats.contract import Port
 from verify.samples import Samples
@@ -30,18 +31,27 @@ class Seen:
     highs: Array = field(default_factory=lambda: np.array(-np.inf))
     spacing: float | None = 0.0  # All its values are multiples of this.
     least_top: float = math.inf  # The lowest that the top channel has been, where that is asked for.
-    kept: list[Array] = field(default_factory=list)  # The first calls, where they are asked for.
+    kept: list[Array] = field(default_factory=list)  # The first calls, if asked for. Their sizes may differ.
 
-    def add(self, calls: Array, tops: bool) -> None:
+    def add(self, calls: Array, tops: bool, has_channels: bool = True) -> None:
+        """A last axis whose size varies holds no channels."""
+        if not calls.size:
+            return
         rows = calls.reshape(-1, calls.shape[-1] if calls.ndim > 1 else 1).astype(np.float32, copy=False)
+        if tops:
+            self.least_top = min(self.least_top, float(rows.max(axis=1).min()))
+        if not has_channels:
+            rows = rows.reshape(-1, 1)
         # NumPy is slow along a short axis, so several rows are taken as one.
         wide = rows.reshape(-1, math.gcd(len(rows), 64), rows.shape[1])
         self.lows = np.minimum(self.lows, wide.min(axis=0).min(axis=0))
         self.highs = np.maximum(self.highs, wide.max(axis=0).max(axis=0))
         if self.spacing is not None:
             self.spacing = spacing_of(rows, self.spacing)
-        if tops:
-            self.least_top = min(self.least_top, float(rows.max(axis=1).min()))
+
+    @property
+    def kept_rows(self) -> Array:
+        return np.concatenate([calls.reshape(-1, calls.shape[-1]) for calls in self.kept])
 
     @property
     def low(self) -> float:
@@ -100,36 +110,59 @@ class Calibration:
             if tensor in graph.inputs.values():  # An output cannot be an input too.
                 tapped.outputs[name] = copy = replace(tensor)
                 tapped.ops.append(Op("RESHAPE", [tensor, integers(tensor.shape)], [copy]))
-        values = sum(smallest(tensor.size) for tensor in seen)
-        calls = max(4, _MOST_SEEN // (values + _COST_OF_A_TENSOR * len(seen)))
-        room = _calls_to_keep(keep, min(calls, self.most))
-        for results in self.runner(tapped, self._chunks(graph, calls, max(1, _MOST_AT_ONCE // values))):
+        room = _room_to_keep(keep, self.most)
+        for results in self.runner(tapped, self._chunks(graph, list(seen))):
             for (tensor, entry), result in zip(seen.items(), results, strict=True):
                 with np.errstate(all="ignore"):
-                    entry.add(result, tensor in tops)
-                if room.get(tensor, 0) > 0:
-                    entry.kept.append(result[: room[tensor]].copy())
-                    room[tensor] -= len(result)
+                    entry.add(result, tensor in tops, has_channels=not varies(tensor.shape[-1:]))
+                if tensor not in room:
+                    continue
+                if count := room[tensor] // max(1, result[0].size):
+                    entry.kept.append(result[:count].copy())
+                    room[tensor] -= entry.kept[-1].size
+                elif not entry.kept:  # One call is always kept, and leaves the room to any smaller ones.
+                    entry.kept.append(result[:1].copy())
+        for leaf in (x for op in graph.ops for x in op.inputs if x.sizes):
+            seen[leaf] = Seen(
+                np.array([*map(smallest, leaf.sizes)]), np.array([*map(largest, leaf.sizes)]), 1
+            )
         return seen
 
-    def _chunks(self, graph: Graph, calls: int, at_once: int) -> Iterator[list[Array]]:
-        first, left = next(iter(graph.inputs.values())), self.most
+    def _chunks(self, graph: Graph, watched: list[Tensor]) -> Iterator[list[Array]]:
+        """The samples that can be afforded, in pieces that fit into memory. Chunks may differ in size."""
+        first, sizes = next(iter(graph.inputs.values())), Counter(x.size for x in watched)
+        left, budget, calls = self.most, _MOST_SEEN, 0
         for chunk in map(self._as_stored, self.samples.chunks()):
             batch = smallest(first.shape[0]) if first.shape and chunk[0].shape[1] == 1 else 1
-            left = min(left, calls * batch)
-            for start in range(0, min(left, len(chunk[0])), at_once * batch):
-                yield [array[:left][start : start + at_once * batch] for array in chunk]
-            if (left := left - len(chunk[0])) <= 0:
+            choice = _sizes_of(graph, chunk)
+            values = max(1, sum(at(size, choice) * count for size, count in sizes.items()))
+            cost, at_once = values + _COST_OF_A_TENSOR * len(watched), max(1, _MOST_AT_ONCE // values) * batch
+            affordable = max(FEWEST_SAMPLES - calls, budget // cost) * batch
+            count = min(left, affordable, len(chunk[0]))
+            for start in range(0, count, at_once):
+                yield [array[:count][start : start + at_once] for array in chunk]
+            left, calls, budget = left - count, calls + count // batch, budget - cost * count // batch
+            if count < len(chunk[0]) or not left:
                 return
 
     def _as_stored(self, chunk: list[Array]) -> list[Array]:
         return [port.to_stored(array) for port, array in zip(self.ports, chunk, strict=True)]
 
 
-def _calls_to_keep(tensors: Collection[Tensor], calls: int) -> dict[Tensor, int]:
-    """Tensors get equal shares of the memory. What a small tensor leaves goes to the others."""
+def _sizes_of(graph: Graph, chunk: list[Array]) -> dict[str, int]:
+    """Gives the size of each dimension in these samples."""
+    choice = {name: sizes[0] for name, sizes in graph.dims.items()}
+    for x, array in zip(graph.inputs.values(), chunk, strict=True):
+        for size, found in zip(x.shape, array.shape[1:], strict=True):
+            if isinstance(size, Size) and size.operator == "dim":
+                choice[size.operands[0]] = found
+    return choice
+
+
+def _room_to_keep(tensors: Collection[Tensor], calls: int) -> dict[Tensor, int]:
+    """Tensors get equal shares of the memory, in values. What a small tensor leaves goes to the others."""
     room, left = {}, _MOST_KEPT
-    for done, tensor in enumerate(sorted(tensors, key=lambda tensor: smallest(tensor.size))):
-        room[tensor] = max(1, min(calls, left // (len(tensors) - done) // smallest(tensor.size)))
-        left -= room[tensor] * smallest(tensor.size)
+    for done, tensor in enumerate(sorted(tensors, key=lambda tensor: largest(tensor.size))):
+        room[tensor] = min(calls * largest(tensor.size), left // (len(tensors) - done))
+        left -= room[tensor]
     return room

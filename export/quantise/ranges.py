@@ -10,6 +10,7 @@ import numpy as np
 from export.ir.graph import Graph, Op, Tensor
 from export.ir.intervals import LARGEST_FLOAT, Bounds
 from export.ir.ops import Trait
+from export.ir.sizes import largest
 from export.quantise.calibration import Seen
 from export.quantise.flow import carries, computed
 from export.quantise.functions import Function, Lookup, function_of
@@ -83,7 +84,11 @@ def _telling(op: Op, x: Tensor, result: Bounds, seen: dict[Tensor, Seen], levels
         return op.option("min"), op.option("max")
     if _ranks_channels(op):
         top = seen[x].least_top
-        depth = math.log(8 * levels * x.shape[-1]) if op.code == "SOFTMAX" else seen[x].high - top + abs(top)
+        depth = (
+            math.log(8 * levels * largest(x.shape[-1]))
+            if op.code == "SOFTMAX"
+            else seen[x].high - top + abs(top)
+        )
         return top - (depth or 1), math.inf
     if isinstance(op, Lookup) or op.has(Trait.ACTIVATION):
         return _until_flat(function_of(op), _extent(x, seen), (high - low) / levels / 4)

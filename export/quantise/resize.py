@@ -2,30 +2,37 @@
 
 import numpy as np
 
-from export.ir.graph import Op, Tensor, constant
+from export.ir.graph import Op, Tensor, integers
 from export.ir.qparams import QParams
+from export.ir.sizes import largest, varies
 from export.quantise.builder import IntegerBuilder
 from qship.arrays import Array
 
 
 def is_exact_in_ten_bits(op: Op) -> bool:
     """The integer op places its new cells with ten bits, which int16 values would otherwise show."""
+    if varies((*op.data.shape[1:3], *op.output.shape[1:3])):
+        return _whole_factor(op) in (2, 4, 8, 16)
     return not any((_places(op, axis) * 2**10 % 1).any() for axis in (1, 2))
 
 
 def bilinear(b: IntegerBuilder, x: Tensor, op: Op) -> Tensor:
-    factor, rest = divmod(op.output.shape[1], x.shape[1])
-    if (
-        not rest
-        and factor > 1
-        and op.output.shape[2] == factor * x.shape[2]
-        and op.option("halfPixelCenters")
-    ):
+    if factor := _whole_factor(op):
         return _blurred_copies(b, x, op, factor)
+    if varies((*x.shape[1:3], *op.output.shape[1:3])):  # No matrix serves all sizes, so 8 bits must do.
+        coarse = b.moved(x, QParams("int8", QParams.of(x).scale * 256))
+        return b.moved(b.apply(op, [coarse, op.inputs[1]], QParams.of(coarse))[0], QParams.of(x))
     for axis in (1, 2):
         shares = np.maximum(1 - np.abs(_places(op, axis)[:, None] - np.arange(x.shape[axis])), 0)
         x = b.matrix_times(shares, x, axis, QParams.of(x))
     return x
+
+
+def _whole_factor(op: Op) -> int | None:
+    (height, width), new = op.data.shape[1:3], op.output.shape[1:3]
+    factor = largest(new[0]) // largest(height)
+    is_whole = factor > 1 and new == (factor * height, factor * width) and op.option("halfPixelCenters")
+    return factor if is_whole else None
 
 
 def _places(op: Op, axis: int) -> Array:
@@ -52,6 +59,6 @@ def _blurred_copies(b: IntegerBuilder, x: Tensor, op: Op, factor: int) -> Tensor
 
 
 def _slice(b: IntegerBuilder, x: Tensor, axis: int, start: int, end: int) -> Tensor:
-    begins, ends = ([value * (each == axis) for each in range(4)] for value in (start, end))
-    operands = [x, *(constant(each, "int32") for each in (begins, ends, [1] * 4))]
+    begins, ends = ([value if each == axis else 0 for each in range(4)] for value in (start, end))
+    operands = [x, *map(integers, (begins, ends, [1] * 4))]
     return b.emit("STRIDED_SLICE", operands, QParams.of(x), endMask=0b1111 ^ (1 << axis))

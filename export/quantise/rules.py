@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from export.ir.graph import Op, Tensor
+from export.ir.graph import Op, Tensor, integers
 from export.ir.ops import OPS, Trait
 from export.ir.qparams import QParams
+from export.ir.sizes import largest, varies
 from export.quantise.builder import Operand
 from export.quantise.flow import carries, computed
 from export.quantise.functions import function_of
@@ -116,7 +117,7 @@ def _to_whole_numbers(a: Assembly, op: Op) -> Tensor:
 def _running_sums(a: Assembly, op: Op) -> Tensor:
     """It is a product with a triangle of ones, since no target has the op for 8 or 16 bits."""
     axis = int(op.inputs[1].values.item()) % len(op.data.shape)
-    triangle = np.tri(op.data.shape[axis], k=-op.option("exclusive"))
+    triangle = np.tri(largest(op.data.shape[axis]), k=-op.option("exclusive"))
     ones = triangle.T if op.option("reverse") else triangle
     return a.builder.matrix_times(ones, a.integer(op.data), axis, a.params_for(op.output))
 
@@ -200,10 +201,14 @@ def _select(a: Assembly, op: Op) -> Tensor:
             parts.append(b.multiply(value, share, params) if isinstance(value, Tensor) else value * share)
     if not parts:
         parts.append(b.multiply(a.integer(condition), 0.0, params))
-    first, second, *_ = *parts, np.zeros(op.output.shape)
-    if len(parts) == 1 and isinstance(first, Tensor) and first.shape == op.output.shape:
+    first, *others = parts
+    if others:
+        return b.add(first, others[0], params)
+    if isinstance(first, Tensor) and first.shape == op.output.shape:
         return first
-    return b.add(first, second, params)
+    if isinstance(first, Tensor) and varies(op.output.shape):
+        return b.emit("BROADCAST_TO", [first, integers(op.output.shape)], QParams.of(first))
+    return b.add(first, np.zeros(op.output.shape), params)
 
 
 @_rule("HARD_SWISH")
@@ -226,7 +231,7 @@ def _log_softmax(a: Assembly, op: Op) -> Tensor:
     b, x, params = a.builder, a.integer(op.data), a.params_for(op.output)
     last = len(x.shape) - 1, len(x.shape)
     top_share = b.largest(b.emit("SOFTMAX", [x], _FIXED_PARAMS[b.dtype]["SOFTMAX"], beta=1.0), *last)
-    least = 1 / x.shape[-1]
+    least = 1 / largest(x.shape[-1])
     logarithms, shares = QParams.covering(b.dtype, math.log(least), 0), QParams.covering("int8", 0, 1)
     offset = b.lookup(top_share, lambda v: np.log(np.maximum(v, least)), logarithms, shares)
     return b.add(b.add(x, b.largest(x, *last), params, "SUB"), offset, params)

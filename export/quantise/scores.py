@@ -9,7 +9,7 @@ import numpy as np
 
 from export.ir.graph import Graph, Op, Tensor, constant
 from export.ir.qparams import QParams
-from export.ir.sizes import smallest
+from export.ir.sizes import largest
 from export.quantise.builder import IntegerBuilder
 from export.quantise.flow import after_layers
 from export.quantise.plan import ScalePlan
@@ -36,7 +36,7 @@ def worth_repeating(graph: Graph, layers: list[Op]) -> list[Op]:
 
 
 def multiply_adds(op: Op) -> int:
-    return smallest(math.prod(op.output.shape[:-1])) * op.inputs[1].size
+    return largest(math.prod(op.output.shape[:-1])) * op.inputs[1].size
 
 
 def mean_of_shifts(b: IntegerBuilder, layer: EmitLayer, params: QParams) -> Tensor:
@@ -60,7 +60,7 @@ def often_ties(graph: Graph, op: Op, plan: ScalePlan) -> bool:
 
 
 def _top_two(scores: Tensor, plan: ScalePlan) -> Array:
-    return np.sort(np.concatenate(plan.seen[scores].kept).reshape(-1, scores.shape[-1]))[:, -2:]
+    return np.sort(plan.seen[scores].kept_rows)[:, -2:]
 
 
 def top_params(scores: Tensor, plan: ScalePlan) -> QParams:
