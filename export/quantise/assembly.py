@@ -25,6 +25,7 @@ class Assembly:
     def __init__(self, placement: Placement, layers: Mapping[Op, Rounded], builder: IntegerBuilder) -> None:
         self.plan, self.builder, self._placement, self._layers = placement.plan, builder, placement, layers
         self._wanted = placement.plan.wanted(placement.integer)
+        self._constants: dict[tuple[Tensor, QParams | str], Tensor] = {}
         self._plain: dict[Tensor, Tensor] = {}
         self._quantised: dict[Tensor, Tensor] = {}
         self._biases: dict[tuple[object, ...], Tensor] = {}
@@ -57,8 +58,10 @@ class Assembly:
         """Gives the tensor with those parameters, or else with the ones that it has."""
         b = self.builder
         if tensor.data is not None:
-            values = tensor.data.astype(np.float32)
-            return (params or QParams.holding(b.dtype, values)).constant(values)
+            if (key := (tensor, params or b.dtype)) not in self._constants:
+                values = tensor.data.astype(np.float32)
+                self._constants[key] = (params or QParams.holding(b.dtype, values)).constant(values)
+            return self._constants[key]
         if tensor not in self._quantised:
             x = self.plain(tensor)
             if x.dtype == "float32":
@@ -71,6 +74,12 @@ class Assembly:
                 x = b.emit("CAST", [x], self._whole_params(tensor))
             self._quantised[tensor] = x if x.dtype == b.dtype else b.moved(x, self.params_for(tensor))
         return b.moved(self._quantised[tensor], params) if params else self._quantised[tensor]
+
+    def table(self, op: Op) -> Tensor:
+        """Gives an embedding's table in int8. One that is tied to a layer is that layer's weights."""
+        if op in self._layers:
+            return self._layers[op].weights
+        return self.integer(op.data, QParams.holding("int8", op.data.values))
 
     def plain(self, tensor: Tensor) -> Tensor:
         if tensor.data is None and not tensor.sizes and tensor not in self._plain:

@@ -14,6 +14,7 @@ from export.passes.scales import scale_outputs
 from export.quantise.calibration import Seen
 from export.quantise.columns import even_out_columns
 from export.quantise.flow import was_trained_quantised
+from export.quantise.tables import by_constant
 from qship.arrays import Array
 from qship.settings.precision import Preset
 
@@ -46,7 +47,7 @@ def equalise(
     """Rescales those layers in place, and `seen` to match. Gives the float ops that it had to add."""
     if not layers or was_trained_quantised(graph):  # Scaling would move learned weights off their integers.
         return []
-    users = graph.layers_by_weights()
+    users = by_constant(graph)
     layers = [op for op in layers if len(users[op.inputs[1]]) == 1]  # Scaling would copy shared weights.
     if not seen:
         _balance_weights(graph, [op for op in layers if np.isfinite(op.inputs[1].values).all()])
@@ -95,11 +96,8 @@ class _Balancer:
     def balance(self, op: Op, preset: Preset) -> None:
         """A MUL helps only ahead of the shared scale: in float, or on the parts of a concatenation."""
         stream = self._stream_of(op.data)
-        parts = [
-            (join, x, self._stream_of(x, join))
-            for join in (stream.joins if stream else ())
-            for x in join.inputs
-        ]
+        joins = stream.joins if stream else []
+        parts = [(join, x, self._stream_of(x, join)) for join in joins for x in join.inputs]
         owned = [x for *_, part in parts if part for x in part.tensors]
         lacking = not all(part for *_, part in parts)
         if len(set(owned)) < len(owned) or (lacking and not preset.is_fully_integer):
@@ -109,7 +107,7 @@ class _Balancer:
         reach = np.max(list(map(_weight_reach, readers)), axis=0)
         if not np.isfinite(ranges).all():
             return
-        factors = _factors(ranges, reach, _SHARES[preset.activations])
+        factors = _factors(ranges, reach, _SHARES["int8" if preset.is_dynamic else preset.activations])
         earns_an_op = _error(ranges, reach) > _WORTH_AN_OP * _error(ranges / factors, reach * factors)
         if stream and (earns_an_op or not lacking):
             self._scale(stream, factors)

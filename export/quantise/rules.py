@@ -57,7 +57,7 @@ def _same_op(a: Assembly, op: Op, operands: dict[Tensor, Tensor], params: QParam
 def _carrying(a: Assembly, op: Op) -> Tensor | list[Tensor]:
     parts, (low, high) = computed(op.carried), a.plan.ranges[op.output]
     if not parts:  # An embedding, whose table is weights.
-        table = QParams.holding("int8", op.data.values).constant(op.data.values)
+        table = a.table(op)
         (rows,) = _same_op(a, op, {op.data: table}, QParams.of(table))
         return a.builder.moved(rows, a.params_for(op.output)) if a.plan.dtype == "int16" else rows
     params, *others = {QParams.of(a.integer(part)): None for part in parts}

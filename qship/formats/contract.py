@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any, Self, get_args
 
 import numpy as np
@@ -88,6 +89,9 @@ class Port:
     pixels: bool = False  # The file takes the image as it is, and normalises it itself.
     checked: tuple[float, float] | None = None  # The range of the samples, in the model's terms.
     labels: tuple[str, ...] = ()
+    part_of: tuple[str, int] | None = (
+        None  # The model's output that joins it to its neighbours, and the axis.
+    )
 
     @property
     def real(self) -> TensorSpec:
@@ -134,6 +138,8 @@ class Port:
             )
         if self.scale is not None:
             terms.append(f"scale {self.scale:.9g}, zero point {self.zero_point}")
+        if self.part_of:
+            terms.append(f"a part of {self.part_of[0]}, along axis {self.part_of[1]}")
         if self.labels:
             terms.append(f"{len(self.labels):,} labels")
         return "; ".join(terms)
@@ -173,7 +179,26 @@ class Contract:
     @property
     def real(self) -> Signature:
         """What the model takes and gives."""
-        return Signature(*(tuple(port.real for port in ports) for ports in (self.inputs, self.outputs)))
+        outputs = (_joined([self.outputs[place] for place in places]) for places in self.output_places)
+        return Signature(tuple(port.real for port in self.inputs), tuple(outputs))
+
+    @property
+    def output_places(self) -> list[list[int]]:
+        """For each of the model's outputs, the places of its parts among the file's."""
+        groups = groupby(enumerate(self.outputs), lambda each: each[1].part_of or each[0])
+        return [[place for place, _ in group] for _, group in groups]
+
+    def real_outputs(self, stored: Sequence[Array]) -> list[Array]:
+        """As the model gives them, with their parts joined. Arrays may have further axes in front."""
+        real, joined = [port.to_real(x) for port, x in zip(self.outputs, stored, strict=True)], []
+        for places in self.output_places:
+            port = self.outputs[places[0]]
+            if port.part_of:
+                axis = port.part_of[1] - len(port.stored.shape)
+                joined.append(np.concatenate([real[place] for place in places], axis))
+            else:
+                joined.append(real[places[0]])
+        return joined
 
     def initial_state(self, pair: StatePair) -> Array:
         """Gives the value for the first call, as the file takes it."""
@@ -212,6 +237,14 @@ class Contract:
         return cls(inputs, outputs, str(record["precision"]), str(record.get("calibration", "")), states)
 
 
+def _joined(parts: list[Port]) -> TensorSpec:
+    if not parts[0].part_of:
+        return parts[0].real
+    (name, axis), shape = parts[0].part_of, list(parts[0].real.shape)
+    shape[axis] = sum(part.real.unit_shape[axis] for part in parts)
+    return replace(parts[0].real, name=name, shape=tuple(shape))
+
+
 def _state_entry(pair: StatePair) -> dict[str, Any]:
     entry: dict[str, Any] = {"input": pair.input, "output": pair.output}
     if any(pair.initial):  # JSON has no infinity, with which a running maximum begins.
@@ -232,6 +265,7 @@ def _entry(port: Port) -> dict[str, Any]:
         "zero_point": port.zero_point,
         "channels_last": port.channels_last,
         "pixels": port.pixels,
+        "part_of": port.part_of,
         "mean": port.normalisation and port.normalisation.mean,
         "std": port.normalisation and port.normalisation.std,
         "checked": [float(f"{x:.6g}") for x in port.checked or ()] if finite else None,
@@ -240,6 +274,9 @@ def _entry(port: Port) -> dict[str, Any]:
 
 
 def _port(stored: TensorSpec, entry: dict[str, Any]) -> Port:
+    part_of = (str(entry["part_of"][0]), entry["part_of"][1]) if "part_of" in entry else None
+    if part_of and part_of[1] not in range(len(stored.shape)):
+        raise ValueError("it joins outputs along an axis that they lack")
     return Port(
         stored,
         entry.get("scale"),
@@ -248,4 +285,5 @@ def _port(stored: TensorSpec, entry: dict[str, Any]) -> Port:
         Normalisation(tuple(entry["mean"]), tuple(entry["std"])) if "mean" in entry else None,
         entry.get("pixels", False),
         (entry["checked"][0], entry["checked"][1]) if "checked" in entry else None,
+        part_of=part_of,
     )

@@ -40,7 +40,7 @@ def test_a_table_shrinks_in_every_precision(quantise, runtimes, precision):
         assert relative_error(file, network, tokens(32), runtime=runtime) < error
 
 
-@pytest.mark.parametrize("precision", ["fp32", *list(BUDGETS)[:-1]])
+@pytest.mark.parametrize("precision", ["fp32", *BUDGETS])
 def test_a_table_that_is_tied_to_a_head_is_stored_once(quantise, precision):
     network, (size, error) = language_model(), BUDGETS.get(precision, (4, 1e-5))
     file = quantise(network, tokens(200), precision=precision).file
