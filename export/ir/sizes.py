@@ -190,7 +190,29 @@ def _combine(symbol: str, a: Any, b: Any) -> int:
         if smallest(a) < 0:
             shift = -(smallest(a) // smallest(b))
             return (a + shift * b) // b - shift if symbol == "//" else (a + shift * b) % b
-    return _size(varying[0].known, _ARITHMETIC[symbol](values_of(a), values_of(b)), symbol, a, b)
+    values = _ARITHMETIC[symbol](values_of(a), values_of(b))
+    if values.tobytes() not in varying[0].known and (shorter := _regrouped(symbol, a, b)) is not None:
+        return shorter
+    return _size(varying[0].known, values, symbol, a, b)
+
+
+def _regrouped(symbol: str, a: int, b: int) -> int | None:
+    """Joins constants, so that the size after a chain of convolutions is still `(w + 3) // 8`."""
+    if symbol in ("+", "*") and not isinstance(a, Size):
+        return _combine(symbol, b, a)
+    if not isinstance(a, Size) or isinstance(b, Size) or isinstance(a.operands[-1], Size | str):
+        return None
+    inner, constant = a.operands
+    if symbol in ("+", "-"):
+        shift = b if symbol == "+" else -b
+        if a.operator in ("+", "-"):
+            total = shift + (constant if a.operator == "+" else -constant)
+            return inner + total if total > 0 else inner - -total
+        if a.operator == "//" and smallest(inner) + shift * constant >= 0:
+            return (inner + shift * constant if shift > 0 else inner - -shift * constant) // constant
+    if symbol == a.operator and symbol in ("*", "//"):
+        return _combine(symbol, inner, constant * b)
+    return None
 
 
 def plain(size: Any) -> int:

@@ -35,7 +35,9 @@ def pool(rng, c, h, w):
 
 
 def norm(rng, c, h, w):
-    return rng.choice([nn.BatchNorm2d(c), nn.GroupNorm(divisor(rng, c), c, 0.1), nn.InstanceNorm2d(c, 0.1)])
+    return rng.choice(
+        [nn.BatchNorm2d(c), nn.GroupNorm(divisor(rng, c), c, 0.1), nn.InstanceNorm2d(c, 0.1, affine=True)]
+    )
 
 
 def attention(x, linear):
@@ -73,7 +75,7 @@ def sized(rng, c, h, w):
 
 def movement(rng, c, h, w):
     axis, groups, pads = rng.randint(1, 3), divisor(rng, c), [rng.randint(-1, 2) for _ in range(4)]
-    scale, mode = rng.choice([0.5, 1.5, 2]), rng.choice(["nearest", "bilinear"])
+    scale, mode = rng.choice([0.5, 1.5, 2]), rng.choice(["nearest", "bilinear", "bicubic"])
     return Net(
         rng.choice(
             [
@@ -96,7 +98,8 @@ def movement(rng, c, h, w):
                 lambda x: x.gather(3, x.argmax(3, keepdim=True)) + x,
                 lambda x: F.pad(x, pads, value=0.25),
                 lambda x: F.pixel_shuffle(x.repeat(1, 4, 1, 1), 2),
-                lambda x: F.interpolate(x, scale_factor=2, mode=mode),
+                lambda x: F.interpolate(x, scale_factor=scale, mode=mode),
+                lambda x: F.interpolate(x, (7, x.shape[2]), mode=mode),
                 lambda x: F.interpolate(x, scale_factor=scale, mode="bilinear", recompute_scale_factor=True),
             ]
         )

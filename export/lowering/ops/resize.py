@@ -8,6 +8,7 @@ import numpy as np
 
 from export.ir.graph import integers
 from export.ir.sizes import Size, VaryingSizeError, values_of, varies
+from export.lowering import interpolation
 from export.lowering.movement import take
 from export.lowering.ops.convolution import channels_last
 from export.lowering.ops.linear import times_matrix
@@ -90,7 +91,14 @@ def resize(
     kernel = _linear if mode == "linear" else lambda distance: _cubic(distance, cubic_coeff_a)
     for axis, change in changes.items():
         if varies(change[:2]):
-            raise VaryingSizeError(change.old if isinstance(change.old, Size) else change.new)
+            if exclude_outside or (antialias and shrinks):
+                raise VaryingSizeError(change.old if isinstance(change.old, Size) else change.new)
+            found = interpolation.source_places(g, coordinate_transformation_mode, *change)
+            if mode == "nearest":
+                x = interpolation.nearest(x, axis, found, nearest_mode)
+            else:
+                x = interpolation.blended(x, axis, found, cubic_coeff_a if mode == "cubic" else None)
+            continue
         ((old, new, scale),) = change.cases()
         if mode == "nearest":
             x = take(x, axis, places(old, new, scale).clip(0, old - 1))
