@@ -1,6 +1,5 @@
 """What the pipeline asks of a back end."""
 
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,7 +45,7 @@ class Backend:
     runtimes: tuple[str, ...]  # The gate runs the file on these.
     takes: ClassVar[tuple[str, ...]] = ("checkpoint", "onnx")  # The kinds of MODEL.
     opens_batch: ClassVar[bool] = False  # Whether the batch is dynamic unless --batch says otherwise.
-    most_unrolled: int = sys.maxsize  # A loop of no more steps than this is unrolled.
+    most_unrolled: int = 1  # A loop of no more steps than this is unrolled.
 
     def __init__(self, settings: ExportSettings) -> None:
         self.settings = settings

@@ -6,21 +6,29 @@ the end of the header, or in the module's custom section `qship`.
 
 import io
 import json
+import math
+import operator
 import re
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
+from qship.arrays import Array, Shape
+from qship.dimensions import Dimension
 from qship.errors import BadInputError
 from qship.formats.contract import Contract, Port
 from qship.formats.signature import Signature, TensorSpec
 
-VERSION = 1
+VERSION = 2  # It adds sizes that vary. A model with fixed shapes is still written as version 1.
 SUFFIXES = {"c": (".c", ".h"), "wasm": (".wasm", ".js")}
 _COMMENT = re.compile(rb"^/\* qship: (\{.*\}) \*/\r?$", re.MULTILINE)
 _WASM_START = b"\0asm\1\0\0\0"
+_ARITHMETIC: dict[str, Callable[[int, int], int]] = {
+    **{"+": operator.add, "-": operator.sub, "*": operator.mul},
+    **{"//": operator.floordiv, "%": operator.mod, "min": min, "max": max},
+}
 
 
 @dataclass(frozen=True)
@@ -83,12 +91,61 @@ class Compiled:
     def contract(self) -> Contract:
         manifest = self.manifest
         sides = manifest["inputs"], manifest["outputs"]
-        specs = (tuple(TensorSpec(x["name"], tuple(x["shape"]), x["dtype"]) for x in side) for side in sides)
+        specs = (tuple(map(_spec, side)) for side in sides)
         contract = Contract.from_record(json.dumps(manifest["contract"]), Signature(*specs))
         pairs = zip(contract.outputs, manifest["outputs"], strict=True)
         return replace(
             contract, outputs=tuple(replace(x, labels=tuple(y.get("labels", ()))) for x, y in pairs)
         )
+
+
+class Dimensions:
+    """The sizes that a compiled model takes before its arrays, and the shapes that follow from them.
+
+    In the manifest's `formulas` and `shapes`, [n] refers to the nth size: the dimensions come first, and then
+    the result of each formula.
+    """
+
+    def __init__(self, manifest: Mapping[str, Any]) -> None:
+        self._manifest, self._dims = manifest, manifest.get("dims", [])
+        self.names: list[str] = [dim["name"] for dim in self._dims]
+
+    def sizes_of(self, arrays: Sequence[Array]) -> list[int]:
+        """Reads the sizes off one call's inputs, and raises ValueError unless the model allows them."""
+        wanted = [port["shape"] for port in self._manifest["inputs"]]
+        found = {
+            name: size
+            for shape, array in zip(wanted, arrays, strict=True)
+            for name, size in zip(shape, array.shape, strict=False)
+        }
+        sizes = [found.get(name, 0) for name in self.names]
+        for dim, size in zip(self._dims, sizes, strict=True):
+            if size not in (dim.get("sizes") or range(dim["min"], dim["max"] + 1, dim["step"])):
+                raise ValueError(f"it does not allow the size {size} for {dim['name']}")
+        for shape, array in zip(self._shapes(sizes), arrays, strict=False):
+            if math.prod(shape) != array.size:
+                raise ValueError(f"it takes the shape {shape}, and not {array.shape}")
+        return sizes
+
+    def output_shapes(self, sizes: Sequence[int]) -> list[Shape]:
+        return self._shapes(sizes)[len(self._manifest["inputs"]) :]
+
+    def _shapes(self, sizes: Sequence[int]) -> list[Shape]:
+        manifest, known = self._manifest, list(sizes)
+
+        def value(entry: int | list[int]) -> int:
+            return known[entry[0]] if isinstance(entry, list) else entry
+
+        for symbol, a, b in manifest.get("formulas", ()):
+            known.append(_ARITHMETIC[symbol](value(a), value(b)))
+        shapes = manifest.get("shapes") or [x["shape"] for x in manifest["inputs"] + manifest["outputs"]]
+        return [tuple(map(value, shape)) for shape in shapes]
+
+
+def _spec(entry: Mapping[str, Any]) -> TensorSpec:
+    """The contract's record puts the dimensions back."""
+    shape = tuple(size if isinstance(size, int) else None for size in entry["shape"])
+    return TensorSpec(entry["name"], shape, entry["dtype"])
 
 
 def open_archive(content: bytes | Path) -> zipfile.ZipFile:
@@ -97,8 +154,10 @@ def open_archive(content: bytes | Path) -> zipfile.ZipFile:
 
 def manifest_text(contract: Contract, **more: object) -> str:
     """ASCII, in which nothing can end a C comment or form a trigraph. An open batch becomes 1."""
-    ends = {"inputs": list(map(_entry, contract.inputs)), "outputs": list(map(_entry, contract.outputs))}
-    manifest = {"version": VERSION, **more, **ends, "contract": json.loads(contract.record())}
+    ports = {"inputs": contract.inputs, "outputs": contract.outputs}
+    entries = {role: [_entry(port, "dims" in more) for port in side] for role, side in ports.items()}
+    version = VERSION if "dims" in more else 1
+    manifest = {"version": version, **more, **entries, "contract": json.loads(contract.record())}
     text = json.dumps(manifest, separators=(",", ":"))
     return re.sub(r"[/*?]", lambda found: f"\\u{ord(found[0]):04x}", text)
 
@@ -118,7 +177,7 @@ def section_head(name: str, size: int) -> bytes:
 
 
 def sections(module: bytes) -> Iterator[tuple[str, memoryview]]:
-    """The custom ones."""
+    """Yields the name and the content of each custom section."""
     if not module.startswith(_WASM_START):
         raise ValueError("it is no WebAssembly module")
     at = len(_WASM_START)
@@ -141,9 +200,16 @@ def _read_number(data: bytes, at: int) -> tuple[int, int]:
     return higher << 7 | data[at] & 127, end
 
 
-def _entry(port: Port) -> dict[str, object]:
+def _entry(port: Port, varies: bool) -> dict[str, object]:
     """As the JavaScript loader shows it to its callers."""
     spec = port.stored
-    grid = {} if port.scale is None else {"scale": port.scale, "zeroPoint": port.zero_point}
+    named = [size.name if isinstance(size, Dimension) else size for size in spec.shape]
+    scale = {} if port.scale is None else {"scale": port.scale, "zeroPoint": port.zero_point}
     labels = {"labels": port.labels} if port.labels else {}
-    return {"name": spec.name, "shape": spec.unit_shape, "dtype": spec.dtype, **grid, **labels}
+    return {
+        "name": spec.name,
+        "shape": named if varies else spec.unit_shape,
+        "dtype": spec.dtype,
+        **scale,
+        **labels,
+    }

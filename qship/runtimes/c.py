@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from qship.arrays import Array
-from qship.formats.compiled import Compiled
+from qship.formats.compiled import Compiled, Dimensions
 from qship.formats.signature import Signature
 from qship.runtimes.calls import invoke_each
 from qship.runtimes.toolchain import build, host_compiler, library_command, unusable, version_of
@@ -30,6 +30,7 @@ class HostC:
     def __init__(self, content: bytes, signature: Signature) -> None:
         model, compiler = Compiled.unzip(content), host_compiler()
         self.version, self._outputs = version_of(compiler), signature.outputs
+        self._dimensions = Dimensions(model.manifest)
         entry, size = entry_of(model)
         library = build(model.files, library_command(compiler, f"./{next(iter(model.files))}", entry))
         self._folder = tempfile.TemporaryDirectory(prefix="qship-", ignore_cleanup_errors=True)
@@ -58,7 +59,12 @@ class HostC:
         self._folder.cleanup()
 
     def _invoke(self, arrays: list[Array]) -> list[Array]:
-        outputs = [np.zeros(spec.unit_shape, spec.dtype) for spec in self._outputs]
+        sizes = self._dimensions.sizes_of(arrays)
+        shapes = zip(self._dimensions.output_shapes(sizes), self._outputs, strict=True)
+        outputs = [np.zeros(shape, spec.dtype) for shape, spec in shapes]
         arguments = [self._arena, *map(np.ascontiguousarray, arrays), *outputs]
-        self._run(*(ctypes.c_void_p(array.ctypes.data) for array in arguments))
+        arena, *pointers = (ctypes.c_void_p(array.ctypes.data) for array in arguments)
+        status = self._run(arena, *map(ctypes.c_int32, sizes), *pointers)
+        if sizes and status:  # With fixed shapes, the function returns nothing.
+            raise RuntimeError(f"it refuses the sizes {sizes}")
         return outputs

@@ -33,7 +33,7 @@ class Wasm:
     opens_paths = True
 
     def __init__(self, content: bytes | Path, signature: Signature) -> None:
-        self._outputs = signature.outputs
+        self._signature = signature
         self._scratch = tempfile.TemporaryDirectory(prefix="qship-")
         self._folder = Path(self._scratch.name)
         with open_archive(content) as archive:
@@ -55,13 +55,14 @@ class Wasm:
         for index, array in enumerate(inputs):
             # NumPy's own `tofile` does not say that a disk is full.
             (self._folder / f".input{index}").write_bytes(np.ascontiguousarray(array).data)
-        self._node.stdin.write(b"%d\n" % len(inputs[0]))
+        calls, sizes = len(inputs[0]), self._signature.sizes_of([array.shape[1:] for array in inputs])
+        self._node.stdin.write(json.dumps({"count": calls, "sizes": sizes}).encode() + b"\n")
         self._node.stdin.flush()
-        seconds = self._answer()["seconds"]
+        answer = self._answer()
         return [
-            np.fromfile(self._folder / f".output{index}", spec.dtype).reshape(-1, *spec.unit_shape)
-            for index, spec in enumerate(self._outputs)
-        ], seconds
+            np.fromfile(self._folder / f".output{index}", spec.dtype).reshape(calls, *shape)
+            for index, (spec, shape) in enumerate(zip(self._signature.outputs, answer["shapes"], strict=True))
+        ], answer["seconds"]
 
     def close(self) -> None:
         self._node.communicate()

@@ -1,8 +1,11 @@
 """Random graphs with the options that other converters use, in every number type."""
 
+import operator
+
 import numpy as np
 
-from export.ir.graph import Graph, Op, Quantisation, Tensor, constant
+from export.ir.graph import Graph, Op, Quantisation, Tensor, constant, integers
+from export.ir.sizes import dimensions, smallest
 
 _ACTIVATIONS = ["NONE", "NONE", "RELU", "RELU6"]
 
@@ -28,11 +31,12 @@ def random_grid(rng, dtype, reach=8.0):
 class Chain:
     """Layers one after another. `weights` is how a float chain stores them."""
 
-    def __init__(self, rng, dtype, weights="float32"):
+    def __init__(self, rng, dtype, weights="float32", dims=None):
+        """`dims` lets the batch, the height and the width vary."""
         self.rng, self.dtype, self.weights = rng, dtype, weights
-        shape = (self.pick(1, 1, 2), *rng.integers(3, 12, 2).tolist(), self.pick(1, 3, 4, 8, 16, 20))
-        self.x = self.tensor(shape)
-        self.graph = Graph({"x": self.x})
+        sizes = dimensions(dims).values() if dims else (self.pick(1, 1, 2), *rng.integers(3, 12, 2).tolist())
+        self.x = self.tensor((*sizes, self.pick(1, 3, 4, 8, 16, 20)))
+        self.graph = Graph({"x": self.x}, dims=dims or {})
         for _ in range(3):
             self.pick(
                 self.conv, self.conv, self.depthwise, self.residual, self.transposed, self.pool, self.linear
@@ -72,7 +76,7 @@ class Chain:
         for name, size in zip("HW", self.x.shape[1:3], strict=True):
             count, stride = (plain, 1) if plain else (self.pick(1, 2, 3, 5), self.pick(1, 1, 2, 3))
             dilation = self.pick(1, 1, 2) if dilates and not plain else 1
-            if options["padding"] == "VALID" and (count - 1) * dilation >= size:
+            if options["padding"] == "VALID" and (count - 1) * dilation >= smallest(size):
                 count = 1
             size -= (count - 1) * dilation * (options["padding"] == "VALID")
             options |= {f"stride{name}": stride} | ({f"dilation{name}Factor": dilation} if dilates else {})
@@ -84,7 +88,9 @@ class Chain:
         if self.pick(False, False, True):
             pads = np.array([[0, 0], *self.rng.integers(0, 3, (2, 2)), [0, 0]])
             padded = Tensor(
-                tuple((self.x.shape + pads.sum(1)).tolist()), self.dtype, quantisation=self.x.quantisation
+                tuple(map(operator.add, self.x.shape, pads.sum(1).tolist())),
+                self.dtype,
+                quantisation=self.x.quantisation,
             )
             self.emit("PAD", [self.x, constant(pads, "int32")], padded)
         (taps, sizes, options), (batch, *_, channels) = self.window(), self.x.shape
@@ -116,7 +122,7 @@ class Chain:
         ]
         shape = batch, *grown, self.pick(2, 8)
         weights, bias = self.parameters((shape[3], *taps, channels), 0)
-        inputs = [constant(shape, "int32"), weights, self.x, bias]
+        inputs = [integers(shape), weights, self.x, bias]
         self.emit(
             "TRANSPOSE_CONV",
             inputs,

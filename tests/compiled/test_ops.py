@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from export.backends.compiled.builder import RULES
+from export.ir.loops import LOOP_OPS
 from export.ir.ops import OPS, Trait
 from export.lowering.from_tflite import read_graph
 from qship.terminal.console import silenced_output
@@ -24,10 +25,10 @@ FAULTY = {("ADD_N", "int8"), ("CUMSUM", "int8"), ("DIV", "int8"), ("GREATER", "i
 
 
 def test_every_op_has_a_rule():
-    assert RULES.keys() == OPS.keys()
+    assert RULES.keys() == OPS.keys() - set(LOOP_OPS)
 
 
-def case_of(code, dtype, result, rng):
+def random_op(code, dtype, result, rng):
     graph = single_op(code, dtype, result)
     (op,) = graph.ops
     if code == "FAKE_QUANT":
@@ -39,10 +40,16 @@ def case_of(code, dtype, result, rng):
     if op.data.quantisation and not op.has(Trait.WEIGHTED):
         shared = op.has(Trait.MOVES | Trait.SELECTS) or code in ONE_GRID
         grid = random_grid(rng, dtype)
-        for tensor in (*op.inputs, *op.outputs * (code not in FIXED_OUTPUT)):
+        for tensor in op.inputs if code in FIXED_OUTPUT else op.inputs + op.outputs:
             if tensor.quantisation:
                 tensor.quantisation = grid if shared else random_grid(rng, tensor.dtype)
-    inputs = [random_values(rng, tensor, calls=12) for tensor in graph.inputs.values()]
+    return graph
+
+
+def case_of(graph, rng, calls=12):
+    (op,) = graph.ops
+    code, dtype = op.code, op.data.dtype
+    inputs = [random_values(rng, tensor, calls) for tensor in graph.inputs.values()]
     if code in POSITIVE:
         zero = [x.quantisation.zero_point if x.quantisation else 0 for x in graph.inputs.values()]
         inputs[-1] = np.maximum(inputs[-1], zero[-1] + 1).astype(dtype)
@@ -70,7 +77,7 @@ def cases(seed):
         }:
             continue
         with suppress(RuntimeError, ValueError), silenced_output():  # That runtime lacks the pair.
-            found.append(case_of(code, dtype, result, rng))
+            found.append(case_of(random_op(code, dtype, result, rng), rng))
     return found
 
 

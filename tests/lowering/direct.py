@@ -14,10 +14,11 @@ from export.backends.wasm.backend import wasm_files
 from export.capture.attempts import load_exporter
 from export.capture.survey import survey
 from export.capture.tidy import tidy
-from export.ir.sizes import OPEN_BATCH, OPEN_BATCH_SIZES
+from export.ir.sizes import OPEN_BATCH, OPEN_BATCH_SIZES, Size
 from export.lowering import lower
 from export.passes import OPTIMISATIONS
 from model.loading import adopt_network
+from qship.dimensions import Dimension
 from qship.formats.contract import Contract, Port
 from qship.formats.model_file import ModelFile
 from qship.formats.signature import TensorSpec
@@ -66,12 +67,22 @@ def torch_outputs(network, tensors):
         return [y.numpy() for y in named_outputs(network.eval()(*(x.clone() for x in tensors))).values()]
 
 
-def compiled(runtime, graph):
+def contract_of(graph):
+    def entry(size):
+        if not isinstance(size, Size):
+            return size
+        name = size.operands[0]
+        return Dimension.of(name, graph.dims[name]) if size.operator == "dim" else None
+
     inputs, outputs = (
-        tuple(Port(TensorSpec(name, x.shape, x.dtype)) for name, x in ends.items())
-        for ends in (graph.inputs, graph.outputs)
+        tuple(Port(TensorSpec(name, tuple(map(entry, x.shape)), x.dtype)) for name, x in side.items())
+        for side in (graph.inputs, graph.outputs)
     )
-    return as_file(COMPILERS[runtime](graph, Contract(inputs, outputs, "fp32"), "net"))
+    return Contract(inputs, outputs, "fp32")
+
+
+def compiled(runtime, graph):
+    return as_file(COMPILERS[runtime](graph, contract_of(graph), "net"))
 
 
 def run_on(runtime, graph, arrays):

@@ -19,20 +19,18 @@ static int is_close(const float *got, const float *wanted, float tolerance) {
 """
 
 
-def self_test(name: str, contract: Contract, samples: StoredSamples) -> str:
-    params, count, macro = parameters_of(contract), len(samples.inputs[0]), name.upper()
-    inputs, outputs = params[: len(samples.inputs)], params[len(samples.inputs) :]
+def self_test(name: str, contract: Contract, samples: list[StoredSamples]) -> str:
+    params, macro = parameters_of(contract), name.upper()
+    outputs = params[len(contract.inputs) :]
     arrays = "".join(
-        f"static const {param.type} stored_{param.word}[{count * param.count}] = {initialiser(values)};\n"
-        for param, values in zip(params, [*samples.inputs, *samples.outputs], strict=True)
+        f"static const {param.type} stored{number}_{param.word}[{values.size}] = {initialiser(values)};\n"
+        for number, group in enumerate(samples)
+        for param, values in zip(params, [*group.inputs, *group.outputs], strict=True)
     ).replace("QS_INFINITY", "INFINITY")
     is_close = _IS_CLOSE if any(param.type == "float" for param in outputs) else ""
-    results = "".join(f"  static {param.type} {param.word}[{param.count}];\n" for param in outputs)
-    arguments = [
-        *(f"stored_{param.word} + sample * {param.count}" for param in inputs),
-        *(param.word for param in outputs),
-    ]
-    checks = "".join(map(_check, outputs, samples.tolerances))
+    counts = (max(group.outputs[place][0].size for group in samples) for place in range(len(outputs)))
+    results = "".join(f"  static {x.type} {x.word}[{n}];\n" for x, n in zip(outputs, counts, strict=True))
+    loops = "".join(_loop(name, params, group, f"stored{number}") for number, group in enumerate(samples))
     return f"""{NOTICE}
 /* Runs stored samples, and compares with what the checked code gave where it was exported.
  *   On a computer: cc -O2 {name}_self_test.c ../{name}.c -lm -o self_test && ./self_test
@@ -45,10 +43,7 @@ def self_test(name: str, contract: Contract, samples: StoredSamples) -> str:
 {arrays}{is_close}
 int {name}_self_test(void *arena) {{
 {results}  int wrong = 0;
-  for (int sample = 0; sample < {count}; sample++) {{
-    {name}_run(arena, {", ".join(arguments)});
-{checks}  }}
-  return wrong;
+{loops}  return wrong;
 }}
 
 #ifndef QSHIP_NO_MAIN
@@ -64,7 +59,22 @@ int main(void) {{
 """
 
 
-def _check(param: Parameter, tolerance: float) -> str:
+def _loop(name: str, params: list[Parameter], group: StoredSamples, prefix: str) -> str:
+    """Runs and checks the samples of one size."""
+    counts, given = [values[0].size for values in (*group.inputs, *group.outputs)], len(group.inputs)
+    stored = [f"{prefix}_{param.word} + sample * {n}" for param, n in zip(params, counts, strict=True)]
+    sizes, outputs = list(map(str, group.sizes)), params[given:]
+    call = f"{name}_run({', '.join(['arena', *sizes, *stored[:given], *(param.word for param in outputs)])})"
+    lines = [f"wrong += {call} != 0;" if sizes else f"{call};"]
+    if sizes:
+        pairs = zip(params, counts, strict=True)
+        lines += [f"wrong += {name}_{x.word}_shape({', '.join(sizes)}, 0) != {n};" for x, n in pairs]
+    checks = "".join(map(_check, outputs, stored[given:], counts[given:], group.tolerances))
+    body = "".join(f"    {line}\n" for line in lines) + checks
+    return f"  for (int sample = 0; sample < {len(group.inputs[0])}; sample++) {{\n{body}  }}\n"
+
+
+def _check(param: Parameter, stored: str, count: int, tolerance: float) -> str:
     if param.type == "float":
         same = f"is_close(got, wanted, {literal(tolerance)})"
     elif tolerance:
@@ -72,8 +82,8 @@ def _check(param: Parameter, tolerance: float) -> str:
         same = f"(int32_t)*got - *wanted <= {steps} && (int32_t)*wanted - *got <= {steps}"
     else:
         same = "*got == *wanted"
-    return f"""    for (int32_t i = 0; i < {param.count}; i++) {{
-      const {param.type} *got = {param.word} + i, *wanted = stored_{param.word} + sample * {param.count} + i;
+    return f"""    for (int32_t i = 0; i < {count}; i++) {{
+      const {param.type} *got = {param.word} + i, *wanted = {stored} + i;
       wrong += !({same});
     }}
 """

@@ -1,23 +1,25 @@
 """NAME.h and NAME.c."""
 
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from export.backends.compiled import compile_graph
+from export.backends.compiled.backend import initial_values
 from export.backends.compiled.machine import GENERIC, Machine
 from export.backends.compiled.memory import MemoryPlan
 from export.backends.compiled.render import Renderer
-from export.backends.compiled.syntax import C_TYPES, literal
+from export.backends.compiled.sizing import Sizing
+from export.backends.compiled.syntax import C_TYPES, SizeVariables, c_words, literal
 from export.ir.graph import Graph
+from export.ir.sizes import largest, varies
+from qship.arrays import Shape
 from qship.formats.compiled import Compiled, manifest_comment
 from qship.formats.contract import Contract, Port
 
 NOTICE = "/* Written by qship. Changes are lost at the next export. */"
-_LONGEST_WORD = 40
 
 
 @dataclass(frozen=True)
@@ -45,9 +47,7 @@ def parameters_of(contract: Contract) -> list[Parameter]:
     """The prefixes keep users' names clear of keywords and of each other."""
     params = []
     for role, ports in (("input", contract.inputs), ("output", contract.outputs)):
-        words = ["_".join(re.findall("[a-z0-9]+", port.stored.name.lower())) for port in ports]
-        if len(set(words)) < len(words) or not all(0 < len(word) <= _LONGEST_WORD for word in words):
-            words = list(map(str, range(len(ports))))
+        words = c_words([port.stored.name for port in ports])
         params += [
             Parameter(port, role, f"{role.removesuffix('put')}_{word}")
             for port, word in zip(ports, words, strict=True)
@@ -59,9 +59,11 @@ def c_sources(graph: Graph, contract: Contract, name: str, machine: Machine = GE
     program, params = compile_graph(graph, machine, name), parameters_of(contract)
     assert not program.setup, "Standalone C has no function that runs on loading."
     plan, buffers = MemoryPlan(program), [*program.inputs, *program.outputs]
-    renderer = Renderer(machine, plan, {x: param.word for x, param in zip(buffers, params, strict=True)})
-    steps = renderer.statements(program.steps)
-    signature = f"void {name}_run(void *arena, {', '.join(param.declaration for param in params)})"
+    sizing, pointers = Sizing(graph), {x: param.word for x, param in zip(buffers, params, strict=True)}
+    renderer = Renderer(machine, plan, pointers, dims=sizing.words)
+    steps = sizing.body(renderer, program)
+    declarations = ["void *arena", *sizing.declarations, *(param.declaration for param in params)]
+    signature = f"{sizing.result} {name}_run({', '.join(declarations)})"
     read = {buffer for step in program.steps for buffer in step.reads}
     unused = "".join(
         f"  (void){param.word};\n" for x, param in zip(program.inputs, params, strict=False) if x not in read
@@ -75,11 +77,11 @@ def c_sources(graph: Graph, contract: Contract, name: str, machine: Machine = GE
   uint8_t *const memory = (uint8_t *)arena;
   (void)memory;
 {unused}{steps}}}
-"""
+{_shape_functions(name, params, sizing)}"""
     manifest = manifest_comment(
-        contract, name=name, constants=renderer.constant_bytes, floats=program.has_floats
+        contract, name=name, constants=renderer.constant_bytes, floats=program.has_floats, **sizing.record()
     )
-    header = _header(name, params, plan.size, signature, manifest)
+    header = _header(name, contract, sizing, plan.size, signature, manifest)
     return Compiled("c", {f"{name}.c": source.encode(), f"{name}.h": header.encode()})
 
 
@@ -94,8 +96,64 @@ def _needs_non_finite(graph: Graph) -> bool:
     return False
 
 
-def _header(name: str, params: Sequence[Parameter], arena: int, signature: str, manifest: str) -> str:
-    macro = name.upper()
+def _shape_signature(name: str, param: Parameter, sizing: Sizing) -> str:
+    return f"int32_t {name}_{param.word}_shape({', '.join(sizing.declarations)}, int32_t *shape)"
+
+
+def _shape_functions(name: str, params: Sequence[Parameter], sizing: Sizing) -> str:
+    if not sizing.dims:
+        return ""
+    text = ""
+    for param, shape in zip(params, sizing.shapes, strict=True):
+        sizes = SizeVariables(sizing.words)
+        stores = "".join(f"    shape[{axis}] = {sizes.text(n)};\n" for axis, n in enumerate(shape or (1,)))
+        count = sizes.text(math.prod(shape))
+        text += f"""
+{_shape_signature(name, param, sizing)} {{
+{sizing.checks()}{sizes.definitions}  if (shape) {{
+{stores}  }}
+  return {count};
+}}
+"""
+    return text
+
+
+def _dimension_macros(macro: str, sizing: Sizing) -> str:
+    text = ""
+    for name, sizes in sizing.dims.items():
+        prefix = f"#define {macro}_{sizing.words[name].upper()}"
+        allowed = f"STEP {sizes.step}" if isinstance(sizes, range) else f"SIZES {literal(tuple(sizes))}"
+        text += f"{prefix}_MIN {sizes[0]}\n{prefix}_MAX {sizes[-1]}\n{prefix}_{allowed}\n\n"
+    return text
+
+
+def _state_notes(macro: str, contract: Contract) -> str:
+    params, text = parameters_of(contract), ""
+    for pair in contract.states:
+        given, result = params[pair.input], params[len(contract.inputs) + pair.output]
+        text += f"/* State: at each call, {given.word} takes what {result.word} gave at the call before.\n"
+        if (given.port.scale, given.port.zero_point) != (result.port.scale, result.port.zero_point):
+            text += " * Their scales differ, so convert it through its real values.\n"
+        values = literal(tuple(initial_values(contract, pair))).replace("QS_INFINITY", "INFINITY")
+        text += " * Before the first call, repeat these values until they fill it. */\n"
+        text += f"#define {macro}_{given.word.upper()}_INITIAL {values}\n\n"
+    return text
+
+
+def _header(name: str, contract: Contract, sizing: Sizing, arena: int, signature: str, manifest: str) -> str:
+    macro, params = name.upper(), parameters_of(contract)
+    macros = _dimension_macros(macro, sizing)
+    for param, shape in zip(params, sizing.shapes, strict=True):
+        macros += parameter_macros(macro, param, shape, sized=bool(sizing.dims))
+    functions = f"{signature};\n"
+    if sizing.dims:
+        functions = (
+            f"/* It returns 0, or -1 for a size that is not allowed, and then writes nothing. */\n{functions}"
+        )
+        functions += (
+            "\n/* Each returns the number of values, or -1. Unless null, `shape` gets RANK sizes. */\n"
+        )
+        functions += "".join(f"{_shape_signature(name, param, sizing)};\n" for param in params)
     return f"""{NOTICE}
 #ifndef QSHIP_{macro}_H
 #define QSHIP_{macro}_H
@@ -105,13 +163,12 @@ def _header(name: str, params: Sequence[Parameter], arena: int, signature: str, 
 /* In bytes. The arena must be aligned to 16, and may hold anything. It is free again once a call returns. */
 #define {macro}_ARENA_SIZE {arena}
 
-{"".join(parameter_macros(macro, param) for param in params)}#ifdef __cplusplus
+{macros}{_state_notes(macro, contract)}#ifdef __cplusplus
 extern "C" {{
 #endif
 
 /* Arrays are row-major, and must not overlap. Calls with different arenas may run at once. */
-{signature};
-
+{functions}
 /* In self_test/{name}_self_test.c. It returns how many output values are wrong. */
 int {name}_self_test(void *arena);
 
@@ -126,14 +183,15 @@ int {name}_self_test(void *arena);
 """
 
 
-def parameter_macros(macro: str, param: Parameter) -> str:
+def parameter_macros(macro: str, param: Parameter, shape: Shape, sized: bool = False) -> str:
+    """`sized` says that the model has dimensions, though this shape may be fixed."""
     port, prefix = param.port, f"#define {macro}_{param.word.upper()}"
-    shape = port.stored.unit_shape or (1,)
-    lines = [
-        f"/* {param.word}: {'; '.join(filter(None, [port.stored.dtype, port.terms]))} */",
-        f"{prefix}_COUNT {param.count}",
-        f"{prefix}_SHAPE {literal(shape)}",
-    ]
+    shape = shape or (1,)
+    lines = [f"/* {param.word}: {'; '.join(filter(None, [port.stored.dtype, port.terms]))} */"]
+    if sized:
+        lines += [f"{prefix}_RANK {len(shape)}", f"{prefix}_MAX_COUNT {largest(math.prod(shape))}"]
+    if not varies(shape):
+        lines += [f"{prefix}_COUNT {math.prod(shape)}", f"{prefix}_SHAPE {literal(shape)}"]
     if port.scale is not None:
         lines.append("/* real = (stored - ZERO_POINT) * SCALE */")
         lines += [

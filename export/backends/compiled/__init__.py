@@ -12,6 +12,7 @@ from export.backends.compiled.fusion import fuse, same_scale
 from export.backends.compiled.machine import Machine
 from export.backends.compiled.ops.quantised import dequantised, quantised
 from export.backends.compiled.program import Program
+from export.backends.compiled.scans import looping
 from export.backends.compiled.syntax import C_TYPES
 from export.backends.compiled.values import (
     Buffer,
@@ -21,9 +22,13 @@ from export.backends.compiled.values import (
     View,
     allocate,
     require,
+    whole,
 )
+from export.backends.compiled.variants import Variants
 from export.ir.graph import Graph, Op, Tensor
+from export.ir.loops import Scan, nested
 from export.ir.ops import Trait
+from export.ir.sizes import FixedSizeError, VaryingSizeError, largest, varying_axis
 from qship import BadInputError
 
 # What NumPy and Python raise when a file's operands make no sense for its op.
@@ -38,27 +43,59 @@ def compile_graph(graph: Graph, machine: Machine, name: str, borrows_weights: bo
     inputs = [_fresh(builder, tensor) for tensor in graph.inputs.values()]
     for buffer in inputs:
         buffer.role = "input"
-    for op in fuse(graph):
-        try:
-            for tensor, value in zip(op.outputs, _compile(builder, op), strict=True):
-                builder.define(tensor, value)
-        except (CannotCompileError, *_NONSENSE) as error:
-            why = error if isinstance(error, CannotCompileError) else f"operands that do not fit ({error})"
-            gaps[f"{op.code} with {why}"] += 1
-            for tensor in op.outputs:
-                _fresh(builder, tensor)
+    if isinstance(graph, Variants):
+        outputs = _compile_variants(builder, graph, inputs, gaps)
+    else:
+        _compile_all(builder, nested(graph.ops), gaps)
+        outputs = [_output(builder, tensor) for tensor in graph.outputs.values()]
     if gaps:
         lines = "".join(f"\n  {gap} (x{count})" if count > 1 else f"\n  {gap}" for gap, count in gaps.items())
         raise BadInputError(
             f"{name} has ops that do not compile:{lines}",
             "Export it again without them, or run it on LiteRT.",
         )
-    outputs = [_output(builder, tensor) for tensor in graph.outputs.values()]
     program = Program(inputs, outputs, builder.steps)
     program.drop_unused_steps()
     if machine.unpacks_on_loading:
         program.hoist_constant_steps()
     return program
+
+
+def _compile_all(builder: Builder, items: Sequence[Op | Scan], gaps: Counter[str]) -> None:
+    for op in fuse(items, builder.producers, builder.readers):
+        if isinstance(op, Scan):
+            with looping(builder, op):
+                _compile_all(builder, op.body, gaps)
+            continue
+        try:
+            for tensor, value in zip(op.outputs, _compile(builder, op), strict=True):
+                builder.define(tensor, value)
+        except VaryingSizeError as error:
+            where = f", in {op.output.source}" if op.output.source else ""
+            axis = varying_axis(error.size, (x.shape for x in op.inputs))
+            raise FixedSizeError.of([f"{op.code} with {axis}{where}"]) from error
+        except (CannotCompileError, *_NONSENSE) as error:
+            why = error if isinstance(error, CannotCompileError) else f"operands that do not fit ({error})"
+            gaps[f"{op.code} with {why}"] += 1
+            for tensor in op.outputs:
+                _fresh(builder, tensor)
+
+
+def _compile_variants(
+    builder: Builder, variants: Variants, inputs: list[Buffer], gaps: Counter[str]
+) -> list[Buffer]:
+    """Each variant uses the start of arrays that have room for the largest."""
+    outputs = [Buffer(x.dtype, largest(x.size), "output") for x in variants.outputs.values()]
+    for buffer in inputs:
+        buffer.count = largest(buffer.count)
+    for applies, graph in variants.cases:
+        with builder.block(applies, [*inputs, *outputs]):
+            for buffer, tensor in zip(inputs, graph.inputs.values(), strict=True):
+                builder.define(tensor, whole(buffer, tensor.shape))
+            _compile_all(builder, nested(graph.ops), gaps)
+            for buffer, tensor in zip(outputs, graph.outputs.values(), strict=True):
+                builder.store(whole(buffer, tensor.shape), builder.read(tensor))
+    return outputs
 
 
 def _fresh(builder: Builder, tensor: Tensor) -> Buffer:

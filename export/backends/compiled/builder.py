@@ -1,25 +1,29 @@
 """The state of one compilation, and the table of what compiles each op."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
 
 from export.backends.compiled.machine import Machine
-from export.backends.compiled.moves import can_reshape, reshaped, transposed
-from export.backends.compiled.program import Loop, Reduction, Step
+from export.backends.compiled.moves import can_reshape, reshaped, sliced, transposed
+from export.backends.compiled.program import Block, Loop, Reduction, Step, separate
 from export.backends.compiled.values import (
+    Buffer,
     Expression,
     Value,
     View,
     allocate,
     broadcast,
+    number,
     require,
     stored,
     views,
 )
 from export.ir.graph import Graph, Op, Tensor
+from export.ir.sizes import largest, varies
 
 _LARGEST_EXPRESSION = 24  # A fused loop has at most this many operands.
 
@@ -44,21 +48,32 @@ class Builder:
         """Borrowed weights lie in another file, so they can be rearranged only on loading."""
         self.machine, self.borrows_weights = machine, borrows_weights
         self.steps: list[Step] = []
-        self.producers, self._readers = graph.producers(), graph.readers()
+        self.producers, self.readers = graph.producers(), graph.readers()
         self._values: dict[Tensor, Value] = {}
         self._made: dict[Hashable, View] = {}
 
     def read(self, tensor: Tensor) -> Value:
         if tensor not in self._values:
-            self._values[tensor] = stored(tensor.values)
+            self._values[tensor] = self.sizes(tensor.sizes, tensor) if tensor.sizes else stored(tensor.values)
         return self._values[tensor]
+
+    def sizes(self, sizes: Sequence[int], tensor: Tensor) -> Value:
+        """Gives them as the values of that tensor."""
+        if not varies(sizes):
+            return stored(sizes, tensor.dtype)
+        if len(sizes) == 1:
+            return reshaped(number(sizes[0], tensor.dtype), tensor.shape)
+        result = allocate(tensor.dtype, len(sizes))
+        for place, size in enumerate(sizes):
+            self.store(sliced(result, 0, slice(place, place + 1)), number(size, tensor.dtype))
+        return reshaped(result, tensor.shape)
 
     def define(self, tensor: Tensor, value: Value) -> None:
         require(value.shape == tensor.shape, "an output of the wrong shape")
         require(value.dtype == tensor.dtype, f"an output in {tensor.dtype}")
         if isinstance(value, Expression):
             parts = views(value)
-            is_shared = len(self._readers[tensor]) > 1 and any(x.buffer.data is None for x in parts)
+            is_shared = len(self.readers[tensor]) > 1 and any(x.buffer.data is None for x in parts)
             if is_shared or len(parts) > _LARGEST_EXPRESSION or _depth(value) > _LARGEST_EXPRESSION:
                 order = _memory_order(parts)
                 value = transposed(self.contiguous(transposed(value, order)), np.argsort(order).tolist())
@@ -80,6 +95,8 @@ class Builder:
 
     def numbers(self, tensor: Tensor) -> Any:
         """Reads axes, sizes and the like, as a Python number or nested lists."""
+        if tensor.sizes:
+            return np.array(tensor.sizes, object).reshape(tensor.shape).tolist()
         require(tensor.data is not None, "a shape or an axis that is computed at run time")
         require(tensor.dtype in ("int32", "int64") and tensor.size <= 4096, "absurd axes or sizes")
         return tensor.values.tolist()
@@ -111,6 +128,15 @@ class Builder:
             self._made[key] = make()
         return self._made[key]
 
+    @contextmanager
+    def block(self, count: int, changing: Iterable[Buffer]) -> Iterator[None]:
+        """Gathers steps that run `count` times. Those that depend on no changing buffer run once, before."""
+        start, changing = len(self.steps), set(changing)
+        yield
+        steady, body = separate(self.steps[start:], changing)
+        self.steps[start:] = [*steady, Block(count, body)]
+        self._made = {key: view for key, view in self._made.items() if view.buffer not in changing}
+
 
 def axis_of(axis: int, rank: int) -> int:
     require(-rank <= axis < rank, "an axis that does not exist")
@@ -123,7 +149,7 @@ def _memory_order(parts: list[View]) -> list[int]:
     full = [x for x in parts if x.buffer.count == math.prod(x.shape)]
     if all(x.is_contiguous for x in full):
         return axes
-    order = sorted(axes, key=lambda axis: -full[0].strides[axis])
+    order = sorted(axes, key=lambda axis: -largest(full[0].strides[axis]))
     return order if all(transposed(x, order).is_contiguous for x in full) else axes
 
 

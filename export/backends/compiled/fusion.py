@@ -1,10 +1,12 @@
 """Layers take over the PAD before them and the ADD after them, so neither needs a pass over memory."""
 
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass
 
 import numpy as np
 
-from export.ir.graph import Graph, Op, Tensor
+from export.ir.graph import Op, Tensor
+from export.ir.loops import Scan
 
 _CONVS = ("CONV_2D", "DEPTHWISE_CONV_2D")
 
@@ -22,13 +24,17 @@ class Fused(Op):
         return next(x for x in self.add.inputs if x is not self.unadded) if self.add else None
 
 
-def fuse(graph: Graph) -> list[Op]:
-    """A PAD that is fused away stays in the list, but nothing reads it."""
-    producers, readers = graph.producers(), graph.readers()
+def fuse(
+    ops: Sequence[Op | Scan], producers: Mapping[Tensor, Op], readers: Mapping[Tensor, Sized]
+) -> list[Op | Scan]:
+    """A PAD that is fused away stays in the list, but nothing reads it. No layer moves into a loop."""
     # A layer's only use so far, and the reshapes before it.
     chains: dict[Tensor, tuple[Fused, list[Op]]] = {}
-    places: dict[Op, int] = {}
-    for place, op in enumerate(graph.ops):
+    places: dict[Op | Scan, int] = {}
+    for place, op in enumerate(ops):
+        if isinstance(op, Scan):
+            places[op] = place
+            continue
         ready = [x for x in op.inputs if x in chains and len(readers[x]) == 1]
         if op.code in (*_CONVS, "FULLY_CONNECTED"):
             op = Fused(op.code, list(op.inputs), op.outputs, op.options, unadded=op.output)

@@ -6,6 +6,7 @@ from export.backends.compiled.moves import runs
 from export.backends.compiled.program import Loop, Reduction
 from export.backends.compiled.syntax import C_TYPES, literal
 from export.backends.compiled.values import Address, Buffer, Expression, Value, View, views
+from export.ir.sizes import Size, largest
 from qship.arrays import Shape
 
 _LANES = (16, 8, 4)  # A reduction keeps this many results at once, so that it vectorises.
@@ -21,7 +22,8 @@ class LoopWriter:
         self._counters: list[tuple[str, Shape]] = []
         self._lines: list[str] = []
         self._depth, self._variables = 1, 0
-        self.pointers = [loop.target]  # What the function is called with.
+        # The function is called with these.
+        self.pointers, self.sizes = [loop.target], list[int]()
         axes = runs(loop.target.shape, [view.strides for view in self._views])
         if loop.reduction is None:
             self._open(axes)
@@ -39,7 +41,8 @@ class LoopWriter:
             f"{'const ' if place else ''}{C_TYPES[view.dtype]} *QS_RESTRICT p{place}"
             for place, view in enumerate(self.pointers)
         )
-        return f"({', '.join(parameters)}) {{\n" + "\n".join(self._lines) + "\n}"
+        sizes = (f"int32_t n{place}" for place in range(len(self.sizes)))
+        return f"({', '.join([*parameters, *sizes])}) {{\n" + "\n".join(self._lines) + "\n}"
 
     def _scan(self, reduction: Reduction) -> None:
         *outer, size = self._loop.target.shape
@@ -51,12 +54,21 @@ class LoopWriter:
 
     def _reduce(self, axes: list[Axis], reduction: Reduction) -> None:
         size, steps = axes.pop() if axes else (1, (0,) * len(self._views))
-        lanes = next((count for count in _LANES if size % count == 0), size if size < _LANES[0] else 1)
-        if size > lanes:
+        lanes, kind = _lanes(size), C_TYPES[self._loop.target.dtype]
+        # Where the size varies, the lanes may leave a rest.
+        rest, rest_start = [axis for axis in axes if not axis[1][0]], size // lanes * lanes
+        if rest_start != size and steps[0]:
+            depth = self._depth
+            self._open([*(axis for axis in axes if axis[1][0]), (size, steps)], rest_start)
+            self._add(f"{kind} r = {literal(reduction.start)};")
+            self._fold(reduction, "r", rest)
+            self._add(f"{self._element(self._loop.target)} = r;")
+            self._close(self._depth - depth)
+        if size != lanes:
             axes.append((size // lanes, tuple(step * lanes for step in steps)))
         reduced = [axis for axis in axes if not axis[1][0]]
         self._open([axis for axis in axes if axis[1][0]])
-        self._add(f"{C_TYPES[self._loop.target.dtype]} r[{lanes}];")
+        self._add(f"{kind} r[{lanes}];")
         self._add(f"for (int lane = 0; lane < {lanes}; lane++) r[lane] = {literal(reduction.start)};")
         lane = self._open([*reduced, (lanes, steps)])
         self._combine(reduction, f"r[{lane}]", self._compute(self._loop.value))
@@ -69,18 +81,25 @@ class LoopWriter:
             lane = self._open([(lanes - 1, steps)])
             self._combine(reduction, "r[0]", f"r[{lane} + 1]")
             self._close(1)
+        if rest_start != size:
+            self._fold(reduction, "r[0]", [*rest, (size, steps)], rest_start)
         self._add(f"{self._element(self._loop.target)} = r[0];")
+
+    def _fold(self, reduction: Reduction, result: str, axes: list[Axis], start: int = 0) -> None:
+        self._open(axes, start)
+        self._combine(reduction, result, self._compute(self._loop.value))
+        self._close(len(axes))
 
     def _combine(self, reduction: Reduction, result: str, value: str) -> None:
         kind = C_TYPES[self._loop.target.dtype]
         self._add(f"{result} = ({kind})({reduction.template.format(result, value)});")
 
-    def _open(self, axes: list[Axis]) -> str:
-        """Returns the innermost counter."""
+    def _open(self, axes: list[Axis], start: int = 0) -> str:
+        """Returns the innermost counter, which begins at `start`."""
         name = ""
-        for size, steps in axes:
-            name = f"i{len(self._counters)}"
-            self._add(f"for (int32_t {name} = 0; {name} < {size}; {name}++) {{")
+        for place, (size, steps) in enumerate(axes, 1):
+            name, first = f"i{len(self._counters)}", self._size(start if place == len(axes) else 0)
+            self._add(f"for (int32_t {name} = {first}; {name} < {self._size(size)}; {name}++) {{")
             self._counters.append((name, steps))
             self._depth += 1
         return name
@@ -127,8 +146,23 @@ class LoopWriter:
     def _index(self, view: View, offset: int) -> str:
         place = self._views.index(view)
         terms = [
-            name if steps[place] == 1 else f"{name} * {steps[place]}"
+            name if steps[place] == 1 else f"{name} * {self._size(steps[place])}"
             for name, steps in self._counters
             if steps[place]
         ]
-        return " + ".join([*terms, str(offset)] if offset or not terms else terms)
+        return " + ".join([*terms, self._size(offset)] if offset or not terms else terms)
+
+    def _size(self, size: int) -> str:
+        if not isinstance(size, Size):
+            return str(size)
+        if size not in self.sizes:
+            self.sizes.append(size)
+        return f"n{self.sizes.index(size)}"
+
+
+def _lanes(size: int) -> int:
+    if dividing := [count for count in _LANES if size % count == 0]:
+        return dividing[0]
+    if isinstance(size, Size):
+        return 8 if largest(size) >= 16 else 4
+    return size if size < _LANES[0] else 1

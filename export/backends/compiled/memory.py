@@ -3,12 +3,13 @@ works in place, and when a layer's output trails its input closely enough not to
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from export.backends.compiled.memory_check import check_plan
-from export.backends.compiled.program import ALIGNMENT, Call, Loop, Program, Step
+from export.backends.compiled.program import ALIGNMENT, Block, Call, Loop, Program, Step, flattened
 from export.backends.compiled.values import Address, Buffer, leaves
+from export.ir.sizes import smallest
 
 _MOST_RETRIES = 40
 
@@ -20,7 +21,7 @@ def aligned(size: int) -> int:
 @dataclass(eq=False)
 class _Life:
     size: int
-    first: int
+    first: float
     last: float
     # For each other life at the same time: this one may not begin strictly between these distances from it.
     clashes: dict["_Life", tuple[int, int]] = field(default_factory=dict)
@@ -28,8 +29,9 @@ class _Life:
 
 class MemoryPlan:
     def __init__(self, program: Program) -> None:
-        steps = [*program.setup, *program.steps]
-        self._lives = _lives(steps, len(program.setup))
+        steps = list(flattened([*program.setup, *program.steps]))
+        self._lives = _lives(steps, len(list(flattened(program.setup))))
+        _outlast_blocks(list(self._lives.values()), [*program.setup, *program.steps], 0)
         self._homes: dict[Buffer, Buffer] = {}
         self._work_in_place(steps)
         self._note_clashes(steps)
@@ -44,7 +46,7 @@ class MemoryPlan:
     def offset(self, buffer: Buffer) -> int:
         return self._offsets[self._lives[self.home(buffer)]]
 
-    def _work_in_place(self, steps: list[Step]) -> None:
+    def _work_in_place(self, steps: list[Loop | Call]) -> None:
         writers = Counter(step.target.buffer for step in steps)
         for time, step in enumerate(steps):
             target = step.target.buffer
@@ -61,7 +63,7 @@ class MemoryPlan:
                     life.last = self._lives.pop(target).last
                     break
 
-    def _note_clashes(self, steps: list[Step]) -> None:
+    def _note_clashes(self, steps: list[Loop | Call]) -> None:
         alive: list[_Life] = []
         for life in sorted(self._lives.values(), key=lambda each: each.first):
             alive = [other for other in alive if other.last >= life.first]
@@ -73,12 +75,12 @@ class MemoryPlan:
                 view, lead = step.trail.source, step.trail.lead
                 source, target = (self._lives.get(self.home(x.buffer)) for x in (view, step.target))
                 if source and target and source.last == time == target.first:
-                    lead = min(aligned(lead - view.offset * view.buffer.itemsize), target.size)
+                    lead = min(aligned(lead - smallest(view.offset) * view.buffer.itemsize), target.size)
                     source.clashes[target] = (-source.size, lead)
                     target.clashes[source] = (-lead, source.size)
 
 
-def _lives(steps: list[Step], setup: int) -> dict[Buffer, _Life]:
+def _lives(steps: list[Loop | Call], setup: int) -> dict[Buffer, _Life]:
     lives: dict[Buffer, _Life] = {}
     for time, step in enumerate(steps):
         for buffer in (*step.reads, *step.writes):
@@ -88,7 +90,20 @@ def _lives(steps: list[Step], setup: int) -> dict[Buffer, _Life]:
     return lives
 
 
-def _replaceable(step: Step) -> Iterator[Buffer]:
+def _outlast_blocks(lives: list[_Life], steps: Sequence[Step], time: int) -> int:
+    """What is used both within a block and outside it lives through all of it. Returns the time after."""
+    for step in steps:
+        if not isinstance(step, Block):
+            time += 1
+            continue
+        start, time = time, _outlast_blocks(lives, step.steps, time)
+        for life in lives:
+            if life.first < start <= life.last or life.first < time <= life.last:
+                life.first, life.last = min(life.first, start), max(life.last, time - 0.5)
+    return time
+
+
+def _replaceable(step: Loop | Call) -> Iterator[Buffer]:
     """Yields the buffers whose every element is read only to compute the same element of the target."""
     if not isinstance(step, Loop):
         if step.replaces and step.replaces.is_whole and step.reads.count(step.replaces.buffer) == 1:

@@ -1,15 +1,20 @@
 """An independent check of a memory plan.
 
 The planner reasons about lifetimes. The check instead plays the steps through, and notes what each write
-destroys. It works out anew whether a step may overwrite its own operand.
+destroys. It works out anew whether a step may overwrite its own operand. A buffer keeps its place at every
+size, so it is taken at its largest, and only an overlap within a step is checked size by size.
 """
 
+import functools
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 import numpy as np
 
-from export.backends.compiled.program import ALIGNMENT, Call, Loop, Program, Step, Trail
+from export.backends.compiled.program import ALIGNMENT, Block, Call, Loop, Program, Step, Trail
 from export.backends.compiled.values import Buffer, View, leaves, views
+from export.ir.sizes import is_exhaustive, largest, values_of
 
 
 class InvalidPlanError(Exception):
@@ -27,7 +32,12 @@ class Plan(Protocol):
 def check_plan(program: Program, plan: Plan) -> None:
     intact: dict[Buffer, range] = {}  # These buffers still hold what was written to them.
     destroyed: set[Buffer] = set()
-    for number, step in enumerate([*program.setup, *program.steps]):
+    steps = [*program.setup, *program.steps]
+    for number, step in enumerate(_played(steps, _uses(steps))):
+        if isinstance(step, set):
+            intact = {buffer: place for buffer, place in intact.items() if buffer not in step}
+            destroyed -= step
+            continue
         used = {*step.reads, *step.writes}
         if used & destroyed:
             raise InvalidPlanError(f"Step {number} needs a buffer that an earlier step has overwritten.")
@@ -43,12 +53,28 @@ def check_plan(program: Program, plan: Plan) -> None:
                 del intact[other]
                 destroyed.add(other)
             intact[buffer] = own
-    prepared = {step.target.buffer for step in program.setup}
+    prepared = {buffer for step in program.setup for buffer in step.writes}
     if prepared & destroyed & {x for step in program.steps for x in step.reads}:
         raise InvalidPlanError("A step overwrites what the setup has prepared, and the next call needs it.")
 
 
-def _may_overwrite(step: Step, operand: Buffer, plan: Plan) -> bool:
+def _uses(steps: Sequence[Step]) -> Counter[Buffer]:
+    return Counter(buffer for step in steps for buffer in (*step.reads, *step.writes))
+
+
+def _played(steps: Sequence[Step], uses: Counter[Buffer]) -> Iterator[Loop | Call | set[Buffer]]:
+    """A block is played twice. After each turn comes the set of buffers that the next must compute anew."""
+    for step in steps:
+        if not isinstance(step, Block):
+            yield step
+            continue
+        own = {buffer for buffer, count in _uses(step.steps).items() if count == uses[buffer]}
+        for _ in range(2):
+            yield from _played(step.steps, uses)
+            yield own
+
+
+def _may_overwrite(step: Loop | Call, operand: Buffer, plan: Plan) -> bool:
     def start(view: View) -> int:
         return plan.offset(view.buffer) + view.offset * view.buffer.itemsize
 
@@ -63,7 +89,10 @@ def _may_overwrite(step: Step, operand: Buffer, plan: Plan) -> bool:
         if len(uses) > 1 or operand in step.writes:
             return False
         if step.trail and step.trail.source.buffer is operand and not step.repeats:
-            return _stays_behind(step, step.trail, start(target) - start(step.trail.source))
+            distance = start(target) - start(step.trail.source)
+            if step.varies:
+                return _always_stays_behind(step, step.trail, distance)
+            return _stays_behind(step, step.trail, distance)
         in_place = step.replaces is not None and step.replaces.buffer is operand
         uses = [step.replaces] if step.replaces else []
     # Each element is read only to compute the element that takes its place.
@@ -94,3 +123,21 @@ def _stays_behind(call: Call, trail: Trail, distance: int) -> bool:
     reads = np.minimum.reduceat(lowest, starts) * trail.pixel_stride * itemsize
     written = distance + stops * call.target.shape[-1] * call.target.buffer.itemsize
     return bool((written[:-1] <= reads[1:]).all() if trail.copies_first else (written <= reads).all())
+
+
+def _always_stays_behind(call: Call, trail: Trail, distance: int) -> bool:
+    """The same at every choice of the sizes. It asks a little more, so that each axis can be taken alone."""
+    batch, outputs = call.target.shape[0], call.target.shape[-1] * call.target.buffer.itemsize
+    if not all(is_exhaustive(size) for axis in trail.axes for size in (batch, *axis)):
+        return False
+    # When a pixel is read, the writes have come this far beyond where it reads.
+    ahead = values_of(distance) + (0 if trail.copies_first else values_of(trail.block)) * outputs
+    read_step, write_step = trail.pixel_stride * trail.source.buffer.itemsize, outputs
+    for size, out_size, _, stride, _, padding in [*reversed(trail.axes), (batch, batch, 1, 1, 1, 0)]:
+        # Past the padding, reads and writes both advance evenly, so there only the last output counts.
+        last = values_of(out_size) - 1
+        places = (np.minimum(place, last) for place in [*range(max(largest(padding), 0) + 2), last])
+        gains = [x * write_step - np.maximum(x * stride - values_of(padding), 0) * read_step for x in places]
+        ahead = ahead + functools.reduce(np.maximum, gains)
+        read_step, write_step = read_step * values_of(size), write_step * values_of(out_size)
+    return bool(np.all(ahead <= 0))

@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import TypeVar
 
-from export.backends.compiled.values import Expression, View, moved, require, views
+from export.backends.compiled.values import Expression, View, moved, packed_strides, require, views
+from export.ir import sizes
 from qship.arrays import Shape
 
 V = TypeVar("V", bound=View | Expression)
@@ -17,14 +18,14 @@ def transposed(value: V, order: Sequence[int]) -> V:
 
 
 def sliced(value: V, axis: int, part: slice) -> V:
-    taken = range(value.shape[axis])[part]
+    start, count, step = sizes.sliced(value.shape[axis], part)
 
     def move(view: View) -> tuple[int, list[int]]:
         strides = list(view.strides)
-        strides[axis] *= taken.step if len(taken) > 1 else 1
-        return view.offset + taken.start * view.strides[axis], strides
+        strides[axis] *= step if sizes.largest(count) > 1 else 1
+        return view.offset + start * view.strides[axis], strides
 
-    return moved(value, [*value.shape[:axis], len(taken), *value.shape[axis + 1 :]], move)
+    return moved(value, [*value.shape[:axis], count, *value.shape[axis + 1 :]], move)
 
 
 def can_reshape(value: View | Expression, shape: Sequence[int]) -> bool:
@@ -52,13 +53,15 @@ def runs(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> list[tuple[i
 def _strides_as(view: View, shape: Sequence[int]) -> list[int] | None:
     if 0 in shape:
         return [0] * len(shape)
+    if view.varies and view.is_contiguous:
+        return list(packed_strides(shape))
     waiting, strides = runs(view.shape, [view.strides]), []
     left, stride = 1, 0
     for size in reversed(shape):
-        if left == 1 and size > 1 and waiting:
+        if left == 1 and size != 1 and waiting:
             left, (stride,) = waiting.pop()
-        if left % size:
+        if left != size and (sizes.smallest(size) == 0 or left % size):
             return None
         strides.append(stride)
-        left, stride = left // size, stride * size
+        left, stride = 1 if left == size else left // size, stride * size
     return strides[::-1]

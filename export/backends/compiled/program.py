@@ -1,9 +1,10 @@
 """A compiled network: loops and calls of kernels, in order."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from export.backends.compiled.values import Buffer, Expression, Value, View, views
+from export.ir.sizes import Size
 from qship.arrays import Shape
 
 ALIGNMENT = 16  # The arena and each buffer in it begin at a multiple of this many bytes.
@@ -32,6 +33,10 @@ class Loop:
     def writes(self) -> list[Buffer]:
         return [self.target.buffer]
 
+    @property
+    def varies(self) -> bool:
+        return any(view.varies for view in (self.target, *views(self.value)))
+
 
 @dataclass(frozen=True)
 class Struct:
@@ -39,6 +44,10 @@ class Struct:
 
     type: str
     fields: Mapping[str, object]
+
+    @property
+    def varies(self) -> bool:
+        return _varies(self.fields)
 
 
 Argument = View | Struct | float | None
@@ -77,8 +86,49 @@ class Call:
     def writes(self) -> list[Buffer]:
         return [view.buffer for view in (self.target, *self.scratch) if view]
 
+    @property
+    def varies(self) -> bool:
+        return _varies((*self.arguments, *self.repeats))
 
-Step = Loop | Call
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Steps that run `count` times. It is a loop of the network, or a variant, whose count is 1 or 0."""
+
+    count: int
+    steps: list["Step"]
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return [buffer for step in self.steps for buffer in step.reads]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [buffer for step in self.steps for buffer in step.writes]
+
+    @property
+    def varies(self) -> bool:
+        return _varies((self.count, *self.steps))
+
+
+Step = Loop | Call | Block
+
+
+def flattened(steps: Iterable[Step]) -> Iterator[Loop | Call]:
+    for step in steps:
+        if isinstance(step, Block):
+            yield from flattened(step.steps)
+        else:
+            yield step
+
+
+def separate(steps: Sequence[Step], changing: set[Buffer]) -> tuple[list[Step], list[Step]]:
+    """Returns the steps that do not depend on those buffers, and then the rest, whose writes join the set."""
+    for step in steps:
+        if not (changing.isdisjoint(step.reads) and changing.isdisjoint(step.writes)):
+            changing.update(step.writes)
+    steady = [step for step in steps if changing.isdisjoint(step.writes)]
+    return steady, [step for step in steps if not changing.isdisjoint(step.writes)]
 
 
 @dataclass
@@ -91,25 +141,38 @@ class Program:
     @property
     def has_floats(self) -> bool:
         """Without floats, every processor gives the same bits."""
-        values = [step.value if isinstance(step, Loop) else step.target for step in self.steps]
+        values = [step.value if isinstance(step, Loop) else step.target for step in flattened(self.steps)]
         return any(map(_has_floats, values))
 
     def drop_unused_steps(self) -> None:
-        needed, kept = set(self.outputs), []
-        for step in reversed(self.steps):
-            if step.target.buffer in needed:
-                needed.update(step.reads)
-                kept.append(step)
-        self.steps = kept[::-1]
+        self.steps = _needed_steps(self.steps, set(self.outputs))
 
     def hoist_constant_steps(self) -> None:
-        """Move to the setup whatever does not depend on the inputs."""
-        varying = {*self.inputs, *self.outputs}
-        for step in self.steps:
-            if not varying.isdisjoint(step.reads):
-                varying.add(step.target.buffer)
-        self.setup = [step for step in self.steps if step.target.buffer not in varying]
-        self.steps = [step for step in self.steps if step.target.buffer in varying]
+        """Moves to the setup whatever depends neither on the inputs nor on their sizes."""
+        sized = (buffer for step in self.steps if step.varies for buffer in step.writes)
+        self.setup, self.steps = separate(self.steps, {*self.inputs, *self.outputs, *sized})
+
+
+def _needed_steps(steps: Sequence[Step], needed: set[Buffer]) -> list[Step]:
+    """Adds what they read to `needed`."""
+    kept: list[Step] = []
+    for step in reversed(steps):
+        if isinstance(step, Block):
+            known = -1
+            while known < len(needed):  # A turn may need what the end of the turn before has written.
+                known, body = len(needed), _needed_steps(step.steps, needed)
+            if body:
+                kept.append(Block(step.count, body))
+        elif step.target.buffer in needed:
+            needed.update(step.reads)
+            kept.append(step)
+    return kept[::-1]
+
+
+def _varies(part: object) -> bool:
+    if isinstance(part, Mapping | tuple):
+        return any(map(_varies, part.values() if isinstance(part, Mapping) else part))
+    return isinstance(part, Size) or getattr(part, "varies", False)
 
 
 def _has_floats(value: object) -> bool:

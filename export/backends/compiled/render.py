@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Mapping
 from export.backends.compiled.loops import LoopWriter
 from export.backends.compiled.machine import HEADERS, Machine, defined, instruction_set_header
 from export.backends.compiled.memory import MemoryPlan
-from export.backends.compiled.program import Argument, Call, Step, Struct
-from export.backends.compiled.syntax import C_TYPES, initialiser, literal
+from export.backends.compiled.program import Argument, Block, Call, Step, Struct
+from export.backends.compiled.syntax import C_TYPES, SizeVariables, initialiser, literal
 from export.backends.compiled.values import Buffer, View
 
 _LOCAL_INCLUDE = re.compile(r'^#include "(\w+\.h)"\n', re.MULTILINE)
@@ -23,42 +23,63 @@ class Renderer:
         plan: MemoryPlan,
         pointers: Mapping[Buffer, str],
         locate: Callable[[Buffer], str | None] = lambda _: None,
+        dims: Mapping[str, str] | None = None,
     ) -> None:
         """`pointers` has a typed pointer for each input and output. `locate` may give a constant's bytes a
-        place outside the code. The statements expect `uint8_t *memory`, the arena."""
+        place outside the code. `dims` names each dimension's variable. The statements expect
+        `uint8_t *memory`, the arena, and the definitions in `sizes`."""
         self._machine, self._plan, self._pointers, self._locate = machine, plan, dict(pointers), locate
         self._headers = dict.fromkeys(["primitives.h"])
         self._names: dict[object, str] = {}
         self._definitions: list[str] = []
-        self.constant_bytes = 0
+        self.constant_bytes, self.sizes = 0, SizeVariables(dims or {})
 
-    def statements(self, steps: Iterable[Step]) -> str:
-        return "".join(f"  {self._statement(step)};\n" for step in steps)
+    def statements(self, steps: Iterable[Step], depth: int = 1) -> str:
+        return "".join(f"{'  ' * depth}{self._statement(step, depth)}\n" for step in steps)
 
     def definitions(self) -> str:
         """Returns all that the statements so far refer to."""
         seen: set[str] = set()
         return "\n".join([*(self._pasted(x, seen) for x in self._headers), *self._definitions, ""])
 
-    def _statement(self, step: Step) -> str:
+    def _statement(self, step: Step, depth: int) -> str:
+        if isinstance(step, Block):
+            body = self.statements(step.steps, depth + 1)
+            return f"{self._repeat(f'turn{depth}', step.count)}{{\n{body}{'  ' * depth}}}"
         if isinstance(step, Call):
-            self._headers[step.header] = None
-            loops = (f"for (int32_t i{n} = 0; i{n} < {size}; i{n}++) " for n, size in enumerate(step.repeats))
-            arguments = (self._argument(each, len(step.repeats)) for each in step.arguments)
-            return f"{''.join(loops)}{step.function}({', '.join(arguments)})"
+            return self._call(step)
         writer = LoopWriter(step, self._plan.home)
         name = self._define("loop", writer.text, lambda name: f"QS_KERNEL void {name}{writer.text}\n")
-        return f"{name}({', '.join(self._argument(view, 0) for view in writer.pointers)})"
+        return f"{name}({', '.join(self._argument(x, 0) for x in (*writer.pointers, *writer.sizes))});"
+
+    def _call(self, call: Call) -> str:
+        """A struct that holds sizes that vary is filled just before the call."""
+        self._headers[call.header] = None
+        structs, arguments = "", []
+        for place, argument in enumerate(call.arguments):
+            if isinstance(argument, Struct) and argument.varies:
+                fields = literal(argument.fields, self.sizes.text)
+                structs += f"const {argument.type} shape{place} = {fields}; "
+                arguments.append(f"&shape{place}")
+            else:
+                arguments.append(self._argument(argument, len(call.repeats)))
+        loops = "".join(self._repeat(f"i{axis}", size) for axis, size in enumerate(call.repeats))
+        statement = f"{loops}{call.function}({', '.join(arguments)});"
+        return f"{{ {structs}{statement} }}" if structs else statement
+
+    def _repeat(self, counter: str, count: int) -> str:
+        return f"for (int32_t {counter} = 0; {counter} < {self.sizes.text(count)}; {counter}++) "
 
     def _argument(self, argument: Argument, repeats: int) -> str:
         if isinstance(argument, Struct):
             text = f"static const {argument.type} @ = {literal(argument.fields)};"
             return "&" + self._define("shape", text, lambda name: text.replace("@", name))
         if not isinstance(argument, View):
-            return literal(0 if argument is None else argument)
-        terms = [f"i{axis} * {stride}" for axis, stride in enumerate(argument.strides[:repeats]) if stride]
+            return literal(0 if argument is None else argument, self.sizes.text)
+        strides = enumerate(argument.strides[:repeats])
+        terms = [f"i{axis} * {self.sizes.text(stride)}" for axis, stride in strides if stride]
         if argument.offset:
-            terms.append(str(argument.offset))
+            terms.append(self.sizes.text(argument.offset))
         return " + ".join([self._pointer(argument.buffer), *terms])
 
     def _pointer(self, buffer: Buffer) -> str:

@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from export.ir.sizes import Size, broadcast_shapes, largest, values_of, varies
 from qship.arrays import Array, Shape
 
 CHANNEL = np.dtype([("bias", "i8"), ("doubled", "u4"), ("places", "i4")])  # qs_channel
@@ -29,7 +30,7 @@ def require(condition: Any, otherwise: str) -> None:
 @dataclass(eq=False)
 class Buffer:
     dtype: str
-    count: int
+    count: int  # It may vary, like any size.
     # An `index` buffer is not stored: each element is its own position.
     role: Literal["arena", "input", "output", "constant", "index"] = "arena"
     data: Array | None = None
@@ -43,7 +44,8 @@ class Buffer:
 
     @property
     def nbytes(self) -> int:
-        return self.count * self.itemsize
+        """This is the most that it needs."""
+        return largest(self.count) * self.itemsize
 
 
 @dataclass(frozen=True)
@@ -55,9 +57,18 @@ class View:
 
     def __post_init__(self) -> None:
         """Since every view is checked, no generated loop can leave its buffer, whatever a file claims."""
-        reach = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
-        low, high = (self.offset + sum(pick(x, 0) for x in reach) for pick in (min, max))
-        require(0 in self.shape or 0 <= low <= high < self.buffer.count, "sizes that do not fit together")
+        low = high = values_of(self.offset)
+        is_empty = False
+        for size, stride in zip(map(values_of, self.shape), map(values_of, self.strides), strict=True):
+            reach = (size - 1) * stride
+            low, high = low + (reach - abs(reach)) // 2, high + (reach + abs(reach)) // 2
+            is_empty = is_empty | (size == 0)
+        fits = is_empty | ((low >= 0) & (high < values_of(self.buffer.count)))
+        require(fits is True or np.all(fits) or self.buffer.role == "index", "sizes that do not fit together")
+
+    @property
+    def varies(self) -> bool:
+        return varies((self.offset, *self.shape, *self.strides))
 
     @property
     def dtype(self) -> str:
@@ -74,8 +85,8 @@ class View:
 
     @property
     def array(self) -> Array | None:
-        """Gives the values of a constant."""
-        if (data := self.buffer.data) is None:
+        """Gives the values of a constant, unless they are a part of it that varies."""
+        if (data := self.buffer.data) is None or self.varies:
             return None
         strides = [stride * data.itemsize for stride in self.strides]
         return np.lib.stride_tricks.as_strided(data[self.offset :], self.shape, strides, writeable=False)
@@ -122,9 +133,29 @@ def positions(shape: Shape, axis: int) -> View:
     return View(Buffer("int32", shape[axis], "index"), 0, shape, strides)
 
 
+def number(size: int, dtype: str = "int32") -> Value:
+    """Gives a size as a scalar."""
+    if not isinstance(size, Size):
+        return stored(size, dtype)
+    value = View(Buffer("int32", 1, "index"), size, (), ())
+    return value if dtype == "int32" else apply("(float){0}" if dtype == "float32" else "{0}", dtype, value)
+
+
 def apply(template: str, dtype: str, *operands: Value) -> Expression:
-    shape = np.broadcast_shapes(*(x.shape for x in operands))
+    shape = broadcast_shapes(*(x.shape for x in operands))
     return Expression(template, dtype, shape, tuple(broadcast(x, shape) for x in operands))
+
+
+def formula(expression: Expression, **sizes: int) -> Expression:
+    """Puts each size in the place of its {name} in the template. One that varies becomes an operand."""
+    template, operands = expression.template, list(expression.operands)
+    for name, size in sizes.items():
+        if isinstance(size, Size) and f"{{{name}}}" in template:
+            template = template.replace(f"{{{name}}}", f"{{{len(operands)}}}")
+            operands.append(broadcast(number(size), expression.shape))
+        else:
+            template = template.replace(f"{{{name}}}", str(size))
+    return replace(expression, template=template, operands=tuple(operands))
 
 
 def look_up(template: str, dtype: str, table: View, index: Value) -> Expression:
@@ -162,7 +193,7 @@ def moved(value: Value, shape: Sequence[int], move: Callable[[View], tuple[int, 
 def broadcast(value: Value, shape: Sequence[int]) -> Any:
     if value.shape == tuple(shape):
         return value
-    require(np.broadcast_shapes(value.shape, shape) == tuple(shape), "shapes that do not broadcast")
+    require(broadcast_shapes(value.shape, tuple(shape)) == tuple(shape), "shapes that do not broadcast")
     added = [0] * (len(shape) - len(value.shape))
 
     def move(view: View) -> tuple[int, list[int]]:

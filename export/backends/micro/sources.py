@@ -37,7 +37,7 @@ def _labels_signature(name: str, param: Parameter) -> str:
 
 def _header(name: str, file: ModelFile, params: list[Parameter], arena: Arena) -> str:
     macro = name.upper()
-    macros = "".join(parameter_macros(macro, param) for param in params)
+    macros = "".join(parameter_macros(macro, param, param.port.stored.unit_shape) for param in params)
     labels = "".join(f"extern {_labels_signature(name, param)};\n" for param in params if param.port.labels)
     return f"""#ifndef QSHIP_{macro}_H
 #define QSHIP_{macro}_H

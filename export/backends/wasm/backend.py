@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import string
 from pathlib import Path
 
@@ -12,9 +13,11 @@ from export.backends.naming import identifier
 from export.backends.wasm import LOADER, LOADER_TYPES
 from export.backends.wasm.module import wasm_module
 from export.ir.graph import Graph
+from qship.dimensions import Dimension
 from qship.formats.compiled import Compiled
-from qship.formats.contract import Contract, Port
+from qship.formats.contract import Contract
 from qship.formats.model_file import ModelFile
+from qship.formats.signature import TensorSpec
 from qship.runtimes.toolchain import zig
 from qship.runtimes.wasm import node
 from qship.settings.compiling import WasmSettings
@@ -68,28 +71,45 @@ def wasm_files(graph: Graph, contract: Contract, name: str) -> Compiled:
 
 
 def _types(contract: Contract) -> str:
-    def fields(ports: tuple[Port, ...], also: str) -> str:
-        lines = (
-            f"  /** {x.dtype}, {list(x.unit_shape)} */\n"
-            f"  {json.dumps(x.name)}: {_ARRAYS.get(x.dtype, f'{x.dtype.title()}Array')}{also};\n"
-            for x in (port.stored for port in ports)
-        )
-        return "{\n" + "".join(lines) + "}"
+    dims, carried = contract.stored.dims, {pair.input for pair in contract.states}
 
-    text = LOADER_TYPES.read_text(encoding="ascii")
-    text = text.replace(
-        "Record<string, Values | readonly number[]>", fields(contract.inputs, " | readonly number[]")
-    )
-    return _NOTICE + text.replace("Record<string, Values>", fields(contract.outputs, ""), 1)
+    def field(spec: TensorSpec, kind: str, optional: bool = False) -> str:
+        sizes = spec.shape if dims else spec.unit_shape
+        shape = json.dumps([size.name if isinstance(size, Dimension) else size for size in sizes])
+        comment = f"{spec.dtype}, {shape}".replace("*", "\\u002a")  # A name must not end the comment.
+        return f"  /** {comment} */\n  {json.dumps(spec.name)}{'?' if optional else ''}: {kind};\n"
 
+    def array(spec: TensorSpec) -> str:
+        return _ARRAYS.get(spec.dtype, f"{spec.dtype.title()}Array")
 
-def _page(name: str, samples: StoredSamples) -> str:
-    """It takes the names of inputs and outputs from the module, so no user's text is in it."""
-    stored = {
-        "count": len(samples.inputs[0]),
-        "inputs": [base64.b64encode(x.tobytes()).decode() for x in samples.inputs],
-        "outputs": [base64.b64encode(x.tobytes()).decode() for x in samples.outputs],
-        "tolerances": samples.tolerances,
+    inputs, outputs = contract.stored.inputs, contract.stored.outputs
+    fields = {
+        "Inputs": [field(x, f"{array(x)} | readonly number[]", n in carried) for n, x in enumerate(inputs)],
+        "Outputs": [field(x, array(x)) for x in outputs],
+        "OutputShapes": [field(x, "number[]") for x in outputs],
+        "Sizes": [f"  /** {x.bounds} */\n  {json.dumps(name)}?: number;\n" for name, x in dims.items()],
     }
+
+    def declaration(found: re.Match[str]) -> str:
+        return f"export type {found[1]} = {{\n{''.join(fields[found[1]])}}};"
+
+    text = LOADER_TYPES.read_text("ascii")
+    if dims:
+        text = text.replace("Shape = number[]", "Shape = (number | string | null)[]")
+    return _NOTICE + re.sub(r"export type (\w+) = Record<.*", declaration, text)
+
+
+def _page(name: str, samples: list[StoredSamples]) -> str:
+    """It takes the names of inputs, outputs and dimensions from the module, so no user's text is in it."""
+    stored = [
+        {
+            "sizes": group.sizes,
+            "inputs": [base64.b64encode(x[call].tobytes()).decode() for x in group.inputs],
+            "outputs": [base64.b64encode(x[call].tobytes()).decode() for x in group.outputs],
+            "tolerances": group.tolerances,
+        }
+        for group in samples
+        for call in range(len(group.inputs[0]))
+    ]
     template = LOADER.with_name("page.html").read_text(encoding="ascii")
     return string.Template(template).safe_substitute(NAME=name, SAMPLES=json.dumps(stored))

@@ -1,13 +1,30 @@
 export type Values = Float32Array | Int8Array | Uint8Array | Int16Array | Int32Array | BigInt64Array;
 
-/** Each array is row-major. */
+/** Each array is row-major. A state may be left out, and is then carried over from the call before. */
 export type Inputs = Record<string, Values | readonly number[]>;
 
 export type Outputs = Record<string, Values>;
 
+/** A size for each dimension. */
+export type Sizes = Record<string, number>;
+
+export type OutputShapes = Record<string, number[]>;
+
+/** With dimensions, an entry may also be the name of one, or null for a size that follows from them. */
+export type Shape = number[];
+
+export interface Dimension {
+  name: string;
+  min: number;
+  max: number;
+  /** It has a step, or else a list of sizes. */
+  step?: number;
+  sizes?: number[];
+}
+
 export interface Port {
   name: string;
-  shape: number[];
+  shape: Shape;
   dtype: "float32" | "int8" | "uint8" | "bool" | "int16" | "int32" | "int64";
   /** Where there is one, real = (stored - zeroPoint) * scale. */
   scale?: number;
@@ -18,13 +35,20 @@ export interface Port {
 export interface Network {
   inputs: Port[];
   outputs: Port[];
+  dims: Dimension[];
+  /** At each call, such an input takes what that output gave at the call before. */
+  states: { input: string; output: string }[];
   /** Whether it runs with relaxed SIMD. */
   relaxed: boolean;
   /**
-   * Throws a RangeError if an input is missing, has the wrong length, or has a value that its dtype cannot hold.
+   * Throws a RangeError if an input is missing, has the wrong length, or has a value that its dtype cannot hold,
+   * or if a size is not allowed. A size may be left out where it is the only unknown one of an input.
    * The outputs are new arrays.
    */
-  run(inputs: Inputs): Outputs;
+  run(inputs: Inputs, sizes?: Sizes): Outputs;
+  outputShapes(sizes?: Sizes): OutputShapes;
+  /** Gives every state its first value again. */
+  reset(): void;
 }
 
 export interface LoadOptions {

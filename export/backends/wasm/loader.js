@@ -28,6 +28,19 @@ const MATH = {
   fmodf: (/** @type {number} */ x, /** @type {number} */ y) => x % y,
 };
 
+/** @type {Record<string, (a: number, b: number) => number>} */
+const ARITHMETIC = {
+  "+": (a, b) => a + b,
+  "-": (a, b) => a - b,
+  "*": (a, b) => a * b,
+  "//": (a, b) => Math.floor(a / b),
+  "%": (a, b) => a % b,
+  min: Math.min,
+  max: Math.max,
+};
+
+/** @typedef {import("./loader.js").Port} Port */
+
 /** @param {URL | string | BufferSource} source @returns {Promise<Uint8Array<ArrayBuffer>>} */
 async function bytesOf(source) {
   if (ArrayBuffer.isView(source)) return new Uint8Array(source.buffer, source.byteOffset, source.byteLength);
@@ -75,9 +88,9 @@ function holds(dtype, value) {
 
 /**
  * A typed array would truncate or wrap what it cannot hold.
- * @param {import("./loader.js").Port} port @param {any} view @param {any} values
+ * @param {Port} port @param {number[]} shape @param {any} view @param {any} values
  */
-function fill({ name, shape, dtype, scale }, view, values) {
+function fill({ name, dtype, scale }, shape, view, values) {
   if (values?.length !== view.length) {
     const found = values?.length === undefined ? "is missing or no array" : `has ${values.length}`;
     throw new RangeError(
@@ -99,6 +112,78 @@ function fill({ name, shape, dtype, scale }, view, values) {
     }
     view[at] = dtype === "int64" ? BigInt(value) : Number(value);
   }
+}
+
+/** @param {number[]} shape */
+function countOf(shape) {
+  return shape.reduce((a, b) => a * b, 1);
+}
+
+/**
+ * The size of each dimension, in order. An input that has only one unknown size tells it by its length.
+ * @param {import("./loader.js").Dimension[]} dims @param {Record<string, number> | undefined} given
+ * @param {Port[]} ports @param {any[]} arrays
+ */
+function sizesOf(dims, given, ports, arrays) {
+  const known = new Map(Object.entries(given ?? {}).filter(([, size]) => size !== undefined));
+  for (const name of known.keys()) {
+    if (!dims.some((dim) => dim.name === name)) throw new RangeError(`There is no dimension "${name}".`);
+  }
+  for (let round = known.size; round < dims.length; round++) {
+    ports.forEach(({ name, shape }, place) => {
+      const sizes = shape.map((size) => (typeof size === "string" ? (known.get(size) ?? size) : size));
+      const open = sizes.filter((size) => typeof size === "string");
+      if (new Set(open).size !== 1 || arrays[place]?.length === undefined) return;
+      const rest = arrays[place].length / countOf(sizes.filter((size) => typeof size !== "string"));
+      const size = Math.round(rest ** (1 / open.length));
+      if (size ** open.length !== rest) {
+        const found = `${arrays[place].length} values`;
+        throw new RangeError(`The input "${name}" is ${sizes.join("x")}, which cannot be ${found}.`);
+      }
+      known.set(String(open[0]), size);
+    });
+  }
+  return dims.map(({ name, min, max, step = 1, sizes }) => {
+    const size = known.get(name);
+    if (size === undefined)
+      throw new RangeError(`The size of "${name}" is unknown: give it among the sizes.`);
+    const isInRange = Number.isInteger(size) && size >= min && size <= max && (size - min) % step === 0;
+    if (sizes ? sizes.includes(size) : isInRange) return size;
+    const allowed = sizes?.join(" or ") ?? `${min} to ${max}${step > 1 ? ` in steps of ${step}` : ""}`;
+    const shown = typeof size === "string" ? JSON.stringify(size) : String(size);
+    throw new RangeError(`The dimension "${name}" takes ${allowed}, and not ${shown}.`);
+  });
+}
+
+/**
+ * The shape of each input and then of each output. In the manifest, [n] refers to the nth size.
+ * @param {any} manifest @param {number[]} sizes @returns {number[][]}
+ */
+function shapesAt({ formulas, shapes }, sizes) {
+  const known = [...sizes];
+  const value = (/** @type {number | number[]} */ entry) => (Array.isArray(entry) ? known[entry[0]] : entry);
+  for (const [symbol, a, b] of formulas) known.push(ARITHMETIC[symbol](value(a), value(b)));
+  return shapes.map((/** @type {any[]} */ shape) => shape.map(value));
+}
+
+/** A state's output as its input takes it. @param {any} values @param {Port} from @param {Port} to */
+function carriedOver(values, from, to) {
+  if (from.scale === to.scale && from.zeroPoint === to.zeroPoint) return values.slice();
+  return ARRAYS[to.dtype].from(values, (/** @type {number} */ value) => {
+    const real = (value - (from.zeroPoint ?? 0)) * (from.scale ?? 1);
+    if (!to.scale) return real;
+    const [least, beyond] = RANGES[to.dtype];
+    return Math.min(Math.max(Math.round(real / to.scale) + (to.zeroPoint ?? 0), least), beyond - 1);
+  });
+}
+
+/** Repeats the stored bytes until they fill that shape. @param {string} text @param {Port} port @param {number[]} shape */
+function initialState(text, { dtype }, shape) {
+  const pattern = new ARRAYS[dtype](Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0)).buffer);
+  return ARRAYS[dtype].from(
+    { length: countOf(shape) },
+    (/** @type {unknown} */ _, /** @type {number} */ at) => pattern[at % pattern.length],
+  );
 }
 
 /** @param {Uint8Array} bytes */
@@ -128,21 +213,57 @@ export async function load({ wasm, weights, relaxed = true } = {}) {
   new Uint8Array(code.memory.buffer).set(stored, places.pop());
   code.setup();
 
-  const { inputs, outputs } = /** @type {import("./loader.js").Network} */ (manifest);
-  const [given, results] = [inputs, outputs].map((ports) =>
-    ports.map((port) => {
-      const length = port.shape.reduce((a, b) => a * b, 1);
-      return { port: { ...port }, view: new ARRAYS[port.dtype](code.memory.buffer, places.shift(), length) };
-    }),
-  );
+  const { inputs, outputs, dims = [] } = /** @type {import("./loader.js").Network} */ (manifest);
+  /** @type {{ input: number, output: number, initial: string }[]} */
+  const states = manifest.states ?? [];
+  const ports = [...inputs, ...outputs].map((port) => ({ ...port, shape: [...port.shape] }));
+  const given = ports.slice(0, inputs.length);
+
+  /** @param {number[]} sizes */
+  function layoutAt(sizes) {
+    const shapes = dims.length ? shapesAt(manifest, sizes) : ports.map((port) => port.shape);
+    return ports.map((port, n) => {
+      const view = new ARRAYS[port.dtype](code.memory.buffer, places[n], countOf(shapes[n]));
+      return { port, shape: shapes[n], view };
+    });
+  }
+
+  const fixed = dims.length ? null : layoutAt([]);
+  /** What the last call left for each input that is a state. @type {any[]} */
+  let carried = [];
   return {
     inputs,
     outputs,
+    dims,
+    states: states.map(({ input, output }) => ({ input: inputs[input].name, output: outputs[output].name })),
     relaxed: Boolean(quicker),
-    run(arrays) {
-      for (const { port, view } of given) fill(port, view, arrays?.[port.name]);
-      code.run();
+    run(arrays, sizes) {
+      const values = given.map(({ name }, n) => arrays?.[name] ?? carried[n]);
+      const chosen = fixed ? [] : sizesOf(dims, sizes, given, values);
+      const layout = fixed ?? layoutAt(chosen);
+      const results = layout.slice(given.length);
+      for (const { input, initial } of states) {
+        const { port, shape, view } = layout[input];
+        values[input] ??= initialState(initial, port, shape);
+        if (values[input] === carried[input] && carried[input].length !== view.length) {
+          throw new RangeError(`The state "${port.name}" has another size. Call reset() first.`);
+        }
+      }
+      given.forEach((port, n) => {
+        fill(port, layout[n].shape, layout[n].view, values[n]);
+      });
+      if (code.run(...chosen))
+        throw new RangeError(`The memory has no room for the sizes ${chosen.join(", ")}.`);
+      for (const { input, output } of states)
+        carried[input] = carriedOver(results[output].view, results[output].port, given[input]);
       return Object.fromEntries(results.map(({ port, view }) => [port.name, view.slice()]));
+    },
+    outputShapes(sizes) {
+      const results = layoutAt(sizesOf(dims, sizes, [], [])).slice(given.length);
+      return Object.fromEntries(results.map(({ port, shape }) => [port.name, [...shape]]));
+    },
+    reset() {
+      carried = [];
     },
   };
 }

@@ -4,6 +4,7 @@ The code holds no weights. Its `setup` reads them from the end of its memory, wh
 that section or a whole .tflite file, and packs them for the kernels.
 """
 
+import base64
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,10 +12,12 @@ from pathlib import Path
 import numpy as np
 
 from export.backends.compiled import compile_graph
+from export.backends.compiled.backend import initial_values
 from export.backends.compiled.machine import WASM
 from export.backends.compiled.memory import MemoryPlan, aligned
 from export.backends.compiled.program import Program
 from export.backends.compiled.render import Renderer
+from export.backends.compiled.sizing import Sizing
 from export.backends.compiled.syntax import C_TYPES
 from export.backends.compiled.values import Buffer
 from export.ir.graph import Graph
@@ -46,7 +49,8 @@ def compile_engine(tflite: bytes) -> bytes:
 def wasm_module(graph: Graph, contract: Contract, name: str, weights_file: bytes | None = None) -> bytes:
     program = compile_graph(graph, WASM, name, borrows_weights=weights_file is not None)
     weights = _Weights(weights_file)
-    source, offsets = _source(program, weights)
+    sizing = Sizing(graph)
+    source, offsets = _source(program, sizing, weights)
     if offsets[-1] + len(weights.content) > _LARGEST_MEMORY:
         raise BadInputError(f"{name} needs more than 2 GB of memory.", "Use smaller inputs.")
     with ThreadPoolExecutor() as pool:
@@ -56,6 +60,8 @@ def wasm_module(graph: Graph, contract: Contract, name: str, weights_file: bytes
         offsets=offsets,
         memory=offsets[-1] + len(weights.content),
         floats=program.has_floats,
+        **sizing.record(),
+        **({"states": _states(contract)} if contract.states else {}),
         **({"weights": [len(weights_file), zlib.crc32(weights_file)]} if weights_file else {}),
     )
     parts: dict[str, bytes | bytearray] = {"relaxed": relaxed} if relaxed != plain else {}
@@ -64,6 +70,18 @@ def wasm_module(graph: Graph, contract: Contract, name: str, weights_file: bytes
         parts["weights"] = weights.content
     pieces = (piece for label, part in parts.items() for piece in (section_head(label, len(part)), part))
     return b"".join([plain, *pieces])
+
+
+def _states(contract: Contract) -> list[dict[str, object]]:
+    """The first values are stored as bytes, since JSON has no infinity."""
+    return [
+        {
+            "input": pair.input,
+            "output": pair.output,
+            "initial": base64.b64encode(initial_values(contract, pair).tobytes()).decode(),
+        }
+        for pair in contract.states
+    ]
 
 
 class _Weights:
@@ -81,7 +99,7 @@ class _Weights:
         return f"weights + {offset}" if 0 <= offset <= len(self.content) - buffer.nbytes else None
 
 
-def _source(program: Program, weights: _Weights) -> tuple[bytes, list[int]]:
+def _source(program: Program, sizing: Sizing, weights: _Weights) -> tuple[bytes, list[int]]:
     """Also returns where each input, each output and the weights begin, after the arena."""
     plan, ports = MemoryPlan(program), [*program.inputs, *program.outputs]
     offsets = [plan.size]
@@ -90,8 +108,8 @@ def _source(program: Program, weights: _Weights) -> tuple[bytes, list[int]]:
     pointers = {
         x: f"({C_TYPES[x.dtype]} *)(void *)(memory + {at})" for x, at in zip(ports, offsets, strict=False)
     }
-    renderer = Renderer(WASM, plan, pointers, weights.locate)
-    setup, steps = renderer.statements(program.setup), renderer.statements(program.steps)
+    renderer = Renderer(WASM, plan, pointers, weights.locate, sizing.words)
+    setup, steps = renderer.statements(program.setup), sizing.body(renderer, program)
     text = f"""{renderer.definitions()}
 static _Alignas(64) uint8_t memory[{offsets[-1] + len(weights.content) + 16}];
 #define weights (memory + {offsets[-1]})
@@ -101,7 +119,7 @@ __attribute__((export_name("base"))) void *base(void) {{ return memory; }}
 __attribute__((export_name("setup"))) void setup(void) {{
 {setup}}}
 
-__attribute__((export_name("run"))) void run(void) {{
+__attribute__((export_name("run"))) {sizing.result} run({", ".join(sizing.declarations) or "void"}) {{
 {steps}}}
 """
     return text.encode(), offsets

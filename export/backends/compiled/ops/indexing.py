@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from typing import Literal
 
 import numpy as np
 
@@ -18,12 +17,14 @@ from export.backends.compiled.values import (
     allocate,
     apply,
     broadcast,
+    formula,
     leaves,
     positions,
     require,
     stored,
 )
 from export.ir.graph import Op
+from export.ir.sizes import largest, smallest, varies
 from qship.arrays import Array
 
 
@@ -47,14 +48,20 @@ def gathered(b: Builder, value: Value, axis: int, indices: Value, batch_axes: in
         first = View(part.buffer, part.offset, shape, strides)
         if not part.strides[axis]:
             return first
-        template = f"{{0}}[qs_index({{1}}, {part.shape[axis]}) * {part.strides[axis]}]"
-        return Expression(template, part.dtype, shape, (Address(first), index))
+        picks = Expression(
+            "{0}[qs_index({1}, {size}) * {stride}]", part.dtype, shape, (Address(first), index)
+        )
+        return formula(picks, size=part.shape[axis], stride=part.strides[axis])
 
     return follow(value)
 
 
 def taken(b: Builder, value: Value, axis: int, places: Array) -> Value:
-    return gathered(b, value, axis, stored(places, "int16" if value.shape[axis] < 2**15 else "int32"))
+    return gathered(b, value, axis, stored_places(places, value.shape[axis]))
+
+
+def stored_places(places: Array, size: int) -> View:
+    return stored(places, "int16" if largest(size) < 2**15 else "int32")
 
 
 @compiles("GATHER")
@@ -80,7 +87,9 @@ def gather_by_tuples(b: Builder, op: Op) -> Value:
     index: Value = stored(0, "int32")
     for axis in range(depth):
         size, part = op.data.shape[axis], sliced(indices, len(count), slice(axis, axis + 1))
-        index = apply(f"{{0}} * {size} + qs_index({{1}}, {size})", "int32", index, reshaped(part, count))
+        index = formula(
+            apply("{0} * {n} + qs_index({1}, {n})", "int32", index, reshaped(part, count)), n=size
+        )
     rows = b.reshape(b.read(op.data), [math.prod(op.data.shape[:depth]), *op.data.shape[depth:]])
     return gathered(b, rows, 0, b.contiguous(index))
 
@@ -89,12 +98,24 @@ def gather_by_tuples(b: Builder, op: Op) -> Value:
 def mirror_pad(b: Builder, op: Op) -> Value:
     value = b.read(op.data)
     for axis, pad in enumerate(b.numbers(op.inputs[1])):
-        require(min(pad) >= 0 and max(pad) <= value.shape[axis], "padding wider than its input")
-        if any(pad):
-            mode: Literal["reflect", "symmetric"] = (
-                "reflect" if op.option("mode") == "REFLECT" else "symmetric"
+        size, reflects = value.shape[axis], op.option("mode") == "REFLECT"
+        require(
+            all(smallest(x) >= 0 and smallest(size - x) >= 0 for x in pad), "padding wider than its input"
+        )
+        if not any(pad):
+            continue
+        if varies((size, *pad)):
+            place = apply("{0} - {before}", "int32", positions((size + sum(pad),), 0))
+            mirrored = "{0} < 0 ? {low} - {0} : {0} < {size} ? {0} : {high} - {0}"
+            low, high = (0, 2 * size - 2) if reflects else (-1, 2 * size - 1)
+            places = formula(
+                apply(mirrored, "int32", formula(place, before=pad[0])), low=low, size=size, high=high
             )
-            value = taken(b, value, axis, np.pad(np.arange(value.shape[axis]), pad, mode))
+            value = gathered(b, value, axis, b.contiguous(places))
+        else:
+            value = taken(
+                b, value, axis, np.pad(np.arange(size), pad, "reflect" if reflects else "symmetric")
+            )
     return value
 
 

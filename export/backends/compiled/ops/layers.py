@@ -17,6 +17,7 @@ from export.backends.compiled.ops.quantised import centred, placed
 from export.backends.compiled.ops.reductions import reduced
 from export.backends.compiled.ops.windows import Axis, Geometry
 from export.backends.compiled.values import Value, View, allocate, apply, require, stored
+from export.ir import sizes
 from export.ir.graph import Op
 
 
@@ -31,8 +32,8 @@ def _compute(b: Builder, layer: Conv) -> Value:
 
 def _window(op: Op, channels: int, groups: int = 1) -> Geometry:
     assert isinstance(op, Fused)
-    (batch, *sizes, _), (_, *taps, _) = op.data.shape, op.inputs[1].shape
-    y, x = (Axis.of(op, *each) for each in zip("HW", sizes, taps, op.padding, strict=True))
+    (batch, *lengths, _), (_, *taps, _) = op.data.shape, op.inputs[1].shape
+    y, x = (Axis.of(op, *each) for each in zip("HW", lengths, taps, op.padding, strict=True))
     return Geometry(batch, y, x, channels, groups)
 
 
@@ -40,14 +41,12 @@ def _window(op: Op, channels: int, groups: int = 1) -> Geometry:
 def conv(b: Builder, op: Op) -> Value:
     (outputs, *_, taken), channels = op.inputs[1].shape, op.data.shape[-1]
     groups = channels // taken
-    require(groups * taken == channels and outputs % groups == 0, "weights for another number of channels")
     return _compute(b, Conv(op, _window(op, channels, groups), outputs, lambda w: w))
 
 
 @compiles("DEPTHWISE_CONV_2D", RULES, QUANTISED_RULES)
 def depthwise(b: Builder, op: Op) -> Value:
     channels, (_, *taps, outputs) = op.data.shape[-1], op.inputs[1].shape
-    require(outputs % channels == 0, "weights for another number of channels")
     if channels == 1:
         return _compute(b, Conv(op, _window(op, 1), outputs, lambda w: transposed(w, [3, 1, 2, 0])))
     return _compute(b, Conv(op, _window(op, outputs), outputs, lambda w: reshaped(w, [*taps, outputs]), True))
@@ -56,7 +55,6 @@ def depthwise(b: Builder, op: Op) -> Value:
 @compiles("FULLY_CONNECTED", RULES, QUANTISED_RULES)
 def linear(b: Builder, op: Op) -> Value:
     outputs, depth = op.inputs[1].shape
-    require(op.data.size % depth == 0, "weights for another number of features")
     window = Geometry(op.data.size // depth, Axis(), Axis(), depth)
     layer = Conv(op, window, outputs, lambda w: reshaped(w, [outputs, 1, 1, depth]))
     return reshaped(_compute(b, layer), op.output.shape)
@@ -67,7 +65,6 @@ def transposed_conv(b: Builder, op: Op) -> Value:
     """There is one small convolution for each place within a stride, so that no zero is ever multiplied."""
     x, (outputs, _, _, channels) = b.memory(op.data), op.inputs[1].shape
     result = allocate(op.output.dtype, x.shape[0], *op.output.shape[1:3], outputs)
-    require(channels == x.shape[3], "weights for another number of channels")
     require(op.option("strideH") * op.option("strideW") <= 1024, "an absurd stride")
     for (y, rows, row_taps), (across, columns, column_taps) in itertools.product(
         _phases(op, 1), _phases(op, 2)
@@ -88,12 +85,12 @@ def _phases(op: Op, axis: int) -> Iterator[tuple[Axis, slice, slice]]:
     """Yields the window of each phase along one axis, with its outputs and its taps."""
     out_size, taps = op.output.shape[axis], op.inputs[1].shape[axis]
     forward = Axis.of(op, "HW"[axis - 1], out_size, taps)
-    for first in range(min(forward.stride, out_size)):
+    for first in range(min(forward.stride, sizes.largest(out_size))):
         skipped, first_tap = divmod(first + forward.padding, forward.stride)
         count = max(len(range(first_tap, taps, forward.stride)), 1)
         own = Axis(
             op.data.shape[axis],
-            len(range(first, out_size, forward.stride)),
+            sizes.sliced(out_size, slice(first, None, forward.stride))[1],
             count,
             padding=count - 1 - skipped,
         )
@@ -109,7 +106,7 @@ def _factors(b: Builder, op: Op) -> list[Value]:
         else b.view(x)
         for x, swap in swaps
     )
-    require(left.shape[-1] == right.shape[-1] and left.dtype == right.dtype, "matrices that do not fit")
+    require(left.dtype == right.dtype, "operands of different types")
     return [left, right]
 
 

@@ -12,6 +12,7 @@ from export.backends.compiled.ops.elementwise import activated
 from export.backends.compiled.values import Value, View, allocate, broadcast, require, stored
 from export.ir.graph import Op, Tensor
 from export.ir.shapes import strided_index
+from export.ir.sizes import smallest
 
 
 @compiles("RESHAPE SQUEEZE EXPAND_DIMS")
@@ -28,7 +29,7 @@ def transpose(b: Builder, op: Op) -> Value:
 
 @compiles("SHAPE")
 def shape(b: Builder, op: Op) -> Value:
-    return stored(op.data.shape, op.output.dtype)
+    return b.sizes(op.data.shape, op.output)
 
 
 @compiles("BROADCAST_TO FILL")
@@ -90,7 +91,6 @@ def concatenate(b: Builder, op: Op) -> Value:
     result = allocate(op.output.dtype, *op.output.shape)
     axis = axis_of(op.option("axis"), len(result.shape))
     sizes = [1 if op.code == "PACK" else tensor.shape[axis] for tensor in op.inputs]
-    require(sum(sizes) == result.shape[axis], "an output of the wrong shape")
     for part, tensor in zip(_parts(sizes), op.inputs, strict=True):
         target = sliced(result, axis, part)
         b.store(target, b.reshape(b.read(tensor), target.shape))
@@ -106,7 +106,7 @@ def _zero(tensor: Tensor) -> View:
 
 
 def _padded(b: Builder, value: Value, pads: Sequence[Sequence[int]], filler: Value) -> View:
-    require(np.min(pads, initial=0) >= 0, "negative padding")
+    require(all(smallest(amount) >= 0 for pad in pads for amount in pad), "negative padding")
     result = inside = allocate(value.dtype, *(n + sum(pad) for n, pad in zip(value.shape, pads, strict=True)))
     b.store(result, b.reshape(filler, ()))
     for axis, (before, _) in enumerate(pads):

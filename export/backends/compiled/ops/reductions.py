@@ -12,8 +12,9 @@ from export.backends.compiled.ops.elementwise import activated, converted, templ
 from export.backends.compiled.ops.quantised import centred, placed
 from export.backends.compiled.program import Loop, Reduction
 from export.backends.compiled.syntax import literal
-from export.backends.compiled.values import Value, View, allocate, apply, positions, require, stored
+from export.backends.compiled.values import Value, View, allocate, apply, number, positions, require, stored
 from export.ir.graph import Op
+from export.ir.sizes import Size, largest
 
 _COMBINED_BY = {
     "SUM": "ADD",
@@ -51,7 +52,7 @@ def reduce(b: Builder, op: Op) -> Value:
     axes = _axes(b, op)
     result: Value = reduced(b, _COMBINED_BY[op.code], b.read(op.data), axes)
     if op.code == "MEAN":
-        count = stored(math.prod(op.data.shape[axis] for axis in axes), result.dtype)
+        count = number(math.prod(op.data.shape[axis] for axis in axes), result.dtype)
         result = apply(template_of("DIV", result.dtype), result.dtype, result, count)
     return b.reshape(result, op.output.shape)
 
@@ -60,13 +61,18 @@ def reduce(b: Builder, op: Op) -> Value:
 def sum_quantised(b: Builder, op: Op) -> Value:
     x, y, axes = params_of(op.data), params_of(op.output), _axes(b, op)
     multiplier, shift = multiplier_of(float(x.scale) / float(y.scale))
-    if op.code == "MEAN":
-        count = math.prod(op.data.shape[axis] for axis in axes)
-        bits = min(count.bit_length() - 1, 32, 31 + shift)
-        multiplier, shift = (multiplier << bits) // count, shift - bits
     total = reduced(b, "ADD", apply(centred(0, x), "int32", b.read(op.data)), axes)
-    result = apply(placed(f"qs_rescale({{0}}, {multiplier}, {shift})", y), op.output.dtype, total)
-    return b.reshape(result, op.output.shape)
+    count = math.prod(op.data.shape[axis] for axis in axes) if op.code == "MEAN" else 1
+    if isinstance(count, Size):
+        places = b.contiguous(
+            apply(f"qs_min(31 - qs_leading_zeros({{0}}), {31 + shift})", "int32", number(count))
+        )
+        share = apply(f"((int64_t){multiplier} << {{0}}) / qs_max({{1}}, 1)", "int32", places, number(count))
+        text, operands = f"qs_rescale({{0}}, {{1}}, {shift} - {{2}})", [total, b.contiguous(share), places]
+    else:
+        bits = min(count.bit_length() - 1, 32, 31 + shift)
+        text, operands = f"qs_rescale({{0}}, {(multiplier << bits) // count}, {shift - bits})", [total]
+    return b.reshape(apply(placed(text, y), op.output.dtype, *operands), op.output.shape)
 
 
 @compiles("ARG_MAX ARG_MIN")
@@ -107,7 +113,7 @@ def normalise(b: Builder, op: Op) -> Value:
 @compiles("L2_NORMALIZATION", QUANTISED_RULES)
 def normalise_quantised(b: Builder, op: Op) -> Value | None:
     y = params_of(op.output)
-    if op.data.dtype != "int8" or y.scale != 2**-7 or y.zero_point or op.data.shape[-1] >= 2**15:
+    if op.data.dtype != "int8" or y.scale != 2**-7 or y.zero_point or largest(op.data.shape[-1]) >= 2**15:
         return None
     x, text = b.view(op.data), centred(0, params_of(op.data))
     squares = reduced(b, "ADD", apply(f"{text} * {text}", "int32", x), [-1])

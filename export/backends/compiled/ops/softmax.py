@@ -14,6 +14,7 @@ from export.backends.compiled.syntax import literal
 from export.backends.compiled.values import Value, View, apply, look_up, require, stored
 from export.ir.graph import Op
 from export.ir.qparams import QParams
+from export.ir.sizes import largest
 from qship.arrays import Array
 
 _MOST_INT8_CLASSES = 4095  # Beyond, the sum of their exponentials could overflow.
@@ -47,11 +48,11 @@ def softmax_quantised(b: Builder, op: Op) -> Value | None:
         op.data.dtype == "int8"
         and whole_range
         and factor > 2**-26
-        and op.data.shape[-1] <= _MOST_INT8_CLASSES
+        and largest(op.data.shape[-1]) <= _MOST_INT8_CLASSES
     ):
         return _from_int8(b, op, factor, y)
     if op.data.dtype == op.output.dtype == "int16" and math.isclose(y.scale, 2**-15, rel_tol=1e-3):
-        return _from_int16(b, op, factor) if factor > 0 and op.data.shape[-1] < 2**16 else None
+        return _from_int16(b, op, factor) if factor > 0 and largest(op.data.shape[-1]) < 2**16 else None
     return None
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from export.backends.compiled.values import require
 from export.ir.graph import Op
+from export.ir.sizes import is_exhaustive, largest, smallest, values_of, varies
 from export.ir.window import Window
 from qship.arrays import Array, Shape
 
@@ -56,9 +57,10 @@ class Geometry:
     groups: int = 1
 
     def __post_init__(self) -> None:
-        require(min(self.y.out_size, self.x.out_size) > 0, "a window larger than its input")
-        reach = self.y.taps * self.y.dilation * max(self.x.size, self.x.taps * self.x.dilation)
-        require(reach * self.pixel_stride < _LARGEST_REACH, "an absurd window")
+        for size in (self.y.out_size, self.x.out_size):
+            require(largest(size) > 0 and smallest(size) >= 0, "a window larger than its input")
+        reach = self.y.taps * self.y.dilation * max(largest(self.x.size), self.x.taps * self.x.dilation)
+        require(reach * largest(self.pixel_stride) < _LARGEST_REACH, "an absurd window")
 
     @property
     def pixels(self) -> int:
@@ -88,6 +90,10 @@ class Geometry:
 
         The kernel takes `block` pixels at a time. It may copy all their patches before it writes.
         """
+        if varies(sizes := (self.batch, *self.y, *self.x)):
+            if not all(map(is_exhaustive, sizes)):
+                return largest(self.pixels) * outputs
+            return self._largest_gain(outputs) + (0 if copies_first else largest(block) * outputs)
         rows = np.arange(self.batch)[:, None] * self.y.size + self.y.firsts()
         reads = (rows[:, :, None] * self.x.size + self.x.firsts()).ravel() * self.pixel_stride
         still_read = np.append(np.minimum.accumulate(reads[::-1])[::-1], 2**40)
@@ -96,3 +102,15 @@ class Geometry:
         if copies_first:
             unread = np.where(unread + block <= self.pixels, unread + block, pixel + 1)
         return int(((pixel + 1) * outputs - still_read[unread]).max(initial=-self.pixels * self.pixel_stride))
+
+    def _largest_gain(self, outputs: int) -> int:
+        """Says how far a pixel's place in the output may lie beyond its first input, at any size."""
+        gain, read, written = 0, self.pixel_stride, outputs
+        for axis in (self.x, self.y, Axis(self.batch, self.batch)):
+            size, out_size, _, stride, _, padding = map(values_of, axis)
+            # The gain is linear on either side of the padding's edge.
+            turns = np.broadcast_arrays(0, padding // stride, padding // stride + 1, out_size - 1)
+            places = np.minimum(np.maximum(np.stack(turns).reshape(4, -1), 0), out_size - 1)
+            gain = gain + (places * written - np.maximum(places * stride - padding, 0) * read).max(axis=0)
+            read, written = read * size, written * out_size
+        return int(np.max(gain))
