@@ -91,8 +91,7 @@ def _completed(
 
 def with_dimensions(file: ModelFile, signature: Signature) -> ModelFile:
     """An ONNX file that is handed over as it is must still record the bounds for which it was checked."""
-    if not file.onnx:
-        return file
+    assert file.onnx
     from qship.formats.onnx_file import record_dimensions
 
     model = type(file.onnx).FromString(file.content)

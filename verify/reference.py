@@ -143,9 +143,7 @@ class Reference:
         reply = self.host.start(
             "run", [port.to_stored(x) for port, x in zip(contract.inputs, calls, strict=True)]
         )
-        return lambda: [
-            port.to_real(x) for port, x in zip(contract.outputs, self.wait(reply)[0], strict=True)
-        ]
+        return lambda: contract.real_outputs(self.wait(reply)[0])
 
     def run(self, samples: list[Array]) -> list[Array]:
         return self.start(samples)()
@@ -290,7 +288,10 @@ def _open_file(
     reference.signature = Signature(inputs, outputs)
     if reference.signature.dims:
         reference.open_outputs()
-        reference.file = with_dimensions(file, reference.signature)
+        if file.onnx:  # The host reads a large file from disk, where it lasts no longer than `file`.
+            reference.close()
+            file = reference.file = with_dimensions(file, reference.signature)
+            reference.host = runtime.open(workers, file.for_runtimes, file.signature)
     return reference
 
 

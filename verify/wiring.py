@@ -31,7 +31,7 @@ class Wiring:
         return [port.to_stored(x) for port, x in zip(self.file.contract.inputs, calls, strict=True)]
 
     def collect(self, results: list[Array], batch: int, count: int) -> list[Array]:
-        results = [port.to_real(x) for port, x in zip(self.file.contract.outputs, results, strict=True)]
+        results = self.file.contract.real_outputs(results)
         return [out_of_batches(results[place], batch, count) for place in self.outputs]
 
 

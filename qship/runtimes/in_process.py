@@ -26,7 +26,5 @@ class LoadedFile:
         outputs, _ = self._runner.run(
             [port.to_stored(into_batches(x[:, None], self._batch)) for port, x in ports]
         )
-        return [
-            out_of_batches(port.to_real(x), self._batch, len(inputs[0]))[:, 0]
-            for port, x in zip(self._contract.outputs, outputs, strict=True)
-        ]
+        count = len(inputs[0])
+        return [out_of_batches(x, self._batch, count)[:, 0] for x in self._contract.real_outputs(outputs)]
