@@ -27,7 +27,9 @@ def onnx_jittered(model: "ModelProto", amount: float, rng: np.random.Generator) 
 
     model = shape_inference.infer_shapes(model)
     graph, nodes = model.graph, []
-    for tensor in graph.initializer:
+    # Some converters, such as Paddle's, hold all the weights in nodes.
+    held = [node.attribute[0].t for node in graph.node if node.op_type == "Constant"]
+    for tensor in (*graph.initializer, *held):
         if np.prod(tensor.dims) > 4:  # Smaller ones are scales and thresholds.
             moved = jittered(numpy_helper.to_array(tensor), amount, rng)
             tensor.CopyFrom(numpy_helper.from_array(moved, tensor.name))

@@ -61,7 +61,7 @@ def with_each_exporter(
         try:
             return finish(file)
         except CaptureMismatchError as error:
-            failure = CheckFailedError(error.cause, error.remedy)
+            failure = error
         except BadInputError as error:
             failure = error
             if exporter.is_hopeless(file, error, findings):
