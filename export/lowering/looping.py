@@ -10,13 +10,14 @@ from export.ir.graph import Op, Tensor, integers
 from export.ir.sizes import smallest, varies
 from export.lowering.movement import concatenate, split
 from export.lowering.value import Builder, UnsupportedError, Value
-from qship.arrays import Array, Shape
+from qship.arrays import Array
 
 Item: TypeAlias = Value | Array
 Results: TypeAlias = tuple[list[Item], list[Item]]  # The states, and the items or sequences.
 # It takes the step's number, the states, and the step's row of each sequence.
 Body: TypeAlias = Callable[[Item, list[Item], list[Item]], Results]
 
+_MOST_UNROLLED_OF_NEED = 4096
 _NAMED_STEPS = 16  # Later ones name only their layers, or names would outweigh a small layer's weights.
 
 
@@ -35,23 +36,22 @@ def scan(
     """Sequences have their steps on the first axis, both those that are read and those that are given."""
     if smallest(length) < 1:
         raise UnsupportedError("no steps")
-    build = unrolled if is_unrolled(g, length) else _looped
-    return build(g, length, states, sequences, body, reverse)
-
-
-def broadcast(g: Builder, x: Item, shape: Shape) -> Item:
-    """A state must have its whole shape from the start."""
-    if x.shape == shape:
-        return x
-    if isinstance(x, np.ndarray) and not varies(shape):
-        return np.broadcast_to(x, shape)
-    x = g.lift(x)
-    return g.value(g.emit("BROADCAST_TO", [x.plain(x.storage), integers(shape)]), dtype=x.dtype)
+    if not is_unrolled(g, length):
+        try:
+            return _looped(g, length, states, sequences, body, reverse)
+        except (
+            UnsupportedError
+        ):  # A body may need its step's number as a constant. What it emitted is unused.
+            if varies([length]) or length > _MOST_UNROLLED_OF_NEED:
+                raise
+    return _unrolled(g, length, states, sequences, body, reverse)
 
 
 def _looped(
     g: Builder, length: int, states: Sequence[Item], sequences: Sequence[Item], body: Body, reverse: bool
 ) -> Results:
+    if any(isinstance(x, list) for x in states):
+        raise UnsupportedError("a list as a state", "Write into a tensor of a fixed shape.")
     starts, count = [g.lift(x) for x in states], integers(length)
     initial = [x.as_is() for x in starts]
     step, *current = _emit(g, "SCAN", [count, *initial], [count, *initial], reverse=reverse)
@@ -83,13 +83,8 @@ def _row(x: Value, step: Tensor) -> Value:
     return x.holding(row, tuple(axis - 1 for axis in x.order if axis))
 
 
-def unrolled(
-    g: Builder,
-    length: int,
-    states: Sequence[Item],
-    sequences: Sequence[Item],
-    body: Body,
-    reverse: bool = False,
+def _unrolled(
+    g: Builder, length: int, states: Sequence[Item], sequences: Sequence[Item], body: Body, reverse: bool
 ) -> Results:
     """Here the step's number is a constant, and a state may change its shape."""
     rows, source = [_rows(x) for x in sequences], g.source

@@ -1,6 +1,8 @@
 """Lowering an ONNX graph node by node. It goes on after a failure, to list all failures at once."""
 
-from collections.abc import Sequence
+from collections import ChainMap
+from collections.abc import Collection, Iterable, MutableMapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -17,11 +19,13 @@ from export.lowering.curves import Curves
 from export.lowering.folding import attributes_of, fold, is_random
 from export.lowering.integer_uses import NarrowedInputs, only_indices
 from export.lowering.masks import masks_as_where
-from export.lowering.registry import LOWERINGS, Lowering, fixed
+from export.lowering.registry import LOWERINGS, Lowering
 from export.lowering.size_arithmetic import SizeArithmetic
+from export.lowering.subgraphs import Subgraph, never_zero
 from export.lowering.value import CHANNELS_LAST, Builder, Order, UnsupportedError, Value
 from export.lowering.wide_integers import require_exact
 from qship import BadInputError
+from qship.arrays import Array
 from qship.formats.onnx_file import module_of, onnx_signature
 from qship.formats.signature import TensorSpec
 
@@ -30,13 +34,13 @@ OLDEST_OPSET = 11
 _FILE_TYPES = {name: name for name in ("float32", "bool", "int8", "uint8", "int16", "int32")} | {
     "int64": "int32"
 }
-_USUALLY_FOLDED = ("Constant", "If")
+_USUALLY_FOLDED = ("Constant",)
 _USUAL_REMEDY = "Build it from supported ops, or apply it outside the network."
-_REMEDIES = {
-    "NonZero": "Its size depends on the data: use torch.where or multiply by the mask.",
-    **dict.fromkeys(("Loop", "Scan"), "Unroll it with a Python loop of fixed length."),
-}
+_REMEDIES = {"NonZero": "Its size depends on the data: use torch.where or multiply by the mask."}
 _FAILED = object()  # Stands for the outputs of a node that could not be lowered.
+_Problems = dict[
+    tuple[str, str], dict[str, None]
+]  # For each problem and its remedy, the places that have it.
 
 
 class UnsupportedOpsError(BadInputError):
@@ -75,7 +79,6 @@ def lower_model(
         g.graph.inputs[spec.name] = Tensor(tuple(shape[axis] for axis in order), _file_type(g, spec))
         values[spec.name] = g.value(g.graph.inputs[spec.name], order, spec.dtype)
     g.graph.input_ranges = {x: span for x, span in zip(g.graph.inputs.values(), ranges, strict=False) if span}
-    problems: dict[tuple[str, str], dict[str, None]] = {}
     fitting = {
         spec.name
         for spec, span in zip(signature.inputs, ranges, strict=False)
@@ -84,7 +87,7 @@ def lower_model(
     narrowed = NarrowedInputs(
         x.name for x in signature.inputs if x.dtype == "int64" and x.name not in fitting
     )
-    _walk(g, model.graph, values, problems, narrowed)
+    problems = _Walker(g, SizeArithmetic(g), narrowed).walk(model.graph, values)
     outputs = () if problems else signature.outputs  # After a failure, some may have no value.
     for spec in outputs:
         try:
@@ -126,46 +129,89 @@ def _file_type(g: Builder, spec: TensorSpec) -> str:
     return _FILE_TYPES[spec.dtype]
 
 
-def _walk(
-    g: Builder,
-    graph: onnx.GraphProto,
-    values: dict[str, Any],
-    problems: dict[tuple[str, str], dict[str, None]],
-    narrowed: NarrowedInputs,
-) -> None:
-    values.update({tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer})
-    nodes, read = _needed(masks_as_where(graph), graph)
-    arithmetic = SizeArithmetic(g)
-    curves, indices = Curves(), only_indices(nodes, (output.name for output in graph.output))
-    for node in nodes:
-        module, inputs = module_of(node), [values.get(name, _FAILED) for name in node.input]
-        g.source, g.output_count = f"{module}/{node.op_type}".lstrip("/"), len(node.output)
-        narrowed.follow(node, inputs)
-        emitted = len(g.graph.ops)
-        try:
-            if node.op_type == "If" and inputs[0] is not _FAILED:
-                branch = attributes_of(node)[
-                    "then_branch" if fixed(inputs[0], "condition").item() else "else_branch"
-                ]
-                _walk(g, branch, values, problems, narrowed)
-                results = [values.get(output.name, _FAILED) for output in branch.output]
-            elif g.graph.dims and any(isinstance(x, Value) for x in inputs):
-                results = arithmetic.fold(node, inputs, partial(_lower_node, g, node, inputs, curves))
-            else:
-                results = _lower_node(g, node, inputs, curves)
-            if node.output[0] in indices:
-                g.may_wrap.update(op.output for op in g.graph.ops[emitted:])
-            if results and read.intersection(filter(None, node.output[len(results) :])):
-                raise UnsupportedError("more than its first output")
-            values.update((name, result) for name, result in zip(node.output, results, strict=False) if name)
-        except VaryingSizeError as error:
-            shapes = [x.shape for x in inputs if isinstance(x, Value)]
-            what = f"{node.op_type} with {varying_axis(error.size, shapes)}"
-            problems.setdefault((what, FixedSizeError.REMEDY), {})[_place(node)] = None
-        except UnsupportedError as error:
-            detail, remedy = (*error.args, _REMEDIES.get(node.op_type, _USUAL_REMEDY))[:2]
-            what = f"{node.op_type} with {detail}" if detail else node.op_type
-            problems.setdefault((what, remedy), {})[_place(node)] = None
+@dataclass(frozen=True)
+class _Walker:
+    g: Builder
+    arithmetic: SizeArithmetic
+    narrowed: NarrowedInputs
+    is_speculative: bool = False
+
+    def walk(
+        self, graph: onnx.GraphProto, values: MutableMapping[str, Any], wanted: Sequence[str] = ()
+    ) -> _Problems:
+        """Adds to `values` the wanted outputs, which are by default all of them."""
+        g, wanted = self.g, wanted or [output.name for output in graph.output]
+        values.update({tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer})
+        nodes, read = _needed(masks_as_where(graph), wanted)
+        curves, indices, problems = Curves(), only_indices(nodes, wanted), _Problems()
+        for node in nodes:
+            module, inputs = module_of(node), [values.get(name, _FAILED) for name in node.input]
+            g.source, g.output_count = f"{module}/{node.op_type}".lstrip("/"), len(node.output)
+            self.narrowed.follow(node, inputs)
+            if self.is_speculative and node.op_type in ("Div", "Mod"):
+                inputs[1] = never_zero(inputs[1])
+            emitted = len(g.graph.ops)
+            inner = {x.name: _Subgraph(self, x.g, values) for x in node.attribute if x.type == x.GRAPH}
+            lower = partial(_lower_node, g, node, inputs, curves, inner)
+            try:
+                is_about_sizes = g.graph.dims and not inner and any(isinstance(x, Value) for x in inputs)
+                results = self.arithmetic.fold(node, inputs, lower) if is_about_sizes else lower()
+                if node.output[0] in indices and not inner:
+                    g.may_wrap.update(op.output for op in g.graph.ops[emitted:])
+                if results and read.intersection(filter(None, node.output[len(results) :])):
+                    raise UnsupportedError("more than its first output")
+                values.update((name, x) for name, x in zip(node.output, results, strict=False) if name)
+            except _SubgraphError as error:
+                for problem, places in error.problems.items():
+                    problems.setdefault(problem, {}).update(places)
+            except VaryingSizeError as error:
+                shapes = [x.shape for x in inputs if isinstance(x, Value)]
+                what = f"{node.op_type} with {varying_axis(error.size, shapes)}"
+                problems.setdefault((what, FixedSizeError.REMEDY), {})[_place(node)] = None
+            except UnsupportedError as error:
+                detail, remedy = (*error.args, _REMEDIES.get(node.op_type, _USUAL_REMEDY))[:2]
+                what = f"{node.op_type} with {detail}" if detail else node.op_type
+                problems.setdefault((what, remedy), {})[_place(node)] = None
+        return problems
+
+
+@dataclass
+class _SubgraphError(UnsupportedError):
+    problems: _Problems  # It is empty if the subgraph only reads what has failed before.
+
+
+@dataclass(frozen=True)
+class _Subgraph:
+    walker: _Walker
+    graph: onnx.GraphProto
+    outer: MutableMapping[str, Any]
+
+    @property
+    def output_count(self) -> int:
+        return len(self.graph.output)
+
+    @property
+    def speculative(self) -> "_Subgraph":
+        return replace(self, walker=replace(self.walker, is_speculative=True))
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        results, problems = self._lower(inputs, range(self.output_count))
+        if problems or any(x is _FAILED for x in results):
+            raise _SubgraphError(problems)
+        return results
+
+    def folded(self, inputs: Sequence[Array | None], wanted: Collection[int]) -> list[Array | None]:
+        results, _ = self._lower([_FAILED if x is None else x for x in inputs], wanted)
+        return [x if isinstance(x, np.ndarray) else None for x in results]
+
+    def _lower(self, inputs: Sequence[Any], wanted: Collection[int]) -> tuple[list[Any], _Problems]:
+        g, names = self.walker.g, [self.graph.output[place].name for place in wanted]
+        values = ChainMap(
+            {port.name: x for port, x in zip(self.graph.input, inputs, strict=True)}, self.outer
+        )
+        source, problems = g.source, self.walker.walk(self.graph, values, names)
+        g.source = source
+        return [values.get(name, _FAILED) for name in names], problems
 
 
 def _place(node: onnx.NodeProto) -> str:
@@ -174,29 +220,33 @@ def _place(node: onnx.NodeProto) -> str:
     return f"the top module ({node.name})" if node.name else "the model"
 
 
-def _needed(nodes: list[onnx.NodeProto], graph: onnx.GraphProto) -> tuple[list[onnx.NodeProto], set[str]]:
+def _needed(nodes: list[onnx.NodeProto], outputs: Iterable[str]) -> tuple[list[onnx.NodeProto], set[str]]:
     """Finds the nodes that the outputs depend on, and all names that those read."""
-    kept, read = [], {output.name for output in graph.output}
+    kept, read = [], set(outputs)
     for node in reversed(nodes):
         if read.intersection(filter(None, node.output)):
             kept.append(node)
-            read.update(node.input, *(_needed(list(each.g.node), each.g)[1] for each in node.attribute))
+            read.update(node.input)
+            for inner in (each.g for each in node.attribute if each.type == each.GRAPH):
+                read |= _needed(list(inner.node), (output.name for output in inner.output))[1]
     return kept[::-1], read
 
 
-def _lower_node(g: Builder, node: onnx.NodeProto, inputs: list[Any], curves: Curves) -> list[Any]:
+def _lower_node(
+    g: Builder, node: onnx.NodeProto, inputs: list[Any], curves: Curves, inner: dict[str, Subgraph]
+) -> list[Any]:
     if is_random(node):
         raise UnsupportedError("", "It is random, so no two runs agree. Leave it out in eval mode.")
     if node.domain not in ("", "ai.onnx"):
         raise UnsupportedError("no standard ONNX definition")
-    if all(x is None or isinstance(x, np.ndarray) for x in inputs):
+    if not inner and all(x is None or isinstance(x, np.ndarray) for x in inputs):
         return fold(node, inputs, g.opset)
     after_failure = any(x is _FAILED for x in inputs)
     if node.op_type not in LOWERINGS:
         if after_failure and node.op_type in _USUALLY_FOLDED:
             return []
         raise UnsupportedError("sizes computed from the input" if node.op_type in _USUALLY_FOLDED else "")
-    lowering, attributes = LOWERINGS[node.op_type], attributes_of(node)
+    lowering, attributes = LOWERINGS[node.op_type], attributes_of(node) | inner
     if unknown := [name for name in attributes if name not in lowering.signature.parameters]:
         raise UnsupportedError(f"the attribute {unknown[0]}")
     if after_failure:

@@ -27,12 +27,14 @@ class Stepper(nn.Module):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("form", [{}, {"num_layers": 2, "bidirectional": True}, {"bias": False}])
-def test_over_a_sequence(kind, form, runtimes):
+@pytest.mark.parametrize("most_unrolled", [1, 64])
+def test_over_a_sequence(kind, form, most_unrolled, runtimes):
     network = Net(lambda x, rnn: (y := rnn(x)[0], y[:, -1] * 2), kind(5, 6, batch_first=True, **form))
     x = torch.randn(3, 12, 5)
     model = captured(network, [x], batch=None)
-    check(model, [x], torch_outputs(network, [x]), runtimes, atol=2e-6)
-    check(model, [x[:1]], torch_outputs(network, [x[:1]]), runtimes[:1], atol=2e-6, open_batch=True)
+    options = {"atol": 2e-6, "most_unrolled": most_unrolled}
+    check(model, [x], torch_outputs(network, [x]), runtimes, **options)
+    check(model, [x[:1]], torch_outputs(network, [x[:1]]), runtimes, open_batch=True, **options)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -60,7 +62,8 @@ def test_one_step_at_a_time_does_not_drift(kind, runtimes):
         ('RNN<hidden_size=4, activations=["Relu"]>(x, w, r, b, x1, h)', 1),
     ],
 )  # fmt: skip
-def test_forms_that_pytorch_does_not_write(node, gates, runtimes):
+@pytest.mark.parametrize("most_unrolled", [1, 64])
+def test_forms_that_pytorch_does_not_write(node, gates, most_unrolled, runtimes):
     sides, rows = 1 + ("bidirectional" in node), 4 * gates
     shapes = {"w": (rows, 3), "r": (rows, 4), "b": (2 * rows,), "h": (2, 4), "p": (12,)}
     weights = {name: torch.randn(sides, *shape).numpy() / 2 for name, shape in shapes.items()}
@@ -68,7 +71,8 @@ def test_forms_that_pytorch_does_not_write(node, gates, runtimes):
     body = f"all, last = {node} first = Unsqueeze(last, zero) y = Concat<axis=0>(all, first)"
     model = onnx_model(body, *arrays, **weights, lengths=arrays[1], zero=[0])
     session = onnxruntime.InferenceSession(model.SerializeToString())
-    check(model, arrays, session.run(None, {"x": arrays[0], "x1": arrays[1]}), runtimes, 1e-5, 2e-6)
+    expected = session.run(None, {"x": arrays[0], "x1": arrays[1]})
+    check(model, arrays, expected, runtimes, 1e-5, 2e-6, most_unrolled=most_unrolled)
 
 
 @pytest.mark.parametrize("features", [1, 128])

@@ -8,6 +8,9 @@ the interpreter, so a second call would not give what the first did.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
+from export.backends.tflite.legalise.broadcasts import spell_out_broadcasts
 from export.backends.tflite.versions import op_version
 from export.ir.graph import Graph, Op, Tensor, constant, integers
 from export.ir.loops import Scan, has_loops, nested
@@ -26,6 +29,7 @@ def with_whiles(graph: Graph) -> Graph:
     # A body unpacks its own weights, since runtimes are quick only on those that they see to be constant.
     unpacking = {op.output: op for op in graph.ops if op.code == "DEQUANTIZE" and op.data.data is not None}
     graph = replace(graph, ops=list(_spelled_out(nested(graph.ops), unpacking)))
+    spell_out_broadcasts(graph)
     graph.drop_unused_ops()
     return graph
 
@@ -61,7 +65,9 @@ def _while(scan: Scan, unpacking: dict[Tensor, Op]) -> Iterator[Op]:
         is_own = state.next not in following and any(state.next in op.outputs for op in ops)
         following.append(state.next if is_own else copied(state.next, state.next.shape))
     for item, sequence in scan.sequences:
-        zero = replace(constant(0, item.dtype), quantisation=item.quantisation)
+        zero = replace(
+            constant(np.zeros([1] * len(sequence.shape)), item.dtype), quantisation=item.quantisation
+        )
         initial.append(replace(sequence))
         yield Op("BROADCAST_TO", [zero, integers(sequence.shape)], initial[-1:])
         first_axis = integers([1, *[0] * len(item.shape)])

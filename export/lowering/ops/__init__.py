@@ -3,6 +3,7 @@
 from export.lowering.ops import (
     activations,
     blocks,
+    control,
     convolution,
     elementwise,
     indexing,
@@ -26,6 +27,7 @@ FAMILIES = (
     convolution,
     linear,
     recurrent,
+    control,
     pooling,
     normalisation,
     activations,

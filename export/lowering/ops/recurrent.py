@@ -10,12 +10,13 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from export.ir.graph import constant
-from export.lowering.arithmetic import add, clip, compare, mul, select, sub
-from export.lowering.looping import Results, broadcast, is_unrolled, scan
+from export.ir.sizes import varies
+from export.lowering.arithmetic import add, broadcast, clip, compare, mul, select, sub
+from export.lowering.looping import Results, is_unrolled, scan
 from export.lowering.movement import concatenate, split, take_ranges
 from export.lowering.registry import LOWERINGS, fixed, lowers
 from export.lowering.value import Builder, UnsupportedError, Value
-from qship.arrays import Array
+from qship.arrays import Array, Shape
 
 _State: TypeAlias = Value | Array  # (batch, units)
 _Activation: TypeAlias = Callable[[Value], Value]
@@ -186,6 +187,13 @@ def _unstacked(states: Value | Array) -> list[_State]:
     return list(split(states.reshape([count * batch, units]), 0, [batch] * count))
 
 
+def _whole(g: Builder, start: _State, shape: Shape) -> _State:
+    """In a loop, a state must have its whole shape from the start."""
+    if isinstance(start, Value) or varies(shape):
+        return broadcast(g.lift(start), shape)
+    return np.broadcast_to(start, shape)
+
+
 def _run(
     g: Builder, cell: _Cell, starts: list[_State], lengths: Value | Array | None, reverse: bool
 ) -> list[Value | Array]:
@@ -194,7 +202,7 @@ def _run(
     if isinstance(lengths, np.ndarray) and all(length == steps for length in lengths.tolist()):
         lengths = None
     if not is_unrolled(g, steps):
-        starts = [broadcast(g, x, (batch, units)) for x in starts]
+        starts = [_whole(g, x, (batch, units)) for x in starts]
 
     def body(time: Value | Array, state: list[_State], rows: list[_State]) -> Results:
         new = cell.step(rows, state)
