@@ -3,9 +3,14 @@
 from collections.abc import Collection, Sequence
 from typing import Any, Protocol
 
+import onnx
+
 from export.lowering.arithmetic import compare, select
+from export.lowering.folding import attributes_of
 from export.lowering.value import Value
 from qship.arrays import Array
+
+_WHOLE_TYPES = [number for name, number in onnx.TensorProto.DataType.items() if "INT" in name]
 
 
 class Subgraph(Protocol):
@@ -23,8 +28,16 @@ class Subgraph(Protocol):
         """Gives the wanted outputs that these constants decide. None stands for what is unknown."""
 
 
-def never_zero(divisor: Any) -> Any:
-    """A division of whole numbers by zero stops a runtime. Indices need no such care, as they all wrap."""
-    if not isinstance(divisor, Value) or divisor.is_float or divisor.tensor.sizes:
-        return divisor
-    return select(compare("EQUAL", divisor, 0), 1, divisor).typed(divisor.dtype)
+def safe_operands(node: onnx.NodeProto, inputs: list[Any]) -> list[Any]:
+    """A runtime stops at a whole number that is divided by zero, and at an index that was cast from NaN.
+
+    Other indices need no care, since each is wrapped into its range.
+    """
+    x = inputs[-1] if inputs else None
+    if not isinstance(x, Value) or x.tensor.sizes:
+        return inputs
+    if node.op_type in ("Div", "Mod") and not x.is_float:
+        return [inputs[0], select(compare("EQUAL", x, 0), 1, x).typed(x.dtype)]
+    if node.op_type == "Cast" and x.is_float and attributes_of(node)["to"] in _WHOLE_TYPES:
+        return [select(compare("EQUAL", x, x), x, 0.0)]
+    return inputs

@@ -21,7 +21,7 @@ from export.lowering.integer_uses import NarrowedInputs, only_indices
 from export.lowering.masks import masks_as_where
 from export.lowering.registry import LOWERINGS, Lowering
 from export.lowering.size_arithmetic import SizeArithmetic
-from export.lowering.subgraphs import Subgraph, never_zero
+from export.lowering.subgraphs import Subgraph, safe_operands
 from export.lowering.value import CHANNELS_LAST, Builder, Order, UnsupportedError, Value
 from export.lowering.wide_integers import require_exact
 from qship import BadInputError
@@ -148,8 +148,8 @@ class _Walker:
             module, inputs = module_of(node), [values.get(name, _FAILED) for name in node.input]
             g.source, g.output_count = f"{module}/{node.op_type}".lstrip("/"), len(node.output)
             self.narrowed.follow(node, inputs)
-            if self.is_speculative and node.op_type in ("Div", "Mod"):
-                inputs[1] = never_zero(inputs[1])
+            if self.is_speculative:
+                inputs = safe_operands(node, inputs)
             emitted = len(g.graph.ops)
             inner = {x.name: _Subgraph(self, x.g, values) for x in node.attribute if x.type == x.GRAPH}
             lower = partial(_lower_node, g, node, inputs, curves, inner)

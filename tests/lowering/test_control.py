@@ -47,7 +47,8 @@ LOOPS = {
     "rows by number": (
         True,
         f"""last, y = Loop<body=b {STEP} => (bool d, float[] n, float[] o) {{ d = Identity(c)
-        r = Gather(x, i) k = Cast<to=1>(i) p = Mul(r, k) n = Add(s, p) o = Identity(s) }}>(five, yes, start)""",
+        r = Gather(x, i) k = Cast<to=1>(i) p = Mul(r, k) n = Add(s, p)
+        o = Identity(s) }}>(five, yes, start)""",
     ),
     "a counter ends it": (
         True,
@@ -59,6 +60,11 @@ LOOPS = {
         f"""y = Loop<body=b {STEP} => (bool d, float[] n) {{
         n = Add(s, s) m = ReduceMax<keepdims=0>(n) d = Less(m, limit) }}>(five, yes, x)""",
     ),
+    "the values count its steps": (
+        True,
+        f"""m = ReduceMax<keepdims=0>(x) k = Cast<to=7>(m) count = Min(k, five)
+        y = Loop<body=b {STEP} => (bool d, float[] n) {{ d = Identity(c) n = Sin(s) }}>(count, yes, x)""",
+    ),
     "it may not begin": (
         True,
         f"""m = ReduceMax<keepdims=0>(x) go = Less(m, limit)
@@ -68,7 +74,8 @@ LOOPS = {
         True,
         f"""y = Loop<body=b {STEP} => (bool d, float[] n) {{ d = Identity(c) r = Gather(x, i)
         m = ReduceSum<keepdims=0>(r) big = Greater(m, half)
-        v = If<then_branch=t () => (float[] a) {{ a = Neg(r) }}, else_branch=e () => (float[] z) {{ z = Sin(r) }}>(big)
+        v = If<then_branch=t () => (float[] a) {{ a = Neg(r) }},
+        else_branch=e () => (float[] z) {{ z = Sin(r) }}>(big)
         n = Scan<num_scan_inputs=1, body=inner (float[3] h, float[3] u) => (float[3] g) {{
         p = Mul(u, v) q = Add(h, p) g = Tanh(q) }}>(s, x) }}>(four, yes, start)""",
     ),
@@ -79,7 +86,8 @@ LOOPS = {
     ),
     "a list": (
         False,
-        """empty = SequenceEmpty() all = Loop<body=b (int64 i, bool c, seq(float[]) s) => (bool d, seq(float[]) n) {
+        """empty = SequenceEmpty()
+        all = Loop<body=b (int64 i, bool c, seq(float[]) s) => (bool d, seq(float[]) n) {
         d = Identity(c) r = Gather(x, i) n = SequenceInsert(s, r) }>(four, yes, empty)
         y = ConcatFromSequence<axis=1, new_axis=1>(all)""",
     ),
@@ -118,7 +126,8 @@ def test_the_side_that_is_not_taken_leaks_nothing(runtimes):
     ("body", "words"),
     [
         (
-            """m = ReduceMin<keepdims=0>(x) c = Less(m, half) y = If<then_branch=t () => (float[] a) { a = Neg(x) },
+            """m = ReduceMin<keepdims=0>(x) c = Less(m, half)
+            y = If<then_branch=t () => (float[] a) { a = Neg(x) },
             else_branch=e () => (float[] b) { b = Gather(x, zero) }>(c)""",
             "different shapes.*--pin",
         ),

@@ -7,7 +7,7 @@ import numpy as np
 
 from export.ir.graph import constant
 from export.ir.sizes import Size, VaryingSizeError, largest
-from export.lowering.arithmetic import elementwise, select
+from export.lowering.arithmetic import add, compare, elementwise, select
 from export.lowering.looping import Item, Results, scan
 from export.lowering.movement import concatenate
 from export.lowering.registry import fixed_ints, lowers
@@ -85,8 +85,13 @@ def _reversed(x: Value) -> Value:
 
 @lowers("Loop", limits="a bound on its steps; if the values end it early, no scan outputs")
 def loop(g: Builder, trips: Item | None, proceeds: Item | None, *states: Any, body: Subgraph) -> list[Any]:
-    (most,) = fixed_ints(trips, "number of steps") or [2**62]
     proceeds = _TRUE if proceeds is None else proceeds
+    computed = trips.reshape([]) if isinstance(trips, Value) and not trips.tensor.sizes else None
+    if computed:
+        most = max(1, int(g.ranges[computed.tensor][1]))
+        proceeds = _both(compare("GREATER", computed, 0), proceeds)
+    else:
+        (most,) = fixed_ints(trips, "number of steps") or [2**62]
     length = None if isinstance(proceeds, Value) else _count_steps(most, proceeds, states, body)
     if largest(most if length is None else length) > _MOST_STEPS:
         raise UnsupportedError(
@@ -114,9 +119,16 @@ def loop(g: Builder, trips: Item | None, proceeds: Item | None, *states: Any, bo
         is_live, *old = current
         goes_on, *new = body.speculative(number, _TRUE, *old)
         is_live = g.lift(is_live)
-        return [elementwise("LOGICAL_AND", is_live, goes_on.reshape([])), *_chosen(is_live, new, old)], []
+        goes_on = _both(is_live, goes_on)
+        if computed:
+            goes_on = _both(goes_on, compare("GREATER", computed, add(g.lift(number), 1)))
+        return [goes_on, *_chosen(is_live, new, old)], []
 
     return scan(g, most, [proceeds.reshape([]), *states], [], resting_step)[0][1:]
+
+
+def _both(one: Value, other: Item) -> Value:
+    return elementwise("LOGICAL_AND", one, other.reshape([]))
 
 
 def _count_steps(most: int, proceeds: Array, states: Sequence[Any], body: Subgraph) -> int | None:
