@@ -44,6 +44,7 @@ class Backend:
     kind: ClassVar[str]  # The gate runs a file of this kind, and such a source is not converted.
     runtimes: tuple[str, ...]  # The gate runs the file on these.
     takes: ClassVar[tuple[str, ...]] = ("checkpoint", "onnx")  # The kinds of MODEL.
+    takes_variants: ClassVar[bool] = False  # Whether it can hold one graph for each of a few sizes.
     opens_batch: ClassVar[bool] = False  # Whether the batch is dynamic unless --batch says otherwise.
     most_unrolled: int = 1  # A loop of no more steps than this is unrolled.
 

@@ -1,6 +1,5 @@
 """How callers give sizes, and how the loader carries a state."""
 
-import copy
 import ctypes
 import json
 import subprocess
@@ -10,12 +9,12 @@ import numpy as np
 import pytest
 
 from export.backends.c.sources import c_sources
-from export.backends.compiled.variants import joined_variants
 from export.backends.wasm.backend import wasm_files
 from export.backends.wasm.module import wasm_module
 from export.ir.builder import GraphBuilder, add_output
 from export.ir.graph import Graph, Op, Quantisation, Tensor, constant, fixed_at
 from export.ir.sizes import dimensions
+from export.ir.variants import joined
 from qship.formats.compiled import sections
 from qship.formats.contract import StatePair
 from tests.compiled.graphs import Chain, random_values
@@ -129,8 +128,8 @@ def test_variants_share_their_weights(target):
     )
     chain.graph.outputs["y"] = chain.x
     choices = [{"h": h, "w": w} for h in dims["h"] for w in dims["w"]]
-    variants = [(choice, copy.deepcopy(fixed_at(chain.graph, choice))) for choice in choices]
-    graph, cases = joined_variants(variants), []
+    variants = [(choice, fixed_at(chain.graph, choice)) for choice in choices]
+    graph, cases = joined(variants, {name: dims[name] for name in "hw"}), []
     for choice, own in variants:
         file, inputs = file_of(own), [random_values(rng, own.inputs["x"], 1)]
         expected = run_file("litert-reference", file.content, file.signature, inputs)

@@ -24,11 +24,11 @@ from export.backends.compiled.values import (
     require,
     whole,
 )
-from export.backends.compiled.variants import Variants
 from export.ir.graph import Graph, Op, Tensor
 from export.ir.loops import Scan, nested
 from export.ir.ops import Trait
 from export.ir.sizes import FixedSizeError, VaryingSizeError, largest, varying_axis
+from export.ir.variants import Variants, separated
 from qship import BadInputError
 
 # What NumPy and Python raise when a file's operands make no sense for its op.
@@ -39,6 +39,7 @@ _IGNORE_SCALES = ("QUANTIZE", "DEQUANTIZE", "CAST", "ARG_MAX", "ARG_MIN", "SHAPE
 @np.errstate(all="ignore")  # The rules refuse what overflows.
 def compile_graph(graph: Graph, machine: Machine, name: str, borrows_weights: bool = False) -> Program:
     """Whatever cannot be compiled is listed in one error."""
+    graph = separated(graph)
     builder, gaps = Builder(graph, machine, borrows_weights), Counter[str]()
     inputs = [_fresh(builder, tensor) for tensor in graph.inputs.values()]
     for buffer in inputs:

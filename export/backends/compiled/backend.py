@@ -11,12 +11,10 @@ import numpy as np
 
 from export.backends.compiled import compile_graph
 from export.backends.compiled.machine import Machine
-from export.backends.compiled.variants import joined_variants
 from export.backends.interface import Backend, Job
 from export.backends.tflite.calibration import run_on_litert
 from export.backends.tflite.legalise.integers import carry_integers_as_floats
 from export.backends.tflite.legalise.ranks import limit_ranks
-from export.ir.graph import Graph
 from export.lowering.from_tflite import read_graph
 from export.passes import OPTIMISATIONS, Pass
 from export.quantise import QuantiserTarget
@@ -48,6 +46,7 @@ class StoredSamples:
 
 class CompilingBackend(Backend):
     takes = ("checkpoint", "onnx", "tflite")
+    takes_variants = True
     machine: Machine
     settings: CSettings | WasmSettings
 
@@ -67,11 +66,6 @@ class CompilingBackend(Backend):
 
     def quantiser_target(self, workers: Workers) -> QuantiserTarget:
         return QuantiserTarget(partial(run_on_litert, workers, (carry_integers_as_floats, limit_ranks)))
-
-    def write_variants(
-        self, variants: Sequence[tuple[Mapping[str, int], Graph]], contract: Contract, job: Job
-    ) -> ModelFile:
-        return self.write(joined_variants(variants), contract, job)
 
     def stored_samples(self, file: ModelFile, job: Job) -> list[StoredSamples]:
         """Gives some for each of a few sizes."""
