@@ -18,15 +18,9 @@ from verify.reports.text import explanation
 from verify.session import run_trials
 from verify.trial import Trial
 
-_WIDER = {
-    "fp16": "Use --precision fp32.",
-    "int8-weights": "Use --precision fp16.",
-    "int8-dynamic": "Try --precision int8-weights, which rounds no activations.",
-    "int4-weights": "Use --precision int8-weights.",
-    "int8": "Try --precision int8-weights, which rounds no activations.",
-    "int8-full": "An integer output has one scale for all its values. Try --precision int8 or int16x8.",
-    "int16x8": "Try --precision int8-weights, which rounds no activations.",
-}
+
+class RoundingError(CheckFailedError):
+    """A rounded file runs, but is too far from its reference. A wider precision may do better."""
 
 
 @dataclass(frozen=True)
@@ -44,10 +38,12 @@ def pass_gate(
     captured: ModelFile | None,
     evidence: Evidence,
     settings: Judging,
+    explains: bool = True,
 ) -> Passed:
     """Run the file on each runtime beside the reference, and raise if it fails on one.
 
-    `captured` is the ONNX form that it was made from, which tells a fault of the capture from one of ours.
+    `captured` is the ONNX model that it was made from, which tells a fault of the capture from one of ours.
+    With `explains`, it takes the time to look for the cause of a failure.
     """
     # Side by side, each runtime would hold the large weights or activations.
     is_crowded = len(runtimes) + bool(captured) > 1 and reference.has_large_calls
@@ -55,7 +51,7 @@ def pass_gate(
         passed = []
         for index, name in enumerate(runtimes):
             with_captured = captured if index == 0 and not is_crowded else None
-            passed.append(pass_gate(reference, file, [name], with_captured, evidence, settings))
+            passed.append(pass_gate(reference, file, [name], with_captured, evidence, settings, explains))
         if is_crowded and captured and PRESETS[file.precision].is_rounded:
             pass_gate(reference, captured, ["onnxruntime"], None, evidence, settings)
         warnings = list(dict.fromkeys(warning for each in passed for warning in each.warnings))
@@ -66,7 +62,7 @@ def pass_gate(
             # Its optimised integer kernels saturate on some processors, which says nothing of the capture.
             runtime = PLAIN["onnx"] if PRESETS[captured.precision].is_rounded else RUNTIMES["onnxruntime"]
             trials.append(Trial(reference, captured, runtime))
-            # A rounded file's tolerance would hide that fault, so there the ONNX form must pass too.
+            # A rounded file's tolerance would hide that fault, so there the ONNX model must pass too.
             trials[0].is_advisory = not PRESETS[file.precision].is_rounded
         trials += [Trial(reference, file, RUNTIMES[name]) for name in runtimes]
         for trial in trials:
@@ -78,21 +74,25 @@ def pass_gate(
                 raise NotInstalledError(trial.result.reason)
         failed = [trial for trial in trials if trial.result.status == "fail"]
         if not all(trial.is_advisory for trial in failed):
-            raise _failure(failed[0], evidence)
+            raise _failure(failed[0], evidence, explains)
     results = [trial.result for trial in trials if trial not in failed]
     return Passed(results, evidence.description, outcome.coverage, outcome.warnings)
 
 
-def _failure(trial: Trial, evidence: Evidence) -> CheckFailedError:
-    trial.result.diagnosis = diagnose(trial, evidence)
+def _failure(trial: Trial, evidence: Evidence, explains: bool) -> CheckFailedError:
+    is_rounded = PRESETS[trial.file.precision].is_rounded
+    if explains or not is_rounded:
+        trial.result.diagnosis = diagnose(trial, evidence)
     lines = "\n  ".join(explanation(trial.result))
     cause = f"{trial.reference.name} fails parity on {trial.runtime.name}, so nothing was written:\n  {lines}"
     family = trial.blamed.family if trial.blamed else None
     remedy = evidence.advice if family and not family.is_real else ""
+    if family and family.is_resized:
+        remedy = "If your inputs never have that size, narrow --dim."
     if family and family.rollout:
         remedy = f"If you never feed that output back, give --state none. {remedy}".strip()
-    if PRESETS[trial.file.precision].is_rounded:
-        return CheckFailedError(cause, f"{_WIDER[trial.file.precision]} {remedy}".strip())
+    if is_rounded:
+        return RoundingError(cause, remedy)
     could_be_capture = trial.file.kind == "onnx" and (
         trial.blamed or not trial.measurements or not trial.running
     )

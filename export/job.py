@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from export.backends import Target
 from export.destination import check_destination, deliver
-from qship import BadInputError
+from qship import BadInputError, CheckFailedError
 from qship.formats.kinds import file_kind, path_beside
 from qship.processes.workers import Workers
 from qship.results import Exported
@@ -35,9 +35,9 @@ ROUNDED_SAMPLES = 1024  # A share of changed decisions needs more samples than a
 class Built:
     exported: Exported
     reads: Reads
-    files: Mapping[
-        str, bytes | str
-    ]  # By name, as they were written, whatever another process has done since.
+    # By name, as they were written, whatever another process has done since.
+    files: Mapping[str, bytes | str]
+    settings: ExportSettings  # With what a search chose, so that they need none.
 
 
 def run_export(
@@ -77,7 +77,7 @@ def build(
     content = handover.content
     deliver(target, output, content, [*handover.outdates, *outdated], reads)
     files = {output.name: content} if isinstance(content, bytes) else content
-    return Built(exported, reads, files)
+    return Built(exported, reads, files, converted.settings or settings)
 
 
 @contextmanager
@@ -99,9 +99,7 @@ def open_conversion(
     from verify.evidence import Demand
     from verify.planning import open_evidence
 
-    precision, pixels = (
-        (settings.precision, settings.pixels) if isinstance(settings, GraphSettings) else ("fp32", False)
-    )
+    precision, pixels = settings.file_precision, isinstance(settings, GraphSettings) and settings.pixels
     demand = Demand(
         precision,
         ROUNDED_SAMPLES if PRESETS[precision].is_rounded else EXACT_SAMPLES,
@@ -111,7 +109,14 @@ def open_conversion(
     if isinstance(model, Path) and file_kind(model) == "tflite":
         file = admit_tflite(model, backend)
         demand = Demand(file.precision, EXACT_SAMPLES, ports=file.contract.inputs)
-    reference, evidence = open_evidence(model, settings, workers, demand)
+    try:
+        reference, evidence = open_evidence(model, settings, workers, demand)
+    except CheckFailedError:  # A state that grows without end rules out integers, and nothing else.
+        if getattr(settings, "precision", "") != "auto":
+            raise
+        reference, evidence = open_evidence(
+            model, settings, workers, replace(demand, precision="int8-weights")
+        )
     name = path_beside(model, "").name if isinstance(model, Path) else reference.name
     try:
         yield reference, Conversion(reference, evidence, backend, name, output)

@@ -3,20 +3,24 @@
 import gc
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 from export.backends.interface import Backend, Job
 from export.capture.attempts import CaptureMismatchError, with_each_exporter
-from export.gate import Passed, pass_gate
+from export.choosing import needs_calibration, require_kept_precisions, smallest_passing, tried_remedy
+from export.converted import Converted
+from export.gate import RoundingError, pass_gate
 from export.ir.graph import Graph
 from export.ir.printer import GraphDump, Observer, ignore
 from export.ir.sizes import OPEN_BATCH, OPEN_BATCH_SIZES
 from export.lowering import lower
 from export.lowering.from_tflite import read_graph
-from export.quantise import at_precision, smaller_precision
+from export.quantise import Quantiser, smaller_precision
+from export.search import Search
 from qship import BadInputError, CheckFailedError
 from qship.arrays import Array
 from qship.dimensions import Dimension
@@ -31,20 +35,6 @@ from qship.terminal.console import note, progress
 from verify.evidence import NARROW_THE_RANGE, Evidence
 from verify.reference import Reference
 from verify.verdict import RANDOM_INPUTS
-
-
-@dataclass
-class Converted:
-    file: ModelFile
-    rewritten: Counter[str] = field(default_factory=Counter)
-    warnings: list[str] = field(default_factory=list)
-    costly_layers: str = ""
-    limits: str = ""
-    verdict: Passed | None = None  # It is None if the gate was off.
-
-    @property
-    def content(self) -> bytes:
-        return self.file.content
 
 
 def admit_tflite(path: Path, backend: Backend) -> ModelFile:
@@ -68,16 +58,17 @@ class Conversion:
     ) -> None:
         self._reference, self._evidence, self._backend = reference, evidence, backend
         self._settings = backend.settings
+        self._is_retry = False  # Whether a search or a remedy chose the settings.
         self._require_resizing_target()
         self._batch = self._choose_batch()
         self.job = Job(name, output, reference.workers, self._examples)
 
     def run(self) -> Converted:
         reference, evidence = self._reference, self._evidence
-        precision = getattr(self._settings, "precision", "fp32")
-        is_integer = PRESETS[precision].is_integer
-        if is_integer and not (reference.is_rounded_already or reference.traits.may_have_scales):
-            self._require_real_samples(precision)
+        require_kept_precisions(self._backend)
+        has_scales = reference.is_rounded_already or reference.traits.may_have_scales
+        if needs_calibration(self._backend) and not has_scales:
+            self._require_real_samples(self._settings.file_precision)
         allowed = evidence.families[0].first if evidence.is_bounded else None
         if captured := self._backend.capture(self._on_network, allowed, evidence.ranges):
             return self._finish(captured)
@@ -111,6 +102,32 @@ class Conversion:
             raise
 
     def _finish(self, source: ModelFile) -> Converted:
+        settings, attempt = self._settings, partial(self._retry, source)
+        if not isinstance(settings, GraphSettings) or source.tflite:
+            return self._checked(source)
+        if settings.precision == "auto":
+            with progress("Choosing each layer's precision"):
+                return smallest_passing(settings, self._backend, self._search(source), attempt)
+        try:
+            return self._checked(source)
+        except RoundingError as error:
+            cause, advice = error.cause, error.remedy
+        with progress("Looking for a precision that passes"):
+            remedy = tried_remedy(settings, self._backend, self._search(source), attempt)
+        raise CheckFailedError(cause, f"{remedy}\n{advice}".strip())
+
+    def _retry(self, source: ModelFile, settings: GraphSettings) -> Converted:
+        backend = type(self._backend)(settings)
+        other = Conversion(self._reference, self._evidence, backend, self.job.name, self.job.output)
+        other._is_retry = True
+        return other._checked(source)
+
+    def _search(self, source: ModelFile) -> Search | None:
+        assert isinstance(self._settings, GraphSettings)
+        graph, _ = self._lower(source, self._settings, ignore)
+        return Search.of(graph, self._reference, self._evidence, self._backend, self.job)
+
+    def _checked(self, source: ModelFile) -> Converted:
         backend = self._backend
         if source.kind == backend.kind and getattr(self._settings, "dump_ir", False):
             note("--dump-ir prints nothing, since this TFLite file does not pass through qship's compiler.")
@@ -130,6 +147,7 @@ class Conversion:
                 source if is_between else None,
                 self._evidence,
                 self._settings,
+                explains=not self._is_retry,
             )
             converted.warnings = list(dict.fromkeys(converted.warnings + converted.verdict.warnings))
         if self._settings.strict and converted.warnings:
@@ -149,7 +167,7 @@ class Conversion:
         release_freed_memory()
         target, calibration = backend.quantiser_target(self.job.workers), self._evidence.calibration
         with progress("Quantising"):
-            quantised = at_precision(graph, settings, calibration, target)
+            quantised = Quantiser(graph, settings, calibration, target, self._evidence.states).at(settings)
         observe("quantising", quantised.graph)
         contract = quantised.contract
         if quantised.calibrated and PRESETS[contract.precision].is_integer:
@@ -160,7 +178,7 @@ class Conversion:
         if settings.max_size and backend.size(file) > settings.max_size:
             self._check_size(file, smaller_precision(graph, settings, calibration, target, self._size_of))
         with progress("Finding the layers that cost most"):
-            costly = quantised.costly_layers() if settings.verify else ""
+            costly = quantised.costly_layers() if settings.verify and not self._is_retry else ""
         warnings = [RANDOM_INPUTS] if contract.calibration else []
         return Converted(file, quantised.notes + rewritten, warnings, costly)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from export.backends.interface import Row
-from export.pipeline import Converted
+from export.converted import Converted
 from qship.results import Exported
 from qship.runtimes.portability import refusals
 from verify.reports.text import checked_range, kept, left_out, measured
@@ -15,11 +15,11 @@ def summarise(converted: Converted, path: Path, size: int, engine: str, more: Se
     file, verdict = converted.file, converted.verdict
     results = verdict.results if verdict else []
     ops = Counter(op.name for op in file.tflite.ops) if file.tflite else Counter()
-    ops.update(
-        node.op_type for node in (file.onnx.graph.node if file.onnx else ()) if node.op_type != "Constant"
-    )
+    if file.onnx:
+        ops.update(node.op_type for node in file.onnx.graph.node if node.op_type != "Constant")
     rows = [
         ("size", f"{size:,} bytes, {file.precision}"),
+        *converted.chosen,
         ("signature", str(file.signature)),
         ("limit", converted.limits),
         ("ops", f"{ops.total()}: {_counted(ops)}" if ops else ""),

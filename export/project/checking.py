@@ -98,7 +98,9 @@ def _reopen(backend: Backend, output: Path, checked: Checked, rebuild: str) -> M
 
 def _other_precision(file: ModelFile, entry: Entry) -> list[str]:
     """In fp32 a model keeps the precision that it came with."""
-    wanted = entry.settings.precision if isinstance(entry.settings, GraphSettings) else "fp32"
+    if getattr(entry.settings, "precision", "") == "auto":
+        return []
+    wanted = entry.settings.file_precision
     is_stale = file.precision != wanted and (
         PRESETS[wanted].is_rounded or PRESETS[file.precision].is_weight_only
     )

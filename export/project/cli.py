@@ -34,8 +34,9 @@ def main(argv: Sequence[str], prog: str) -> int:
     add("names", metavar="NAME", nargs="*", help="default: all models")
     add("--project", type=Path, metavar="FILE", help=f"default: the nearest {PROJECT}")
     add("--strict", action="store_true", help="exit with status 1 on a warning")
-    for name, what in _REPORTS.items() if command == "check" else ():
-        add(f"--{name}", type=Path, metavar="FILE", help=f"write the report as {what}")
+    if command == "check":
+        for name, what in _REPORTS.items():
+            add(f"--{name}", type=Path, metavar="FILE", help=f"write the report as {what}")
     return run_command(parser, argv, intermixed=True)
 
 

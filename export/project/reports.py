@@ -28,7 +28,7 @@ def table_row(checked: Checked) -> list[str]:
         _RESULTS[checked.status],
         _against(checked.size, checked.max_size),
         _against(checked.ram, checked.max_ram),
-        ", ".join(x.runtime + f" ({x.status})" * (x.status != "pass") for x in results) or "-",
+        ", ".join(x.runtime if x.status == "pass" else f"{x.runtime} ({x.status})" for x in results) or "-",
         f"{max(errors):.1e}" if errors else "-",
         f"{min(agreements):.1%}" if agreements else "-",
     ]

@@ -54,6 +54,7 @@ class Saving:
             self.outdated = Lock(PROJECT).files_built(entry)
 
     def save(self, built: Built) -> str:
+        self._settings = built.settings
         with editing(self.path):
             text, entry, replaced = self._edited()
             is_crlf = self.path.exists() and b"\r" in self.path.read_bytes()

@@ -1,6 +1,6 @@
 """Building the graph in which chosen ops compute in integers. The others keep their types, and stay exact."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -24,17 +24,24 @@ class Assembly:
 
     def __init__(self, placement: Placement, layers: Mapping[Op, Rounded], builder: IntegerBuilder) -> None:
         self.plan, self.builder, self._placement, self._layers = placement.plan, builder, placement, layers
-        self._wanted = placement.plan.wanted(placement.integer)
+        self._wanted = placement.plan.wanted(placement.integer.difference(placement.wide))
+        self._widths = {False: (self.plan, builder, self._wanted)}
+        if plan := placement.wide_plan:
+            (wide := type(builder)(plan.dtype)).ops = builder.ops
+            self._widths[True] = plan, wide, plan.wanted(placement.integer.intersection(placement.wide))
         self._constants: dict[tuple[Tensor, QParams | str], Tensor] = {}
         self._plain: dict[Tensor, Tensor] = {}
         self._quantised: dict[Tensor, Tensor] = {}
         self._biases: dict[tuple[object, ...], Tensor] = {}
 
     def assemble(self, graph: Graph) -> Graph:
-        b, io_type = self.builder, self._placement.io_type
-        inputs = {name: self._input(x, io_type) for name, x in graph.inputs.items()}
+        io_type, producers, readers = self._placement.io_type, graph.producers(), graph.readers()
+        inputs: dict[str, Tensor] = {}
+        for name, x in graph.inputs.items():
+            self._turn_to(readers[x], "input")
+            inputs[name] = self._input(x, io_type)
         for op in graph.ops:
-            b.source = op.output.source
+            self._turn_to([op], op.output.source)
             if op not in self._placement.integer:
                 self._keep(op)
                 continue
@@ -43,13 +50,19 @@ class Assembly:
                 (self._quantised if new.quantisation else self._plain)[old] = new
         outputs: dict[str, Tensor] = {}
         for name, old in graph.outputs.items():
-            b.source = old.source
+            b = self._turn_to([producers.get(old)], old.source)
             x = self._output(old, io_type) if old.dtype == "float32" != io_type else self.plain(old)
             is_taken = x in inputs.values() or x in outputs.values()
             outputs[name] = b.reshaped(x, x.shape) if is_taken else x
-        assembled = Graph(inputs, outputs, b.ops, dims=graph.dims)
+        assembled = Graph(inputs, outputs, self.builder.ops, dims=graph.dims)
         assembled.drop_unused_ops()
         return assembled
+
+    def _turn_to(self, ops: Iterable[Op | None], source: str) -> IntegerBuilder:
+        """What is emitted next has the widest integer type of those ops."""
+        self.plan, self.builder, self._wanted = self._widths[any(op in self._placement.wide for op in ops)]
+        self.builder.source = source
+        return self.builder
 
     def params_for(self, tensor: Tensor) -> QParams:
         return self._wanted.get(tensor) or self.plan.own(tensor)
@@ -73,7 +86,10 @@ class Assembly:
             else:
                 x = b.emit("CAST", [x], self._whole_params(tensor))
             self._quantised[tensor] = x if x.dtype == b.dtype else b.moved(x, self.params_for(tensor))
-        return b.moved(self._quantised[tensor], params) if params else self._quantised[tensor]
+        x = self._quantised[tensor]
+        if x.dtype != b.dtype and tensor.dtype == "float32":  # An op of the other width made it, or read it.
+            return b.moved(self._plain.get(tensor, x), params or self.params_for(tensor))
+        return b.moved(x, params) if params else x
 
     def table(self, op: Op) -> Tensor:
         """Gives an embedding's table in int8. One that is tied to a layer is that layer's weights."""
@@ -114,7 +130,6 @@ class Assembly:
             self._plain.update((x, x) for x in step.outputs)
 
     def _input(self, tensor: Tensor, io_type: str) -> Tensor:
-        self.builder.source = "input"
         if tensor.dtype != "float32" or io_type == "float32":
             as_bytes = QParams("uint8", 1).tensor(tensor.shape)
             self._plain[tensor] = as_bytes if tensor.dtype == "uint8" else tensor

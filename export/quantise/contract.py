@@ -1,12 +1,14 @@
 """What a file's inputs and outputs hold: their layout, raw pixels and labels."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from export.ir.graph import Graph, Tensor
 from export.ir.qparams import QParams
 from export.ir.sizes import OPEN_BATCH, Dims, Size
+from export.quantise.joins import Join
 from qship import BadInputError
 from qship.dimensions import Dimension
 from qship.formats.contract import Contract, Port, channel_axis
@@ -32,8 +34,23 @@ def float_contract(graph: Graph, settings: GraphSettings, samples: Samples) -> C
         )
     for index, checked in enumerate(samples.ranges):
         inputs[index] = replace(inputs[index], checked=checked)
-    inputs, outputs = _with_images(inputs, settings), _with_labels(outputs, settings)
-    return Contract(tuple(inputs), tuple(outputs), settings.precision)
+    if not settings.split_outputs:  # Otherwise the labels are for one of the parts.
+        outputs = _with_labels(outputs, settings)
+    return Contract(tuple(_with_images(inputs, settings)), tuple(outputs), settings.file_precision)
+
+
+def with_parts(contract: Contract, graph: Graph, joins: Sequence[Join], settings: GraphSettings) -> Contract:
+    """Each of those outputs gives way to its parts, which the graph has."""
+    by_name, outputs = {join.name: join for join in joins}, []
+    for port in contract.outputs:
+        if not (join := by_name.get(port.stored.name)):
+            outputs.append(port)
+            continue
+        axis = (0, 2, 3, 1)[join.axis] if port.channels_last else join.axis
+        for name in join.parts:
+            spec = _spec(name, graph.outputs[name], graph.dims)
+            outputs.append(replace(port, stored=spec, part_of=(join.name, axis)))
+    return replace(contract, outputs=tuple(_with_labels(outputs, settings)))
 
 
 def quantised_contract(contract: Contract, graph: Graph, precision: str) -> Contract:

@@ -39,16 +39,21 @@ class _Stream:
 def equalise(
     graph: Graph,
     layers: list[Op],
+    scalable: list[Op],
     seen: dict[Tensor, Seen],
     preset: Preset,
     io_type: str,
     notes: Counter[str],
 ) -> list[Op]:
-    """Rescales those layers in place, and `seen` to match. Gives the float ops that it had to add."""
+    """Rescales layers in place, and `seen` to match. Gives the float ops that it had to add.
+
+    It is done for the sake of `layers`. The other `scalable` ones are wider, and only go along.
+    """
     if not layers or was_trained_quantised(graph):  # Scaling would move learned weights off their integers.
         return []
     users = by_constant(graph)
-    layers = [op for op in layers if len(users[op.inputs[1]]) == 1]  # Scaling would copy shared weights.
+    # Scaling would copy shared weights.
+    layers, scalable = ([op for op in ops if len(users[op.inputs[1]]) == 1] for ops in (layers, scalable))
     if not seen:
         _balance_weights(graph, [op for op in layers if np.isfinite(op.inputs[1].values).all()])
         return []
@@ -57,9 +62,9 @@ def equalise(
         added = even_out_columns(graph, layers, seen)
         notes["output columns evened out"] = sum(op.code == "MUL" for op in added)
     # A linear layer has one scale for all its weights, which scaling its rows would coarsen.
-    balancer = _Balancer(graph, layers, seen, writers=[op for op in layers if op.code != "FULLY_CONNECTED"])
-    for op in balancer.reading:
-        if op not in balancer.done and seen[op.data].spacing is None:
+    balancer = _Balancer(graph, scalable, seen, [op for op in scalable if op.code != "FULLY_CONNECTED"])
+    for op in layers:
+        if op in balancer.reading and op not in balancer.done and seen[op.data].spacing is None:
             balancer.balance(op, preset)
     graph.ops = [each for op in graph.ops for each in (*balancer.added.get(op, ()), op)]
     return added + [each for ops in balancer.added.values() for each in ops]

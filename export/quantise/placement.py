@@ -35,6 +35,8 @@ class Placement:
     shifted: Collection[Op] = ()  # These layers run several times, for a finer float result.
     untied: Collection[Op] = ()  # These run twice, to break ties among their top scores.
     io_type: str = "float32"
+    wide: Collection[Op] = ()  # These compute in int16 among int8 ops, by a plan of their own.
+    wide_plan: ScalePlan | None = None
 
 
 def place(
@@ -46,6 +48,7 @@ def place(
     preset: Preset,
     io_type: str,
     notes: Counter[str],
+    wide_layers: Collection[Op] = (),
 ) -> Placement:
     """`layers` compute in integers, of which the `inexact` ones may be repeated. `floating` ops do not."""
     plan = ScalePlan(graph, seen, preset.activations)
@@ -65,7 +68,30 @@ def place(
         integer = all_in_integers(graph, plan, preset)
     else:
         integer = _around_layers(graph, plan, layers, {*floating, *shifted}, ports)
-    return Placement(plan, integer, shifted, untied, io_type)
+    if not wide_layers:
+        return Placement(plan, integer, shifted, untied, io_type)
+    wide = _around_wide_layers(graph, wide_layers, integer)
+    return Placement(plan, integer, shifted, untied, io_type, wide, ScalePlan(graph, seen, "int16"))
+
+
+def _around_wide_layers(graph: Graph, layers: Collection[Op], integer: Collection[Op]) -> set[Op]:
+    """What a wide layer gives stays in int16 up to the next layer, and so does what only such layers read."""
+    wide, producers, readers = set(layers), graph.producers(), graph.readers()
+    able = [
+        op
+        for op in graph.ops
+        if op in integer
+        and (op.code in _BETWEEN_LAYERS or carries(op))
+        and op.code not in ("ELU", "SELECT_V2")
+        and all(x.dtype == "float32" for x in (*op.carried, *op.outputs))
+    ]
+    for op in able:
+        if any(producers.get(x) in wide for x in op.carried):
+            wide.add(op)
+    for op in reversed(able):
+        if all(reader in wide for x in op.outputs for reader in readers[x]):
+            wide.add(op)
+    return wide
 
 
 def all_in_integers(graph: Graph, plan: ScalePlan, preset: Preset) -> set[Op]:

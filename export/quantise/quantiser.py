@@ -80,7 +80,9 @@ class Choices:
     def with_only(self, ops: Collection[Op]) -> Graph:
         """Gives the graph in which no other layer is rounded."""
         if placement := self.placement:
-            placement = Placement(placement.plan, placement.integer.intersection(ops), placement.shifted)
+            placement = replace(
+                placement, integer=placement.integer.intersection(ops), untied=(), io_type="float32"
+            )
         return replace(self, weights={op: self.weights[op] for op in ops}, placement=placement).assembled()
 
 
@@ -113,14 +115,17 @@ def quantise(
     if preset.is_fully_integer:  # What it cannot compute is refused before more work is done.
         all_in_integers(graph, ScalePlan(graph, seen, preset.activations), preset)
     granted = bearable_schemes(graph, schemes, preset, seen)
-    # Only the narrowest layers are rescaled or repeated, and none that is exact as it is.
-    narrowest = [op for op in weighted(graph) if op in granted and granted[op].bits == preset.bits]
-    inexact = [op for op in narrowest if not is_exact(op, seen)] if preset.has_integer_weights else []
-    scalings = equalise(graph, inexact, seen, preset, io_type, notes)
+    # A layer that is exact as it is, or that must stay so, is neither rescaled nor repeated.
+    free = [op for op in weighted(graph) if op in granted or not schemes[op].is_rounded]
+    free = [op for op in free if not is_exact(op, seen)] if preset.has_integer_weights else []
+    inexact = [op for op in free if op in granted and granted[op].has_integer_weights]
+    inexact = [op for op in inexact if granted[op].activations == preset.activations]
+    scalings = equalise(graph, inexact, free, seen, preset, io_type, notes)
     placement = None
     if preset.is_integer:
-        layers = [op for op in narrowest if granted[op].is_integer]
-        placement = place(graph, seen, layers, inexact, scalings, preset, io_type, notes)
+        layers = [op for op in weighted(graph) if op in granted and granted[op].is_integer]
+        wide = [op for op in layers if granted[op].activations != preset.activations]
+        placement = place(graph, seen, layers, inexact, scalings, preset, io_type, notes, wide)
     plan = placement.plan if placement else None
     rounded = rounder(graph, granted, seen, plan, preset, calibration)
     weights = {copies[op]: rounded.pop(copies[op]) for op in pinned if copies[op] in rounded}

@@ -75,7 +75,7 @@ def round_layers(
         is_fitted = seen and not calibration.is_quick and len(layers) == len(group)
         uses = [(op, seen[op.data].kept if is_fitted else []) for op in layers]
         if plan and scheme.is_integer:
-            scale = min(plan.own(op.data).scale for op in layers)
+            scale = min(plan.own(op.data, scheme.activations).scale for op in layers)
             return _in_int8(
                 uses, scheme, has_scale_per_channel(group), scale * _BIAS_STEPS[scheme.activations]
             )

@@ -30,6 +30,10 @@ class ExportSettings(Judging, ModelOptions):
     )
     verify: bool = setting(True, "skip the parity check")
 
+    @property
+    def file_precision(self) -> str:
+        return "fp32"
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.batch not in (None, "dynamic") and not (isinstance(self.batch, int) and self.batch > 0):

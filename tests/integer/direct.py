@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from collections import Counter
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,6 +13,7 @@ from export.backends.tflite.writer import write_tflite
 from export.lowering import lower
 from export.quantise import at_precision
 from export.quantise.flow import weighted
+from export.quantise.keeping import layer_names
 from qship.formats.model_file import ModelFile
 from qship.runtimes import RUNTIMES
 from qship.settings.exporting import TfliteSettings
@@ -26,8 +28,8 @@ def quantised(workers, model, *samples, guessed=False, **settings):
     return SimpleNamespace(file=file, notes=result.notes, calibrated=result.calibrated)
 
 
-def quantised_graph(workers, backend, model, samples, guessed=False, schemes=()):
-    """`schemes` are those of the first layers, in their order."""
+def quantised_graph(workers, backend, model, samples, guessed=False, precisions=()):
+    """`precisions` are those of the first layers, in their order."""
     onnx_model = model if hasattr(model, "graph") else captured(model, samples)
     graph, _ = lower(
         onnx_model,
@@ -38,8 +40,11 @@ def quantised_graph(workers, backend, model, samples, guessed=False, schemes=())
     )
     stacks = [np.asarray(x)[:, None] for x in samples]
     calibration = Samples(len(stacks[0]), "", lambda: iter([stacks]), "guessed" if guessed else "given")
-    by_layer = dict(zip(weighted(graph), schemes, strict=False))
-    return at_precision(graph, backend.settings, calibration, backend.quantiser_target(workers), by_layer)
+    settings = backend.settings
+    if precisions:
+        names = map(layer_names(graph).get, weighted(graph))
+        settings = replace(settings, keep=dict(zip(names, precisions, strict=False)))
+    return at_precision(graph, settings, calibration, backend.quantiser_target(workers))
 
 
 def answers(file, *samples, runtime="litert"):

@@ -6,15 +6,16 @@ from torch import nn
 
 from export.backends.tflite.backend import Tflite
 from export.backends.tflite.writer import write_tflite
-from qship import CheckFailedError
+from qship import BadInputError, CheckFailedError
 from qship.formats.model_file import ModelFile
 from qship.settings.exporting import TfliteSettings
-from qship.settings.precision import Scheme
+from qship.settings.precision import PRESETS
 from tests.compiled.support import Case, assert_all_right
-from tests.integer.direct import answers, quantised_graph, relative_error
+from tests.integer.direct import answers, left_by_vela, quantised_graph, relative_error, types
 from tests.integer.networks import Net, pictures, resnet8, settled
 
-FP32, FP16, WEIGHTS, INT8 = Scheme(), Scheme("float16"), Scheme("int8"), Scheme("int8", "int8")
+FP32, FP16, WEIGHTS, INT8, INT16 = "fp32", "fp16", "int8-weights", "int8", "int16x8"
+BY_TYPES = {(PRESETS[x].weights, PRESETS[x].activations): x for x in (FP32, FP16, WEIGHTS, INT8, INT16)}
 
 
 def mixed(workers, network, samples, schemes, precision="int8", guessed=False):
@@ -27,7 +28,7 @@ def schemes_in(file):
     """Gives the scheme of each tensor of weights, as the file stores and uses it."""
     unpacked = {op.outputs[0].name: op.inputs[0] for op in file.tflite.ops if op.name == "DEQUANTIZE"}
     layers = [op.inputs for op in file.tflite.ops if op.name in ("CONV_2D", "FULLY_CONNECTED")]
-    found = {w.name: Scheme(unpacked.get(w.name, w).dtype, x.dtype) for x, w, _ in layers}
+    found = {w.name: BY_TYPES[unpacked.get(w.name, w).dtype, x.dtype] for x, w, _ in layers}
     return list(found.values())
 
 
@@ -64,21 +65,35 @@ def test_a_float_layer_reads_what_int8_would_round_away(workers):
     assert errors[0] > 0.2 and errors[1] < 0.03
 
 
-def test_layers_that_share_weights_get_their_widest_scheme(workers):
+def test_layers_that_share_weights_get_one_scheme(workers):
     torch.manual_seed(0)
     network = Net(lambda x, twice, last: last(twice(twice(x).tanh())), nn.Linear(32, 32), nn.Linear(32, 32))
-    _, file = mixed(workers, network, torch.randn(64, 32), [INT8, WEIGHTS, INT8])
+    _, file = mixed(workers, network, torch.randn(64, 32), [WEIGHTS, WEIGHTS, INT8])
     assert schemes_in(file) == [WEIGHTS, INT8]
     assert relative_error(file, network, torch.randn(16, 32)) < 0.03
 
 
-@pytest.mark.parametrize(
-    ("precision", "scheme"),
-    [("fp16", WEIGHTS), ("int8-weights", INT8), ("int8-full", FP32), ("int8", Scheme("int8", "int16"))],
-)
-def test_a_scheme_that_belies_the_precision_is_refused(workers, precision, scheme):
-    with pytest.raises(ValueError, match="does not fit"):
-        mixed(workers, nn.Linear(4, 4), torch.randn(8, 4), [scheme], precision)
+@pytest.mark.parametrize("precision", ["int8", "int8-full"])
+def test_int16_layers_among_int8_ones(workers, runtimes, tmp_path, precision):
+    torch.manual_seed(0)
+    samples, others = pictures(64, 3, 16, 16), pictures(16, 3, 16, 16)
+    network = settled(resnet8(8), samples)
+    schemes = [INT16, INT16, INT8, INT8, INT16, INT8, INT8, INT8, INT16, INT16]
+    graph, file = mixed(workers, network, samples, schemes, precision)
+    assert schemes_in(file) == schemes
+    narrow = relative_error(mixed(workers, network, samples, [], precision)[1], network, others)
+    for runtime in runtimes:
+        assert relative_error(file, network, others, runtime=runtime) < narrow
+    if precision == "int8-full":
+        assert "float32" not in types(file) and not left_by_vela(file, tmp_path)
+    else:
+        expected = answers(file, others, runtime="litert-reference")[0][:, None]
+        assert_all_right("c", [Case("mixed", graph, [others[:, None].numpy()], [expected], 0.01)])
+
+
+def test_a_float_layer_in_a_fully_integer_file_is_refused(workers):
+    with pytest.raises(BadInputError, match="computes in floats"):
+        mixed(workers, nn.Linear(4, 4), torch.randn(8, 4), [FP32], "int8-full")
 
 
 def test_micro_is_offered_only_a_precision_that_it_has(ship):

@@ -1,0 +1,105 @@
+"""Trading size for error. The squared errors of layers roughly add up, so each can be chosen on its own."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import count
+
+_FIRST_PRICE, _LAST_PRICE, _PRICE_STEP = 1e-3, 1e12, 1.2
+_FIRST_ERROR = 0.02  # Many files pass the gate near this squared error, so the search begins there.
+_ERROR_STEP = 4
+_BISECTIONS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Option:
+    """One precision for one layer."""
+
+    precision: str
+    size: int
+    multiply_adds: int  # Those that it does in integers.
+    float_work: float  # Its share of all the work that the network could do in floats.
+    measure: Callable[[], float]
+
+    @cached_property
+    def error(self) -> float:
+        """The squared error of the outputs with only this layer rounded, over their variance."""
+        return self.measure()
+
+
+@dataclass(frozen=True)
+class Plan:
+    options: tuple[Option, ...]  # One for each layer.
+
+    @property
+    def error(self) -> float:
+        return sum(option.error for option in self.options)
+
+    @property
+    def size(self) -> int:
+        return sum(option.size for option in self.options)
+
+
+class Frontier:
+    """The plans that cost least for their error, from the narrowest on. It measures only what it must."""
+
+    def __init__(self, layers: Sequence[Sequence[Option]], cost: Callable[[Option], float]) -> None:
+        self._costs = [{option: cost(option) for option in sorted(each, key=cost)} for each in layers]
+        self._plans, self._further = list[Plan](), self._walk()
+
+    def __iter__(self) -> Iterator[Plan]:
+        for index in count():
+            if index == len(self._plans):
+                if not (plan := next(self._further, None)):
+                    return
+                self._plans.append(plan)
+            yield self._plans[index]
+
+    def within(self, error: float) -> Plan | None:
+        return next((plan for plan in self if plan.error <= error), None)
+
+    def after(self, plan: Plan) -> Plan | None:
+        """Gives a plan with clearly less error, or else the widest."""
+        wider = self.within(plan.error / _ERROR_STEP) or self._plans[-1]
+        return wider if wider.error < plan.error else None
+
+    def first_passing(
+        self, passes: Callable[[Plan], bool], least_error: float, bisections: int = _BISECTIONS
+    ) -> Plan | None:
+        """It gives up once a plan with under `least_error` has failed."""
+        failed, plan = -1, self.within(_FIRST_ERROR) or self._plans[-1]
+        while not passes(plan):
+            if plan.error < least_error or not (wider := self.after(plan)):
+                return None
+            failed, plan = self._plans.index(plan), wider
+        passed = self._plans.index(plan)
+        if failed < 0:  # What is hopeless is not worth a trial.
+            hopeless = max(_FIRST_ERROR, plan.error) * _ERROR_STEP**2
+            failed = sum(each.error > hopeless for each in self._plans[:passed]) - 1
+        for _ in range(bisections):
+            if passed - failed > 1:
+                middle = (failed + passed) // 2
+                failed, passed = (failed, middle) if passes(self._plans[middle]) else (middle, passed)
+        return self._plans[passed]
+
+    def _walk(self) -> Iterator[Plan]:
+        price, last = _FIRST_PRICE, Plan(tuple(next(iter(costs)) for costs in self._costs))
+        yield last
+        while price < _LAST_PRICE and last.error:
+            wanted = [_best(costs, price) for costs in self._costs]
+            # The layers change one at a time, since a single large one may be all that a budget allows.
+            for index, option in enumerate(wanted):
+                if option is not last.options[index]:
+                    yield (last := Plan((*last.options[:index], option, *last.options[index + 1 :])))
+            price *= _PRICE_STEP
+
+
+def _best(costs: Mapping[Option, float], price: float) -> Option:
+    """`costs` are in rising order, so an option that could not win even without error is not measured."""
+    best, least = next(iter(costs)), float("inf")
+    for option, cost in costs.items():
+        if cost >= least:
+            break
+        if (total := cost + price * option.error) < least:
+            best, least = option, total
+    return best

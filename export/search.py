@@ -1,0 +1,198 @@
+"""Choosing a precision for each layer, by trying files on samples that the gate will not use."""
+
+import math
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import cache, partial
+from itertools import takewhile
+
+from export.backends.interface import Backend, Job, Row
+from export.ir.graph import Graph
+from export.quantise.flow import was_trained_quantised
+from export.quantise.frontier import Frontier, Option, Plan
+from export.quantise.keeping import as_patterns, kept_precisions, layer_names
+from export.quantise.precisions import Quantiser
+from export.quantise.sensitivity import Sensitivity
+from export.quantise.tables import roundable
+from qship.arrays import Array
+from qship.formats.model_file import ModelFile
+from qship.runtimes import RUNTIMES
+from qship.settings.declaring import taken_from
+from qship.settings.exporting import GraphSettings
+from qship.settings.judging import Limits
+from qship.settings.precision import PRESETS, narrowest
+from verify.evidence import Evidence
+from verify.reference import Reference
+from verify.samples import Samples
+from verify.session import run_trials
+from verify.tolerance import TOLERANCES
+from verify.trial import Trial
+
+_FLOAT_WORK = 0.15  # Doing all the work in floats counts as much as this many bytes for each weight.
+_NOT_THE_ROUNDING = 1e-4  # Integer arithmetic that fails with so small a squared error is given up.
+_LEAST_MARGIN, _MARGIN_FOR_CHANCE = 1.2, 4  # The second is divided by the root of the number of samples.
+_MOST_SCORING = 1024
+_MOST_NAMED = 5
+
+
+class Search:
+    """Half of the samples that may calibrate do so, and the other half judge each plan."""
+
+    def __init__(
+        self, graph: Graph, reference: Reference, evidence: Evidence, backend: Backend, job: Job
+    ) -> None:
+        assert isinstance(backend.settings, GraphSettings)
+        self._reference, self._backend, self._job, self._settings = reference, backend, job, backend.settings
+        target, self.has_real_samples = backend.quantiser_target(job.workers), evidence.calibration.is_real
+        fitting = _every_other(evidence.calibration, 0, evidence.calibration.count)
+        scoring = _every_other(evidence.calibration, 1, min(_MOST_SCORING, evidence.families[0].count))
+        self._evidence = replace(evidence, families=[scoring])
+        self.margin = _LEAST_MARGIN + _MARGIN_FOR_CHANCE / math.sqrt(max(scoring.count, 16))
+        quantiser = Quantiser(graph, self._settings, fitting, target, evidence.states, remembers=True)
+        self._quantiser = quantiser
+        self._kept = kept_precisions(quantiser.graph, self._settings.kept)
+        self._sensitivity = Sensitivity(
+            quantiser, replace(quantiser.calibration, samples=scoring), self._kept
+        )
+        self._file = cache(self._write)
+
+    @classmethod
+    def of(
+        cls, graph: Graph, reference: Reference, evidence: Evidence, backend: Backend, job: Job
+    ) -> "Search | None":
+        """There is nothing to choose without weights, or where training has chosen."""
+        if was_trained_quantised(graph) or not roundable(graph):
+            return None
+        return cls(graph, reference, evidence, backend, job)
+
+    @property
+    def cost(self) -> float:
+        """Roughly the seconds that a search takes."""
+        return self._sensitivity.cost
+
+    def plans(self, precisions: Sequence[str], bisections: int = 3) -> Iterator[Plan]:
+        """The first is the smallest that passes with the margin. Wider ones follow, for the gate."""
+        floats = [name for name in precisions if not PRESETS[name].is_integer]
+        has_integers = len(floats) < len(precisions)
+        ladders = [(precisions, _NOT_THE_ROUNDING if has_integers and floats else 0.0)]
+        if has_integers and floats and self._settings.stored_type == "float32":
+            ladders.append((floats, 0.0))
+        for names, least_error in ladders:
+            frontier = self._frontier(names, _FLOAT_WORK)
+            plan = frontier.first_passing(self._passes, least_error, bisections)
+            for _ in range(3):
+                if plan:
+                    yield plan
+                    plan = frontier.after(plan)
+
+    def fitting(self, precisions: Sequence[str], most: int) -> Plan:
+        """Gives the plan with the least error within that size, whatever its speed, or else the smallest."""
+        frontier = self._frontier(precisions, 0)
+        first = next(iter(frontier))
+        plans = [first, *takewhile(lambda plan: plan.size <= most, frontier)]
+        return plans[max(0, bisect_right(plans, most, key=self.size) - 1)]
+
+    def size(self, plan: Plan) -> int:
+        return self._backend.size(self._file(plan))
+
+    def settings(self, plan: Plan) -> GraphSettings:
+        """Gives settings that make the plan's file with no search."""
+        names, wanted = layer_names(self._quantiser.graph), dict[str, str]()
+        for unit, option in zip(self._sensitivity.units, plan.options, strict=True):
+            wanted.update((names[op], option.precision) for op in unit)
+        precision = narrowest(wanted.values())
+        if self._settings.preset.is_fully_integer:
+            precision = self._settings.precision
+        elif PRESETS[precision].is_integer or self._settings.stored_type != "float32":
+            precision = "int8"
+        # A weight that no pattern names might be kept in float32 after all, by the check of its harm.
+        is_final = PRESETS[precision].is_integer or not PRESETS[precision].is_rounded
+        usual = "int8" if precision == "int8-full" else precision
+        keep = tuple(as_patterns(wanted, usual if is_final else None))
+        return replace(self._settings, precision=precision, keep=keep)  # type: ignore[arg-type]
+
+    def rows(self, plan: Plan, has_margin: bool) -> list[Row]:
+        """Tells what was chosen, and what the wider layers bought."""
+        names, units = layer_names(self._quantiser.graph), self._sensitivity.units
+        counts = Counter[str]()
+        for unit, option in zip(units, plan.options, strict=True):
+            counts[option.precision] += len({names[op] for op in unit})
+        usual = max(counts, key=counts.__getitem__)
+        chosen = ", ".join(f"{name} x{count}" for name, count in counts.most_common())
+        if in_integers := sum(option.multiply_adds for option in plan.options):
+            chosen += (
+                f"; {in_integers / self._sensitivity.multiply_adds:.0%} of the multiply-adds are in integers"
+            )
+        wide: list[tuple[str, Option, Option]] = []
+        for unit, option, choices in zip(
+            units, plan.options, self._sensitivity.options([usual]), strict=True
+        ):
+            if self._cost(option, _FLOAT_WORK) > self._cost(choices[0], _FLOAT_WORK):
+                label = " to ".join(dict.fromkeys([names[unit[0]], names[unit[-1]]]))
+                wide.append((label, option, choices[0]))
+        wide.sort(key=lambda each: each[1].error - each[2].error)
+        lines = [
+            f"{name} in {option.precision}: {_off_by(narrow.error)} -> {_off_by(option.error)}"
+            for name, option, narrow in wide[:_MOST_NAMED]
+        ]
+        if wide:
+            before = plan.error + sum(narrow.error - option.error for _, option, narrow in wide)
+            added = max(0, sum(option.size - narrow.size for _, option, narrow in wide))
+            gain = f"from about {_off_by(before)} to {_off_by(plan.error)} of what the outputs vary by"
+            lines.insert(0, f"{len(wide)} above {usual}, for {added:,} bytes more: the error falls {gain}")
+        aim = "the least error within --max-size"
+        if has_margin:
+            aim = f"a file that would pass with {self.margin:.1f} times its error"
+        searched = f"on samples that the gate did not use, for {aim}"
+        wide_rows = [("" if index else "kept wide", line) for index, line in enumerate(lines)]
+        return [("chosen", chosen), *wide_rows, ("searched", searched)]
+
+    def _frontier(self, precisions: Sequence[str], float_work: float) -> Frontier:
+        return Frontier(self._sensitivity.options(precisions), lambda option: self._cost(option, float_work))
+
+    def _cost(self, option: Option, float_work: float) -> float:
+        return option.size / self._sensitivity.weights + float_work * option.float_work
+
+    def _write(self, plan: Plan) -> ModelFile:
+        quantised = self._quantiser.at(self.settings(plan))
+        return self._backend.write(quantised.graph, quantised.contract, self._job)
+
+    def _passes(self, plan: Plan) -> bool:
+        file, limits = self._file(plan), taken_from(self._settings, Limits)
+        if not PRESETS[file.precision].is_rounded:
+            return True
+        if any(spec.dtype != "float32" for spec in self._reference.signature.outputs):
+            # The error of a whole number cannot be magnified, so fewer of them may change.
+            least = limits.min_agreement or TOLERANCES[file.precision].min_agreement
+            limits = replace(limits, min_agreement=1 - (1 - least) / self.margin)
+        with closing(Trial(self._reference, file, RUNTIMES[self._backend.runtimes[0]])) as trial:
+            trial.margin, trial.keeps_scales = self.margin, True
+            run_trials(self._reference, [trial], self._evidence, limits)
+        return trial.result.status == "pass"
+
+
+def _off_by(squared_error: float) -> str:
+    return f"{math.sqrt(max(squared_error, 0)):.1%}"
+
+
+def _every_other(samples: Samples, parity: int, most: int) -> Samples:
+    """Both halves then have all sizes, and all stages of a state."""
+
+    def halved(chunks: Callable[[], Iterator[list[Array]]]) -> Iterator[list[Array]]:
+        start, left = parity, most
+        for chunk in chunks():
+            if count := len((half := [array[start::2][:left] for array in chunk])[0]):
+                yield half
+            start, left = (start - len(chunk[0])) % 2, left - count
+            if not left:
+                return
+
+    return replace(
+        samples,
+        count=min(most, (samples.count + 1 - parity) // 2),
+        chunks=partial(halved, samples.chunks),
+        at_usual_sizes=partial(halved, samples.at_usual_sizes) if samples.at_usual_sizes else None,
+    )
