@@ -16,6 +16,7 @@ from export.backends.c.sources import c_sources
 from export.ir.graph import Graph, Op, Tensor
 from export.job import run_export
 from qship import BadInputError, CheckFailedError, NotInstalledError
+from qship.formats.contract import StatePair
 from qship.formats.model_file import ModelFile
 from qship.runtimes import toolchain
 from qship.runtimes.browser.tab import Tab
@@ -218,3 +219,11 @@ def test_without_a_compiler(made, ship, monkeypatch, tmp_path):
 def test_the_first_format_still_runs(kind):
     file = ModelFile.read(SAMPLE / kind)
     assert run_file(kind, file.content, file.signature, [np.float32([[[1, 2]]])])[0].tolist() == [[[5.5]]]
+
+
+@pytest.mark.parametrize("kind", ["c", "wasm"])
+def test_the_second_format_still_runs(kind):
+    file = ModelFile.read(SAMPLE.with_name("compiled-v2") / kind)
+    assert str(file.signature.dims["n"]) == "n=1..4" and file.contract.states == (StatePair(1, 1, (1.0,)),)
+    twice, total = run_file(kind, file.content, file.signature, [np.float32([[1, 2]]), np.float32([[4]])])
+    assert (twice.tolist(), total.tolist()) == ([[1, 2, 1, 2]], [[7]])

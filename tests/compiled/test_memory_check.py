@@ -1,5 +1,8 @@
 """Bad memory plans are planted, and the check must catch each one."""
 
+import math
+from contextlib import suppress
+
 import numpy as np
 import pytest
 
@@ -9,9 +12,11 @@ from export.backends.compiled.machine import GENERIC
 from export.backends.compiled.memory_check import InvalidPlanError, check_plan
 from export.backends.compiled.moves import sliced, transposed
 from export.backends.compiled.ops.windows import Geometry
-from export.backends.compiled.program import Call, Loop, Program, Reduction
+from export.backends.compiled.program import Block, Call, Loop, Program, Reduction
 from export.backends.compiled.values import allocate, apply, broadcast, look_up, stored
 from export.backends.wasm.module import wasm_module
+from export.ir.graph import fixed_at
+from export.ir.sizes import dimensions
 from tests.compiled.support import contract_of
 from tests.compiled.test_fast_paths import layer
 
@@ -60,6 +65,21 @@ def test_a_buffer_that_is_written_in_parts_lives_from_the_first():
     top, bottom = (Loop(sliced(A, 0, x), sliced(ONE, 0, x)) for x in (slice(2), slice(2, 4)))
     with pytest.raises(InvalidPlanError):
         check([top, Loop(B, ONE), bottom, Loop(C, A)], b=0)
+
+
+def test_a_loop_needs_its_operands_again_at_the_next_turn():
+    body = [Loop(B, transposed(A, [1, 0])), Loop(C, transposed(B, [1, 0]))]
+    check([Loop(A, ONE), *body], c=0)
+    check([Loop(A, ONE), Block(2, body)])
+    with pytest.raises(InvalidPlanError, match="overwritten"):
+        check([Loop(A, ONE), Block(2, body)], c=0)
+
+
+def test_a_loop_keeps_what_it_has_gathered():
+    body = [Loop(A, ONE), Loop(B, transposed(A, [1, 0])), Loop(C, transposed(B, [1, 0]))]
+    check([Block(2, body)], c=0)
+    with pytest.raises(InvalidPlanError, match="overwritten"):
+        check([Block(2, body), Loop(B, C)], c=0)
 
 
 def test_what_the_setup_prepares_outlives_every_call():
@@ -125,6 +145,25 @@ def test_an_output_trails_its_input_no_closer_than_the_window_reaches(code, leas
     check_plan(program, plan(least_lead))
     with pytest.raises(InvalidPlanError):
         check_plan(program, plan(least_lead - 1))
+
+
+@pytest.mark.parametrize(("code", "stride"), [("DEPTHWISE_CONV_2D", 1), ("CONV_2D", 1), ("CONV_2D", 2)])
+def test_a_lead_is_allowed_only_if_every_size_allows_it(code, stride):
+    dims = {"h": range(3, 7), "w": range(3, 10)}
+    graph = layer(np.random.default_rng(0), code, (2, *dimensions(dims).values(), 4), (3, 3), "SAME", stride)
+
+    def least_lead(graph):
+        program = compile_graph(graph, GENERIC, "net")
+        (step,) = (x for x in program.steps if isinstance(x, Call))
+        for lead in range(0, 2048, 16):
+            offsets = dict.fromkeys(step.writes, 4096) | {step.target.buffer: 0, step.reads[0]: lead}
+            with suppress(InvalidPlanError):
+                check_plan(program, Planted(offsets, size=8192))
+                return lead
+        return math.inf
+
+    needed = max(least_lead(fixed_at(graph, {"h": h, "w": w})) for h in dims["h"] for w in dims["w"])
+    assert needed <= least_lead(graph) <= needed + 32 < math.inf
 
 
 @pytest.mark.parametrize("write", [c_sources, wasm_module])

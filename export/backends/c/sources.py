@@ -189,7 +189,7 @@ def parameter_macros(macro: str, param: Parameter, shape: Shape, sized: bool = F
     shape = shape or (1,)
     lines = [f"/* {param.word}: {'; '.join(filter(None, [port.stored.dtype, port.terms]))} */"]
     if sized:
-        lines += [f"{prefix}_RANK {len(shape)}", f"{prefix}_MAX_COUNT {largest(math.prod(shape))}"]
+        lines += [f"{prefix}_RANK {len(shape)}", f"{prefix}_CAPACITY {largest(math.prod(shape))}"]
     if not varies(shape):
         lines += [f"{prefix}_COUNT {math.prod(shape)}", f"{prefix}_SHAPE {literal(shape)}"]
     if port.scale is not None:

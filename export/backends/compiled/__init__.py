@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from export.backends.compiled import ops as _rules  # noqa: F401  Importing them fills the tables.
+from export.backends.compiled.branches import sink_into_branches
 from export.backends.compiled.builder import QUANTISED_RULES, RULES, Builder
 from export.backends.compiled.fusion import fuse, same_scale
 from export.backends.compiled.machine import Machine
@@ -15,6 +16,7 @@ from export.backends.compiled.program import Program
 from export.backends.compiled.scans import looping
 from export.backends.compiled.syntax import C_TYPES
 from export.backends.compiled.values import (
+    LARGEST_BUFFER,
     Buffer,
     CannotCompileError,
     Expression,
@@ -41,6 +43,7 @@ def compile_graph(graph: Graph, machine: Machine, name: str, borrows_weights: bo
     """Whatever cannot be compiled is listed in one error."""
     graph = separated(graph)
     builder, gaps = Builder(graph, machine, borrows_weights), Counter[str]()
+    _require_room(graph, name)
     inputs = [_fresh(builder, tensor) for tensor in graph.inputs.values()]
     for buffer in inputs:
         buffer.role = "input"
@@ -59,6 +62,7 @@ def compile_graph(graph: Graph, machine: Machine, name: str, borrows_weights: bo
     program.drop_unused_steps()
     if machine.unpacks_on_loading:
         program.hoist_constant_steps()
+    sink_into_branches(program)
     return program
 
 
@@ -97,6 +101,18 @@ def _compile_variants(
             for buffer, tensor in zip(outputs, graph.outputs.values(), strict=True):
                 builder.store(whole(buffer, tensor.shape), builder.read(tensor))
     return outputs
+
+
+def _require_room(graph: Graph, name: str) -> None:
+    for tensor in (*graph.inputs.values(), *(x for op in graph.ops for x in op.outputs)):
+        if (
+            tensor.dtype in C_TYPES
+            and (size := largest(tensor.size) * np.dtype(tensor.dtype).itemsize) > LARGEST_BUFFER
+        ):
+            raise BadInputError(
+                f"{name} has a tensor of {size:,} bytes, and compiled code allows {LARGEST_BUFFER:,}.",
+                "Lower the bounds in --dim." if graph.dims else "Use smaller inputs.",
+            )
 
 
 def _fresh(builder: Builder, tensor: Tensor) -> Buffer:

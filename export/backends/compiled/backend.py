@@ -59,6 +59,11 @@ class CompilingBackend(Backend):
             )
 
     def admit(self, file: ModelFile) -> None:
+        if file.signature.dims:
+            raise BadInputError(
+                f"{file.path} has sizes that vary, and a .tflite file compiles only with fixed ones.",
+                "Give the checkpoint or the ONNX file, with the same --dim.",
+            )
         compile_graph(read_graph(file), self.machine, name=str(file.path))
 
     def passes(self) -> Sequence[Pass]:

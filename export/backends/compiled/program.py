@@ -1,7 +1,8 @@
 """A compiled network: loops and calls of kernels, in order."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from export.backends.compiled.values import Buffer, Expression, Value, View, views
 from export.ir.sizes import Size
@@ -91,16 +92,23 @@ class Call:
         return _varies((*self.arguments, *self.repeats))
 
 
+class Condition(NamedTuple):
+    flag: View  # It is one boolean.
+    wanted: bool
+
+
 @dataclass(frozen=True, eq=False)
 class Block:
-    """Steps that run `count` times. It is a loop of the network, or a variant, whose count is 1 or 0."""
+    """Steps that run `count` times: a loop, a variant, whose count is 1 or 0, or one side of a branch."""
 
     count: int
     steps: list["Step"]
+    condition: Condition | None = None
 
     @property
     def reads(self) -> list[Buffer]:
-        return [buffer for step in self.steps for buffer in step.reads]
+        flags = [self.condition.flag.buffer] if self.condition else []
+        return flags + [buffer for step in self.steps for buffer in step.reads]
 
     @property
     def writes(self) -> list[Buffer]:
@@ -108,7 +116,7 @@ class Block:
 
     @property
     def varies(self) -> bool:
-        return _varies((self.count, *self.steps))
+        return _varies((self.count, self.condition, *self.steps))
 
 
 Step = Loop | Call | Block
@@ -162,7 +170,8 @@ def _needed_steps(steps: Sequence[Step], needed: set[Buffer]) -> list[Step]:
             while known < len(needed):  # A turn may need what the end of the turn before has written.
                 known, body = len(needed), _needed_steps(step.steps, needed)
             if body:
-                kept.append(Block(step.count, body))
+                kept.append(replace(step, steps=body))
+                needed.update(kept[-1].reads)
         elif step.target.buffer in needed:
             needed.update(step.reads)
             kept.append(step)

@@ -44,8 +44,12 @@ class Renderer:
 
     def _statement(self, step: Step, depth: int) -> str:
         if isinstance(step, Block):
-            body = self.statements(step.steps, depth + 1)
-            return f"{self._repeat(f'turn{depth}', step.count)}{{\n{body}{'  ' * depth}}}"
+            if step.condition:
+                flag, wanted = step.condition
+                head = f"if (*({self._argument(flag, 0)}) {'!=' if wanted else '=='} 0) "
+            else:
+                head = self._repeat(f"turn{depth}", step.count)
+            return f"{head}{{\n{self.statements(step.steps, depth + 1)}{'  ' * depth}}}"
         if isinstance(step, Call):
             return self._call(step)
         writer = LoopWriter(step, self._plan.home)

@@ -5,8 +5,10 @@ import math
 
 from export.backends.compiled.builder import Builder, compiles
 from export.backends.compiled.fixed_point import activation_range, params_of, stored_range
+from export.backends.compiled.moves import reshaped
+from export.backends.compiled.program import Block, Condition, Loop
 from export.backends.compiled.syntax import literal
-from export.backends.compiled.values import Value, apply, broadcast, require, stored
+from export.backends.compiled.values import Value, allocate, apply, broadcast, require, stored
 from export.ir.graph import Op, Tensor
 from export.ir.ops import CLAMPS
 
@@ -18,7 +20,6 @@ _ANY = {
     "LESS": "{0} < {1}",
     "LESS_EQUAL": "{0} <= {1}",
     "SIGN": "{0} > 0 ? 1 : {0} < 0 ? -1 : {0}",
-    "SELECT_V2": "{0} ? {1} : {2}",
 }
 _FLOATS = {
     **_ANY,
@@ -127,12 +128,20 @@ def add_many(b: Builder, op: Op) -> Value:
     return functools.reduce(lambda x, y: b.contiguous(apply(template, op.output.dtype, x, y)), b.operands(op))
 
 
-@compiles("SELECT")
+@compiles("SELECT SELECT_V2")
 def select(b: Builder, op: Op) -> Value:
-    """A condition of one axis picks whole rows."""
+    """A single condition is a branch. A SELECT's condition of one axis picks whole rows."""
+    require(op.output.dtype != "float16", "float16 values")
     condition, x, y = b.operands(op)
-    rows = b.reshape(condition, condition.shape + (1,) * (len(x.shape) - len(condition.shape)))
-    return apply(_ANY["SELECT_V2"], op.output.dtype, rows, x, y)
+    if op.inputs[0].size == 1 and op.inputs[0].dtype == "bool":
+        flag, result = reshaped(b.memory(op.inputs[0]), ()), allocate(op.output.dtype, *op.output.shape)
+        for side, wanted in ((x, True), (y, False)):
+            require(side.dtype == result.dtype, "operands of different types")
+            b.steps.append(Block(1, [Loop(result, broadcast(side, result.shape))], Condition(flag, wanted)))
+        return result
+    if op.code == "SELECT":
+        condition = b.reshape(condition, condition.shape + (1,) * (len(x.shape) - len(condition.shape)))
+    return apply("{0} ? {1} : {2}", op.output.dtype, condition, x, y)
 
 
 @compiles("CAST")
