@@ -1,6 +1,6 @@
 """A second look at float values that differ: is the file at fault, or is float32 no better than that?"""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -69,11 +69,13 @@ def examine(
                 )
     rows = open_rows()
     for part in filter(len, (rows[:1], rows[1:])):  # One that is the file's fault settles it.
-        spreads = _spreads(reference, batch, part, ROUNDING[precision])
-        blamed = np.zeros(len(part), bool)
-        for output, error, spread, mask in zip(outputs, errors, spreads, excused, strict=True):
-            reach = np.where(spread > 0, np.inf, 0) if output.is_exact else MARGIN * spread
-            blamed |= _any_by_sample([~mask[part] & ~(error[part] <= reach)])
+        for spreads in _spreads(reference, batch, part, ROUNDING[precision]):
+            blamed = np.zeros(len(part), bool)
+            for output, error, spread, mask in zip(outputs, errors, spreads, excused, strict=True):
+                reach = np.where(spread > 0, np.inf, 0) if output.is_exact else MARGIN * spread
+                blamed |= _any_by_sample([~mask[part] & ~(error[part] <= reach)])
+            if not blamed.any():  # Further shakes could only widen the spreads.
+                break
         is_few = np.all(
             [(~x[part]).reshape(len(part), -1).sum(axis=1) <= FEW * x[0].size for x in excused], axis=0
         )
@@ -94,8 +96,11 @@ def _shares(output: OutputMeasure, want: Array, got: Array) -> Array:
     return shares.reshape(want.shape)
 
 
-def _spreads(reference: Reference, batch: Batch, rows: Array, amount: float) -> list[Array]:
-    """Which of many near-ties flips is chance, so the value that moves most speaks for its whole output."""
+def _spreads(reference: Reference, batch: Batch, rows: Array, amount: float) -> Iterator[list[Array]]:
+    """Yield how far each output has moved so far, after each shake.
+
+    Which of many near-ties flips is chance, so the value that moves most speaks for its whole output.
+    """
     spreads = [np.zeros(()) for _ in batch.expected]
     for shake in range(SHAKES):
         # In opposite pairs, so that one of each two crosses an edge that is near.
@@ -106,7 +111,7 @@ def _spreads(reference: Reference, batch: Batch, rows: Array, amount: float) -> 
             spreads[index] = np.maximum(
                 spreads[index], _by_sample(np.nan_to_num(change, nan=np.inf, posinf=np.inf))
             )
-    return spreads
+        yield spreads
 
 
 def _attempt(batch: Batch, start: Start, rows: Array) -> list[Array]:

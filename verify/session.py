@@ -19,7 +19,7 @@ from verify.measuring import Measurement, Standard
 from verify.profile import Profile, as_rows
 from verify.reference import Expected, Reference
 from verify.samples import CHUNK_VALUES, Range, Samples, scrambled, widened
-from verify.sizes import sizes_of
+from verify.sizes import resized, sizes_of
 from verify.trial import Trial
 from verify.verdict import verdict
 
@@ -181,7 +181,9 @@ class _Session:
         if not pilot:
             return None
         first, reference = [x[:1] for x in pilot[0].inputs], self._reference
-        probabilities = cache(lambda: reference.probabilities([x[0, ...] for x in first]))
+        # Finding them holds every layer's output at once, which at the largest size takes gigabytes.
+        usual = resized(reference.signature.inputs, first, {})
+        probabilities = cache(lambda: reference.probabilities([x[0, ...] for x in usual]))
 
         @cache
         def on_scrambled() -> Sequence[Array | None]:
@@ -192,11 +194,15 @@ class _Session:
             )
 
         def profile(index: int) -> Profile:
-            pooled = reference.signature.outputs[index].open_axes if family.is_mixed else ()
+            varying = reference.signature.outputs[index].open_axes
+            pooled = varying if family.is_mixed else ()
             stack = np.concatenate([as_rows(batch.expected[index], pooled) for batch in pilot])
 
             def marks() -> Array:
-                return probabilities()[index].mean(pooled, keepdims=True) > 0.5
+                found = probabilities()[index]
+                if found.shape == stack.shape[1:]:
+                    return found
+                return np.broadcast_to(found.mean(varying, keepdims=True) > 0.9, stack.shape[1:])
 
             return Profile(stack, marks, lambda: on_scrambled()[index])
 

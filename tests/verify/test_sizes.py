@@ -1,5 +1,8 @@
 """Named dimensions, from the flags through capture to the gate, on ONNX, which needs no lowering."""
 
+import math
+import operator
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -7,6 +10,7 @@ import pytest
 import torch
 from onnx import TensorProto, helper
 from torch import nn
+from torch.nn import functional
 
 from qship import BadInputError, CheckFailedError
 from qship.formats.model_file import ModelFile
@@ -99,9 +103,9 @@ def test_inputs_share_a_dimension_and_the_file_records_it(ship, check, exporter)
 
 
 BAKED = {
-    "a size as a number": lambda y: y.sum(1) / int(y.shape[1]),
-    "a mean over the traced length": lambda y: y[:, : int(y.shape[1])].mean(1),
-    "a reshape": lambda y: y.reshape(1, int(y.shape[1]) * 6),
+    "a size as a number": lambda y: y.sum(1) / operator.index(y.shape[1]),
+    "a loop": lambda y: sum(y[:, step] for step in range(y.shape[1])),
+    "a mean over the traced length": lambda y: y[:, : operator.index(y.shape[1])].mean(1),
 }
 
 
@@ -109,6 +113,33 @@ def test_a_size_that_the_tracer_bakes_in_is_caught(ship):
     for finish in BAKED.values():
         with pytest.raises(CheckFailedError, match=r"n=\d+"):
             ship(Steps(finish), target="onnx", exporter="torchscript", **LENGTH)
+
+
+class Idioms(nn.Module):
+    """Each of these would hold a size as a plain number, were it not rewritten."""
+
+    def __init__(self):
+        super().__init__()
+        self.attention = nn.MultiheadAttention(4, 2, batch_first=True)
+
+    def forward(self, x):
+        n, rows = x.shape[1], x.transpose(1, 2)
+        return (
+            self.attention(x, x, x)[0],
+            x[:, : int(n * 0.7) + 1].sum(1) / math.sqrt(n) / float(n) / len(x[0]),
+            functional.max_pool1d(rows, n),
+            functional.avg_pool2d(x[:, None], (n, 2)),
+            functional.adaptive_avg_pool2d(x[:, None], (3, None)),
+            functional.pad(rows, (2, 2)).unfold(2, 5, 2),
+        )
+
+
+def test_the_tracer_follows_sizes_through_python_and_pools(ship):
+    network = Idioms().eval()
+    path = ship(network, target="onnx", exporter="torchscript", batch=1, **LENGTH).path
+    for size in (1, 2, 90, 170, 199):  # In float32, 0.7 times 90 or 170 would round up to a whole number.
+        assert_right(path, network, torch.randn(1, size, 4))
+    assert "int" not in globals()
 
 
 def test_the_other_exporter_follows_such_a_size(ship):

@@ -12,7 +12,8 @@ from export.capture.dynamo.rewrites import DYNAMO_REWRITES
 from export.capture.findings import Findings, Pinned
 from export.capture.preparing import FlatOutputs, example_batch, exporting, port_names
 from export.capture.rewrites.mode import Rewriting
-from export.capture.rewrites.table import methods_replaced
+from export.capture.rewrites.table import Rewrites, methods_replaced
+from export.capture.rewrites.varying import VARYING_REWRITES
 from qship.loading.network import Network
 
 _OPSET = 18
@@ -21,8 +22,8 @@ _OPSET = 18
 class _Pinning(Rewriting):
     """`torch.export` runs on tensors without data, so each read into Python gets a value from before."""
 
-    def __init__(self, network: nn.Module, pinned: Pinned) -> None:
-        super().__init__({**DYNAMO_REWRITES, "stored_number": self._stored_number})
+    def __init__(self, network: nn.Module, pinned: Pinned, rewrites: Rewrites) -> None:
+        super().__init__({**DYNAMO_REWRITES, **rewrites, "stored_number": self._stored_number})
         self._stored = [
             (layer, name, float(value))
             for layer in network.modules()
@@ -44,9 +45,8 @@ class _Pinning(Rewriting):
 
 def to_onnx(network: Network, batch: int | None, findings: Findings) -> bytes:
     examples = example_batch(findings, batch or 2)  # A size of 1 would be taken for a constant.
-    module = FlatOutputs(
-        network.module, _Pinning(network.module, findings.pinned), copies_inputs=findings.writes_inputs
-    )
+    mode = _Pinning(network.module, findings.pinned, VARYING_REWRITES if network.signature.dims else {})
+    module = FlatOutputs(network.module, mode, copies_inputs=findings.writes_inputs)
     # With bounds, torch refuses whatever it cannot prove for all sizes. The gate tries them instead.
     axes = [dict.fromkeys(spec.open_axes, torch.export.Dim.AUTO) for spec in network.signature.inputs]
     if batch is None:

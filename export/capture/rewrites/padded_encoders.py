@@ -35,9 +35,10 @@ class _FastPath:
         if mask is None or given.get("mask") is not None or given["src"].ndim != 3:
             return
         padding = mask if mask.dtype == torch.bool else mask != 0
-        if encoder.mask_check and int(padding.shape[1]) > 1:
+        if encoder.mask_check:
             # One token after padding, in any sample, sends the whole batch down the plain path.
-            padding = padding & ~(padding[:, :-1] & ~padding[:, 1:]).any()
+            before = torch.cat([padding[:, :1], padding], 1)[:, :-1]
+            padding = padding & ~(before & ~padding).any()
         self._padding = padding
 
     def _zero_padding(self, layer: nn.Module, args: Any, result: Tensor) -> Tensor:

@@ -48,6 +48,11 @@ def threshold(input: Tensor, threshold: float, value: float, inplace: bool = Fal
     return None if inplace else torch.where(input > threshold, input, value)
 
 
+@replaces("mT", table=TRACER_REWRITES)
+def matrix_transpose(x: Tensor) -> Tensor:
+    return x.transpose(-2, -1)
+
+
 def _packed(name: str, x: Tensor, batch_sizes: Any, *rest: Any) -> tuple[Tensor, ...] | None:
     """The tracer fails unless the steps are unpacked again, so the last states take a size from them."""
     if not (isinstance(batch_sizes, Tensor) and batch_sizes.ndim == 1):

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from export.capture.rewrites.table import replaces, sizes_of
-from export.capture.rewrites.windows import unfold
+from export.capture.rewrites.table import REWRITES, replaces, sizes_of
 from export.capture.torchscript.complex_pairs import Complex
 from export.capture.torchscript.rewrites import TRACER_REWRITES, as_onnx_op
 
@@ -37,7 +36,7 @@ def stft(
     window = torch.ones(width) if window is None else window
     if width < size:
         window = functional.pad(window, [(size - width) // 2, (size - width + 1) // 2])
-    frames = unfold(signal, 1, size, hop_length or size // 4) * window
+    frames = REWRITES["unfold"](signal, 1, size, hop_length or size // 4) * window
     spectrum = _transform(onesided is not False, frames, norm="ortho" if normalized else None).transpose(1, 2)
     spectrum = spectrum if input.ndim == 2 else spectrum[0]
     return spectrum if return_complex else spectrum.view_as_real()

@@ -1,6 +1,5 @@
 """This calls PyTorch's TorchScript exporter, in the worker."""
 
-import builtins
 import contextlib
 import io
 from collections.abc import Iterator
@@ -13,9 +12,12 @@ from torch import Tensor
 from export.capture.findings import Findings
 from export.capture.preparing import FlatOutputs, example_batch, exporting, port_names
 from export.capture.rewrites.mode import Rewriting
+from export.capture.rewrites.table import Rewrites
+from export.capture.rewrites.varying import VARYING_REWRITES
 from export.capture.torchscript import spectra  # noqa: F401
 from export.capture.torchscript.aliases import CARRIED_WRITES, is_basic
 from export.capture.torchscript.rewrites import TRACER_REWRITES
+from export.capture.torchscript.traced_sizes import TracedSizes, lengths_followed, sizes_followed
 from qship.dimensions import Dimension
 from qship.loading.network import LARGE_SAMPLE, Network
 from qship.loading.operands import tensors_in
@@ -26,17 +28,20 @@ _OPSET = 17
 class _Tracing(Rewriting):
     """Adds the tracer's own rewrites, and carries each write to a view through to the view's parent."""
 
-    def __init__(self) -> None:
-        super().__init__(TRACER_REWRITES)
+    def __init__(self, sizes: TracedSizes, rewrites: Rewrites) -> None:
+        super().__init__({**TRACER_REWRITES, **rewrites})
         self._views: dict[int, tuple[Tensor, Tensor, Any]] = {}  # Each has its parent and its index there.
-        self._sizes: dict[int, Tensor] = {}  # The tracer makes tensors of sizes, and those need no rewrite.
+        self._sizes = sizes  # The tracer makes tensors of sizes, and those need no rewrite.
 
     def call(self, name: str, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         operands = list(tensors_in((args, kwargs)))
-        if name in ("size", "shape", "numel") or (operands and all(id(x) in self._sizes for x in operands)):
-            result = func(*args, **kwargs)
-            self._sizes.update({id(x): x for x in tensors_in(result) if x.ndim == 0})
+        if name in ("size", "shape", "numel") or (operands and all(x in self._sizes for x in operands)):
+            result = self._sizes.compute(func, args, kwargs)
+            for tensor in tensors_in(result):
+                self._sizes.add(tensor)
             return result
+        args = tuple(map(self._sizes.as_operand, args))
+        kwargs = {key: self._sizes.as_operand(value) for key, value in kwargs.items()}
         if name in CARRIED_WRITES and id(args[0]) in self._views:
             # The tracer loses a write to a view, as in `planes[:, 0][mask] = 1`.
             _, parent, index = self._views[id(args[0])]
@@ -54,8 +59,9 @@ def to_onnx(network: Network, batch: int | None, findings: Findings) -> bytes:
     # The tracer seldom takes a size of 1 for a constant, so one sample will do where two take much memory.
     count = batch or (1 if sum(x.size for x in findings.example) >= LARGE_SAMPLE else 2)
     module, options = network.module, port_names(network)
+    sizes = TracedSizes(vary := bool(network.signature.dims))
     if not isinstance(module, torch.jit.ScriptModule):
-        module = FlatOutputs(module, _Tracing())
+        module = FlatOutputs(module, _Tracing(sizes, VARYING_REWRITES if vary else {}))
     axes = {name: {0: "batch"} for names in options.values() for name in names} if batch is None else {}
     for spec in network.signature.inputs:
         for axis, size in enumerate(spec.shape):
@@ -67,7 +73,8 @@ def to_onnx(network: Network, batch: int | None, findings: Findings) -> bytes:
     export = partial(torch.onnx.export, module, examples, content, dynamo=False, opset_version=_OPSET)
     with (
         exporting(network, "torchscript"),
-        _traced_lengths(None if network.signature.dims else count) if axes else contextlib.nullcontext(),
+        lengths_followed(None if vary else count) if axes else contextlib.nullcontext(),
+        sizes_followed(network.module, sizes) if vary else contextlib.nullcontext(),
         _without_importing_onnx(),
     ):
         try:
@@ -79,25 +86,6 @@ def to_onnx(network: Network, batch: int | None, findings: Findings) -> bytes:
             except Exception:
                 raise first from None
     return content.getvalue()
-
-
-@contextlib.contextmanager
-def _traced_lengths(batch: int | None) -> Iterator[None]:
-    """`len(x)` must be a plain number, which freezes the size. The tracer follows `x.size(0)`.
-
-    If only the batch varies, lengths of another size stay plain.
-    """
-    plain = builtins.len
-
-    def length(x: Any, /) -> int:
-        size = plain(x)
-        return x.size(0) if batch in (size, None) and type(x) is Tensor else size
-
-    builtins.len = length
-    try:
-        yield
-    finally:
-        builtins.len = plain
 
 
 @contextlib.contextmanager
