@@ -11,6 +11,7 @@ from export.ir.graph import Graph, Op, Quantisation, Tensor
 from export.ir.nibbles import unpacked_nibbles
 from export.ir.ops import OPS
 from export.ir.validation import InvalidGraphError, validate
+from export.lowering.widened_blocks import restore_dequantise
 from qship import BadInputError
 from qship.arrays import Array
 from qship.errors import first_line
@@ -28,6 +29,7 @@ def read_graph(file: ModelFile) -> Graph:
         graph = reader.graph()
         if not reader.gaps:
             validate(graph)
+            restore_dequantise(graph)
     if reader.gaps:
         lines = "".join(f"\n  {gap} (x{n})" if n > 1 else f"\n  {gap}" for gap, n in reader.gaps.items())
         raise BadInputError(
@@ -114,6 +116,8 @@ def _gap(entry: FileOp, op: Op) -> str:
             return f"{op.code} with {tensor.dtype} values"
         if tensor.dtype == "int4" and (tensor.data is None or not tensor.quantisation):
             return f"{op.code} with int4 values that are no weights"
+        if stored.block and tensor.dtype != "int4":
+            return f"{op.code} with {tensor.dtype} values in blocks"
         if stored.is_sparse or stored.is_variable:
             return f"{op.code} with a {'sparse' if stored.is_sparse else 'variable'} tensor"
         if tensor.quantisation and len(set(stored.zero_points)) > 1:

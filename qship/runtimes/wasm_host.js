@@ -34,6 +34,8 @@ function run(net, ARRAYS, { count, sizes }) {
 
 try {
   if (Number.parseInt(node.versions.node, 10) < 21) v8.setFlagsFromString("--experimental-wasm-relaxed-simd");
+  // An old baseline compiler gets the relaxed dot product wrong, and the loader would take the other build.
+  if (Number.parseInt(node.versions.node, 10) < 22) v8.setFlagsFromString("--no-liftoff");
   const { load, ARRAYS } = await import(url.pathToFileURL(node.argv[2]));
   const net = await load({ relaxed: JSON.parse(node.argv[3]) });
   const version = `Node.js ${node.versions.node}, ${net.relaxed ? "relaxed SIMD" : "SIMD"}`;

@@ -133,7 +133,7 @@ def _output(builder: Builder, tensor: Tensor) -> Buffer:
 
 def _compile(builder: Builder, op: Op) -> Sequence[Value]:
     for tensor in (*op.inputs, *op.outputs):
-        require(tensor.dtype in C_TYPES, f"{tensor.dtype} values")
+        require(tensor.dtype in (*C_TYPES, "int4"), f"{tensor.dtype} values")
     tensors = [*op.carried, *op.outputs]
     keeps_scale = op.has(Trait.MOVES | Trait.SELECTS) and all(same_scale(x, op.output) for x in tensors)
     if keeps_scale or op.code in _IGNORE_SCALES or not any(x.quantisation for x in tensors):

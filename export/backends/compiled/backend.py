@@ -130,4 +130,4 @@ def _tolerance(port: Port, values: Array, precision: str) -> float:
     sizes = np.abs(values.astype(np.float64) - port.zero_point)
     unmasked = sizes < 1e6 * (np.median(sizes[np.isfinite(sizes)]) + 1)
     usual = float(sizes[unmasked].max(initial=0))
-    return usual * (0.05 if PRESETS[precision].is_integer else 1e-4)
+    return usual * (0.05 if PRESETS[precision].is_integer or PRESETS[precision].is_dynamic else 1e-4)

@@ -199,7 +199,8 @@ function crc32(bytes) {
 
 /** @type {typeof import("./loader.js").load} */
 export async function load({ wasm, weights, relaxed = true } = {}) {
-  const parts = partsOf(await bytesOf(wasm ?? new URL("model.wasm", import.meta.url)));
+  const content = await bytesOf(wasm ?? new URL("model.wasm", import.meta.url));
+  const parts = partsOf(content);
   const manifest = JSON.parse(new TextDecoder().decode(parts.qship));
   if (!parts.weights && !manifest.weights) throw new Error(CUT_SHORT);
   const stored = parts.weights ?? (await bytesOf(weights ?? new ArrayBuffer(0)));
@@ -209,6 +210,7 @@ export async function load({ wasm, weights, relaxed = true } = {}) {
   const quicker = relaxed && parts.relaxed && (await WebAssembly.compile(parts.relaxed).catch(() => null));
   const module = quicker || (await WebAssembly.compile(parts.plain));
   const code = /** @type {any} */ ((await WebAssembly.instantiate(module, { env: MATH })).exports);
+  if (code.miscompiles?.()) return load({ wasm: content, weights: stored, relaxed: false });
   const places = manifest.offsets.map((/** @type {number} */ offset) => code.base() + offset);
   new Uint8Array(code.memory.buffer).set(stored, places.pop());
   code.setup();

@@ -72,6 +72,9 @@ QS_INLINE float qs_from_half(uint16_t half) {
   return qs_from_bits(qs_bits(qs_from_finite_half(half)) | ((half & 0x7C00) == 0x7C00 ? 0x7F800000u : 0));
 }
 
+/* Value `at` of int4 values that lie two to a byte, the first one lowest. */
+QS_INLINE int32_t qs_nibble(const uint8_t *bytes, int32_t at) { return ((bytes[at >> 1] >> (at & 1) * 4 & 15) ^ 8) - 8; }
+
 /* C leaves the cast undefined outside the integers' range. */
 QS_INLINE int32_t qs_to_int32(float x) { return fabsf(x) < 2147483648.0f ? (int32_t)x : INT32_MIN; }
 

@@ -15,6 +15,7 @@ from export.backends.compiled.ops.quantised import dequantised
 from export.backends.compiled.program import Call, Struct
 from export.backends.compiled.values import View, allocate, stored
 from export.ir.graph import Tensor
+from export.ir.nibbles import real_values
 
 FLOAT_TILE = Tile(defined("product.h", "QS_ROWS"), defined("product.h", "QS_PANEL"))
 LANES = defined("primitives.h", "QS_MOST_LANES")
@@ -40,11 +41,7 @@ def floats(b: Builder, tensor: Tensor) -> View:
         found = source.quantisation
         if b.machine.unpacks_on_loading or source.data is None or not (found or source.dtype == "float16"):
             return b.contiguous(dequantised(b.read(source), source))
-        values = source.data.astype(np.float32)
-        if found:
-            scale = found.scale.reshape(-1, *[1] * (values.ndim - 1 - found.axis))
-            values = (values - found.zero_point) * scale
-        return stored(values, "float32")
+        return stored(real_values(source), "float32")
 
     return b.once(("floats", source), unpack)
 

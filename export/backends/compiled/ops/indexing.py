@@ -8,6 +8,7 @@ import numpy as np
 from export.backends.compiled.builder import Builder, axis_of, compiles
 from export.backends.compiled.moves import reshaped, sliced
 from export.backends.compiled.ops.elementwise import converted
+from export.backends.compiled.ops.nibbles import picked_rows, widened_from
 from export.backends.compiled.program import Call
 from export.backends.compiled.values import (
     Address,
@@ -71,6 +72,8 @@ def gather(b: Builder, op: Op) -> Value:
     batch_axes = op.option("batchDims")
     batch_axes += len(indices.shape) if batch_axes < 0 else 0
     require(0 <= batch_axes <= axis, "absurd batch axes")
+    if not axis and (table := widened_from(b, op.data)):
+        return picked_rows(b, table, indices)
     index = b.read(indices) if indices.size == op.output.size else b.view(indices)
     return gathered(b, b.read(op.data), axis, index, batch_axes)
 

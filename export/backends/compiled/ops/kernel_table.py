@@ -1,10 +1,10 @@
 """The kernels for layers with weights. A layer gets the first one of its type that suits it."""
 
 from export.backends.compiled.builder import Builder
+from export.backends.compiled.ops import dynamic, row_major, sparse, winograd
 from export.backends.compiled.ops import float_layers as floats
 from export.backends.compiled.ops import float_weights as weights
 from export.backends.compiled.ops import integer_layers as integers
-from export.backends.compiled.ops import sparse, winograd
 from export.backends.compiled.ops.conv import Conv, Kernel, Tile
 from export.backends.compiled.ops.float_weights import FLOAT_TILE
 from export.backends.compiled.ops.integer_layers import INTEGER_TILE
@@ -19,6 +19,10 @@ def _is_depthwise(b: Builder, layer: Conv) -> bool:
 FLOAT_PRODUCT = Kernel("conv_float.h", "qs_conv_float32", "float32", floats.conv,
                        pack=weights.panels, tile=FLOAT_TILE, scratch=floats.patches)
 KERNELS = (
+    Kernel("row_major.h", "qs_conv_row_major", "float32", row_major.conv,
+           suits=row_major.suits, pack=row_major.rows, tile=Tile(pixels=4, outputs=2)),
+    Kernel("dynamic.h", "qs_conv_dynamic", "float32", dynamic.conv,
+           suits=dynamic.suits, pack=dynamic.panels, tile=dynamic.TILE),
     Kernel("sparse.h", "qs_sparse", "float32", sparse.linear,
            suits=sparse.suits, pack=sparse.nonzero_weights),
     # The three lines of a run of 14 pixels stay in the first cache.

@@ -7,6 +7,7 @@ import numpy as np
 from export.backends.compiled.builder import QUANTISED_RULES, Builder, compiles
 from export.backends.compiled.fixed_point import multiplier_of, params_of, stored_range
 from export.backends.compiled.ops.elementwise import converted, template_of
+from export.backends.compiled.ops.nibbles import widened
 from export.backends.compiled.syntax import literal
 from export.backends.compiled.values import Value, apply, require, stored
 from export.ir.graph import Op, Tensor
@@ -30,6 +31,8 @@ def centred(place: int, params: QParams) -> str:
 
 
 def dequantised(value: Value, tensor: Tensor) -> Value:
+    if tensor.dtype == "int4":
+        return widened(tensor)
     if (params := tensor.quantisation) is None:
         require(tensor.dtype == "float16", f"{tensor.dtype} values without a scale")
         return converted(value, "float32")
