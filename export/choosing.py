@@ -61,7 +61,8 @@ def smallest_passing(
     most, precisions = settings.max_size, offered(backend)
 
     def tried(chosen: GraphSettings) -> Converted:
-        return replace(attempt(replace(chosen, max_size=None)), settings=chosen)
+        choice = {"precision": chosen.precision, "keep": chosen.keep}
+        return replace(attempt(replace(chosen, max_size=None)), choice=choice)
 
     if not search:
         return _first_named(settings, precisions, tried)

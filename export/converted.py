@@ -1,13 +1,13 @@
 """What a conversion gives: the file, and all that the summary says of it."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from export.backends.interface import Row
 from export.gate import Passed
 from qship.formats.model_file import ModelFile
-from qship.settings.exporting import ExportSettings
 
 
 @dataclass
@@ -19,7 +19,7 @@ class Converted:
     limits: str = ""
     verdict: Passed | None = None  # It is None if the gate was off.
     chosen: Sequence[Row] = ()  # What a search chose.
-    settings: ExportSettings | None = None  # After a search, those that give this file without one.
+    choice: Mapping[str, Any] = field(default_factory=dict)  # The settings that repeat it with no search.
 
     @property
     def content(self) -> bytes:

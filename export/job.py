@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from export.backends import Target
 from export.destination import check_destination, deliver
@@ -37,7 +37,7 @@ class Built:
     reads: Reads
     # By name, as they were written, whatever another process has done since.
     files: Mapping[str, bytes | str]
-    settings: ExportSettings  # With what a search chose, so that they need none.
+    choice: Mapping[str, Any] = field(default_factory=dict)  # The settings that a search chose.
 
 
 def run_export(
@@ -77,7 +77,7 @@ def build(
     content = handover.content
     deliver(target, output, content, [*handover.outdates, *outdated], reads)
     files = {output.name: content} if isinstance(content, bytes) else content
-    return Built(exported, reads, files, converted.settings or settings)
+    return Built(exported, reads, files, converted.choice)
 
 
 @contextmanager

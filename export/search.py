@@ -31,11 +31,11 @@ from verify.session import run_trials
 from verify.tolerance import TOLERANCES
 from verify.trial import Trial
 
-_FLOAT_WORK = 0.15  # Doing all the work in floats counts as much as this many bytes for each weight.
 _NOT_THE_ROUNDING = 1e-4  # Integer arithmetic that fails with so small a squared error is given up.
 _LEAST_MARGIN, _MARGIN_FOR_CHANCE = 1.2, 4  # The second is divided by the root of the number of samples.
 _MOST_SCORING = 1024
 _MOST_NAMED = 5
+_WIDTHS = ("int4-weights", "int8-full", "int8", "int8-dynamic", "int16x8", "int8-weights", "fp16", "fp32")
 
 
 class Search:
@@ -81,7 +81,7 @@ class Search:
         if has_integers and floats and self._settings.stored_type == "float32":
             ladders.append((floats, 0.0))
         for names, least_error in ladders:
-            frontier = self._frontier(names, _FLOAT_WORK)
+            frontier = self._frontier(names, minds_speed=True)
             plan = frontier.first_passing(self._passes, least_error, bisections)
             for _ in range(3):
                 if plan:
@@ -90,7 +90,7 @@ class Search:
 
     def fitting(self, precisions: Sequence[str], most: int) -> Plan:
         """Gives the plan with the least error within that size, whatever its speed, or else the smallest."""
-        frontier = self._frontier(precisions, 0)
+        frontier = self._frontier(precisions, minds_speed=False)
         first = next(iter(frontier))
         plans = [first, *takewhile(lambda plan: plan.size <= most, frontier)]
         return plans[max(0, bisect_right(plans, most, key=self.size) - 1)]
@@ -123,14 +123,13 @@ class Search:
         usual = max(counts, key=counts.__getitem__)
         chosen = ", ".join(f"{name} x{count}" for name, count in counts.most_common())
         if in_integers := sum(option.multiply_adds for option in plan.options):
-            chosen += (
-                f"; {in_integers / self._sensitivity.multiply_adds:.0%} of the multiply-adds are in integers"
-            )
+            share = in_integers / self._sensitivity.multiply_adds
+            chosen += f"; {share:.0%} of multiply-adds in integers"
         wide: list[tuple[str, Option, Option]] = []
         for unit, option, choices in zip(
             units, plan.options, self._sensitivity.options([usual]), strict=True
         ):
-            if self._cost(option, _FLOAT_WORK) > self._cost(choices[0], _FLOAT_WORK):
+            if _is_wider(option.precision, choices[0].precision):
                 label = " to ".join(dict.fromkeys([names[unit[0]], names[unit[-1]]]))
                 wide.append((label, option, choices[0]))
         wide.sort(key=lambda each: each[1].error - each[2].error)
@@ -150,11 +149,8 @@ class Search:
         wide_rows = [("" if index else "kept wide", line) for index, line in enumerate(lines)]
         return [("chosen", chosen), *wide_rows, ("searched", searched)]
 
-    def _frontier(self, precisions: Sequence[str], float_work: float) -> Frontier:
-        return Frontier(self._sensitivity.options(precisions), lambda option: self._cost(option, float_work))
-
-    def _cost(self, option: Option, float_work: float) -> float:
-        return option.size / self._sensitivity.weights + float_work * option.float_work
+    def _frontier(self, precisions: Sequence[str], minds_speed: bool) -> Frontier:
+        return Frontier(self._sensitivity.options(precisions), self._sensitivity.weights, minds_speed)
 
     def _write(self, plan: Plan) -> ModelFile:
         quantised = self._quantiser.at(self.settings(plan))
@@ -172,6 +168,11 @@ class Search:
             trial.margin, trial.keeps_scales = self.margin, True
             run_trials(self._reference, [trial], self._evidence, limits)
         return trial.result.status == "pass"
+
+
+def _is_wider(precision: str, other: str) -> bool:
+    """int4 weights count as narrower than int8 ones, whatever the arithmetic."""
+    return _WIDTHS.index(precision) > _WIDTHS.index(other)
 
 
 def _off_by(squared_error: float) -> str:

@@ -4,7 +4,7 @@ import contextlib
 import os
 import tomllib
 from collections.abc import Iterator, MutableMapping
-from dataclasses import Field
+from dataclasses import Field, replace
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +54,7 @@ class Saving:
             self.outdated = Lock(PROJECT).files_built(entry)
 
     def save(self, built: Built) -> str:
-        self._settings = built.settings
+        self._settings = replace(self._settings, **built.choice)
         with editing(self.path):
             text, entry, replaced = self._edited()
             is_crlf = self.path.exists() and b"\r" in self.path.read_bytes()

@@ -87,13 +87,14 @@ class Calibration:
     runner: GraphRunner
     most: int  # No more samples than this are observed.
     is_quick: bool = False  # Only the file's size is wanted, so weights are rounded without samples.
+    _firsts: dict[int, list[Array]] = field(default_factory=dict, init=False)
 
     @property
     def shows_real_inputs(self) -> bool:
         return not self.samples.guessed and self.samples.count >= FEWEST_SAMPLES
 
     def outputs(self, graph: Graph, count: int) -> list[Array]:
-        (outputs,) = self.runner(graph, [self._as_stored(self.samples.first(count))])
+        (outputs,) = self.runner(graph, [self._first(count)])
         return outputs
 
     def observe(
@@ -144,6 +145,11 @@ class Calibration:
             left, calls, budget = left - count, calls + count // batch, budget - cost * count // batch
             if count < len(chunk[0]) or not left:
                 return
+
+    def _first(self, count: int) -> list[Array]:
+        if count not in self._firsts:
+            self._firsts[count] = self._as_stored(self.samples.first(count))
+        return self._firsts[count]
 
     def _as_stored(self, chunk: list[Array]) -> list[Array]:
         return [port.to_stored(array) for port, array in zip(self.ports, chunk, strict=True)]

@@ -1,11 +1,15 @@
 """Trading size for error. The squared errors of layers roughly add up, so each can be chosen on its own."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
 
 _FIRST_PRICE, _LAST_PRICE, _PRICE_STEP = 1e-3, 1e12, 1.2
+# Doing all the work in floats costs as much as a byte for each weight. Where even the smallest files pass,
+# at prices under 1, it counts for less and size decides.
+_FLOAT_WORK = 1.0
 _FIRST_ERROR = 0.02  # Many files pass the gate near this squared error, so the search begins there.
 _ERROR_STEP = 4
 _BISECTIONS = 3
@@ -17,7 +21,7 @@ class Option:
 
     precision: str
     size: int
-    multiply_adds: int  # Those that it does in integers.
+    multiply_adds: int  # Those that it does on calibrated integers.
     float_work: float  # Its share of all the work that the network could do in floats.
     measure: Callable[[], float]
 
@@ -41,10 +45,10 @@ class Plan:
 
 
 class Frontier:
-    """The plans that cost least for their error, from the narrowest on. It measures only what it must."""
+    """The best plans as the price of error rises, from the smallest on. It measures only what it must."""
 
-    def __init__(self, layers: Sequence[Sequence[Option]], cost: Callable[[Option], float]) -> None:
-        self._costs = [{option: cost(option) for option in sorted(each, key=cost)} for each in layers]
+    def __init__(self, layers: Sequence[Sequence[Option]], weights: int, minds_speed: bool) -> None:
+        self._layers, self._weights, self._minds_speed = layers, weights, minds_speed
         self._plans, self._further = list[Plan](), self._walk()
 
     def __iter__(self) -> Iterator[Plan]:
@@ -83,23 +87,22 @@ class Frontier:
         return self._plans[passed]
 
     def _walk(self) -> Iterator[Plan]:
-        price, last = _FIRST_PRICE, Plan(tuple(next(iter(costs)) for costs in self._costs))
-        yield last
+        price = _FIRST_PRICE
+        yield (last := Plan(tuple(self._best(options, price) for options in self._layers)))
         while price < _LAST_PRICE and last.error:
-            wanted = [_best(costs, price) for costs in self._costs]
+            price *= _PRICE_STEP
+            wanted = [self._best(options, price) for options in self._layers]
             # The layers change one at a time, since a single large one may be all that a budget allows.
             for index, option in enumerate(wanted):
                 if option is not last.options[index]:
                     yield (last := Plan((*last.options[:index], option, *last.options[index + 1 :])))
-            price *= _PRICE_STEP
 
-
-def _best(costs: Mapping[Option, float], price: float) -> Option:
-    """`costs` are in rising order, so an option that could not win even without error is not measured."""
-    best, least = next(iter(costs)), float("inf")
-    for option, cost in costs.items():
-        if cost >= least:
-            break
-        if (total := cost + price * option.error) < least:
-            best, least = option, total
-    return best
+    def _best(self, options: Sequence[Option], price: float) -> Option:
+        """An option that could not win even without error is not measured."""
+        float_work = _FLOAT_WORK * min(price, 1) if self._minds_speed else 0
+        costs = {each: each.size / self._weights + float_work * each.float_work for each in options}
+        best, least = options[0], math.inf
+        for option in sorted(options, key=costs.__getitem__):
+            if costs[option] < least and (total := costs[option] + price * option.error) < least:
+                best, least = option, total
+        return best

@@ -74,10 +74,8 @@ class _Cutter:
     """Computes slices of an output from what was joined, so that they never share a tensor."""
 
     def __init__(self, graph: Graph) -> None:
-        self._producers = graph.producers()
-        self.builder = GraphBuilder(
-            replace(graph, outputs={}, ops=list(graph.ops)), producers=graph.producers()
-        )
+        self.builder = GraphBuilder(replace(graph, outputs={}, ops=list(graph.ops)))
+        self._producers = self.builder.producers = graph.producers()
 
     def ways_to_split(self, x: Tensor) -> dict[int, list[Tensor]]:
         """The parts along each axis that has some. A last step such as a gain is applied to each part."""
@@ -91,6 +89,8 @@ class _Cutter:
     def _cuts(self, x: Tensor, through_arithmetic: bool) -> Cuts:
         if not (op := self._producers.get(x)):
             return {}
+        if op.code == "PACK":
+            op = self._producers[x] = self._as_concatenation(op)
         if op.code == "CONCATENATION" and all(part in self._producers for part in op.inputs):
             inner, axis = [self._cuts(part, False) for part in op.inputs], _axis_of(op)
             cuts = {
@@ -106,11 +106,20 @@ class _Cutter:
             return {axis: places for axis, places in cuts.items() if places}
         if op.code in ("RESHAPE", "TRANSPOSE"):
             inside = self._cuts(op.data, through_arithmetic)
-            sources = {axis: _source_axis(op, axis) for axis in range(len(x.shape))}
-            return {axis: inside[own] for own in inside for axis, source in sources.items() if source == own}
+            sources, cuts = {axis: _source_axis(op, axis) for axis in range(len(x.shape))}, {}
+            for own, places in inside.items():
+                for axis in (axis for axis, source in sources.items() if source == own):
+                    moved = (divmod(place * x.shape[axis], op.data.shape[own]) for place in places)
+                    cuts[axis] = frozenset(place for place, rest in moved if not rest)
+            return {axis: places for axis, places in cuts.items() if places}
         if through_arithmetic and op.has(Trait.ELEMENTWISE) and len(operands := computed(op.inputs)) == 1:
             return self._cuts(operands[0], True) if operands[0].shape == x.shape else {}
         return {}
+
+    def _as_concatenation(self, pack: Op) -> Op:
+        axis, shape = _axis_of(pack), pack.output.shape
+        parts = [self.builder.reshaped(x, (*shape[:axis], 1, *shape[axis + 1 :])) for x in pack.inputs]
+        return Op("CONCATENATION", parts, pack.outputs, {"axis": axis})
 
     def _slice(self, x: Tensor, axis: int, start: int, end: int) -> Tensor:
         """`start` and `end` are among the cuts of x."""
@@ -127,7 +136,8 @@ class _Cutter:
         elif op.code in ("RESHAPE", "TRANSPOSE"):
             source = _source_axis(op, axis)
             assert source is not None
-            parts = [self._slice(op.data, source, start, end)]
+            first, last = (place * op.data.shape[source] // x.shape[axis] for place in (start, end))
+            parts = [self._slice(op.data, source, first, last)]
         else:
             parts = [self._operand(each, axis - len(x.shape), start, end) for each in op.inputs]
         b.source = x.source
@@ -153,12 +163,13 @@ def _axis_of(concatenation: Op) -> int:
 
 
 def _source_axis(op: Op, axis: int) -> int | None:
-    """The axis of a reshape's or a transpose's input that becomes that one of its result, if one does."""
+    """The axis of a reshape's or a transpose's input that begins where that one of its result does."""
     if op.code == "TRANSPOSE":
         return int(op.inputs[1].values[axis])
     before, after = op.data.shape, op.output.shape
     for source, size in enumerate(before):
-        if size == after[axis] and math.prod(before[:source]) == math.prod(after[:axis]):
+        is_cuttable = not varies([size, after[axis]]) and 1 not in (size, after[axis])
+        if is_cuttable and math.prod(before[:source]) == math.prod(after[:axis]):
             return source
     return None
 

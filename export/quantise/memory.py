@@ -16,7 +16,7 @@ from qship.settings.precision import Preset, Scheme
 
 @dataclass(frozen=True)
 class RememberedCalibration(Calibration):
-    _seen: dict[Tensor, Seen] = field(default_factory=dict)
+    _seen: dict[Tensor, Seen] = field(default_factory=dict, init=False)
 
     def observe(
         self,

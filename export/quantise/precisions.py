@@ -72,7 +72,8 @@ class Quantiser:
             self.graph, self._rejoined = split_outputs(self.graph, calibration, states, only_uneven=True)
             self._notes["output joined after dequantising"] = len(self._rejoined)
         self._contract = contract
-        self.calibration = RememberedCalibration(**vars(calibration)) if remembers else calibration
+        kind = RememberedCalibration if remembers else Calibration
+        self.calibration = kind(samples, contract.inputs, target.run, samples.count)
         self._rounder: Callable[..., dict[Op, Rounded]] = RememberedRounding() if remembers else round_layers
 
     def at(self, settings: GraphSettings) -> Quantised:

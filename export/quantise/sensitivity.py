@@ -10,7 +10,7 @@ import numpy as np
 from export.ir.graph import Graph, Op
 from export.ir.ops import Trait
 from export.ir.sizes import largest
-from export.quantise.calibration import FEWEST_SAMPLES, Calibration
+from export.quantise.calibration import Calibration
 from export.quantise.frontier import Option
 from export.quantise.harm import judged_tensors
 from export.quantise.precisions import Quantiser
@@ -22,12 +22,13 @@ from qship.arrays import Array
 from qship.settings.precision import PRESETS, Scheme
 
 # These bound the trials of one precision: layers times weights, and layers times samples times work.
-_MOST_LOADED, _MOST_WORK = 1e9, 4e11
+_MOST_LOADED, _MOST_WORK = 1e9, 1e11
 _LOADED_IN_A_SECOND, _WORK_IN_A_SECOND = 5e6, 5e9  # These give a rough time for all precisions.
 _FEWEST_UNITS, _MOST_UNITS = 12, 160
-_MOST_SAMPLES = 128
+_FEWEST_SAMPLES, _MOST_SAMPLES = 6, 128
 _WORK_OF_A_VALUE, _WORK_OF_A_CALL = 16, 2e6  # In multiply-adds.
-_DYNAMIC_FLOAT_WORK = 0.3  # Such a layer still reads and writes floats.
+_DYNAMIC_FLOAT_WORK = 0.7  # Such a layer reads and writes floats, and no accelerator takes it as int8.
+_FLOAT_WORK = {"int8": 0.0, "int16": 0.6, "float32": 1.0}
 _FLOAT_NOISE = 1e-4  # Variation under this share of a value is mostly float32's own rounding.
 _UNSEEN_PROBABILITY = 1e-3
 _RUINED = 1e4
@@ -45,7 +46,7 @@ class Sensitivity:
         self._choices: dict[str, Choices | None] = {}
         self._options: dict[tuple[int, str], Option | None] = {}
         calls = _MOST_WORK / len(self.units) / (self._work + _WORK_OF_A_CALL)
-        self._count = int(np.clip(calls, FEWEST_SAMPLES, _MOST_SAMPLES))
+        self._count = int(np.clip(calls, _FEWEST_SAMPLES, _MOST_SAMPLES))
         work = min(self._count, scoring.samples.count) * self._work
         self.cost = len(self.units) * (self.weights / _LOADED_IN_A_SECOND + work / _WORK_IN_A_SECOND)
 
@@ -77,7 +78,7 @@ class Sensitivity:
         return Option(
             precision,
             sum(each.nbytes for each in set(rounded)),
-            sum(_multiply_adds(op) for op, share in zip(unit, shares, strict=True) if share < 1),
+            sum(_multiply_adds(op) for op, each in zip(unit, rounded, strict=True) if each.scheme.is_integer),
             sum(share * self._share_of_work(op) for op, share in zip(unit, shares, strict=True)),
             partial(self._error, choices, ops),
         )
@@ -137,9 +138,9 @@ def _work(op: Op) -> int:
 
 
 def _share_in_floats(scheme: Scheme) -> float:
-    if scheme.is_dynamic:
+    if scheme.is_dynamic or scheme.weights == "int4":
         return _DYNAMIC_FLOAT_WORK
-    return 0.0 if scheme.is_integer else 1.0
+    return _FLOAT_WORK[scheme.activations]
 
 
 def _squared_errors(actual: Array, expected: Array) -> Iterator[float]:

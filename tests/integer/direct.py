@@ -51,7 +51,7 @@ def answers(file, *samples, runtime="litert"):
     """In the model's terms, as the file's contract gives them."""
     contract, runner = file.contract, RUNTIMES[runtime].load(file.content, file.signature)
     calls = [port.to_stored(np.asarray(x)[:, None]) for port, x in zip(contract.inputs, samples, strict=True)]
-    return [port.to_real(y)[:, 0] for port, y in zip(contract.outputs, runner.run(calls)[0], strict=True)]
+    return [y[:, 0] for y in contract.real_outputs(runner.run(calls)[0])]
 
 
 def relative_error(file, network, *samples, runtime="litert"):
