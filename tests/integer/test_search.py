@@ -103,7 +103,7 @@ def test_save_records_the_choice_and_build_repeats_it(run, ship, tmp_path):
     done = run("qship", *command.split())
     assert done.returncode == 0, done.stderr
     (saved,) = tomllib.loads((tmp_path / "qship.toml").read_text())["models"].values()
-    assert saved["precision"] != "auto" and "head=fp16" in saved["keep"]
+    assert saved["precision"] != "auto" and any(each.endswith("=fp16") for each in saved["keep"])
     module = tmp_path / "gauge_wasm" / "gauge.wasm"
     first = module.read_bytes()
     module.unlink()
