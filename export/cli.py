@@ -29,10 +29,10 @@ def main(argv: Sequence[str], prog: str) -> int:
         _add_export_flags(
             commands.add_parser(target.name, help=target.about, description=description), target
         )
-    inspect = commands.add_parser("inspect", help="show what a checkpoint, .onnx or .tflite file holds")
+    inspect = commands.add_parser("inspect", help="show what a model or an exported file holds")
     inspect.set_defaults(handler=_inspect)
     inspect.add_argument(
-        "file", metavar="FILE", nargs="?", help="a checkpoint, an .onnx or .tflite file, or `pretrained`"
+        "file", metavar="FILE", nargs="?", help="a MODEL as for `export`, a .tflite file or a compiled folder"
     )
     inspect.add_argument(
         "--json", nargs="?", const="-", metavar="FILE", help="write JSON (default: to standard output)"
@@ -49,7 +49,8 @@ def _add_export_flags(parser: argparse.ArgumentParser, target: Target) -> None:
         "models",
         metavar="MODEL",
         nargs="+",
-        help=f"a checkpoint, an {'.onnx or .tflite' if target.is_folder else '.onnx'} file, or `pretrained`",
+        help=f"a checkpoint, an {'.onnx or .tflite' if target.is_folder else '.onnx'} file, "
+        "hf:OWNER/NAME[@REVISION], a saved Hugging Face folder, or `pretrained`",
     )
     add(
         "-o",

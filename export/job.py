@@ -20,6 +20,7 @@ from qship.settings.shapes import InputShape
 from qship.storage.folders import files_under
 from qship.storage.reads import Reads, note_read, recording
 from qship.terminal.console import progress
+from verify.completing import completed
 from verify.source import Model, start_torch
 
 if TYPE_CHECKING:
@@ -64,8 +65,8 @@ def build(
         if isinstance(settings, GraphSettings) and settings.labels:
             from qship.formats.labels import read_labels
 
-            read_labels(Path(settings.labels))  # A fault in them should not wait for the conversion.
-        backend = target.backend(settings)
+            read_labels(settings.labels)  # A fault in them should not wait for the conversion.
+        backend = target.backend(completed(model, settings, workers))
         with open_conversion(model, backend, workers, output) as (reference, conversion):
             converted = conversion.run()
 

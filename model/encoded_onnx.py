@@ -50,8 +50,9 @@ def with_encoding_built_in(file: ModelFile, options: ModelOptions) -> ModelFile:
     g.add("Cast", _encode(g, encoded.encoding), output=_INNER + spec.name, to=its_type)
     g.nodes += model.graph.node
     g.reshape(g.add("Cast", _INNER + encoded.output, to=TensorProto.FLOAT), COLUMNS, output="q")
+    batch = spec.shape[0] if isinstance(spec.shape[0], int) else "batch"
     board, q = (
-        helper.make_tensor_value_info(name, TensorProto.FLOAT, [spec.shape[0] or "batch", *shape])
+        helper.make_tensor_value_info(name, TensorProto.FLOAT, [batch, *shape])
         for name, shape in (("board", BOARD_SHAPE), ("q", (COLUMNS,)))
     )
     weights = [*model.graph.initializer, *g.constants]

@@ -17,6 +17,7 @@ from model.puzzles import QValues
 from qship import BadInputError
 from qship.arrays import Shape
 from qship.formats.signature import Signature, TensorSpec
+from qship.loading.chosen_outputs import ChosenOutputs
 from qship.loading.inputs import OutputShapes, with_inputs
 from qship.loading.load import Opened, open_checkpoint, open_module
 from qship.loading.network import Network
@@ -52,8 +53,11 @@ def adopt_network(
 
 
 def _complete(opened: Opened, options: ModelOptions, given: tuple[TensorSpec, ...]) -> Network:
+    is_ours = type(opened.model.module).__module__.startswith("model.networks.")
+    if options.only_outputs:
+        chosen = ChosenOutputs(opened.model.module, options.only_outputs)
+        opened = replace(opened, model=replace(opened.model, module=chosen))
     model = opened.model
-    is_ours = type(model.module).__module__.startswith("model.networks.")
     if encoding := _encoding(opened, options, given):
         network = _adapted(opened, options, encoding)
         plays_the_game(encoding, partial(_player, opened, options), opened.name)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from qship import BadInputError
+from qship.formats.hub import is_hub_model
 from qship.formats.kinds import path_beside
 from qship.formats.model_file import ModelFile
 from qship.formats.signature import dimensions_of
@@ -24,6 +25,7 @@ from qship.storage.outputs import saved_inputs, write_output
 from qship.terminal.command import command_line
 from qship.terminal.console import warn
 from verify.builtin import home_of
+from verify.completing import completed
 from verify.diagnose import diagnose
 from verify.evidence import Demand, Evidence
 from verify.planning import open_evidence
@@ -77,7 +79,7 @@ def check_files(
             ),
         )
         demand = Demand(precision, USUAL_SAMPLES, plan.boards, ports=ports)
-        reference, evidence = open_evidence(model, plan, workers, demand)
+        reference, evidence = open_evidence(model, completed(model, plan, workers), workers, demand)
         closing.callback(reference.close)
         trials = [Trial(reference, file, runtime, plan.timeout, plan.browser) for file, runtime in pairs]
         for trial in trials:
@@ -154,6 +156,8 @@ def _save_worst(trial: Trial, model: Path, plan: CheckSettings) -> str | None:
 
 
 def _file_info(path: Path) -> FileInfo:
+    if is_hub_model(path):
+        return FileInfo(str(path), None, None)
     with path.open("rb") as file:
         return FileInfo(str(path), hashlib.file_digest(file, "sha256").hexdigest(), path.stat().st_size)
 

@@ -22,7 +22,7 @@ def main(argv: Sequence[str], prog: str) -> int:
     )
     parser.set_defaults(handler=_verify)
     add = parser.add_argument
-    add("model", metavar="MODEL", help="a checkpoint, an .onnx or .tflite file, or `pretrained`")
+    add("model", metavar="MODEL", help="a MODEL as for `export`, or a .tflite file")
     add("files", metavar="FILE", nargs="*", type=Path, help="default: the exported files beside MODEL")
     for name, what in (("json", "JSON"), ("junit", "JUnit XML"), ("html", "one HTML page")):
         add(f"--{name}", type=Path, metavar="FILE", help=f"write the report as {what}")

@@ -45,6 +45,9 @@ class Given:
     def __init__(self, name: str, read: Callable[[], Item]) -> None:
         self.name, self._read = name, read
 
+    def __str__(self) -> str:
+        return self.name
+
     def readings(self) -> list[tuple[TensorSpec, ...]]:
         """List what the model's inputs may be, likeliest first."""
         return [plain_reading(self._numbers())]
@@ -191,6 +194,8 @@ class GivenImages(Given):
 
 
 def open_given(inputs: Any, seed: int) -> Given:
+    if isinstance(inputs, Given):
+        return inputs
     if isinstance(inputs, Mapping) and not _ragged_rows(inputs):
         return Given("the given inputs", partial(_with_first_axis, as_item(inputs)))
     if not isinstance(inputs, str | os.PathLike):
@@ -239,7 +244,7 @@ def _with_first_axis(item: Item) -> Item:
 
 
 def _mapped_arrays(path: Path) -> Callable[[], Item]:
-    remedy = "Save numeric arrays with numpy.savez(FILE, name=array)."
+    remedy = "Save numeric arrays with numpy.savez(FILE, name=array), or give a .pt, .csv or .wav file."
     if not (head := read_head(path)).startswith((b"PK", b"\x93NUMPY")):
         raise BadInputError(f"{path} is not an .npz or .npy file.", remedy)
     folder, files = tempfile.TemporaryDirectory(prefix="qship-", ignore_cleanup_errors=True), {"arr_0": path}

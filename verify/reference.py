@@ -12,6 +12,7 @@ import numpy as np
 from qship import BadInputError
 from qship.arrays import Array, same_values
 from qship.dimensions import Sizes, show_sizes
+from qship.formats.chosen_outputs import with_only_outputs
 from qship.formats.kinds import file_kind
 from qship.formats.model_file import ModelFile
 from qship.formats.signature import Signature, TensorSpec
@@ -271,6 +272,8 @@ def _open_file(
     runtime = PLAIN[file_kind(path)]
     runtime.worker(workers)
     file = ModelFile.read(path)
+    if options.only_outputs:
+        file = with_only_outputs(file, options.only_outputs)
     if encoded := builtin.with_encoding(file, options):
         file, options = encoded, ModelOptions()
     file = with_pins(file, options)

@@ -1,4 +1,4 @@
-"""`export inspect`: what a checkpoint, an ONNX file or a TFLite file holds."""
+"""`export inspect`: what a checkpoint, an ONNX file, a TFLite file or a compiled folder holds."""
 
 import json
 import time
@@ -9,6 +9,8 @@ from pathlib import Path
 from export.inspect.contents import Contents
 from qship import BadInputError
 from qship.errors import first_line, missing_extra
+from qship.formats.compiled import Compiled
+from qship.formats.hub import is_hub_model
 from qship.formats.kinds import file_kind
 from qship.formats.micro_folder import find_array
 from qship.formats.signature import show_shape
@@ -52,11 +54,12 @@ def show_file(path: Path, options: ModelOptions, json_path: str | None, netron: 
 
 def _read(path: Path, options: ModelOptions) -> Contents:
     """Read it in a worker, since a damaged file can crash or stall the libraries that read it."""
-    kind = "tflite" if find_array(path) else file_kind(path)
-    with Worker(quiet=kind != "checkpoint") as worker:
-        reader = worker.create(_describe, kind, path, options)
+    is_code = not is_hub_model(path) and (find_array(path) or Compiled.find(path))
+    is_checkpoint = not is_code and file_kind(path) == "checkpoint"
+    with Worker(quiet=not is_checkpoint) as worker:
+        reader = worker.create(_describe, is_checkpoint, path, options)
         try:
-            reader.created.result(None if kind == "checkpoint" else 60)
+            reader.created.result(None if is_checkpoint else 60)
             return reader.start("itself").result()
         except WorkerError as error:
             raise BadInputError(
@@ -64,8 +67,8 @@ def _read(path: Path, options: ModelOptions) -> Contents:
             ) from error
 
 
-def _describe(kind: str, path: Path, options: ModelOptions) -> Contents:
-    if kind == "checkpoint":
+def _describe(is_checkpoint: bool, path: Path, options: ModelOptions) -> Contents:
+    if is_checkpoint:
         from export.inspect.checkpoint import describe
     else:
         from export.inspect.files import describe
@@ -88,6 +91,18 @@ def _print(contents: Contents) -> None:
     for role, specs in (("input", contents.inputs), ("output", contents.outputs)):
         for spec, terms in zip_longest(specs, contents.contract.get(f"{role}s", ())):
             print(f"  {role:<7}{spec}" + (f": {terms['summary']}" if terms and terms["summary"] else ""))
+    print()
+    if contents.compiled:
+        print(", ".join(f"{count:,} bytes of {what}" for what, count in contents.compiled.items()) + ".")
+    else:
+        _print_layers(contents)
+    for each in contents.accelerators:
+        print(f"{each.summary()}.")
+    for remark in contents.remarks:
+        print(remark)
+
+
+def _print_layers(contents: Contents) -> None:
     rows = [
         [
             layer.name,
@@ -102,14 +117,9 @@ def _print(contents: Contents) -> None:
         for layer in contents.layers
     ]
     rows.append(["total", "", "", "", *(f"{count:,}" for count in contents.totals().values())])
-    print()
     print_table(_HEADER, _with_short_names(rows), left=(0, 1, 3))
     print()
     for runtime, gap in contents.refused_by.items():
         print(f"{runtime} will refuse it: it lacks {gap}")
     if not contents.refused_by and contents.kind != "checkpoint":
         print("No runtime is known to refuse it.")
-    for each in contents.accelerators:
-        print(f"{each.summary()}.")
-    for remark in contents.remarks:
-        print(remark)

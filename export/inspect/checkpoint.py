@@ -3,12 +3,12 @@
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from export.inspect.contents import Contents, LayerInfo
 from qship import BadInputError
+from qship.formats.hub import is_hub_model
 from qship.formats.layers import without_wrappers
 from qship.loading.network import Network
 from qship.loading.reading import LoadedModel, read_checkpoint
@@ -21,6 +21,8 @@ _SEE_EXPORT = "Inspect the exported file to see which runtimes take it."
 
 
 def describe(path: Path, options: ModelOptions) -> Contents:
+    if is_hub_model(path):
+        return _hub_model(path, options)
     size = path.stat().st_size
     try:
         network = load_network(path, options)
@@ -32,6 +34,20 @@ def describe(path: Path, options: ModelOptions) -> Contents:
     inputs, outputs = network.signature.inputs, network.signature.outputs
     return Contents(
         str(path), "checkpoint", size, network.arch, inputs, outputs, _layers(network), remarks=[_SEE_EXPORT]
+    )
+
+
+def _hub_model(path: Path, options: ModelOptions) -> Contents:
+    """Its size is that of its weights in float32."""
+    from qship.loading.hub.config import Config
+
+    config = Config(path, options)
+    network = load_network(path, config.options)
+    size = sum(weight.nbytes for weight in network.module.parameters())
+    inputs, outputs = network.signature.inputs, network.signature.outputs
+    remarks = list(filter(None, [config.remark, _SEE_EXPORT]))
+    return Contents(
+        str(path), "checkpoint", size, network.arch, inputs, outputs, _layers(network), remarks=remarks
     )
 
 
@@ -64,7 +80,7 @@ def _layers(network: Network) -> list[LayerInfo]:
             )
             if not isinstance(module, torch.jit.ScriptModule):
                 module.register_forward_hook(partial(_measure, layers[-1]))
-    network.call([np.zeros(spec.unit_shape, spec.dtype) for spec in network.signature.inputs])
+    network.call(network.example)
     return layers
 
 

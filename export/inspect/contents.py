@@ -31,8 +31,11 @@ class Contents:
     remarks: list[str] = field(default_factory=list)
     contract: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # It has an entry for each port.
     accelerators: list[Placement] = field(default_factory=list)
+    compiled: dict[str, int] = field(default_factory=dict)  # Compiled code has these sizes, and no layers.
 
     def totals(self) -> dict[str, int]:
+        if self.compiled:
+            return {"weight_bytes": self.compiled["weights"]}
         return {
             "parameters": sum(layer.parameters for layer in self.layers),
             "weight_bytes": sum(layer.bytes for layer in self.layers),

@@ -1,4 +1,4 @@
-"""Describing ONNX and TFLite files."""
+"""Describing ONNX files, TFLite files and compiled code."""
 
 import math
 from collections.abc import Iterator
@@ -8,10 +8,13 @@ from typing import Any
 
 from export.inspect.contents import Contents, LayerInfo
 from qship.arrays import Shape
+from qship.formats.chosen_outputs import with_only_outputs
+from qship.formats.compiled import Compiled, sections
 from qship.formats.contract import Port
 from qship.formats.model_file import ModelFile
 from qship.formats.tflite_file import FileOp, FileTensor, TfliteGraph
 from qship.runtimes.accelerators import ETHOS_U, GPU_DELEGATE, placement
+from qship.runtimes.c import entry_of
 from qship.runtimes.portability import refusals
 from qship.settings.reading import ModelOptions
 from verify.samples import show_range
@@ -19,6 +22,10 @@ from verify.samples import show_range
 
 def describe(path: Path, options: ModelOptions) -> Contents:
     file = ModelFile.read(path)
+    if options.only_outputs:
+        file = with_only_outputs(file, options.only_outputs)
+    if not (file.tflite or file.onnx):
+        return _compiled(file)
     if file.tflite:
         details = f"written by {file.tflite.description or 'an unnamed tool'}"
         layers = _tflite_layers(file.tflite)
@@ -36,12 +43,38 @@ def describe(path: Path, options: ModelOptions) -> Contents:
         signature.outputs,
         list(layers),
         refusals(file),
-        contract={
-            "inputs": list(map(_terms, file.contract.inputs)),
-            "outputs": list(map(_terms, file.contract.outputs)),
-        },
+        contract=_contract(file),
         accelerators=[placement(file.tflite, each) for each in (ETHOS_U, GPU_DELEGATE) if file.tflite],
     )
+
+
+def _compiled(file: ModelFile) -> Contents:
+    code = Compiled.unzip(file.for_runtimes)
+    main, manifest = next(iter(code.files.values())), code.manifest
+    if code.kind == "c":
+        sizes = {"weights": manifest["constants"], "arena": entry_of(code)[1]}
+    else:
+        own = dict(sections(main)).get("weights")
+        sizes = {"weights": manifest["weights"][0] if own is None else len(own), "memory": manifest["memory"]}
+    return Contents(
+        str(file.path),
+        code.kind,
+        len(main),
+        file.precision,
+        file.signature.inputs,
+        file.signature.outputs,
+        [],
+        remarks=["Its layers are compiled away. `export --dump-ir` lists them."],
+        contract=_contract(file),
+        compiled=sizes,
+    )
+
+
+def _contract(file: ModelFile) -> dict[str, list[dict[str, Any]]]:
+    return {
+        "inputs": list(map(_terms, file.contract.inputs)),
+        "outputs": list(map(_terms, file.contract.outputs)),
+    }
 
 
 def _terms(port: Port) -> dict[str, Any]:
@@ -88,8 +121,9 @@ def _tflite_multiply_adds(op: FileOp) -> int:
 
 
 def _onnx_layers(file: ModelFile) -> Iterator[LayerInfo]:
-    """Shapes are those of one sample."""
+    """Shapes are those of one sample. Both sides of a branch count, and a loop's body counts once."""
     import onnx
+    from qship.formats.onnx_subgraphs import graphs_in
 
     from qship.formats.onnx_file import value_spec
 
@@ -98,14 +132,16 @@ def _onnx_layers(file: ModelFile) -> Iterator[LayerInfo]:
         for dim in value.type.tensor_type.shape.dim[:1]:
             dim.dim_value = max(dim.dim_value, 1)
     graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
-    specs = {value.name: value_spec(value) for value in (*graph.input, *graph.value_info, *graph.output)}
-    uncounted = {tensor.name: tensor for tensor in graph.initializer}
-    uncounted |= {node.output[0]: node.attribute[0].t for node in graph.node if node.op_type == "Constant"}
+    graphs = list(graphs_in(graph))
+    nodes = [node for each in graphs for node in each.node]
+    specs = {x.name: value_spec(x) for each in graphs for x in (*each.input, *each.value_info, *each.output)}
+    uncounted = {tensor.name: tensor for each in graphs for tensor in each.initializer}
+    uncounted |= {node.output[0]: node.attribute[0].t for node in nodes if node.op_type == "Constant"}
     shapes = {name: spec.unit_shape for name, spec in specs.items()} | {
         n: tuple(t.dims) for n, t in uncounted.items()
     }
     opsets = {entry.domain: entry.version for entry in model.opset_import}
-    for node in graph.node:
+    for node in nodes:
         if node.op_type == "Constant":
             continue
         tensors = [uncounted.pop(name) for name in node.input if name in uncounted]

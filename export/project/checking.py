@@ -75,7 +75,7 @@ def check_entry(entry: Entry, lock: Lock, workers: Workers, strict: bool) -> Che
                 runtimes=entry.runtimes or backend.runtimes,
                 strict=strict or settings.strict,
             )
-            checked.report = check_files(entry.model, [file], plan, workers)
+            checked.report = check_files(lock.pinned(entry), [file], plan, workers)
             if any(result.status == "fail" for result in checked.report.results) and not changes:
                 checked.fail(f"{entry.output} is stale or wrong: it differs from {entry.model}. {rebuild}")
             checked.status = worst_status([checked.status, checked.report.status])
@@ -114,7 +114,7 @@ def _other_labels(file: ModelFile, entry: Entry) -> list[str]:
     if not isinstance(entry.settings, GraphSettings) or not entry.settings.labels:
         return []
     held = [label for port in file.contract.outputs for label in port.labels if label]
-    is_fresh = held == list(filter(None, read_labels(Path(entry.settings.labels))))
+    is_fresh = held == list(filter(None, read_labels(entry.settings.labels)))
     return [] if is_fresh else [f"its labels are not those of {entry.settings.labels}"]
 
 

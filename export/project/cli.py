@@ -60,7 +60,7 @@ def _build(args: argparse.Namespace) -> int:
             settings = replace(entry.settings, strict=args.strict or entry.settings.strict)
             try:
                 built = build(
-                    entry.target, entry.model, entry.output, settings, workers, lock.files_built(entry)
+                    entry.target, lock.pinned(entry), entry.output, settings, workers, lock.files_built(entry)
                 )
                 lock.record(entry, built)
                 print(built.exported.summary, flush=True)

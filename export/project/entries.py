@@ -163,6 +163,8 @@ def setting_value(each: "Field[Any]", declared: Declaration, value: Any) -> Any:
             return each.default
         if not declared.repeated:
             return _parsed(declared, value)
+        if isinstance(value, Mapping):
+            value = [{key: item} for key, item in value.items()]
         is_one = not isinstance(value, list) or any(isinstance(item, int | float) for item in value)
         return tuple(_parsed(declared, item) for item in ([value] if is_one else value))
     except (argparse.ArgumentTypeError, ValueError, TypeError) as error:

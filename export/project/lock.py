@@ -14,10 +14,11 @@ from export.job import Built
 from export.project.entries import Entry
 from export.project.sources import UNSETTLED, digest, digest_as_read, file_digest, folder_digest, sources_of
 from qship import BadInputError
+from qship.formats.hub import Repository, config_of
 from qship.settings.declaring import as_flags, replaced_by_defaults
 from qship.settings.judging import Limits
 from qship.storage.outputs import starting_with, write_output
-from qship.storage.reads import absolute
+from qship.storage.reads import Reads, absolute
 from qship.storage.text import read_text
 
 FORMAT, VERSION = "qship-lock", 2
@@ -51,7 +52,7 @@ class Lock:
         sources, folders = sources_of(entry, built.reads)
         record = {
             "name": entry.name,
-            "model": digest_as_read(entry.model, built.reads.files.get(absolute(entry.model))),
+            **_model_as_read(entry.model, built.reads),
             "flags": _flags(entry),
             "sources": sources,
             "folders": folders,
@@ -63,6 +64,13 @@ class Lock:
             self._records[entry.main_file.as_posix()] = record
             document = {"format": FORMAT, "version": VERSION, "outputs": dict(sorted(self._records.items()))}
             write_output(self._path, json.dumps(document, indent=2) + "\n", _LOCK)
+
+    def pinned(self, entry: Entry) -> Path:
+        """A repository stays at the commit of its last build, until the project names another revision."""
+        record, repository = self._records.get(self._key(entry), {}), Repository.named_by(entry.model)
+        if repository and record.get("model") == entry.model.as_posix() and "commit" in record:
+            return repository.at(str(record["commit"]))
+        return entry.model
 
     def files_built(self, entry: Entry) -> list[str]:
         """What its last build put into its folder, and no one has edited since."""
@@ -80,7 +88,11 @@ class Lock:
         changes = []
         if key != entry.main_file.as_posix():
             changes.append(f"it was built as {key}, and {entry.model} would give {entry.main_file}")
-        found = {entry.model: (record["model"], file_digest(entry.model))}
+        found: dict[Path, tuple[str, str | None]] = {}
+        if "commit" not in record and not Repository.named_by(entry.model):
+            found[entry.model] = record["model"], file_digest(config_of(entry.model) or entry.model)
+        elif record["model"] != entry.model.as_posix():
+            changes.append(f"it was built from another model than {entry.model}")
         for name, then in record["sources"].items():
             found[Path(name)] = then, file_digest(Path(name))
         for name, folder in record["folders"].items():
@@ -119,6 +131,14 @@ class Lock:
         raise BadInputError(
             f"{self._path} is damaged, or from a newer qship.", "Delete it and build again, or upgrade."
         )
+
+
+def _model_as_read(model: Path, reads: Reads) -> Record:
+    """A saved folder is known by its config. Its other files are among the sources."""
+    if repository := Repository.named_by(model):
+        return {"model": model.as_posix(), "commit": reads.commits[repository.name]}
+    file = config_of(model) or model
+    return {"model": digest_as_read(file, reads.files.get(absolute(file)))}
 
 
 def _is_whole(record: Record) -> bool:

@@ -27,6 +27,7 @@ from export.project.entries import (
 )
 from export.project.lock import JUDGING, Lock, editing
 from qship import BadInputError
+from qship.formats.hub import Repository
 from qship.settings.declaring import Declaration, changed, declarations
 from qship.settings.exporting import ExportSettings
 from qship.settings.paths import module_as_file, split_path
@@ -112,7 +113,10 @@ class Saving:
         own = {key: own[typed] for key, typed in spelled.items()}
         table, given = defaults | own, changed(self._settings)
         for key, path in (("model", self._model), ("output", self._output)):
-            if key not in table or (self._folder / model_path(table[key])).resolve() != path.resolve():
+            if key == "model" and Repository.named_by(path):
+                if table.get(key) != path.as_posix():
+                    yield key, path.as_posix()
+            elif key not in table or (self._folder / model_path(table[key])).resolve() != path.resolve():
                 yield key, self._relative(path) if home_of(path) == path else path.stem
         usual = target_of(self._relative(self._output))
         if own.get("target", usual.name if usual else None) != self._target.name:

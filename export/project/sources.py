@@ -70,6 +70,7 @@ def _members(folder: Path, suffixes: Collection[str], deep: bool) -> list[Path]:
 def sources_of(entry: Entry, reads: Reads) -> tuple[dict[str, str], dict[str, Folder]]:
     """The files and the folders that went into an output, beside its model."""
     from verify.images import SUFFIXES
+    from verify.readers import SOUNDS, sound_files
 
     named = {absolute(path): path for path in named_paths(entry.settings)}
     named_folders = [path for path in named if Path(path).is_dir()]
@@ -84,7 +85,9 @@ def sources_of(entry: Entry, reads: Reads) -> tuple[dict[str, str], dict[str, Fo
     }
     folders = {}
     for path in named_folders:
-        suffixes = SUFFIXES if named[path] == entry.settings.inputs else ()
+        suffixes: Collection[str] = ()
+        if named[path] == entry.settings.inputs:
+            suffixes = SOUNDS if sound_files(Path(path)) else SUFFIXES
         folders[named[path].as_posix()] = _folder(Path(path), suffixes, True, reads)
     for folder, deep in _outermost({Path(path) for path in reads.listed if _is_the_users(path)}):
         present = {absolute(path): path.suffix.lower() for path in files_under(folder, deep)}

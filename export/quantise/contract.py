@@ -111,7 +111,7 @@ def _with_labels(ports: list[Port], settings: GraphSettings) -> list[Port]:
     """The labels go to the first output with as many scores, or as many channels."""
     if settings.labels is None:
         return ports
-    lines = read_labels(Path(settings.labels))
+    lines = read_labels(settings.labels)
     # An empty line stands for a class with no name only where the count says so.
     for labels in (lines, tuple(filter(None, lines))):
         for index, port in enumerate(ports):
@@ -122,7 +122,7 @@ def _with_labels(ports: list[Port], settings: GraphSettings) -> list[Port]:
             ):
                 return [*ports[:index], replace(port, labels=labels), *ports[index + 1 :]]
     raise BadInputError(
-        f"{settings.labels} has {len(labels):,} labels, and the model gives "
+        f"--labels gives {len(labels):,} labels, and the model gives "
         f"{', '.join(str(port.real) for port in ports)}.",
         "Write one line for each class, with none for a header or a background class that the model lacks.",
     )

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from qship.errors import BadInputError
+from qship.formats.hub import Repository, config_of, is_hub_model
 from qship.storage.files import read_head
 
 FileKind = Literal["checkpoint", "onnx", "tflite"]
@@ -12,12 +13,19 @@ FileKind = Literal["checkpoint", "onnx", "tflite"]
 
 def path_beside(model: Path, suffix: str) -> Path:
     """Name MODEL's exported file: `a/net.pth.tar` gives `a/net.tflite`."""
+    if repository := Repository.named_by(model):
+        return Path(repository.name.rpartition("/")[2] + suffix)
+    if config_of(model):
+        folder = model if model.name.strip(".") else model.resolve()
+        return folder.with_name(folder.name + suffix)
     stem = re.sub(r"(\.(pth?|ckpt))?\.[a-z]\w*$", "", model.name, flags=re.IGNORECASE)
     return model.parent / ((stem or model.name) + suffix)
 
 
 def file_kind(path: Path) -> FileKind:
     """Judge by content where that is certain, since people name files freely."""
+    if is_hub_model(path):
+        return "checkpoint"
     if kind := kind_by_content(read_head(path)):
         return kind
     if path.suffix.lower() == ".tflite":

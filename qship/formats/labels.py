@@ -3,6 +3,7 @@
 import ast
 import csv
 import json
+import os
 import re
 import warnings
 from collections.abc import Sequence
@@ -26,8 +27,11 @@ _HEADER = re.compile(
 )
 
 
-def read_labels(path: Path) -> tuple[str, ...]:
+def read_labels(source: str | os.PathLike[str] | Sequence[str]) -> tuple[str, ...]:
     """Return them in the order of the classes. An empty line among plain names gives an empty name."""
+    if not isinstance(source, str | os.PathLike):  # These are the names themselves.
+        return tuple(re.sub(r"[\x00-\x1f]+", " ", name) for name in source)
+    path = Path(source)
     text = read_text(path).replace("\ufeff", "").strip()
     try:
         if path.suffix.lower() in _OTHER_FORMATS:

@@ -6,7 +6,7 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -83,6 +83,8 @@ class Arguments:
 def parameters_of(module: nn.Module) -> list[inspect.Parameter]:
     if isinstance(module, Pinned):
         return list(module.signature.parameters.values())
+    if hasattr(module, "qship_parameters"):  # A wrapper of ours passes its arguments on.
+        return cast(list[inspect.Parameter], module.qship_parameters)
     if not isinstance(module, torch.jit.ScriptModule):
         return list(inspect.signature(module.forward).parameters.values())
     return [

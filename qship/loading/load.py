@@ -11,6 +11,7 @@ from torch import nn
 
 from qship import BadInputError
 from qship.errors import first_line
+from qship.formats.hub import is_hub_model
 from qship.loading.loaded import LoadedModel
 from qship.loading.reading import read_checkpoint
 from qship.loading.recorded_mode import require_eval_mode
@@ -33,6 +34,11 @@ class Opened:
 def open_checkpoint(path: Path, options: ModelOptions, architectures: Architectures) -> Opened:
     references = [text for text in (options.arch, options.wrapper) if text and is_code_reference(text)]
     code = UserCode(references, beside=path if options.trust_pickle else None)
+    if is_hub_model(path):
+        from qship.loading.hub import open_hub_model
+
+        _refuse_statistics(options, str(path))
+        return _finish(Opened(open_hub_model(path, options).loaded(), str(path), code), options)
     content = read_checkpoint(path, code, options.trust_pickle, bool(options.arch), options.vec_normalize)
     if not (isinstance(content, LoadedModel) and content.is_agent):
         _refuse_statistics(options, str(path))

@@ -54,9 +54,9 @@ class Limits(Settings):
 class Judging(Limits, ImageSettings):
     inputs: Inputs | None = _parity(
         None,
-        "real samples: one array per input, a function that yields them, or a folder of images; "
-        "`random` tries size and speed without any",
-        metavar="FILE.npz|FILE.py:FUNCTION|DIR|random",
+        "real samples: .npz, .npy, .pt, .csv, .txt, a function that yields them, or a folder of images or "
+        "sound; `random` tries size and speed without any",
+        metavar="FILE|FILE.py:FUNCTION|DIR|random",
         parse=Path,
         names_file=True,
     )

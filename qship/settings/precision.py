@@ -152,7 +152,7 @@ class PrecisionSettings(ImageSettings):
     split_outputs: bool = _io(False, "each part that an output joins gets an integer output of its own")
     channels_last: bool = _io(False, "images go in and out as (batch, height, width, channels)")
     pixels: bool = _io(False, "the file takes raw uint8 pixels, and normalises them itself")
-    labels: str | os.PathLike[str] | None = _io(
+    labels: str | os.PathLike[str] | Sequence[str] | None = _io(
         None, "the names of the classes, one to a line", metavar="FILE", parse=Path, names_file=True
     )
 

@@ -45,7 +45,10 @@ ModelArgument: TypeAlias = "PathArgument | nn.Module"
 
 INPUT_TYPES = ("float32", "bool", "int8", "uint8", "int16", "int32", "int64")
 NOT_NORMALISED = "none"
-_FOR_FILES_TOO = ("input_shapes", "dims", "pin", "trust_pickle", "planes", "top_row_first", "q_output")
+_FOR_FILES_TOO = (
+    *("input_shapes", "dims", "pin", "only_outputs", "trust_pickle"),
+    *("planes", "top_row_first", "q_output"),
+)
 
 _reading = partial(setting, group="reading MODEL")
 _encoding = partial(setting, group="a Connect 4 network with another encoding")
@@ -95,7 +98,9 @@ class ModelOptions(Settings):
         parse=_arguments,
         show=json.dumps,
     )
-    key: str | None = _reading(None, "which set of weights to use, in a file with several")
+    key: str | None = _reading(
+        None, "which set of weights to use, in a file with several; or a part of a Hugging Face model"
+    )
     input_shapes: Sequence[Sequence[int | str]] = _reading(
         (),
         "once per input; 1,3,h,w with --dim if sizes vary; `scalar`; NAME=1,8 for an entry of a dict",
@@ -125,7 +130,15 @@ class ModelOptions(Settings):
     input_types: Sequence[str] = _reading(
         (), "once per input (default: float32)", flag="--input-type", metavar="TYPE", repeated=True
     )
+    only_outputs: Sequence[str] = _reading(
+        (),
+        "keep these outputs, and drop the work for the others",
+        metavar="NAME,...",
+        parse=comma_list,
+        show=with_commas,
+    )
     trust_pickle: bool = _reading(False, "allow a checkpoint that runs code when loaded")
+    trust_remote_code: bool = _reading(False, "allow a Hugging Face model to run its own code")
     planes: Sequence[str] = _encoding(
         (),
         "its input planes, such as mover,opponent; or auto",
@@ -166,8 +179,9 @@ class ModelOptions(Settings):
             )
         if isinstance(given["arch_args"], str | int | float):
             given["arch_args"] = [given["arch_args"]]
-        if isinstance(given["planes"], str):
-            given["planes"] = comma_list(given["planes"])
+        for name in ("planes", "only_outputs"):
+            if isinstance(given[name], str):
+                given[name] = comma_list(given[name])
         if isinstance(shapes := given["input_shapes"], Mapping):
             given["input_shapes"] = tuple(
                 InputShape.named(str(k), checked_shape(x)) for k, x in shapes.items()

@@ -28,6 +28,7 @@ class Reads:
     files: dict[str, Stamp] = field(default_factory=dict)
     listed: set[str] = field(default_factory=set)  # Folders that the user's code looked through.
     written: set[str] = field(default_factory=set)  # Files that the user's code made itself.
+    commits: dict[str, str] = field(default_factory=dict)  # Each repository was fetched at this commit.
 
     def add(self, other: "Reads") -> None:
         for path, stamp in other.files.items():
@@ -35,9 +36,7 @@ class Reads:
                 self.files[path] = UNSETTLED
         self.listed |= other.listed
         self.written |= other.written
-
-    def __bool__(self) -> bool:
-        return bool(self.files or self.listed or self.written)
+        self.commits |= other.commits
 
 
 _recordings: list[Reads] = []
@@ -144,7 +143,7 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
             found = Reads(written={path})
         else:
             # Python reads a module's cached bytecode in place of its source.
-            path = source_from_cache(path) if Path(path).parent.name == "__pycache__" else path
+            path = source_from_cache(path) if path.endswith(f".{sys.implementation.cache_tag}.pyc") else path
             found = Reads({path: stamp} if (stamp := stamp_of(path)) else {})
         if os.getpid() == _watches[-1]:
             note(found)

@@ -1,0 +1,190 @@
+"""Hugging Face models in one command. Files are judged against the libraries, on texts the gate never saw."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+import transformers
+from PIL import Image
+
+from export.backends import TARGETS
+from export.destination import destination
+from export.job import build
+from export.project.entries import read_entries
+from export.project.lock import Lock
+from export.project.saving import Saving
+from qship import BadInputError
+from qship.formats.model_file import ModelFile
+from qship.runtimes.in_process import LoadedFile
+
+WORDS = "the a cat dog sat ran on under mat tree quickly slowly and then".split()  # noqa: SIM905
+TINY = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
+MINILM = "hf:sentence-transformers/all-MiniLM-L6-v2"
+
+
+def run_file(path, inputs):
+    file = ModelFile.read(path)
+    arrays = [np.asarray(inputs[spec.name]).astype(spec.dtype) for spec in file.contract.real.inputs]
+    if file.onnx:
+        import onnxruntime
+
+        session = onnxruntime.InferenceSession(file.content)
+        return session.run(
+            None, {x.name: array for x, array in zip(session.get_inputs(), arrays, strict=True)}
+        )
+    return LoadedFile(file).run(arrays)
+
+
+@pytest.fixture(scope="module")
+def classifier(tmp_path_factory):
+    torch.manual_seed(0)
+    folder, vocabulary = (
+        tmp_path_factory.mktemp("hub") / "mood.v1",
+        ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS],
+    )
+    config = transformers.BertConfig(
+        vocab_size=len(vocabulary),
+        max_position_embeddings=24,
+        id2label={0: "sad", 1: "calm", 2: "glad"},
+        initializer_range=0.5,
+        **TINY,
+    )
+    model = transformers.BertForSequenceClassification(config).eval()
+    tokenizer = transformers.BertTokenizer(vocab={word: at for at, word in enumerate(vocabulary)})
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder, model, tokenizer
+
+
+@pytest.fixture
+def texts(tmp_path):
+    rng = np.random.default_rng(0)
+    lines = [" ".join(rng.choice(WORDS, rng.integers(1, 30))) for _ in range(40)]
+    (path := tmp_path / "texts.txt").write_text("\n".join(lines))
+    return path
+
+
+@pytest.mark.parametrize("target", ["onnx", "tflite"])
+def test_a_text_classifier_takes_any_length_and_keeps_its_names(classifier, texts, ship, check, target):
+    folder, model, tokenizer = classifier
+    path = ship(folder, target=target, inputs=texts).path
+    (output,) = ModelFile.read(path).contract.outputs
+    assert output.stored.name == "logits"
+    assert target == "onnx" or output.labels == ("sad", "calm", "glad")
+    for text in ("cat", "the dog ran under a tree and then sat slowly"):
+        inputs = tokenizer(text, return_tensors="pt")
+        np.testing.assert_allclose(run_file(path, inputs)[0], model(**inputs).logits.detach(), atol=1e-4)
+    assert check(
+        folder, path, inputs=texts, boards=8, runtimes="onnxruntime" if target == "onnx" else "litert"
+    ).passed
+
+
+def test_one_length_pads_the_texts(classifier, texts, ship):
+    folder, model, tokenizer = classifier
+    path = ship(folder, inputs=texts, dims={"tokens": [12]}).path
+    padded = tokenizer("a cat sat", padding="max_length", max_length=12, return_tensors="np")
+    expected = model(**tokenizer("a cat sat", return_tensors="pt")).logits.detach()
+    np.testing.assert_allclose(run_file(path, padded)[0], expected, atol=1e-4)
+
+
+def test_a_head_that_was_never_trained_is_refused(classifier, ship):
+    with pytest.raises(BadInputError, match=r"lacks weights that BertForMaskedLM needs \(cls\."):
+        ship(classifier[0], arch="BertForMaskedLM")
+
+
+def test_its_own_code_runs_only_with_the_flag(classifier, ship, tmp_path, monkeypatch):
+    from qship.loading.hub import open_hub_model
+    from qship.settings.reading import ModelOptions
+
+    folder, ran = shutil.copytree(classifier[0], tmp_path / "custom"), tmp_path / "ran"
+    (folder / "own.py").write_text(
+        f"import transformers\nopen({str(ran)!r}, 'w').close()\n"
+        "class Own(transformers.BertForSequenceClassification): ...\n"
+    )
+    changes = {"architectures": ["Own"], "auto_map": {"AutoModelForSequenceClassification": "own.Own"}}
+    (folder / "config.json").write_text(
+        json.dumps(json.loads((folder / "config.json").read_text()) | changes)
+    )
+    with pytest.raises(BadInputError, match="--trust-remote-code"):
+        ship(folder)
+    assert not ran.exists()
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
+    assert type(open_hub_model(folder, ModelOptions(trust_remote_code=True)).network).__name__ == "Own"
+
+
+def test_a_picture_model_gets_its_size_and_its_normalisation(ship, tmp_path):
+    config = transformers.ViTConfig(image_size=16, patch_size=8, initializer_range=0.3, **TINY)
+    model = transformers.ViTForImageClassification(config).eval()
+    processor = transformers.ViTImageProcessorPil(
+        size={"height": 16, "width": 16}, image_mean=[0.2, 0.4, 0.5], image_std=[0.3, 0.2, 0.25]
+    )
+    for part in (model, processor):
+        part.save_pretrained(tmp_path / "vit")
+    from ai_edge_litert.interpreter import Interpreter
+
+    runner = Interpreter(
+        str(ship(tmp_path / "vit", pixels=True, channels_last=True).path)
+    ).get_signature_runner()
+    frame = np.random.default_rng(1).integers(0, 256, (16, 16, 3), np.uint8)
+    expected = model(**processor(Image.fromarray(frame), return_tensors="pt")).logits.detach()
+    np.testing.assert_allclose(runner(pixel_values=frame[None])["logits"], expected, atol=1e-4)
+
+
+def test_a_speech_model_gives_its_encoder_and_listens_at_its_own_rate(ship, tmp_path):
+    sizes = {"encoder_layers": 1, "decoder_layers": 1, "encoder_ffn_dim": 16, "decoder_ffn_dim": 16}
+    heads = {"encoder_attention_heads": 2, "decoder_attention_heads": 2}
+    config = transformers.WhisperConfig(d_model=8, num_mel_bins=8, max_source_positions=50, **sizes, **heads)
+    model = transformers.WhisperForConditionalGeneration(config).eval()
+    extractor = transformers.WhisperFeatureExtractor(feature_size=8, chunk_length=1)
+    for part in (model, extractor):
+        part.save_pretrained(tmp_path / "whisper")
+    (tmp_path / "clips").mkdir()
+    for pitch in range(200, 1000, 100):
+        soundfile.write(tmp_path / f"clips/{pitch}.wav", np.sin(np.arange(30_000) * pitch / 7000) / 2, 44_100)
+    exported = ship(tmp_path / "whisper", inputs=tmp_path / "clips")
+    assert "8 samples" in exported.summary
+    inputs = extractor(
+        np.random.default_rng(0).normal(0, 0.1, 9000), sampling_rate=16000, return_tensors="pt"
+    )
+    expected = model.get_encoder()(inputs.input_features).last_hidden_state.detach()
+    np.testing.assert_allclose(run_file(exported.path, inputs)[0], expected, atol=1e-4)
+
+
+def test_a_changed_folder_makes_its_output_stale(classifier, workers, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    folder, target = shutil.copytree(classifier[0], tmp_path / "mood.v1"), TARGETS["onnx"]
+    job = target, folder, destination(target, folder, None), target.settings(verify=False)
+    Saving("", *job).save(build(*job, workers))
+    assert (tmp_path / "mood.v1.onnx").exists()
+    (entry,), lock = read_entries(tmp_path / "qship.toml", []), Lock(tmp_path / "qship.toml")
+    assert lock.changes_since_build(entry) == []
+    with (folder / "model.safetensors").open("ab") as weights:
+        weights.write(b"\0")
+    assert lock.changes_since_build(entry) == ["mood.v1/model.safetensors has changed since it was built"]
+
+
+def test_minilm_embeds_as_its_library_does_and_the_lock_pins_it(run, tmp_path, monkeypatch):
+    from sentence_transformers import SentenceTransformer
+
+    (tmp_path / "few.txt").write_text(
+        "How old are you?\nThe train leaves at noon.\nRain.\nWe sell red shoes.\n"
+    )
+    saved = run("qship", "export", "onnx", MINILM, "--inputs", "few.txt", "--dim", "tokens=1..24", "--save")
+    assert saved.returncode == 0, saved.stderr
+    monkeypatch.chdir(tmp_path)
+    (entry,), lock = read_entries(tmp_path / "qship.toml", []), Lock(tmp_path / "qship.toml")
+    name, _, commit = lock.pinned(entry).as_posix().partition("@")
+    assert (name, len(commit), lock.changes_since_build(entry)) == (MINILM, 40, [])
+    library = SentenceTransformer(name.removeprefix("hf:"), revision=commit, device="cpu")
+    sentences = ["A dog barks.", "Semantic search finds sentences that mean the same thing."]
+    inputs = library.tokenizer(sentences, padding=True, return_tensors="np")
+    np.testing.assert_allclose(run_file(entry.output, inputs)[0], library.encode(sentences), atol=1e-5)
+
+    project = tmp_path / "qship.toml"
+    project.write_text(project.read_text().replace(f'"{MINILM}"', f'"{MINILM}@v2"'))
+    (entry,) = read_entries(project, [])
+    assert lock.pinned(entry) == entry.model
+    assert "another model" in lock.changes_since_build(entry)[0]
