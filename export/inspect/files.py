@@ -123,9 +123,9 @@ def _tflite_multiply_adds(op: FileOp) -> int:
 def _onnx_layers(file: ModelFile) -> Iterator[LayerInfo]:
     """Shapes are those of one sample. Both sides of a branch count, and a loop's body counts once."""
     import onnx
-    from qship.formats.onnx_subgraphs import graphs_in
 
     from qship.formats.onnx_file import value_spec
+    from qship.formats.onnx_subgraphs import graphs_in
 
     model = onnx.load_model_from_string(file.content)
     for value in model.graph.input:

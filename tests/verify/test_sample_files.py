@@ -50,6 +50,8 @@ def test_a_table_is_read_however_it_was_saved(tmp_path, text, encoding):
 def test_a_row_is_shared_among_inputs_and_rows_join_into_a_series(tmp_path):
     given = table(tmp_path, "time,x,y\n" + "".join(f"{t},{t + 0.5},{-t}\n" for t in range(7)))
     assert [x[2].tolist() for x in stored(given, (1, 1), (1, 1))] == [[2.5], [-2]]
+    by_name = table(tmp_path, "input1,other,input0\n1,2,3\n4,5,6")
+    assert [x[0].tolist() for x in stored(by_name, (1, 1), (1, 1))] == [[3], [1]]
     assert stored(given, (1, 3, 2))[0][1].tolist() == [[3.5, -3], [4.5, -4], [5.5, -5]]
 
 

@@ -49,7 +49,9 @@ class GivenTable(Given):
         return self
 
     def stored_for(self, specs: Sequence[TensorSpec], most: int | None, seed: int) -> Store:
-        for reshape, columns in itertools.product((_as_rows, _as_series), self._choices):
+        are_named = len(specs) > 1 and all(spec.name in self._names for spec in specs)
+        choices = [[self._names.index(spec.name) for spec in specs]] if are_named else self._choices
+        for reshape, columns in itertools.product((_as_rows, _as_series), choices):
             if stacks := reshape(self._values[:, columns], specs):
                 if unused := [
                     name or "the first" for at, name in enumerate(self._names) if at not in columns

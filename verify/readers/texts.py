@@ -24,9 +24,9 @@ def read_texts(path: Path, seed: int) -> list[list[str]]:
 def _wordiest_column(path: Path) -> list[str]:
     rows = [cells for _, cells in read_rows(path, may_use_spaces=False)]
     columns = [[x[at] for x in rows if x[at : at + 1] > [""]] for at in range(max(map(len, rows), default=1))]
-    texts = max(columns, key=lambda column: sum(len(cell.split()) for cell in column))
+    texts = max(columns, key=lambda column: sum(map(str.isalpha, "".join(column[1:]))))
     if len(columns) > 1:
         note(f"{path}: the texts are read from column {columns.index(texts) + 1}.")
-    # A header is one word over texts of several.
-    has_header = len(texts) > 1 and len(texts[0].split()) == 1 and all(" " in text for text in texts[1:4])
-    return texts[1:] if has_header else texts
+    if texts and texts[0].isidentifier():  # It is the header.
+        texts = texts[1:]
+    return texts if any(map(str.isalpha, "".join(texts))) else []
