@@ -30,12 +30,12 @@ def with_sizes(evidence: Evidence, reference: Reference, demand: Demand, seed: i
     work = count * values_at(specs, {})
     fewest = FEWEST_ROUNDED if PRESETS[demand.precision].is_rounded else FEWEST_EXACT
 
-    def repeated(sizes: Sizes, share: int, fewest: int) -> list[Sizes]:
-        return [sizes] * max(fewest, min(count, work // values_at(specs, sizes)) // share)
+    def repeated(sizes: Sizes, fewest: int = fewest) -> list[Sizes]:
+        return [sizes] * max(fewest, min(count, work // (4 * values_at(specs, sizes))))
 
     judging, telling = _Stitcher(main, specs, seed), telling_sizes(dims)
     families = [
-        judging.family(repeated(sizes, 4, fewest), f"samples of {show_sizes(sizes)}") for sizes in telling
+        judging.family(repeated(sizes), f"samples of {show_sizes(sizes)}") for sizes in telling
     ]
     named = [*reference.traits.size_edges, *reference.traits.edges]
     drawn = islice(other_sizes(dims, named, np.random.default_rng(seed)), 4 * MOST_SIZES)
@@ -44,8 +44,8 @@ def with_sizes(evidence: Evidence, reference: Reference, demand: Demand, seed: i
     if others := others[: max(FEWEST_SIZES, int(affordable))]:
         enough = sorted(others * -(-fewest // len(others)), key=others.index)
         families.append(replace(judging.family(enough, f"samples of {len(others)} sizes"), is_mixed=True))
-    # A sum over an axis is largest at its bound, and the scales must hold it.
-    bounds = [*repeated(largest(dims), 8, fewest), *repeated(smallest(dims), 8, fewest)]
+    # A sum over an axis spreads most at its upper bound, and a mean at its lower. The scales must hold both.
+    bounds = [*repeated(largest(dims), 2), *repeated(smallest(dims))]
     own = evidence.calibration
     at_bounds = _Stitcher(own, specs, seed + 1).family(bounds, "")
     span = (

@@ -17,6 +17,7 @@ from qship.formats.model_file import ModelFile
 from qship.settings.declaring import as_flags
 from qship.settings.reading import ModelOptions
 from qship.settings.shapes import parse_dimension, parse_shape
+from tests.export.conftest import run_tflite
 
 LENGTH = {"input_shapes": [(1, "n", 4)], "dims": {"n": range(1, 201)}}
 
@@ -48,6 +49,11 @@ def assert_right(path, network, *tensors):
     expected = expected if isinstance(expected, tuple) else [expected]
     for got, want in zip(session.run(None, feed), expected, strict=True):
         np.testing.assert_allclose(got, want, atol=1e-4, strict=True)
+
+
+def save_onnx(path, node, inputs, output):
+    graph = helper.make_graph([node], "g", inputs, [output])
+    onnx.save(helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]), path)
 
 
 def test_flags_and_keywords_say_the_same():
@@ -173,6 +179,19 @@ def test_a_small_column_is_judged_among_samples_of_all_sizes(ship, check):
     assert "57 samples from the given inputs, worst at n=" in result.reason
 
 
+@pytest.mark.parametrize("precision", ["fp16", "int8-weights", "int8-full"])
+def test_rounded_files_hold_at_sizes_that_no_sample_has(ship, precision):
+    network, rng = Steps(lambda y: (y, y.mean(1))), np.random.default_rng(0)
+    samples = [rng.uniform(-1, 1, (rng.integers(20, 40), 4)) for _ in range(200)]
+    path = ship(network, precision=precision, inputs=samples, **LENGTH).path
+    contract = ModelFile.read(path).contract
+    for size in (1, 200):
+        x = rng.uniform(-1, 1, (1, size, 4)).astype(np.float32)
+        stored = run_tflite(path.read_bytes(), [contract.inputs[0].to_stored(x)])
+        for got, want in zip(contract.real_outputs(stored), network(torch.tensor(x)), strict=True):
+            np.testing.assert_allclose(got, want.detach(), atol=0.05)
+
+
 def test_samples_of_different_sizes_come_in_several_forms(ship, tmp_path):
     rng = np.random.default_rng(0)
     rows = [{"ids": rng.integers(50, size=size), "mask": np.ones(size, int)} for size in range(2, 12)]
@@ -183,6 +202,18 @@ def test_samples_of_different_sizes_come_in_several_forms(ship, tmp_path):
         assert "on 10 samples from" in ship(Tokens(), target="onnx", inputs=inputs, **shapes).summary
     with pytest.raises(BadInputError, match="n=2 in ids and 3 in mask"):
         ship(Tokens(), target="onnx", inputs=[{"ids": rows[0]["ids"], "mask": rows[1]["mask"]}], **shapes)
+
+
+def test_a_project_keeps_dimensions_and_pins(run, tmp_path):
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, "n"]) for name in "xy")
+    gain = helper.make_tensor_value_info("gain", TensorProto.FLOAT, [])
+    save_onnx(tmp_path / "a.onnx", helper.make_node("Mul", ["x", "gain"], ["y"]), [x, gain], y)
+    saved = run("qship", "export", "tflite", "a.onnx", "--dim", "n=2..20:2", "--pin", "gain=1.5", "--save")
+    assert saved.returncode == 0, saved.stderr
+    assert (checked := run("qship", "check")).returncode == 0, checked.stdout
+    project = tmp_path / "qship.toml"
+    project.write_text(project.read_text().replace("2..20", "2..40"))
+    assert run("qship", "check").returncode == 1
 
 
 def test_pictures_keep_their_proportions(tmp_path):
@@ -210,11 +241,7 @@ def test_an_onnx_file_has_names_of_its_own(ship, check, tmp_path, settings):
     x, y = (
         helper.make_tensor_value_info(n, TensorProto.FLOAT, [None, "p2o.DynamicDimension.1"]) for n in "xy"
     )
-    graph = helper.make_graph([helper.make_node("Tanh", ["x"], ["y"])], "g", [x], [y])
-    onnx.save(
-        helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]),
-        tmp_path / "a.onnx",
-    )
+    save_onnx(tmp_path / "a.onnx", helper.make_node("Tanh", ["x"], ["y"]), [x], y)
     path = ship(tmp_path / "a.onnx", target="onnx", **settings).path
     assert [each.sizes for each in ModelFile.read(path).signature.dims.values()] == [range(2, 30)]
     assert check(tmp_path / "a.onnx", path).passed
