@@ -21,11 +21,13 @@ from export.lowering import lower
 from export.lowering.from_tflite import read_graph
 from export.quantise import Quantiser, smaller_precision
 from export.search import Search
-from qship import BadInputError, CheckFailedError
+from export.variants import LoweredVariants, lower_variants, may_take_variants
+from qship import BadInputError, CheckFailedError, QshipError
 from qship.arrays import Array
 from qship.dimensions import Dimension
 from qship.formats.contract import Contract
 from qship.formats.model_file import ModelFile
+from qship.formats.signature import Signature
 from qship.processes.memory import release_freed_memory
 from qship.settings.declaring import as_flags, taken_from
 from qship.settings.exporting import Batch, GraphSettings
@@ -59,11 +61,24 @@ class Conversion:
         self._reference, self._evidence, self._backend = reference, evidence, backend
         self._settings = backend.settings
         self._is_retry = False  # Whether a search or a remedy chose the settings.
+        self._variants: LoweredVariants | None = None
         self._require_resizing_target()
         self._batch = self._choose_batch()
         self.job = Job(name, output, reference.workers, self._examples)
 
     def run(self) -> Converted:
+        try:
+            return self._in_one_graph()
+        except QshipError as error:
+            if not may_take_variants(error, self._reference, self._backend):
+                raise
+        lower_at = partial(self._lower_at, observe=ignore)
+        self._variants = lower_variants(
+            self._reference, self._evidence, self._backend, self._on_network, lower_at
+        )
+        return self._finish(self._variants.source)
+
+    def _in_one_graph(self) -> Converted:
         reference, evidence = self._reference, self._evidence
         require_kept_precisions(self._backend)
         has_scales = reference.is_rounded_already or reference.traits.may_have_scales
@@ -119,7 +134,7 @@ class Conversion:
     def _retry(self, source: ModelFile, settings: GraphSettings) -> Converted:
         backend = type(self._backend)(settings)
         other = Conversion(self._reference, self._evidence, backend, self.job.name, self.job.output)
-        other._is_retry = True
+        other._is_retry, other._variants = True, self._variants
         return other._checked(source)
 
     def _search(self, source: ModelFile) -> Search | None:
@@ -139,7 +154,9 @@ class Conversion:
             if converted.file.is_large:
                 gc.collect()  # The graph has cycles, and holds the weights.
             release_freed_memory()
-            is_between = source.kind != backend.kind and source is not self._reference.file
+            is_between = (
+                source.kind != backend.kind and source is not self._reference.file and not self._variants
+            )
             converted.verdict = pass_gate(
                 self._reference,
                 converted.file,
@@ -201,7 +218,16 @@ class Conversion:
     def _lower(
         self, source: ModelFile, settings: GraphSettings, observe: Observer
     ) -> tuple[Graph, Counter[str]]:
-        signature = self._reference.signature
+        if self._variants:
+            observe("joining the variants", self._variants.graph)
+            return self._variants.graph, self._variants.notes
+        return self._lower_at(source, self._reference.signature, observe)
+
+    def _lower_at(
+        self, source: ModelFile, signature: Signature, observe: Observer
+    ) -> tuple[Graph, Counter[str]]:
+        settings = self._settings
+        assert isinstance(settings, GraphSettings)
         dims = {name: each.sizes for name, each in signature.dims.items()}
         shapes = [
             [size.name if isinstance(size, Dimension) else size or 1 for size in spec.shape]
