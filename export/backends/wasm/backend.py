@@ -101,7 +101,7 @@ def _types(contract: Contract) -> str:
 
 def _page(name: str, samples: list[StoredSamples]) -> str:
     """It takes the names of inputs, outputs and dimensions from the module, so no user's text is in it."""
-    stored = [
+    calls = [
         {
             "sizes": group.sizes,
             "inputs": [base64.b64encode(x[call].tobytes()).decode() for x in group.inputs],
@@ -111,5 +111,6 @@ def _page(name: str, samples: list[StoredSamples]) -> str:
         for group in samples
         for call in range(len(group.inputs[0]))
     ]
+    stored = {"count": len(calls), "calls": calls}  # A later export knows the page as ours by this beginning.
     template = LOADER.with_name("page.html").read_text(encoding="ascii")
     return string.Template(template).safe_substitute(NAME=name, SAMPLES=json.dumps(stored))
