@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from export.capture.rewrites.arithmetic import atan2
+from export.capture.rewrites.table import REWRITES
 from qship.loading.operands import name_of
 
 # These calls apply to the real and imaginary parts separately.
@@ -43,6 +44,8 @@ class Complex:
             parts = [cls.of(x) for x in args[0]]
             halves = [x.real for x in parts], [x.imag for x in parts]
             return cls(*(func(half, *args[1:], **kwargs or {}) for half in halves))
+        if name.startswith(("fft_", "istft")) and name in REWRITES:  # Its only tensors may have been sizes.
+            return REWRITES[name](*args, **kwargs or {})
         member = getattr(cls.of(args[0]), name)
         return member(*args[1:], **kwargs or {}) if callable(member) else member
 
@@ -73,6 +76,9 @@ class Complex:
 
     def angle(self) -> Tensor:
         return atan2(self.imag, self.real)
+
+    def exp(self) -> "Complex":
+        return Complex(self.imag.cos(), self.imag.sin()).mul(self.real.exp())
 
     def conj(self) -> "Complex":
         return Complex(self.real, -self.imag)

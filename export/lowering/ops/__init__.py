@@ -14,6 +14,7 @@ from export.lowering.ops import (
     quantised,
     recurrent,
     reductions,
+    regions,
     resize,
     sampling,
     scattering,
@@ -42,6 +43,7 @@ FAMILIES = (
     scattering,
     resize,
     sampling,
+    regions,
     signals,
     quantised,
 )

@@ -13,24 +13,32 @@ from export.lowering.registry import fixed, lowers
 from export.lowering.value import Builder, UnsupportedError, Value
 from qship.arrays import Array
 
-_LONGEST_DIRECT = 64  # Longer transforms are made of two shorter ones, which keeps their tables small.
+_LARGEST_TABLE = 4096  # A transform that needs more numbers is made of two shorter ones.
 
 
-def _fourier(z: Value, sign: int) -> Value:
-    """Transforms (rows, n, 1 or 2), real or complex, to (rows, n, 2)."""
-    g, (rows, n, parts) = z.builder, z.shape
+def _fourier(z: Value, sign: int, n: int, bins: int, kept: int = 2) -> Value:
+    """Transforms n points, of which z is the first (rows, length, 1 or 2), to (rows, bins, `kept` parts)."""
+    g, z = z.builder, _resized(z, min(n, z.shape[1]))
+    rows, length, parts = z.shape
     first = max(factor for factor in range(1, math.isqrt(n) + 1) if n % factor == 0)
-    if n <= _LONGEST_DIRECT or first == 1:
-        cos, sin = _turns(n, n, n, sign)
-        table = np.stack([np.stack([cos, sin], -1), np.stack([-sin, cos], -1)][:parts], 1)
-        # Not a layer with weights, so no precision rounds the table: a spectrum needs all its range.
-        operands = [z.reshape([rows, n * parts]).plain(), constant(table.reshape(n * parts, 2 * n))]
-        return g.value(g.emit("BATCH_MATMUL", operands, adjX=False)).reshape([rows, n, 2])
+    if length * parts * bins * kept > _LARGEST_TABLE and first > 1:
+        return take_ranges(_in_two_steps(_resized(z, n), sign, first), {1: range(bins), 2: range(kept)})
+    cos, sin = _turns(length, bins, n, sign)
+    table = np.stack([np.stack([cos, sin][:kept], -1), np.stack([-sin, cos][:kept], -1)][:parts], 1)
+    # Not a layer with weights, so no precision rounds the table: a spectrum needs all its range.
+    operands = [z.reshape([rows, length * parts]).plain(), constant(table.reshape(length * parts, -1))]
+    return g.value(g.emit("BATCH_MATMUL", operands, adjX=False)).reshape([rows, bins, kept])
+
+
+def _in_two_steps(z: Value, sign: int, first: int) -> Value:
+    rows, n, parts = z.shape
     second = n // first
 
     def along_first(x: Value) -> Value:
         _, length, others, width = x.shape
-        done = _fourier(x.transpose([0, 2, 1, 3]).reshape([rows * others, length, width]), sign)
+        done = _fourier(
+            x.transpose([0, 2, 1, 3]).reshape([rows * others, length, width]), sign, length, length
+        )
         return done.reshape([rows, others, length, 2])
 
     z = along_first(z.reshape([rows, first, second, parts]))
@@ -74,11 +82,11 @@ def dft(
     z = x.reshape([math.prod(outer), length, parts])
     if inverse and onesided:  # Each bin stands for its mirror image too, and the result is real.
         counts = np.where(2 * np.arange(n // 2 + 1) % n, 2.0, 1.0)[:, None]
-        z = take_ranges(_fourier(_resized(mul(_resized(z, len(counts)), counts / n), n), 1), {2: range(1)})
+        z = _fourier(mul(_resized(z, len(counts)), counts / n), 1, n, n, kept=1)
     elif inverse:
-        z = mul(_fourier(_resized(z, n), 1), 1 / n)
+        z = mul(_fourier(z, 1, n, n), 1 / n)
     else:
-        z = _resized(_fourier(_resized(z, n), -1), n // 2 + 1 if onesided else n)
+        z = _fourier(z, -1, n, n // 2 + 1 if onesided else n)
     return z.reshape([*outer, *z.shape[1:]]).transpose(np.argsort(axes).tolist())
 
 
