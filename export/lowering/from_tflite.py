@@ -11,6 +11,7 @@ from export.ir.graph import Graph, Op, Quantisation, Tensor
 from export.ir.nibbles import unpacked_nibbles
 from export.ir.ops import OPS
 from export.ir.validation import InvalidGraphError, validate
+from export.lowering.mediapipe_ops import as_builtin
 from export.lowering.widened_blocks import restore_dequantise
 from qship import BadInputError
 from qship.arrays import Array
@@ -77,7 +78,7 @@ class _Reader:
             x.data is not None for x in graph.inputs.values()
         ):
             raise ValueError("an input is listed twice, or is a constant.")
-        for entry in self._outline.main.ops:
+        for entry in as_builtin(self._outline.main.ops):
             op = Op(entry.name, list(map(self._tensor, entry.inputs)), list(map(self._tensor, entry.outputs)))
             if gap := _gap(entry, op):
                 self.gaps[gap] += 1

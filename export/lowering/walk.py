@@ -27,6 +27,7 @@ from export.lowering.wide_integers import require_exact
 from qship import BadInputError
 from qship.arrays import Array
 from qship.formats.onnx_file import module_of, onnx_signature
+from qship.formats.opsets import opset_of, upgraded
 from qship.formats.signature import TensorSpec
 
 OLDEST_OPSET = 11
@@ -57,15 +58,12 @@ def lower_model(
     channels_last: bool,
     most_unrolled: int,
 ) -> Builder:
-    opset = max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=0)
     if model.functions:
         from onnx.inliner import inline_local_functions
 
         model = inline_local_functions(model)
-    if opset < OLDEST_OPSET:
-        raise BadInputError(
-            f"The model has opset {opset}.", f"Export it again with opset {OLDEST_OPSET} or later."
-        )
+    model = upgraded(model, OLDEST_OPSET)
+    opset = opset_of(model)
     g, signature = Builder(Graph(dims=dims), opset=opset, most_unrolled=most_unrolled), onnx_signature(model)
     sizes = dimensions(dims)
 

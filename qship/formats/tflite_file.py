@@ -48,6 +48,7 @@ class FileTensor:
     quantised_axis: int
     is_sparse: bool
     is_variable: bool
+    sparsity: Any = field(default=None, repr=False)  # This is the schema's table, or None.
     block: int = 0  # If it is not 0, each run of so many values has the next scale.
 
     @property
@@ -73,6 +74,7 @@ class FileOp:
     options: Any = field(repr=False)  # This is the schema's table, or None.
     operands: list[FileTensor | None] = field(repr=False)  # Here each input keeps its place.
     subgraphs: list["Subgraph"] = field(repr=False)  # Those of a WHILE are its condition and its body.
+    custom_options: bytes = field(default=b"", repr=False)
 
     @property
     def attributes(self) -> dict[str, Any]:
@@ -159,7 +161,8 @@ def _read_subgraph(
         operands = [None if index == -1 else tensors[index] for index in _listed(op.inputs)]
         called = [getattr(options, key) for key in _SUBGRAPH_OPTIONS if hasattr(options, key)]
         inner = [_read_subgraph(each, model, content, read) for each in called]
-        ops.append(FileOp(name, code.version, pick(op.inputs), pick(op.outputs), options, operands, inner))
+        inputs, outputs, custom = pick(op.inputs), pick(op.outputs), bytes(_listed(op.customOptions))
+        ops.append(FileOp(name, code.version, inputs, outputs, options, operands, inner, custom))
     subgraph = read[number] = Subgraph(pick(graph.inputs), pick(graph.outputs), ops)
     return subgraph
 
@@ -237,4 +240,5 @@ def _read_tensor(index: int, tensor: Any, model: Any, content: bytes | mmap) -> 
         quantisation.quantizedDimension,
         bool(tensor.sparsity),
         tensor.isVariable,
+        tensor.sparsity,
     )
