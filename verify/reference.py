@@ -17,13 +17,14 @@ from qship.formats.kinds import file_kind
 from qship.formats.model_file import ModelFile
 from qship.formats.signature import Signature, TensorSpec
 from qship.processes.workers import Local, Remote, Reply, WorkerError, Workers
-from qship.runtimes import PLAIN
+from qship.runtimes import PLAIN, RUNTIMES
 from qship.runtimes.batches import fitting_batch, into_batches, out_of_batches
+from qship.runtimes.portability import XNNPACK_OP
 from qship.settings.reading import ModelOptions, require_file_options
 from qship.settings.shapes import require_modest_inputs
 from verify import builtin
 from verify.file_inputs import file_inputs, with_dimensions, with_pins
-from verify.file_jitter import jittered, onnx_jittered
+from verify.file_jitter import as_if_layers_rounded, jittered, onnx_jittered
 from verify.probabilities import probabilities_in
 from verify.samples import Range, values_per_sample
 from verify.sizes import largest, output_specs, probe_sizes, resized, sizes_of, values_at
@@ -190,9 +191,9 @@ class Reference:
             reply = self.host.start("run_jittered", samples, amount, seed)
             return lambda: self.wait(reply)[0]
         rng = np.random.default_rng(seed)
-        moved = [jittered(array, amount, rng) for array in samples]
         if not self.file.onnx:
-            return self.start_calls(moved)
+            return self.start_calls([as_if_layers_rounded(array, amount, rng) for array in samples])
+        moved = [jittered(array, amount, rng) for array in samples]
         content = onnx_jittered(self.file.onnx_with_weights(), amount, rng)
         twin = replace(self, host=PLAIN["onnx"].open(self.workers, content, self.file.signature))
         waiting = twin.start_calls(moved)
@@ -274,6 +275,8 @@ def _open_file(
     file = ModelFile.read(path)
     if options.only_outputs:
         file = with_only_outputs(file, options.only_outputs)
+    if file.tflite and any(op.name == XNNPACK_OP for op in file.tflite.ops):
+        runtime = RUNTIMES["litert"]
     if encoded := builtin.with_encoding(file, options):
         file, options = encoded, ModelOptions()
     file = with_pins(file, options)

@@ -14,6 +14,7 @@ from onnx import TensorProto
 from qship.dimensions import Dimension
 from qship.formats.contract import Contract, Port
 from qship.formats.layers import without_wrappers
+from qship.formats.opsets import OLDEST_RUNNABLE, upgraded
 from qship.formats.signature import Signature, TensorSpec
 from qship.storage.reads import note_read
 
@@ -29,7 +30,7 @@ def read_onnx(content: bytes, folder: Path) -> onnx.ModelProto:
     for name in set(_side_files(model)):
         note_read(folder / name)
     onnx.load_external_data_for_model(model, str(folder))
-    return model
+    return upgraded(model, OLDEST_RUNNABLE)
 
 
 def _side_files(message: Message) -> Iterator[str]:

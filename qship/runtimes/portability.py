@@ -68,6 +68,7 @@ BROWSER_TYPES = {  # These can pass between JavaScript and the model.
 }
 _TFLITE_RUNTIMES = ("litert", "litert-reference", "micro", "tensorflow", "litert-js", "tfjs-tflite")
 _BLOCKS = "int4 weights in blocks"
+XNNPACK_OP = "Convolution2DTransposeBias"  # It is MediaPipe's own, but XNNPACK runs it.
 NEWEST_IR, NEWEST_OPSET = 10, 21  # onnxruntime 1.20 reads nothing newer.
 
 
@@ -99,7 +100,8 @@ def _tflite_gaps(graph: "TfliteGraph") -> Iterator[tuple[str, str]]:
         dtype = data_type(op)
         if not op.name.isupper() or (op.name == "PACK" and dtype == "bool"):
             gap = "PACK on bool" if op.name == "PACK" else f"the custom op {op.name}"
-            yield from ((runtime, gap) for runtime in _TFLITE_RUNTIMES)
+            lacking = ("litert-reference", "micro") if op.name == XNNPACK_OP else _TFLITE_RUNTIMES
+            yield from ((runtime, gap) for runtime in lacking)
             continue
         yield from (("micro", gap) for gap in _micro_gaps(op, dtype))
         yield from ((runtime, _BLOCKS) for runtime in _lacking_blocks(op))
