@@ -2,7 +2,6 @@
 
 import json
 import time
-from dataclasses import asdict
 from itertools import zip_longest
 from pathlib import Path
 
@@ -33,9 +32,7 @@ def show_file(path: Path, options: ModelOptions, json_path: str | None, netron: 
     if json_path and json_path != "-":
         check_reports({"json": Path(json_path)}, [path])
     contents = _read(path, options)
-    report = json.dumps(
-        {"format": FORMAT, "version": VERSION, **asdict(contents), **contents.totals()}, indent=2
-    )
+    report = json.dumps({"format": FORMAT, "version": VERSION, **contents.as_data()}, indent=2)
     if json_path == "-":
         print(report)
     else:
@@ -91,6 +88,8 @@ def _print(contents: Contents) -> None:
     for role, specs in (("input", contents.inputs), ("output", contents.outputs)):
         for spec, terms in zip_longest(specs, contents.contract.get(f"{role}s", ())):
             print(f"  {role:<7}{spec}" + (f": {terms['summary']}" if terms and terms["summary"] else ""))
+    if contents.dims:
+        print(f"  {'sizes':<7}{', '.join(map(str, contents.dims))}")
     print()
     if contents.compiled:
         print(", ".join(f"{count:,} bytes of {what}" for what, count in contents.compiled.items()) + ".")

@@ -1,10 +1,13 @@
 """What `inspect` reports. These fields are its JSON."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
-from qship.formats.signature import Dims, TensorSpec
+from qship.dimensions import Dimension
+from qship.formats.signature import Dims, TensorSpec, dimensions_of
 from qship.runtimes.accelerators import Placement
+
+_DIMENSION_FIELDS = [each.name for each in fields(Dimension)]
 
 
 @dataclass
@@ -32,6 +35,19 @@ class Contents:
     contract: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # It has an entry for each port.
     accelerators: list[Placement] = field(default_factory=list)
     compiled: dict[str, int] = field(default_factory=dict)  # Compiled code has these sizes, and no layers.
+
+    @property
+    def dims(self) -> list[Dimension]:
+        return list(dimensions_of(self.inputs).values())
+
+    def as_data(self) -> dict[str, Any]:
+        """In a shape, a dimension is written as its name. `dims` gives the sizes that it may take."""
+
+        def named(items: list[tuple[str, Any]]) -> Any:
+            return dict(items)["name"] if list(dict(items)) == _DIMENSION_FIELDS else dict(items)
+
+        dims = {each.name: each.bounds for each in self.dims}
+        return {**asdict(self, dict_factory=named), "dims": dims, **self.totals()}
 
     def totals(self) -> dict[str, int]:
         if self.compiled:

@@ -99,3 +99,11 @@ def test_inspect_counts_the_layers_inside_a_branch(tmp_path, capsys):
     onnx.save(model, tmp_path / "branch.onnx")
     report = inspected(tmp_path / "branch.onnx", capsys)
     assert (report["parameters"], report["multiply_adds"]) == (6, 4)
+
+
+@pytest.mark.parametrize("target", ["onnx", "tflite"])
+def test_inspect_names_the_sizes_that_vary(ship, capsys, target):
+    path = ship(nn.Linear(4, 2), target=target, input_shapes=[(1, "n", 4)], dims={"n": range(1, 9)}).path
+    capsys.readouterr()
+    report = inspected(path, capsys)
+    assert (report["inputs"][0]["shape"][1:], report["dims"]) == (["n", 4], {"n": "1..8"})

@@ -98,7 +98,11 @@ class Config:
         ]
         dims = options.dimensions
         if any(TOKENS in shape for shape in shapes) and all(each.name != TOKENS for each in dims):
-            dims += (Dimension.of(TOKENS, range(1, self._model.most_tokens + 1)),)
+            tokenizer = self._model.tokenizer
+            fewest = max(
+                1, tokenizer.num_special_tokens_to_add() if tokenizer else 1
+            )  # An empty text has these.
+            dims += (Dimension.of(TOKENS, range(fewest, self._model.most_tokens + 1)),)
         return {"input_shapes": shapes, "dims": dims}
 
     def _gives_a_score_for_each_label(self) -> bool:

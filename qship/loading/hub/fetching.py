@@ -38,7 +38,7 @@ def _fetched(repository: Repository) -> Path:
             )
         except Exception as error:
             raise BadInputError(
-                f"hf:{repository.name} cannot be fetched: {first_line(error)}",
+                f"hf:{repository.name} cannot be fetched: {first_line(error).removeprefix('Got: ')}",
                 "Check its name, its revision and the connection. For a gated model, run `hf auth login`.",
             ) from error
 
