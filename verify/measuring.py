@@ -36,8 +36,13 @@ class Standard:
 
 
 class OutputMeasure:
-    def __init__(self, name: str, profile: Profile, standard: Standard, main: Profile | None) -> None:
-        """`main` is the output's profile on the main samples, if these are the search's."""
+    def __init__(
+        self, name: str, profile: Profile, standard: Standard, main: Profile | None, varies: bool
+    ) -> None:
+        """`main` is the output's profile on the main samples, if these are the search's.
+
+        `varies` is false if the samples are too much alike to show what the output varies by.
+        """
         self.profile, limits, default = profile, standard.limits, TOLERANCES[standard.precision]
         is_rounded, is_search = standard.precision != "fp32", main is not None
         has_variation = is_rounded and not is_search  # Then its slices are judged by what they vary by.
@@ -58,9 +63,9 @@ class OutputMeasure:
         is_capped = (
             not (is_search or is_rounded or self.is_exact) and limits.atol is None and limits.rtol is None
         )
-        self._cap = default.variation if is_capped else None
+        self._cap = default.variation if is_capped and varies else None
         self.errors.safe_atol = self._safe_error = min((main or profile).safe_error, LARGEST)
-        self.variation = Variation(profile) if has_variation and not self.is_exact else None
+        self.variation = Variation(profile) if has_variation and varies and not self.is_exact else None
         self.classes = Classes(profile) if not main and (is_rounded or self.is_exact) else None
         self._has_cosines = not main and (profile.kind == "embedding" if is_rounded else profile.is_embedding)
         self.count = self.beyond = self.samples = self.samples_beyond = 0
@@ -141,10 +146,11 @@ class Measurement:
         standard: Standard,
         profiles: Sequence[Profile],
         main: Sequence[Profile] | None = None,
+        varies: bool = True,
     ) -> None:
         self.signature, self.family = signature, family
         self.outputs = [
-            OutputMeasure(spec.name, profiles[index], standard, main[index] if main else None)
+            OutputMeasure(spec.name, profiles[index], standard, main[index] if main else None, varies)
             for index, spec in enumerate(signature.outputs)
         ]
         self.count = self.unstable = self.unanswered = 0  # Samples that were judged, and that were left out.

@@ -322,7 +322,8 @@ class _Planner:
             raise BadInputError(
                 f"The domain gave {len(stacks[0])} samples for {count}.", "Return `count` of them."
             )
-        return {place: stack[:count] for place, stack in zip(places, stacks, strict=True)}
+        stacks = resized([self._specs[place] for place in places], [x[:count] for x in stacks], {})
+        return dict(zip(places, stacks, strict=True))
 
     def _with_domain(
         self, domain: Domain | None, search: Search | None, count: int, rng: np.random.Generator

@@ -34,6 +34,7 @@ class Samples:
     is_mixed: bool = False  # Its chunks differ in the sizes of the model's dimensions.
     is_resized: bool = False  # Its samples were cut or stitched to a size at which the file is to be tried.
     at_usual_sizes: Callable[[], Iterator[list[Array]]] | None = None  # Its chunks, if they have other sizes.
+    unstitched: "Samples | None" = None  # The same, without the samples that were made for the bounds.
 
     @property
     def is_real(self) -> bool:

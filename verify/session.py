@@ -21,6 +21,7 @@ from verify.reference import Expected, Reference
 from verify.samples import CHUNK_VALUES, Range, Samples, scrambled, widened
 from verify.sizes import resized, sizes_of
 from verify.trial import Trial
+from verify.variation import FEW_EVENTS
 from verify.verdict import verdict
 
 CHUNK = 256  # Samples that run together.
@@ -102,12 +103,14 @@ class _Session:
             self.warnings.append(
                 f"The model itself has no answer on {family.description}, so none was judged."
             )
+        # Cut to one token, all texts are the same, and their outputs differ only by float32's rounding.
+        varies = not family.is_resized or _count_distinct(pilot) >= min(count, FEW_EVENTS)
         if len(pilot) > 1 and self._reference.has_large_calls:  # Running them again beats holding them.
             batches, pilot, self.unanswered = self._batches(family), [], unanswered
         signature, main, measured = self._reference.signature, None if family.is_main else self.main, {}
         for trial in self._trials:
             if trial.takes(family) and profiles:
-                measured[trial] = Measurement(signature, family, self.standard(trial), profiles, main)
+                measured[trial] = Measurement(signature, family, self.standard(trial), profiles, main, varies)
                 trial.measurements.append(measured[trial])
         self.main = self.main or profiles
         for batch in chain((pilot.pop(0) for _ in range(len(pilot))), batches):
@@ -259,6 +262,11 @@ def _magnified(expected: Array, actual: Array, factor: float) -> Array:
     with np.errstate(invalid="ignore", over="ignore"):
         further = expected + factor * (actual - expected)
     return np.where(np.isfinite(further), further, actual)
+
+
+def _count_distinct(batches: list[Batch]) -> int:
+    samples = (sample for batch in batches for sample in zip(*batch.inputs, strict=True))
+    return len({hash(tuple(x.tobytes() for x in sample)) for sample in samples})
 
 
 def _rows(stacks: list[Array], rows: Array) -> list[Array]:

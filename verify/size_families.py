@@ -34,9 +34,7 @@ def with_sizes(evidence: Evidence, reference: Reference, demand: Demand, seed: i
         return [sizes] * max(fewest, min(count, work // (4 * values_at(specs, sizes))))
 
     judging, telling = _Stitcher(main, specs, seed), telling_sizes(dims)
-    families = [
-        judging.family(repeated(sizes), f"samples of {show_sizes(sizes)}") for sizes in telling
-    ]
+    families = [judging.family(repeated(sizes), f"samples of {show_sizes(sizes)}") for sizes in telling]
     named = [*reference.traits.size_edges, *reference.traits.edges]
     drawn = islice(other_sizes(dims, named, np.random.default_rng(seed)), 4 * MOST_SIZES)
     others = [sizes for sizes in distinct(drawn) if sizes not in telling][:MOST_SIZES]
@@ -59,6 +57,7 @@ def with_sizes(evidence: Evidence, reference: Reference, demand: Demand, seed: i
             count=own.count + at_bounds.count,
             chunks=lambda: chain(at_bounds.chunks(), own.chunks()),
             is_mixed=True,
+            unstitched=own,
             at_usual_sizes=own.at_usual_sizes or own.chunks,
         ),
         description=f"{evidence.description}; {span}",

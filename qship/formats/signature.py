@@ -94,7 +94,11 @@ class Signature:
         return replace(self, inputs=tuple(specs[:count]), outputs=tuple(specs[count:]))
 
     def __str__(self) -> str:
-        text = f"{', '.join(map(str, self.inputs))} -> {', '.join(map(str, self.outputs))}"
+        unnamed = "?" if self.dims else "N"
+        text = " -> ".join(
+            ", ".join(f"{spec.name} {spec.dtype} {show_shape(spec.shape, unnamed)}" for spec in side)
+            for side in (self.inputs, self.outputs)
+        )
         return f"{text}, for {' and '.join(map(str, self.dims.values()))}" if self.dims else text
 
 
@@ -111,6 +115,8 @@ def sizes_in(specs: Sequence[TensorSpec], shapes: Sequence[Sequence[int]]) -> di
     }
 
 
-def show_shape(shape: Dims) -> str:
-    words = ("N" if size is None else size.name if isinstance(size, Dimension) else size for size in shape)
+def show_shape(shape: Dims, unnamed: str = "N") -> str:
+    words = (
+        size.name if isinstance(size, Dimension) else unnamed if size is None else size for size in shape
+    )
     return f"({','.join(map(str, words))})"

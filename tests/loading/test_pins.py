@@ -58,6 +58,17 @@ def test_arguments_become_constants_and_the_flags_describe_the_rest(ship, check)
         ship(network, pin={"sr": 1})
 
 
+class Rated(nn.Module):
+    def forward(self, x: torch.Tensor, rate: int):
+        return x * 2 if rate == 16000 else x
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_torchscript_takes_pins(ship):
+    path = ship(torch.jit.script(Rated()), pin={"rate": 16000}, input_shapes=[(1, 3)]).path
+    assert run_tflite(path.read_bytes(), [np.ones((1, 3))])[0].tolist() == [[2, 2, 2]]
+
+
 def test_a_pinned_onnx_input_follows_the_size_of_another(ship, tmp_path):
     x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, "n"]) for name in "xy")
     mask = helper.make_tensor_value_info("mask", TensorProto.INT64, [1, "n"])

@@ -192,6 +192,21 @@ def test_rounded_files_hold_at_sizes_that_no_sample_has(ship, precision):
             np.testing.assert_allclose(got, want.detach(), atol=0.05)
 
 
+def test_texts_that_are_all_cut_to_their_first_token_raise_no_alarm(ship):
+    class Pooled(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.words, self.layer = nn.Embedding(50, 64), nn.Linear(64, 64)
+
+        def forward(self, ids):
+            return functional.normalize(self.layer(self.words(ids)).mean(1))
+
+    rng = np.random.default_rng(0)
+    texts = [np.array([7, *rng.integers(50, size=rng.integers(2, 9))]) for _ in range(80)]
+    shapes = {"input_shapes": [(1, "n")], "dims": {"n": range(1, 17)}}
+    assert ship(Pooled(), precision="int8-weights", inputs=texts, **shapes).warnings == []
+
+
 def test_samples_of_different_sizes_come_in_several_forms(ship, tmp_path):
     rng = np.random.default_rng(0)
     rows = [{"ids": rng.integers(50, size=size), "mask": np.ones(size, int)} for size in range(2, 12)]

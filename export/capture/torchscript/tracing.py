@@ -70,13 +70,18 @@ def to_onnx(network: Network, batch: int | None, findings: Findings) -> bytes:
     options["dynamic_axes"] = axes
     content: Any = io.BytesIO()
     examples = example_batch(findings, count)
-    export = partial(torch.onnx.export, module, examples, content, dynamo=False, opset_version=_OPSET)
     with (
         exporting(network, "torchscript"),
         lengths_followed(None if vary else count) if axes else contextlib.nullcontext(),
         sizes_followed(network.module, sizes) if vary else contextlib.nullcontext(),
         _without_importing_onnx(),
     ):
+        if isinstance(module, FlatOutputs) and any(
+            isinstance(x, torch.jit.ScriptModule) for x in module.modules()
+        ):
+            # The exporter's own trace cannot call into TorchScript, as a wrapper or --pin does.
+            module = torch.jit.trace(module, examples, check_trace=False)
+        export = partial(torch.onnx.export, module, examples, content, dynamo=False, opset_version=_OPSET)
         try:
             export(**options)
         except torch.onnx.errors.UnsupportedOperatorError as first:
