@@ -1,4 +1,4 @@
-"""`make test` runs this: install the C compilers, the linter and the AVR simulator that are missing."""
+"""`make test` runs this: install the C compilers, the linter and the emulators that are missing."""
 
 import os
 import shutil
@@ -14,8 +14,15 @@ _NEEDS = {
     "g++": "g++",
     "clang libclang-rt-dev": "clang -fsanitize=address,undefined",
     "gcc-arm-none-eabi libnewlib-arm-none-eabi": "arm-none-eabi-gcc --specs=nosys.specs",
+    "gcc-aarch64-linux-gnu libc6-dev-arm64-cross": "aarch64-linux-gnu-gcc",
     "gcc-avr avr-libc": "avr-gcc -mmcu=atmega1284p",
     "gcc-mingw-w64-x86-64-win32": "x86_64-w64-mingw32-gcc -c",
+}
+_PROGRAMS = {
+    "clang-tidy": "clang-tidy",
+    "simavr": "simavr",
+    "qemu-user": "qemu-aarch64",
+    "qemu-system-arm": "qemu-system-arm",
 }
 
 
@@ -28,7 +35,7 @@ def builds(compiler):
 
 if __name__ == "__main__" and sys.platform == "linux":
     missing = [name for names, command in _NEEDS.items() if not builds(command) for name in names.split()]
-    missing += [name for name in ("clang-tidy", "simavr") if not shutil.which(name)]
+    missing += [package for package, name in _PROGRAMS.items() if not shutil.which(name)]
     if missing and (not shutil.which("apt-get") or os.geteuid() != 0):
         sys.exit(f"The tests of compiled code need these packages, as Debian names them: {' '.join(missing)}")
     if missing:

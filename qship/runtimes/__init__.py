@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from qship.errors import BadInputError
+from qship.runtimes.processors import PROCESSORS
 
 if TYPE_CHECKING:
     from qship.formats.signature import Signature
@@ -23,6 +24,7 @@ class Runtime:
     resizes: bool = True  # Whether it can choose a dynamic batch size.
     in_browser: bool = False  # Its runner then takes the keyword `browser`.
     most_samples: int | None = None  # For one that is too slow to run them all.
+    is_processor: bool = False  # Its runner then takes its name as `cpu`.
 
     def load(
         self, content: bytes | Path, signature: "Signature", options: dict[str, Any] | None = None
@@ -32,7 +34,8 @@ class Runtime:
         kind = getattr(_import(module), runner)
         if isinstance(content, Path) and not getattr(kind, "opens_paths", False):
             content = content.read_bytes()
-        return kind(content, signature, **(options or {}))
+        cpu = {"cpu": self.name} if self.is_processor else {}
+        return kind(content, signature, **cpu, **(options or {}))
 
     def open(
         self, workers: "Workers", content: bytes | Path, signature: "Signature", **options: Any
@@ -61,6 +64,13 @@ RUNTIMES = {
         Runtime("onnxruntime-web", "onnx", "pages:OnnxRuntimeWeb", in_browser=True),
         Runtime("c", "c", "c:HostC", by_default=True, resizes=False),
         Runtime("cortex-m4", "c", "cortex_m4:CortexM4", resizes=False, most_samples=32),
+        *(
+            Runtime(name, "c", "qemu:Qemu", resizes=False, most_samples=32, is_processor=True)
+            for name, processor in PROCESSORS.items()
+            if processor.emulation
+        ),
+        Runtime("x86-64-v3", "c", "native:Native", resizes=False, is_processor=True),
+        Runtime("native", "c", "native:Native", resizes=False, is_processor=True),
         Runtime("wasm", "wasm", "wasm:Wasm", by_default=True, resizes=False),
         Runtime("wasm-simd", "wasm", "wasm:PlainWasm", by_default=True, resizes=False),
     )
@@ -71,6 +81,13 @@ PLAIN = {
     "tflite": RUNTIMES["litert-reference"],
 }
 TRACERS = {"onnx": PLAIN["onnx"], "tflite": Runtime("litert", "tflite", "litert:LiteRtTracer")}
+
+
+def runtimes_for(cpu: str) -> tuple[str, ...]:
+    """Gives the gate's, for standalone C. An emulator takes few samples, so the host runs them all."""
+    if cpu == "generic":
+        return ("c",)
+    return ("c", cpu) if RUNTIMES[cpu].most_samples else (cpu,)
 
 
 def choose_runtimes(names: Sequence[str]) -> list[Runtime]:

@@ -4,6 +4,7 @@ import ctypes
 import os
 import re
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -26,13 +27,21 @@ def entry_of(model: Compiled) -> tuple[str, int]:
     return f"{name}_run", int(size[1])
 
 
+def largest_counts(model: Compiled) -> list[int]:
+    """The most values that each input and then each output can have."""
+    _, header = model.files.values()
+    macro = rb"^/\* (?:in|out)_\w+: .*\n(?:#define .*\n)*?#define \w+_(?:CAPACITY|COUNT) (\d+)"
+    return list(map(int, re.findall(macro, header, re.MULTILINE)))
+
+
 class HostC:
-    def __init__(self, content: bytes, signature: Signature) -> None:
+    def __init__(self, content: bytes, signature: Signature, flags: Sequence[str] = ()) -> None:
         model, compiler = Compiled.unzip(content), host_compiler()
         self.version, self._outputs = version_of(compiler), signature.outputs
         self._dimensions = Dimensions(model.manifest)
         entry, size = entry_of(model)
-        library = build(model.files, library_command(compiler, f"./{next(iter(model.files))}", entry))
+        command = library_command(compiler, f"./{next(iter(model.files))}", entry)
+        library = build(model.files, [*command, *flags])
         self._folder = tempfile.TemporaryDirectory(prefix="qship-", ignore_cleanup_errors=True)
         (path := Path(self._folder.name, "model.dll")).write_bytes(library)
         try:

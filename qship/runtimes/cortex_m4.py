@@ -9,9 +9,9 @@ import numpy as np
 
 from qship.arrays import Array
 from qship.errors import missing_extra
-from qship.formats.compiled import Compiled
+from qship.formats.compiled import Compiled, Dimensions
 from qship.formats.signature import Signature
-from qship.runtimes.c import entry_of
+from qship.runtimes.c import entry_of, largest_counts
 from qship.runtimes.calls import invoke_each
 from qship.runtimes.toolchain import OUTPUT, build, version_of, zig, zig_clang
 
@@ -43,7 +43,7 @@ class CortexM4:
             raise missing_extra("The unicorn emulator", "emulator") from error
         self._unicorn, self._arm, self._signature = unicorn, arm_const, signature
         model = Compiled.unzip(content)
-        entry, arena = entry_of(model)
+        (entry, arena), self._dimensions = entry_of(model), Dimensions(model.manifest)
         commands = _commands(f"./{next(iter(model.files))}", entry)
         self.version = f"unicorn {unicorn.__version__}, {version_of(commands[0][: 1 + (len(commands) > 1)])}"
         self._entry, self._image = _loaded(build({**model.files, "layout.ld": _SCRIPT}, *commands))
@@ -54,8 +54,8 @@ class CortexM4:
         self._free = _RAM
         self._stack, self._arena = self._place(_STACK), self._place(arena)
         specs = (*signature.inputs, *signature.outputs)
-        self._sizes = [math.prod(spec.unit_shape) * np.dtype(spec.dtype).itemsize for spec in specs]
-        self._ends = list(map(self._place, self._sizes))
+        counts = zip(largest_counts(model), specs, strict=True)
+        self._arrays = [self._place(count * np.dtype(spec.dtype).itemsize) for count, spec in counts]
         self.measurements = {"flash": len(self._image), "ram": arena}
 
     def run(self, inputs: list[Array]) -> tuple[list[Array], float]:
@@ -72,20 +72,21 @@ class CortexM4:
         return (self._free - _PAGE - size) & ~15
 
     def _invoke(self, arrays: list[Array]) -> list[Array]:
-        for address, array in zip(self._ends, arrays, strict=False):
+        sizes = self._dimensions.sizes_of(arrays)
+        for address, array in zip(self._arrays, arrays, strict=False):
             self._core.mem_write(address, array.tobytes())
         if "instructions" in self.measurements:
-            self._call()
+            self._call(sizes)
         else:
-            self._measure()
-        places = list(zip(self._ends, self._sizes, strict=True))[len(arrays) :]
-        return [
-            np.frombuffer(self._core.mem_read(*place), spec.dtype).reshape(spec.unit_shape)
-            for place, spec in zip(places, self._signature.outputs, strict=True)
-        ]
+            self._measure(sizes)
+        shapes, outputs = self._dimensions.output_shapes(sizes), []
+        for at, shape, spec in zip(self._arrays[len(arrays) :], shapes, self._signature.outputs, strict=True):
+            stored = self._core.mem_read(at, math.prod(shape) * np.dtype(spec.dtype).itemsize)
+            outputs.append(np.frombuffer(stored, spec.dtype).reshape(shape))
+        return outputs
 
-    def _call(self) -> None:
-        arguments = [self._arena, *self._ends]
+    def _call(self, sizes: list[int]) -> None:
+        arguments = [self._arena, *sizes, *self._arrays]
         top = self._stack + _STACK - 8 * math.ceil(len(arguments[4:]) / 2)
         self._core.mem_write(top, struct.pack(f"<{len(arguments[4:])}I", *arguments[4:]))
         for number, value in enumerate(arguments[:4]):
@@ -94,7 +95,7 @@ class CortexM4:
         self._core.reg_write(self._arm.UC_ARM_REG_LR, _RETURN | 1)
         self._core.emu_start(self._entry, _RETURN)
 
-    def _measure(self) -> None:
+    def _measure(self, sizes: list[int]) -> None:
         """The first call is watched, block by block."""
         self.visits: dict[tuple[int, int], int] = {}
 
@@ -102,7 +103,7 @@ class CortexM4:
             visits[address, size] = visits.get((address, size), 0) + 1
 
         hook = self._core.hook_add(self._unicorn.UC_HOOK_BLOCK, visit, self.visits)
-        self._call()
+        self._call(sizes)
         self._core.hook_del(hook)
         self._core.ctl_flush_tb()
         self.measurements["instructions"] = sum(

@@ -85,6 +85,11 @@ def version_of(compiler: Sequence[str]) -> str:
     return _run([*compiler, "--version"]).stdout.partition("\n")[0]
 
 
+def macros_of(compiler: Sequence[str]) -> set[str]:
+    """The names that it defines, which tell what processor it builds for."""
+    return set(re.findall(r"#define (\w+)", _run([*compiler, "-dM", "-E", "-xc", os.devnull]).stdout))
+
+
 def library_command(compiler: Sequence[str], source: str, entry: str) -> list[str]:
     """What builds a shared library that exports `entry`."""
     if "msvc" in _run([*compiler, "-dumpmachine"]).stdout:  # It has no -fPIC or libm, and exports nothing.
@@ -141,6 +146,7 @@ def _require_working(files: Mapping[str, bytes], commands: Sequence[Sequence[str
 def _built(files: Mapping[str, bytes], commands: Sequence[Sequence[str]]) -> bytes:
     with tempfile.TemporaryDirectory(prefix="qship-") as folder:
         for name, content in files.items():
+            Path(folder, name).parent.mkdir(exist_ok=True)
             Path(folder, name).write_bytes(content)
         for command in commands:
             done, program = _run(command, folder), Path(command[0]).name

@@ -9,8 +9,9 @@ import numpy as np
 from export.backends.c.self_test import self_test
 from export.backends.c.sources import c_sources
 from export.backends.compiled.backend import StoredSamples
-from qship.formats.compiled import Compiled
-from qship.formats.signature import Signature, TensorSpec
+from qship.formats.compiled import Compiled, manifest_comment
+from qship.formats.contract import Contract, Port
+from qship.formats.signature import TensorSpec
 from qship.runtimes import cortex_m4
 from qship.runtimes.toolchain import OUTPUT, zig_clang
 from tests.compiled.support import contract_of, joined, program, run_cleanly
@@ -68,7 +69,7 @@ def write_model(folder, cases, calls=1):
     tolerances = [_tolerance(x[:calls], case.tolerance) for case in cases for x in case.expected]
     contract = contract_of(graph)
     files = dict(c_sources(graph, contract, "net").files)
-    files[SOURCES[1]] = self_test("net", contract, StoredSamples(inputs, outputs, tolerances)).encode()
+    files[SOURCES[1]] = self_test("net", contract, [StoredSamples([], inputs, outputs, tolerances)]).encode()
     (folder / "self_test").mkdir(parents=True)
     for name, content in files.items():
         (folder / name).write_bytes(content)
@@ -106,8 +107,12 @@ def wrong_on_cortex(folder, command):
     run_cleanly([*start, *flags, "-DQSHIP_NO_MAIN", "-c", "main.c"], cwd=folder)
     linking = ["-nostartfiles", "main.o", "-lm", "-T", "layout.ld", "-Wl,--entry=net_check", "-o", OUTPUT]
     files = {name: (folder / name).read_bytes() for name in ("main.o", "net.h")}
-    model = Compiled("c", {"net.c": b"", "net.h": files["net.h"]})
-    signature = Signature(*[(TensorSpec(name, (1,), "int32"),) for name in ("zero", "wrong")])
+    ports = [(Port(TensorSpec(name, (1,), "int32")),) for name in ("zero", "wrong")]
+    contract = Contract(*ports, "fp32")
+    arena = re.search(rb"#define NET_ARENA_SIZE.*\n", files["net.h"])[0]
+    counts = b"/* in_zero: */\n#define NET_IN_ZERO_COUNT 1\n/* out_wrong: */\n#define NET_OUT_WRONG_COUNT 1\n"
+    header = arena + counts + manifest_comment(contract, name="net").encode()
+    model, signature = Compiled("c", {"net.c": b"", "net.h": header}), contract.stored
     build = cortex_m4.build
     with mock.patch.object(cortex_m4, "build", lambda own, *_: build(own | files, [*gcc, *linking])):
         core = cortex_m4.CortexM4(model.zip(), signature)
