@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Callable, Iterable, Mapping
 
+from export.backends.compiled.long_strings import as_string, suits_string
 from export.backends.compiled.loops import LoopWriter
 from export.backends.compiled.machine import HEADERS, Machine, defined, instruction_set_header
 from export.backends.compiled.memory import MemoryPlan
@@ -102,7 +103,11 @@ class Renderer:
         assert data is not None
 
         def write(name: str) -> str:
+            is_long = suits_string(buffer, self.constant_bytes)
             self.constant_bytes += buffer.nbytes
+            if is_long:
+                self._headers["long_strings.h"] = None
+                return as_string(buffer, name, count)
             return f"static const {C_TYPES[buffer.dtype]} {name}[{count}] = {initialiser(data)};"
 
         return self._define("constant", (buffer.dtype, hashlib.sha256(data.tobytes()).digest()), write)
