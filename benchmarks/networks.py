@@ -1,6 +1,6 @@
 """The benchmark's networks that are not built in, with random weights of a realistic spread."""
 
-from torch import Tensor, nn
+from torch import Tensor, cat, nn
 
 
 def _conv_bn(
@@ -66,3 +66,42 @@ class LastStep(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.lstm(x)[0][:, -1]
+
+
+class _Bottleneck(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.body = nn.Sequential(_conv_silu(width, width, 3), _conv_silu(width, width, 3))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.body(x)
+
+
+def _conv_silu(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Module:
+    return nn.Sequential(*_conv_bn(inputs, outputs, kernel, stride, relu=False), nn.SiLU())
+
+
+class _Stage(nn.Module):
+    """Halves the image. Half of the channels then pass a bottleneck, and all the parts are joined."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.first = nn.Sequential(_conv_silu(inputs, outputs, 3, 2), _conv_silu(outputs, outputs, 1))
+        self.bottleneck, self.last = _Bottleneck(outputs // 2), _conv_silu(outputs * 3 // 2, outputs, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        kept, passed = self.first(x).chunk(2, 1)
+        return self.last(cat([kept, passed, self.bottleneck(passed)], 1))
+
+
+def yolo_like() -> nn.Module:
+    """Dense convs with SiLU, in the manner of YOLOv8n's backbone and head. It takes (N, 3, 192, 192)."""
+    stages = [_Stage(width, 2 * width) for width in (16, 32, 64)]
+    head = _conv_silu(128, 64, 3), _conv_silu(64, 64, 3), nn.Conv2d(64, 84, 1)
+    return nn.Sequential(_conv_silu(3, 16, 3, 2), *stages, *head)
+
+
+def encoder() -> nn.Module:
+    """Four transformer layers of width 256 with GELU. It takes (N, 64, 256)."""
+    layers = (nn.TransformerEncoderLayer(256, 4, 1024, 0, "gelu", batch_first=True) for _ in range(4))
+    return nn.Sequential(*layers)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from qship.errors import BadInputError, CheckFailedError
+from qship.runtimes.processors import PROCESSORS, processor_named
 from qship.settings.declaring import Settings, setting
 from qship.settings.exporting import GraphSettings, TfliteSettings
 from qship.terminal.command import byte_size
@@ -25,9 +26,14 @@ class RamSettings(Settings):
 @dataclass(frozen=True, kw_only=True)
 class CSettings(RamSettings, TfliteSettings):
     standalone: bool = setting(False, "plain C that needs no runtime, in place of sources for Micro")
+    cpu: str = setting(
+        "generic", f"what --standalone is tuned for: {', '.join(PROCESSORS)}, or a relative", metavar="NAME"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if processor_named(self.cpu) and not self.standalone:
+            raise BadInputError("--cpu chooses the kernels of standalone C.", "Add --standalone.")
         if self.standalone and self.converter != "builtin":
             raise BadInputError(
                 "--standalone compiles qship's own graph.",

@@ -8,10 +8,10 @@ import pytest
 
 from export.backends.c.sources import c_sources
 from export.backends.compiled import compile_graph
-from export.backends.compiled.machine import GENERIC, WASM, Machine
+from export.backends.compiled.machine import GENERIC, MACHINES, WASM, Machine
 from export.backends.compiled.memory import MemoryPlan
 from export.backends.compiled.ops import kernel_table, layers
-from tests.compiled import support, test_fast_paths, test_layers
+from tests.compiled import support, test_fast_paths, test_layers, test_processors
 from tests.compiled.graphs import Chain, random_values
 from tests.compiled.support import Case, assert_all_right, file_of, joined, run_file
 
@@ -20,7 +20,7 @@ ROOMY = replace(GENERIC, has_spare_memory=True, cached_floats=1024)
 
 def graphs():
     chains = [Chain(np.random.default_rng(n), *kind).graph for n, kind in enumerate(test_layers.KINDS * 6)]
-    return [*test_fast_paths.graphs(np.random.default_rng(0)), *chains]
+    return [*test_processors.graphs(0), *test_fast_paths.graphs(np.random.default_rng(0)), *chains]
 
 
 def test_every_kernel_is_chosen_somewhere(monkeypatch):
@@ -31,7 +31,7 @@ def test_every_kernel_is_chosen_somewhere(monkeypatch):
         return chosen[-1]
 
     monkeypatch.setattr(layers, "kernel_for", noting)
-    for machine in (GENERIC, WASM):
+    for machine in (GENERIC, WASM, MACHINES["cortex-a76"]):
         compile_graph(joined(graphs()), machine, "net")
     assert set(chosen) == set(kernel_table.KERNELS)
 

@@ -6,14 +6,18 @@ from export.backends.c.folder import own_files
 from export.backends.c.self_test import self_test
 from export.backends.c.sources import c_sources
 from export.backends.compiled.backend import CompilingBackend, as_file
-from export.backends.compiled.machine import GENERIC
+from export.backends.compiled.machine import MACHINES
 from export.backends.interface import Handover, Job
 from export.backends.naming import c_name
 from export.ir.graph import Graph
 from qship.formats.compiled import Compiled
 from qship.formats.contract import Contract
 from qship.formats.model_file import ModelFile
+from qship.runtimes import runtimes_for
 from qship.runtimes.c import entry_of
+from qship.runtimes.native import flags_for, nearest_processor
+from qship.runtimes.processors import processor_named
+from qship.runtimes.qemu import emulator_of
 from qship.runtimes.toolchain import host_compiler
 from qship.settings.compiling import CSettings
 from qship.settings.precision import PRESETS
@@ -21,15 +25,19 @@ from qship.settings.precision import PRESETS
 
 class StandaloneC(CompilingBackend):
     kind = "c"
-    machine = GENERIC
-    runtimes = ("c",)
 
     def __init__(self, settings: CSettings) -> None:
         super().__init__(settings)
         host_compiler()
+        self._processor = processor_named(settings.cpu)
+        name = self._processor.name if self._processor else "generic"
+        self.machine = MACHINES[nearest_processor() if name == "native" else name]
+        self.runtimes = runtimes_for(name)
+        if self._processor and self._processor.emulation and settings.verify:
+            emulator_of(self._processor.emulation)
 
     def write(self, graph: Graph, contract: Contract, job: Job) -> ModelFile:
-        return as_file(c_sources(graph, contract, c_name(job.name)))
+        return as_file(c_sources(graph, contract, c_name(job.name), self.machine))
 
     def check(self, file: ModelFile, job: Job) -> None:
         is_smallest = PRESETS[file.precision].io_type == "int8"
@@ -49,4 +57,6 @@ class StandaloneC(CompilingBackend):
         test = self_test(name, file.contract, self.stored_samples(file, job))
         files: dict[str, bytes | str] = {**model.files, f"self_test/{name}_self_test.c": test}
         rows = [("arena", f"{entry_of(model)[1]:,} bytes"), ("files", ", ".join(files))]
+        if self._processor:
+            rows.insert(0, ("build with", f"-O3 {flags_for(self._processor)}"))
         return Handover(files, rows, own_files(job.output, job.name))

@@ -1,7 +1,8 @@
 """What the processors that we compile for can do and afford, and the table of instruction sets."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,21 +37,52 @@ class Machine:
     cached_floats: int = 0  # This many inputs stay in the first cache beside a panel of weights.
     # Weights are widened and packed into memory once, when they are loaded. Otherwise they stay `const`.
     unpacks_on_loading: bool = False
+    # The header with the tiles of a processor that is known. Built for another one, they run in portable C.
+    tiles: str = ""
+    band_bytes: int = 0  # A tiled layer copies about this much of its input at a time.
+
+    def tile_size(self, macro: str) -> int:
+        """Gives 0 if it has no such tile."""
+        return _sizes_in(self.tiles).get(macro, 0) if self.tiles else 0
 
 
 GENERIC = Machine(INSTRUCTION_SETS)  # Standalone C may be built for anything, down to a microcontroller.
 WASM = Machine(
-    (WASM_SIMD,), has_vectors=True, has_spare_memory=True, cached_floats=4096, unpacks_on_loading=True
+    (WASM_SIMD,),
+    has_vectors=True,
+    has_spare_memory=True,
+    cached_floats=4096,
+    unpacks_on_loading=True,
+    tiles="tiles_wasm.h",
+    band_bytes=2**17,
 )
+_SMALL = replace(GENERIC, band_bytes=3 * 2**10)
+_LARGE = replace(GENERIC, has_spare_memory=True, cached_floats=4096, band_bytes=2**17)
+MACHINES = {  # By the names of `--cpu`.
+    "generic": GENERIC,
+    "cortex-m0": replace(_SMALL, tiles="tiles_thumb1.h"),
+    "cortex-m4": GENERIC,
+    "cortex-m55": replace(_SMALL, tiles="tiles_helium.h", band_bytes=6 * 2**10),
+    "cortex-a72": replace(_LARGE, tiles="tiles_neon_pairs.h"),
+    "cortex-a76": replace(_LARGE, tiles="tiles_neon_dot.h"),
+    "rv32": replace(_SMALL, tiles="tiles_rv32.h"),
+    "x86-64-v3": replace(_LARGE, tiles="tiles_avx2.h"),
+}
+
+
+@cache
+def _sizes_in(header: str) -> dict[str, int]:
+    found = re.findall(r"^#define (\w+) (\d+)\b", (HEADERS / header).read_text("ascii"), re.MULTILINE)
+    return {macro: int(number) for macro, number in found}
 
 
 def defined(header: str, macro: str) -> int:
     """A size stands once, in the header whose code is written for it."""
-    (number,) = re.findall(rf"^#define {macro} (\d+)", (HEADERS / header).read_text("ascii"), re.MULTILINE)
-    return int(number)
+    return _sizes_in(header)[macro]
 
 
 def instruction_set_header(machine: Machine) -> str:
     """The text of instruction_set.h, which primitives.h includes."""
     branches = "".join(f'#elif {x.condition}\n#include "{x.header}"\n' for x in machine.instruction_sets)
-    return f"#if !defined(__GNUC__) || defined(QS_PORTABLE)\n{branches}#endif\n"
+    tiles = f'#include "{machine.tiles}"\n' if machine.tiles else ""
+    return f"#if !defined(__GNUC__) || defined(QS_PORTABLE)\n{branches}#endif\n{tiles}"

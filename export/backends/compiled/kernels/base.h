@@ -16,6 +16,15 @@
 #define QS_KERNEL static inline
 #endif
 
+#if defined(__GNUC__) && !defined(QS_PORTABLE) && (defined(__clang__) || __GNUC__ >= 9)
+#define QS_HAS_INTRINSICS 1
+/* Has an integer or a pointer computed where it is written. Otherwise the C compiler would run out of registers. */
+#define QS_PIN(x) __asm__ volatile("" : "+r"(x))
+#else
+#define QS_HAS_INTRINSICS 0
+#define QS_PIN(x) (void)0
+#endif
+
 #if defined(__cplusplus) || defined(_MSC_VER)
 #define QS_RESTRICT __restrict
 #else
@@ -39,6 +48,17 @@
 #define QS_PLAIN_LOOP _Pragma("clang loop vectorize(disable) unroll(disable)")
 #else
 #define QS_PLAIN_LOOP
+#endif
+
+/* For a loop over the registers of a tile, whose count is known once its function is inlined. */
+#if defined(QS_PORTABLE)
+#define QS_UNROLLED
+#elif defined(__clang__)
+#define QS_UNROLLED _Pragma("clang loop unroll(full)")
+#elif defined(__GNUC__) && __GNUC__ >= 8
+#define QS_UNROLLED _Pragma("GCC unroll 16")
+#else
+#define QS_UNROLLED
 #endif
 
 QS_INLINE int32_t qs_min(int32_t a, int32_t b) { return a < b ? a : b; }

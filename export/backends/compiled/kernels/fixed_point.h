@@ -3,7 +3,16 @@
 #include "base.h"
 
 /* a * b / 2^31, with halves rounded up. */
-QS_INLINE int32_t qs_multiply_high(int32_t a, int32_t b) { return (int32_t)(((int64_t)a * b + 0x40000000) >> 31); }
+QS_INLINE int32_t qs_multiply_high(int32_t a, int32_t b) {
+#if defined(__thumb__) && !defined(__thumb2__) /* A Cortex-M0 has no long multiplication. */
+  const int32_t a_low = a & 0xFFFF, b_low = b & 0xFFFF;
+  const int32_t first = (a >> 16) * b_low + (int32_t)((uint32_t)a_low * (uint32_t)b_low >> 16);
+  const int32_t second = a_low * (b >> 16) + (first & 0xFFFF) + 0x4000;
+  return (int32_t)(2 * (uint32_t)((a >> 16) * (b >> 16) + (first >> 16)) + (uint32_t)(second >> 15));
+#else
+  return (int32_t)(((int64_t)a * b + 0x40000000) >> 31);
+#endif
+}
 
 /* x / 2^shift, with halves rounded away from zero. */
 QS_INLINE int32_t qs_shift_right(int32_t x, int32_t shift) {

@@ -12,6 +12,7 @@ from export.backends.compiled.program import Argument, Call, Struct
 from export.backends.compiled.values import CHANNEL, View, allocate, require, stored
 from export.ir.qparams import QParams
 from export.ir.sizes import largest
+from qship.arrays import Array
 
 INTEGER_TILE = Tile(pixels=defined("primitives.h", "QS_PIXELS"), depth=defined("primitives.h", "QS_STEP"))
 
@@ -27,7 +28,7 @@ def conv(b: Builder, layer: Conv, kernel: Kernel) -> View:
     arguments += [layer.by_group(view, 0) for view in (widened, row)]
     residual = b.memory(layer.residual) if layer.residual else None
     if x.dtype == "int8":
-        arguments += [residual and _addition(layer), residual, held]
+        arguments += [residual and addition(layer), residual, held]
     trail = layer.trail(x, kernel.tile.pixels, copies_first=True)
     return kernel.call(
         b, arguments, y, scratch=scratch, repeats=layer.repeats, replaces=residual, trail=trail
@@ -54,7 +55,7 @@ def _operands(b: Builder, layer: Conv, kernel: Kernel) -> tuple[View, View, list
     require(dtype == "int8" or x.zero_point == 0, "int16 inputs that have a zero point")
     bias_type = layer.bias.dtype if layer.bias else layer.op.options.get("quantizedBiasType")
     narrow = bias_type in ("int32", "INT32")
-    (weights,), channels = kernel.pack(b, layer, kernel.tile), _channels(b, layer, x, result)
+    (weights,), channels = kernel.pack(b, layer, kernel.tile), _channels(b, layer, result)
     fields = {
         "window": window.fields(),
         **{"depth": window.depth, "outputs": outputs, "output_stride": layer.outputs},
@@ -67,18 +68,23 @@ def _operands(b: Builder, layer: Conv, kernel: Kernel) -> tuple[View, View, list
     return image, y, [Struct("qs_integer_shape", fields), *(layer.by_group(*each) for each in moving)]
 
 
-def rows(b: Builder, layer: Conv, tile: Tile) -> list[View]:
+def int8_weights(b: Builder, layer: Conv) -> View:
     tensor = layer.weights
     require(tensor.dtype == "int8" and tensor.quantisation, f"{tensor.dtype} weights")
     require(tensor.data is not None, "integer weights that are computed at run time")
     require(tensor.quantisation and not tensor.quantisation.zero_point, "weights that have a zero point")
-    arranged = layer.arrange(b.view(tensor))
+    return layer.arrange(b.view(tensor))
+
+
+def rows(b: Builder, layer: Conv, tile: Tile) -> list[View]:
+    arranged = int8_weights(b, layer)
     pack = b.contiguous if b.machine.unpacks_on_loading else lambda view: stored(view.array)
     return [b.once(("rows", arranged), lambda: pack(arranged))]
 
 
-def _channels(b: Builder, layer: Conv, x: QParams, result: QParams) -> View:
-    quantisation, bias, input_scale = layer.weights.quantisation, layer.bias, x.scale
+def factors_of(layer: Conv) -> tuple[float, Array]:
+    """Gives the two factors of a sum's scale. The second is one number, or one for each output."""
+    quantisation, bias, input_scale = layer.weights.quantisation, layer.bias, params_of(layer.op.data).scale
     assert quantisation
     scales = np.asarray(quantisation.scale, np.float32).ravel()
     per_channel = (scales.size, quantisation.axis) == (layer.outputs, layer.op.definition.channel_axis)
@@ -88,6 +94,11 @@ def _channels(b: Builder, layer: Conv, x: QParams, result: QParams) -> View:
     if scales.size == 1 and layer.op.code == "FULLY_CONNECTED":  # Here alone, Micro rounds this product.
         input_scale, scales = input_scale * scales[0], np.ones(1, np.float32)
     require(np.isfinite(input_scale), "scales too far apart")
+    return input_scale, scales
+
+
+def _channels(b: Builder, layer: Conv, result: QParams) -> View:
+    (input_scale, scales), bias = factors_of(layer), layer.bias
 
     def prepare() -> View:
         if not b.machine.unpacks_on_loading:
@@ -107,7 +118,7 @@ def _channels(b: Builder, layer: Conv, x: QParams, result: QParams) -> View:
     return b.once(("channels", layer.weights, bias, input_scale, result.scale), prepare)
 
 
-def _addition(layer: Conv) -> Struct:
+def addition(layer: Conv) -> Struct:
     add = layer.add
     assert add
     require(all(x.dtype == "int8" for x in add.inputs), "operands of different types")

@@ -1,7 +1,7 @@
 """The kernels for layers with weights. A layer gets the first one of its type that suits it."""
 
 from export.backends.compiled.builder import Builder
-from export.backends.compiled.ops import dynamic, row_major, sparse, winograd
+from export.backends.compiled.ops import dynamic, row_major, sparse, tiled_floats, tiled_integers, winograd
 from export.backends.compiled.ops import float_layers as floats
 from export.backends.compiled.ops import float_weights as weights
 from export.backends.compiled.ops import integer_layers as integers
@@ -25,6 +25,20 @@ KERNELS = (
            suits=dynamic.suits, pack=dynamic.panels, tile=dynamic.TILE),
     Kernel("sparse.h", "qs_sparse", "float32", sparse.linear,
            suits=sparse.suits, pack=sparse.nonzero_weights),
+    Kernel("tiled_float.h", "qs_tiled_depthwise_float", "float32", tiled_floats.depthwise,
+           suits=tiled_floats.suits_depthwise, pack=tiled_floats.taps),
+    Kernel("tiled_winograd.h", "qs_tiled_winograd", "float32", tiled_floats.winograd,
+           suits=tiled_floats.suits_winograd, pack=tiled_floats.points),
+    Kernel("tiled_float.h", "qs_tiled_float16", "float32", tiled_floats.conv,
+           suits=tiled_floats.suits_halves, pack=tiled_floats.small_panels),
+    Kernel("tiled_float.h", "qs_tiled_scaled", "float32", tiled_floats.conv,
+           suits=tiled_floats.suits_bytes, pack=tiled_floats.small_panels),
+    Kernel("tiled_float.h", "qs_tiled_float32", "float32", tiled_floats.conv,
+           suits=tiled_floats.suits_floats, pack=tiled_floats.panels),
+    Kernel("tiled_int8.h", "qs_tiled_depthwise_int8", "int8", tiled_integers.emit,
+           suits=tiled_integers.suits_depthwise, pack=tiled_integers.panels),
+    Kernel("tiled_int8.h", "qs_tiled_int8", "int8", tiled_integers.emit,
+           suits=tiled_integers.suits_conv, pack=tiled_integers.panels),
     # The three lines of a run of 14 pixels stay in the first cache.
     Kernel("depthwise_float.h", "qs_depthwise_float", "float32", floats.depthwise,
            suits=floats.suits_runs, pack=weights.by_tap, tile=Tile(pixels=14)),

@@ -5,6 +5,7 @@ import math
 from export.backends.compiled.builder import Builder
 from export.backends.compiled.machine import Machine
 from export.backends.compiled.moves import reshaped
+from export.backends.compiled.ops import tiled_floats
 from export.backends.compiled.ops.conv import Kernel, Tile
 from export.backends.compiled.ops.float_weights import packed
 from export.backends.compiled.ops.windows import Axis, Geometry
@@ -15,6 +16,8 @@ from export.ir.sizes import broadcast_shapes, largest
 
 def float_products(b: Builder, kernel: Kernel, left: View, right: View) -> View:
     """Multiplies (..., rows, depth) by (..., outputs, depth)."""
+    if tiled_floats.has_tiles(b.machine):
+        return tiled_floats.products(b, left, right)
     (rows, depth), outputs = left.shape[-2:], right.shape[-2]
     batch = broadcast_shapes(left.shape[:-2], right.shape[:-2])
     panels = packed(b, reshaped(right, [*right.shape[:-1], 1, 1, depth]), kernel.tile)

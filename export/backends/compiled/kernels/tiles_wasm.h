@@ -1,0 +1,130 @@
+/* Tiles for int8 in WebAssembly, whose browsers mostly have 16 registers. Inputs are widened and multiplied in pairs,
+ * since the relaxed product of bytes reads them differently on each processor. */
+#pragma once
+#include "base.h"
+
+#define QS_INT_ROWS 4
+#define QS_INT_LANES 4
+#define QS_INT_VECTORS 2
+#define QS_GROUP 2
+#define QS_ADJACENT 2
+#define QS_PATCH_BYTES 2
+
+#if QS_HAS_INTRINSICS && defined(__wasm_simd128__)
+#include <wasm_simd128.h>
+
+#define QS_HAS_INT_TILES
+#define QS_GROUPS 4
+typedef int16_t qs_patch_value;
+typedef v128_t qs_ints, qs_int_sums, qs_group, qs_int_weights;
+typedef const int16_t *qs_groups;
+
+QS_INLINE qs_int_weights qs_load_int_weights(const int8_t *from) { return wasm_i16x8_load8x8(from); }
+
+#define QS_WIDENED_AT_ONCE 8
+QS_INLINE void qs_widen_some(int16_t *to, const int8_t *from) { wasm_v128_store(to, wasm_i16x8_load8x8(from)); }
+
+QS_INLINE qs_ints qs_load_ints(const int32_t *from) { return wasm_v128_load(from); }
+
+QS_INLINE qs_ints qs_same_ints(int32_t value) { return wasm_i32x4_splat(value); }
+
+QS_INLINE qs_ints qs_add_ints(qs_ints a, qs_ints b) { return wasm_i32x4_add(a, b); }
+
+QS_INLINE qs_ints qs_raised(const int8_t *from, int32_t zero, int32_t bits) {
+  const v128_t x = wasm_i32x4_extend_low_i16x8(wasm_i16x8_extend_low_i8x16(wasm_v128_load32_zero(from)));
+  return wasm_i32x4_shl(wasm_i32x4_sub(x, qs_same_ints(zero)), (uint32_t)bits);
+}
+
+QS_INLINE qs_int_sums qs_begin_sums(const int32_t *bias) { return wasm_v128_load(bias); }
+
+QS_INLINE qs_ints qs_end_sums(qs_int_sums sums) { return sums; }
+
+QS_INLINE qs_group qs_load_group(const int16_t *x) { return wasm_v128_load32_splat(x); }
+
+QS_INLINE qs_groups qs_load_groups(const int16_t *x) { return x; }
+
+QS_INLINE qs_group qs_group_of(qs_groups groups, int index) { return qs_load_group(groups + 2 * index); }
+
+QS_INLINE qs_int_sums qs_multiply_group(qs_int_sums sums, qs_group x, qs_int_weights w) {
+  sums = wasm_i32x4_add(sums, wasm_i32x4_dot_i16x8(x, w));
+  QS_PIN(sums);
+  return sums;
+}
+
+/* No instruction shifts each lane by a count of its own. So the low bits are cleared, and a float scales the rest. */
+typedef struct {
+  v128_t multipliers, halves, kept, factors;
+} qs_scaling;
+
+QS_INLINE qs_scaling qs_scaling_of(qs_ints multipliers, qs_ints places) {
+  const v128_t halves = wasm_i32x4_trunc_sat_f32x4(wasm_i32x4_shl(wasm_i32x4_add(places, wasm_i32x4_const_splat(126)), 23));
+  const qs_scaling by = {multipliers, halves, wasm_i32x4_neg(wasm_i32x4_add(halves, halves)),
+                         wasm_i32x4_shl(wasm_i32x4_sub(wasm_i32x4_const_splat(127), places), 23)};
+  return by;
+}
+
+/* It is exact up to 2^24, and anything beyond is clamped later. No sum reaches 2^30, so it may be multiplied by two. */
+QS_INLINE qs_ints qs_rescaled(qs_ints x, qs_scaling by) {
+  const v128_t doubled = wasm_i32x4_add(x, x);
+  const v128_t first = wasm_i64x2_extmul_low_i32x4(doubled, by.multipliers);
+  const v128_t second = wasm_i64x2_extmul_high_i32x4(doubled, by.multipliers);
+  const v128_t high = wasm_i32x4_sub(wasm_i32x4_shuffle(first, second, 1, 3, 5, 7),
+                                     wasm_i32x4_shr(wasm_i32x4_shuffle(first, second, 0, 2, 4, 6), 31));
+  const v128_t rounded = wasm_v128_and(qs_add_ints(high, qs_add_ints(wasm_i32x4_shr(x, 31), by.halves)), by.kept);
+  const v128_t scaled = wasm_f32x4_mul(wasm_f32x4_convert_i32x4(rounded), by.factors);
+#ifdef __wasm_relaxed_simd__
+  return wasm_i32x4_relaxed_trunc_f32x4(scaled);
+#else
+  return wasm_i32x4_trunc_sat_f32x4(scaled);
+#endif
+}
+
+typedef struct {
+  v128_t zero, low, high;
+} qs_limits;
+
+QS_INLINE qs_limits qs_limits_of(int32_t zero, int32_t low, int32_t high) {
+  const qs_limits limits = {wasm_i16x8_splat((int16_t)zero), wasm_i8x16_splat((int8_t)low), wasm_i8x16_splat((int8_t)high)};
+  return limits;
+}
+
+QS_INLINE void qs_store_int8(int8_t *y, const qs_ints *x, int vectors, qs_limits limits) {
+  const v128_t words = wasm_i16x8_add_sat(wasm_i16x8_narrow_i32x4(x[0], x[vectors - 1]), limits.zero);
+  const v128_t bytes = wasm_i8x16_min(wasm_i8x16_max(wasm_i8x16_narrow_i16x8(words, words), limits.low), limits.high);
+  if (vectors == 2)
+    wasm_v128_store64_lane(y, bytes, 0);
+  else
+    wasm_v128_store32_lane(y, bytes, 0);
+}
+
+typedef struct {
+  qs_ints a, b;
+} qs_two_ints, qs_tap_weights;
+
+QS_INLINE qs_two_ints qs_load_two_ints(const int32_t *from) {
+  const qs_two_ints two = {wasm_v128_load(from), wasm_v128_load(from + 4)};
+  return two;
+}
+
+QS_INLINE qs_two_ints qs_paired(v128_t first, v128_t second) {
+  const qs_two_ints two = {wasm_i16x8_shuffle(first, second, 0, 8, 1, 9, 2, 10, 3, 11),
+                           wasm_i16x8_shuffle(first, second, 4, 12, 5, 13, 6, 14, 7, 15)};
+  return two;
+}
+
+QS_INLINE qs_tap_weights qs_load_tap_weights(const int8_t *from) { return qs_paired(qs_load_int_weights(from), qs_load_int_weights(from + 8)); }
+
+QS_INLINE qs_two_ints qs_add_two_taps(qs_two_ints sums, const int16_t *first, const int16_t *second, qs_tap_weights w) {
+  const qs_two_ints x = qs_paired(wasm_v128_load(first), wasm_v128_load(second));
+  sums.a = qs_multiply_group(sums.a, x.a, w.a);
+  sums.b = qs_multiply_group(sums.b, x.b, w.b);
+  return sums;
+}
+
+QS_INLINE qs_two_ints qs_add_one_tap(qs_two_ints sums, const int16_t *x, qs_tap_weights w) { return qs_add_two_taps(sums, x, x, w); }
+
+QS_INLINE void qs_store_two_int8(int8_t *y, qs_two_ints x, qs_limits limits) {
+  const qs_ints both[] = {x.a, x.b};
+  qs_store_int8(y, both, 2, limits);
+}
+#endif

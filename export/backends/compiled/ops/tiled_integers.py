@@ -1,0 +1,106 @@
+"""Calling the tiled kernels on int8."""
+
+import numpy as np
+
+from export.backends.compiled.builder import Builder
+from export.backends.compiled.fixed_point import multiplier_of, params_of, rescale, stored_range
+from export.backends.compiled.machine import Machine
+from export.backends.compiled.ops.conv import Conv, Kernel, Tile
+from export.backends.compiled.ops.integer_layers import addition, factors_of, int8_weights
+from export.backends.compiled.ops.quantised import sum_factors
+from export.backends.compiled.ops.tiled import Tiling, Walk
+from export.backends.compiled.program import Argument, Struct
+from export.backends.compiled.values import View, allocate, stored
+from qship.arrays import Array
+
+
+def _tiling(machine: Machine, depthwise: bool) -> Tiling:
+    names = "QS_INT_ROWS", "QS_INT_LANES", "QS_INT_VECTORS", "QS_GROUP", "QS_PATCH_BYTES"
+    rows, lanes, vectors, group, size = map(machine.tile_size, names)
+    if depthwise:
+        return Tiling(rows, 2 * lanes, 2 * lanes, band=f"int{8 * size}")
+    return Tiling(rows, vectors * lanes, (vectors + 1) // 2 * lanes, group, f"int{8 * size}")
+
+
+def _walk(b: Builder, layer: Conv) -> Walk:
+    tiling = _tiling(b.machine, layer.depthwise)
+    return Walk(b.machine, layer.window, "int8", layer.outputs, tiling, layer.depthwise)
+
+
+def _prepared(b: Builder, layer: Conv) -> tuple[Array, Array] | None:
+    """Gives each output's weights, and its bias, multiplier and places, if tiled_int8.h's conditions hold."""
+    values = int8_weights(b, layer).array
+    assert values is not None
+    weights = np.array(
+        values.reshape(-1, layer.outputs).T if layer.depthwise else values.reshape(layer.outputs, -1)
+    )
+    zero, result = params_of(layer.op.data).zero_point, params_of(layer.result)
+    input_scale, scales = factors_of(layer)
+    above, below = (pick(weights, 0).sum(1, np.int64).tolist() for pick in (np.maximum, np.minimum))
+    biases = layer.bias.values.ravel().tolist() if layer.bias else [0] * layer.outputs
+    rows = []
+    for index, scale in enumerate(np.broadcast_to(scales, layer.outputs).tolist()):
+        multiplier, shift = multiplier_of(float(input_scale) * scale / float(result.scale))
+        bias = biases[index] - zero * (above[index] + below[index])
+        # Every partial sum lies between these as well.
+        least = bias - 128 * above[index] + 127 * below[index]
+        most = bias + 127 * above[index] - 128 * below[index]
+        if multiplier < 0 or max(-least, most) << max(shift, 0) >= 2**31:
+            return None
+        if shift >= 0 or max(-least, most) >= 2**30:
+            first, last = (min(max(rescale(x, multiplier, shift), -256), 256) for x in (least, most))
+            if first != last:
+                return None
+            weights[index], bias, multiplier, shift = 0, 4 * first, 2**30, -1  # A dead channel is a constant.
+        rows.append((bias, multiplier, -shift))
+    return None if weights.min() == -128 else (weights, np.array(rows, np.int32))
+
+
+def _may_be_tiled(b: Builder, layer: Conv) -> bool:
+    if not b.machine.tile_size("QS_INT_ROWS") or b.borrows_weights or layer.repeats:
+        return False
+    if layer.add:  # Its result must be shifted, and an operand whose factor rounds to zero would be mistaken.
+        *operands, (_, shift) = map(multiplier_of, sum_factors(layer.add)[1])
+        if shift >= 0 or any(x[1] >= 0 and x != (2**30, 0) for x in operands):
+            return False
+    return _walk(b, layer).is_affordable and _prepared(b, layer) is not None
+
+
+def suits_conv(b: Builder, layer: Conv) -> bool:
+    return not layer.depthwise and _may_be_tiled(b, layer)
+
+
+def suits_depthwise(b: Builder, layer: Conv) -> bool:
+    return layer.depthwise and _may_be_tiled(b, layer)
+
+
+def panels(b: Builder, layer: Conv, tile: Tile) -> list[View]:
+    """Gives the weights and the parameters."""
+    prepared, tiling, walk = _prepared(b, layer), _tiling(b.machine, layer.depthwise), _walk(b, layer)
+    assert prepared
+    weights, parameters = prepared
+    if layer.depthwise:
+        parts = [panel.T for panel in tiling.panels(np.pad(weights, [(0, 0), (0, walk.runs % 2)]))]
+    else:
+        lanes, adjacent = map(b.machine.tile_size, ("QS_INT_LANES", "QS_ADJACENT"))
+        runs = weights.reshape(layer.outputs, walk.runs, -1)
+        runs = np.pad(runs, [(0, 0), (0, 0), (0, walk.run - runs.shape[2])])
+        shape = lanes, walk.runs * walk.run // tiling.group, tiling.group // adjacent, adjacent
+        parts = [panel.reshape(-1, *shape).transpose(2, 0, 3, 1, 4) for panel in tiling.panels(runs)]
+    tables = tiling.panels(parameters)
+    tables[-1][:, 2] = np.maximum(tables[-1][:, 2], 1)  # Outputs to spare are shifted too.
+    return [stored(np.concatenate([x.ravel() for x in each])) for each in (parts, [x.T for x in tables])]
+
+
+def emit(b: Builder, layer: Conv, kernel: Kernel) -> View:
+    walk, result = _walk(b, layer), params_of(layer.result)
+    x, y = layer.image(b), allocate("int8", *layer.window.output_shape(layer.outputs))
+    low, high = stored_range(result, layer.op.activation)
+    zeros = {"input_zero": params_of(layer.op.data).zero_point, "output_zero": result.zero_point}
+    shape = Struct("qs_tiled_int8_shape", {"walk": walk.fields(), **zeros, "low": low, "high": high})
+    scratch, residual = walk.scratch(), b.memory(layer.residual) if layer.residual else None
+    arguments: list[Argument] = [shape, x, *kernel.pack(b, layer, kernel.tile), y, *scratch]
+    if not layer.depthwise:
+        scratch.append(residual and allocate("int8", walk.block * layer.outputs))
+        arguments += [residual and addition(layer), residual, scratch[-1]]
+    return kernel.call(b, arguments, y, scratch=scratch, replaces=residual, trail=walk.trail(layer, x))
