@@ -13,7 +13,7 @@ from export.backends.compiled.ops.conv import Conv, Kernel, Tile
 from export.backends.compiled.ops.float_weights import as_stored, floats
 from export.backends.compiled.ops.tiled import Tiling, Walk
 from export.backends.compiled.ops.windows import Axis, Geometry
-from export.backends.compiled.program import Call, Struct
+from export.backends.compiled.program import Argument, Call, Struct
 from export.backends.compiled.values import View, allocate, broadcast, require, stored
 from export.ir.sizes import broadcast_shapes, largest
 from qship.arrays import Array
@@ -194,6 +194,6 @@ def products(b: Builder, left: View, right: View) -> View:
     factors = broadcast(left, [*both, rows, depth]), broadcast(packed, [*both, packed.shape[-1]])
     scratch = walk.scratch()
     unmoved = [view and broadcast(view, [*both, *view.shape]) for view in scratch]
-    arguments = _shape(walk, "NONE"), *factors, None, None, y, *unmoved
+    arguments: list[Argument] = [_shape(walk, "NONE"), *factors, None, None, y, *unmoved]
     b.steps.append(Call(_HEADER, "qs_tiled_float32", arguments, y, scratch, repeats=both))
     return y
