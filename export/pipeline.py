@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from export.backends.interface import Backend, Job
-from export.capture.attempts import CaptureMismatchError, with_each_exporter
+from export.capture.attempts import Allowed, CaptureMismatchError, MixesSamplesError, with_each_exporter
+from export.capture.findings import Route
 from export.choosing import needs_calibration, require_kept_precisions, smallest_passing, tried_remedy
 from export.converted import Converted
 from export.gate import RoundingError, pass_gate
@@ -21,6 +22,7 @@ from export.lowering import lower
 from export.lowering.from_tflite import read_graph
 from export.quantise import Quantiser, smaller_precision
 from export.search import Search
+from export.sides import with_sides
 from export.variants import LoweredVariants, lower_variants, may_take_variants
 from qship import BadInputError, CheckFailedError, QshipError
 from qship.arrays import Array
@@ -89,15 +91,33 @@ class Conversion:
             return self._finish(captured)
         if reference.file:
             return self._finish(reference.file)
-        traced = None if self._batch == "dynamic" else self._batch or 1
+        try:
+            return self._capture(allowed)
+        except MixesSamplesError:
+            if self._settings.batch is not None:
+                raise
+        reference.takes_batches = False
+        self._batch = self._choose_batch()
+        return self._capture(allowed)
+
+    def _capture(self, allowed: Allowed | None) -> Converted:
+        evidence, is_fitted = (
+            self._evidence,
+            PRESETS[getattr(self._settings, "precision", "fp32")].has_integer_weights,
+        )
+
+        def try_sides(routes: list[Route]) -> None:
+            self._evidence = with_sides(evidence, routes, is_fitted)
+
         return with_each_exporter(
             self._on_network,
-            reference.signature,
+            self._reference.signature,
             self._settings.exporter,
-            traced,
+            None if self._batch == "dynamic" else self._batch or 1,
             self._finish_captured,
             allowed,
             evidence.ranges,
+            try_sides,
         )
 
     def _on_network(self, function: Callable[..., Any], *arguments: Any) -> Any:

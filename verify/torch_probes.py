@@ -25,6 +25,7 @@ _COMPARING = _words(
     "clamp_min clamp_max maximum minimum max min hardtanh threshold hardshrink softshrink"
 )
 _RECURRENT = _words("lstm gru rnn_tanh rnn_relu lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell")
+_READING = _words("bool is_nonzero contains equal allclose item")
 # These round nothing, so every runtime must agree on them, even at an edge.
 _EXACT = _COMPARING | _words(
     "clone to float type type_as contiguous reshape flatten cat stack pad flip roll repeat getitem gather "
@@ -64,6 +65,7 @@ class TraitFinder(TorchFunctionMode):
         self._varying.update((tensor, True) for tensor in tensors_in(result))
         if self._sizes_vary and (name in ("size", "len", "numel") or isinstance(result, torch.Size)):
             self._note_size_edges()
+        self.traits.reads_values |= name in _READING
         self.traits.is_recurrent |= name in _RECURRENT
         if (
             name in _AFFINE

@@ -22,6 +22,7 @@ class Traits:
     # For each input that the network normalises itself: what it makes of 0, and of 1.
     normalised: dict[int, tuple[Array, Array]] = field(default_factory=dict)
     is_recurrent: bool = False
+    reads_values: bool = False  # What it does with one sample may then depend on the others in the call.
     sorts: bool = False
     may_have_scales: bool = False  # Whether it may have been quantised in training.
 
@@ -29,8 +30,10 @@ class Traits:
 def onnx_traits(model: "ModelProto") -> Traits:
     from onnx import numpy_helper
 
-    nodes = model.graph.node
-    stored = {tensor.name: tensor for tensor in model.graph.initializer}
+    from qship.formats.onnx_subgraphs import graphs_in, nodes_in
+
+    nodes = nodes_in(model.graph)
+    stored = {tensor.name: tensor for graph in graphs_in(model.graph) for tensor in graph.initializer}
     stored |= {
         n.output[0]: n.attribute[0].t for n in nodes if n.op_type == "Constant" and n.attribute[0].t.data_type
     }
@@ -49,5 +52,6 @@ def onnx_traits(model: "ModelProto") -> Traits:
         edges,
         tables=tables,
         is_recurrent=bool(ops & {"LSTM", "GRU", "RNN"}),
+        reads_values=bool(ops & {"If", "Loop"}),
         may_have_scales="DequantizeLinear" in ops,
     )

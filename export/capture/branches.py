@@ -60,7 +60,7 @@ def find_detours(trials: Trials, example: Inputs, base: Run) -> list[Detour]:
     decisive: set[Place] = set()
     budget, usual = _MOST_JOINT_TRIALS, {read.place for read in base.reads}
     queue: deque[tuple[dict[int, Any], tuple[Read, ...], int]] = deque(
-        ({}, (read,), position) for position, read in _worth_forcing(base.reads, 0)
+        ({}, (read,), position) for position, read in worth_forcing(base.reads, 0)
     )
     while queue:
         forced, chain, position = queue.popleft()
@@ -75,15 +75,14 @@ def find_detours(trials: Trials, example: Inputs, base: Run) -> list[Detour]:
             run = trials.fresh(example, base, changes := forced | {position: value})
             if run.was_stopped or (run.failure and read.name not in BRANCHES):
                 continue
-            is_size = read.name in _TRACED_SIZES
-            if (run.calls != base.calls) if is_size else (run.fingerprints != base.fingerprints):
+            if computes_otherwise(read, run, base):
                 run.outputs = None
                 found[tuple(run.fingerprints)] = Detour(chain, run)
                 if len(found) > _MOST_PATHS:  # It is a number, and no choice between a few paths.
                     break
                 continue
             # `if a and b` shows only when both are forced.
-            for later, other in _worth_forcing(run.reads, position + 1):
+            for later, other in worth_forcing(run.reads, position + 1):
                 if other.place not in followed:
                     followed.add(other.place)
                     queue.append((changes, (*chain, other), later))
@@ -93,7 +92,13 @@ def find_detours(trials: Trials, example: Inputs, base: Run) -> list[Detour]:
     return detours
 
 
-def _worth_forcing(reads: list[Read], start: int) -> list[tuple[int, Read]]:
+def computes_otherwise(forced: Read, run: Run, base: Run) -> bool:
+    if forced.name in _TRACED_SIZES:
+        return run.calls != base.calls
+    return run.fingerprints != base.fingerprints
+
+
+def worth_forcing(reads: list[Read], start: int) -> list[tuple[int, Read]]:
     by_place: dict[Place, list[int]] = {}
     for position, read in enumerate(reads[start:], start):
         if read.varies and any(True for _ in other_values(read.value, (), read.interval)):
@@ -132,7 +137,7 @@ def _judge_path(trials: Trials, example: Inputs, base: Run, samples: list[Inputs
     probes = itertools.chain(samples[:8], probe_inputs(example, constants, trials.ranges), samples[8:])
     for inputs in _after(pending, probes):
         run = trials.fresh(inputs, base, until_like=base)
-        if run.failure is SamePath or not (run.failure or _has_answer(inputs, run)):
+        if run.failure is SamePath or not (run.failure or has_answer(inputs, run)):
             continue
         is_new_path = not run.failure and (
             _outcomes(run) not in paths or any(x.is_taken_by(run) for x in untaken)
@@ -192,7 +197,7 @@ def _outcomes(run: Run) -> Outcomes:
     return frozenset((read.place, read.value) for read in run.reads if isinstance(read.value, bool))
 
 
-def _has_answer(inputs: Inputs, run: Run) -> bool:
+def has_answer(inputs: Inputs, run: Run) -> bool:
     """An infinite output is an answer, as for a masked score, unless an infinite input only ran through."""
     assert run.outputs is not None
     if all(np.isfinite(x).all() for x in inputs):

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from export.capture.findings import Site
-from qship.loading import float_types
+from qship.loading import float_types, plain_cond
 from qship.loading.operands import tensors_in
 from qship.loading.thresholds import numbers_in_reach
 from qship.loading.tracebacks import is_library
@@ -30,7 +30,13 @@ _OPERATORS = ("add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow", "
 _AUGMENTED = {f"__i{op}__" for op in (*_OPERATORS, "lshift", "rshift")}
 _NO_WRITES = ("requires_grad_", "detach_", "share_memory_")
 _TORCH = str(Path(torch.__file__).parent) + os.sep
-_PLUMBING = (f"{_TORCH}overrides.py", f"{_TORCH}_", str(Path(__file__).parent) + os.sep, float_types.__file__)
+_PLUMBING = (
+    f"{_TORCH}overrides.py",
+    f"{_TORCH}_",
+    str(Path(__file__).parent) + os.sep,
+    float_types.__file__,
+    plain_cond.__file__,
+)
 
 
 @dataclass(frozen=True)
@@ -95,3 +101,8 @@ def sizes_by_value(name: str, args: Any, kwargs: dict[str, Any], varies: Callabl
     else:
         return False
     return any(map(varies, tensors_in(sizing)))
+
+
+def as_scalar(x: Tensor) -> Tensor:
+    """This stands in for `x.item()`, and can be traced."""
+    return x.reshape(()).clone()

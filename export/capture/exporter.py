@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from onnx import GraphProto
 
-    from export.capture.findings import Findings, Ranges
+    from export.capture.findings import Findings, Ranges, Route
     from export.capture.watching import WriteTracker
     from qship import BadInputError
     from qship.arrays import Array
@@ -35,6 +35,14 @@ class Exporter(ABC):
     @abstractmethod
     def to_onnx(self, network: "Network", batch: int | None, findings: "Findings") -> bytes:
         """This runs in the worker. A batch of None is left dynamic."""
+
+    def route_to_onnx(
+        self, network: "Network", findings: "Findings", route: "Route", signature: "Signature"
+    ) -> bytes:
+        """This runs in the worker. `signature` has the route's conditions as its last outputs."""
+        from export.capture.routes import trace_route
+
+        return trace_route(network, self, findings, route, signature)
 
     def write_tracker(self) -> "Callable[[], WriteTracker | None]":
         """An exporter that loses some in-place writes returns the means to find them."""

@@ -1,6 +1,6 @@
 """The survey sends these results to the main process, which imports no torch."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +20,34 @@ class Hazard:
     harm: str
 
 
+@dataclass(eq=False)
+class Route:
+    """A route is one way through the branches of `forward`, which can be traced."""
+
+    example: list[Array]
+    pinned: Pinned
+    truths: Pinned  # These are forced, since the example need not go this way.
+    conditions: list[tuple[Site, int]]  # For each fork on the way, it says which read at which site decides.
+    items: frozenset[Site]  # Here `.item()` stays a tensor.
+    shown: str  # It quotes the line of the last fork.
+    witnesses: list[list[Array]] = field(default_factory=list)  # These inputs do go this way.
+    is_sampled: bool = False  # A real sample is among them.
+
+
+@dataclass(frozen=True)
+class Fork:
+    if_true: "Fork | Route"
+    if_false: "Fork | Route"
+
+
+def routes_of(tree: Fork | Route) -> Iterator[Route]:
+    if isinstance(tree, Route):
+        yield tree
+    else:
+        yield from routes_of(tree.if_true)
+        yield from routes_of(tree.if_false)
+
+
 @dataclass
 class Findings:
     example: list[Array]  # These are the inputs to trace on.
@@ -29,3 +57,4 @@ class Findings:
     is_avoidable: bool = False  # Another exporter may not have that hazard.
     pinned: Pinned = field(default_factory=dict)  # These reads are safe to freeze.
     needs_samples: bool = False  # Real inputs may reach what probes do not, and are the best to trace on.
+    forks: Fork | Route | None = None  # No one trace is right, but those of these routes together are.

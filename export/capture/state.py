@@ -33,9 +33,11 @@ class Trials:
         self._before = Snapshot(network.module)
         self._generator = torch.get_rng_state()
 
-    def call(self, inputs: Sequence[Array], after: Run | None = None) -> Run:
+    def call(
+        self, inputs: Sequence[Array], after: Run | None = None, decided: Mapping[int, bool] | None = None
+    ) -> Run:
         """The call carries on from those since the last `undo`."""
-        return self._watch(Watcher(self._new_tracker(), after), inputs)
+        return self._watch(Watcher(self._new_tracker(), after, decided=decided), inputs)
 
     def fresh(
         self,
@@ -46,12 +48,15 @@ class Trials:
         bounded: bool = False,
         as_traced: bool = False,
         until_like: Run | None = None,
+        decided: Mapping[int, bool] | None = None,
     ) -> Run:
         """With `bounded`, each read tells what it could have given for other inputs."""
         self.undo()
         intervals = IntervalAnalysis(self._batch) if bounded else None
         with _seeming_traced(self.exporter) if as_traced else contextlib.nullcontext():
-            return self._watch(Watcher(self._new_tracker(), after, forced, intervals, until_like), inputs)
+            return self._watch(
+                Watcher(self._new_tracker(), after, forced, intervals, until_like, decided), inputs
+            )
 
     def _watch(self, watcher: Watcher, inputs: Sequence[Array]) -> Run:
         torch.set_rng_state(self._generator)  # Randomness is refused later, in better words.

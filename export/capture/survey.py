@@ -3,7 +3,8 @@
 import contextlib
 import io
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,12 @@ import torch
 
 from export.capture.branches import Inputs, find_detours, judge
 from export.capture.exporter import Exporter
-from export.capture.findings import Findings, Hazard, Pinned, Ranges
+from export.capture.findings import Findings, Hazard, Ranges
+from export.capture.forks import UncapturableError, explore
 from export.capture.offsets import find_lost_offset
 from export.capture.probes import probe_inputs, within
 from export.capture.state import Trials, find_state
-from export.capture.watching import Read, Run
+from export.capture.watching import Run, values_by_site
 from qship.loading.network import Network, varying_outputs
 from qship.terminal.console import silenced_output
 
@@ -65,7 +67,7 @@ def _survey(trials: Trials, samples: list[Inputs] | None) -> Findings:
             return findings
         run = _settle_reads(findings, trials, run, samples)
     else:
-        findings.pinned = _pinned(run.reads)
+        findings.pinned = values_by_site(run.reads)
     if run.lost_write and not findings.wrong:
         cause = f"Tracing loses a write to memory that another tensor shares, at {run.lost_write.shown}"
         findings.wrong = Hazard(cause, _NO_ALIAS, "The file would lack it")
@@ -85,7 +87,7 @@ def _require_fixed_outputs(trials: Trials, example: Inputs, base: Run) -> None:
 def _settle_reads(findings: Findings, trials: Trials, base: Run, samples: list[Inputs] | None) -> Run:
     """Return the run whose path is to be traced."""
     if samples == []:  # There is no detour.
-        findings.pinned = _pinned(base.reads)
+        findings.pinned = values_by_site(base.reads)
         return base
     choice = judge(trials, findings.example, base, samples or [])
     run, reads = choice.run, [read for detour in choice.detours for read in detour.reads]
@@ -96,18 +98,28 @@ def _settle_reads(findings: Findings, trials: Trials, base: Run, samples: list[I
         and all(read.name in ("item", "tolist") for read in reads)
         and all(detour.run.calls == run.calls for detour in choice.detours)
     )
+    if findings.wrong and not findings.is_avoidable:
+        return _settle_forks(findings, trials, run, samples or [])
     followed = set()
     if findings.is_avoidable and trials.exporter.follows_items:
         followed, findings.wrong = {read.place for read in reads}, None
-    findings.pinned = _pinned([read for read in run.reads if read.place not in followed])
+    findings.pinned = values_by_site([read for read in run.reads if read.place not in followed])
     return run
 
 
-def _pinned(reads: Sequence[Read]) -> Pinned:
-    pinned: Pinned = {}
-    for read in reads:
-        pinned.setdefault(read.place.site, []).append(read.value)
-    return pinned
+def _settle_forks(findings: Findings, trials: Trials, base: Run, samples: list[Inputs]) -> Run:
+    """Return a run that shows any write that tracing would lose."""
+    assert findings.wrong
+    try:
+        findings.forks, runs = explore(trials, findings.example, base, samples)
+    except UncapturableError as error:
+        if error.args:
+            findings.wrong = replace(findings.wrong, harm=f"{error}. {findings.wrong.harm}")
+        return base
+    findings.wrong = None
+    findings.calls = findings.calls.union(*(run.calls for run in runs))
+    findings.writes_inputs |= any(run.writes_inputs for run in runs)
+    return next((run for run in runs if run.lost_write), base)
 
 
 @contextlib.contextmanager

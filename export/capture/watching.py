@@ -6,7 +6,8 @@ import dis
 import itertools
 import sys
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 from weakref import WeakKeyDictionary
@@ -17,8 +18,8 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from export.capture.calls import READS, SIZE_READS, Place, sizes_by_value, storage_of, written_by
-from export.capture.findings import Ranges
+from export.capture.calls import READS, SIZE_READS, Place, as_scalar, sizes_by_value, storage_of, written_by
+from export.capture.findings import Pinned, Ranges, Site
 from export.capture.intervals import Interval, IntervalAnalysis
 from qship.arrays import Array
 from qship.loading.network import Network
@@ -51,12 +52,20 @@ class Read:
     varies: bool  # It follows from the inputs' values, and not from shapes or weights alone.
     interval: Interval  # The tensor could have held any value in it.
     constants: frozenset[float]  # These numbers may decide it.
+    fingerprint: int  # Reads that share it give the same value.
 
     def is_like(self, other: "Read") -> bool:
         is_array = isinstance(self.value, np.ndarray)
         return self.place == other.place and (
             np.array_equal(self.value, other.value) if is_array else self.value == other.value
         )
+
+
+def values_by_site(reads: Iterable[Read]) -> Pinned:
+    pinned: Pinned = {}
+    for read in reads:
+        pinned.setdefault(read.place.site, []).append(read.value)
+    return pinned
 
 
 @dataclass(frozen=True)
@@ -77,6 +86,7 @@ class Run:
     calls: list[str] = field(default_factory=list)
     constants: set[float] = field(default_factory=set)  # These numbers met the inputs' values.
     offsets: list[tuple[Array, Place]] = field(default_factory=list)  # float32 would round these.
+    items: set[Site] = field(default_factory=set)  # Here `.item()` stayed a tensor.
     lost_write: Place | None = None
     writes_inputs: bool = False
     left: "WeakKeyDictionary[Any, Origin | None]" = field(
@@ -125,11 +135,16 @@ class Watcher(TorchFunctionMode):
         forced: Mapping[int, Any] | None = None,
         intervals: IntervalAnalysis | None = None,
         until_like: Run | None = None,
+        decided: Mapping[int, bool] | None = None,
     ) -> None:
-        """`after` is the call before, whose traces are looked for. `forced` replaces reads, by position."""
+        """`after` is the call before, whose traces are looked for. `forced` replaces reads, by position.
+
+        `decided` replaces truths, by fingerprint. With it `.item()` gives a tensor, so that comparing that
+        is a truth too.
+        """
         super().__init__()
         self.run, self._forced, self._after = Run(), forced or {}, after
-        self._intervals, self._until_like = intervals, until_like
+        self._intervals, self._until_like, self._decided = intervals, until_like, decided
         self._most_calls = 20 * len(after.calls) + 1000 if after else _MOST_CALLS
         self._origins, self._writes = WeakIdKeyDictionary(), writes
         self._written: WeakKeyDictionary[Any, Origin] = WeakKeyDictionary()
@@ -171,15 +186,18 @@ class Watcher(TorchFunctionMode):
             for operand in operands:  # What an earlier call left could be anything.
                 if operand not in self._origins and self._origin(operand).varies:
                     self._intervals.forget(operand)
+        if name == "item" and self._decided is not None and self._origin(args[0]).varies:
+            self.run.items.add(Place.of(sys._getframe()).site)
+            name, func = "clone", as_scalar
         result = func(*args, **kwargs)
         if name in READS or (name in SIZE_READS and self._origin(operands[0]).sized_by_values):
-            result = self._read(name, operands, result)
+            result = self._read(name, operands, tuple(_plain_values((args, kwargs))), result)
         results = list(tensors_in(result))
         if results or targets:
             self._follow(name, args, kwargs, operands, targets, results)
         return result
 
-    def _read(self, name: str, operands: list[Tensor], result: Any) -> Any:
+    def _read(self, name: str, operands: list[Tensor], plain: tuple[object, ...], result: Any) -> Any:
         if self._writes:
             self._writes.read(operands)
         value = len(result) if name == "unbind" else copy.deepcopy(result)
@@ -190,7 +208,10 @@ class Watcher(TorchFunctionMode):
         # Python compares nothing with a truth value, so the numbers in its function say nothing of one.
         is_truth = name == "__bool__"
         constants = frozenset((*self.run.constants, *(() if is_truth else place.constants)))
-        self.run.reads.append(Read(name, place, value, varies, interval, constants))
+        fingerprint = hash((name, plain, *(self._origin(x).fingerprint for x in operands)))
+        self.run.reads.append(Read(name, place, value, varies, interval, constants, fingerprint))
+        if self._decided and fingerprint in self._decided:
+            return self._decided[fingerprint]
         other = self._until_like.reads if self._until_like else []
         if len(other) == len(self.run.reads) and all(map(Read.is_like, other, self.run.reads)):
             raise SamePath
@@ -280,7 +301,7 @@ class Watcher(TorchFunctionMode):
         """The tensor is a weight, a constant, left by an earlier call, or made by code that we cannot see."""
         storage = storage_of(tensor)
         is_weight = isinstance(tensor, nn.Parameter) or tensor.is_quantized
-        fingerprint = id(tensor) if is_weight else hash(repr(tensor.sum().item()))
+        fingerprint = id(tensor) if is_weight else _digest(tensor)
         self.run.left.setdefault(storage, None)
         if self._after is None:
             return Origin(fingerprint)
@@ -291,6 +312,11 @@ class Watcher(TorchFunctionMode):
         return Origin(
             fingerprint, left is not None, False, Place.of(sys._getframe()) if left and left.varies else None
         )
+
+
+def _digest(tensor: Tensor) -> int:
+    values = tensor.detach().to_dense().resolve_conj().reshape(-1).contiguous()
+    return hash((tuple(tensor.shape), zlib.crc32(values.view(torch.uint8).numpy().data)))
 
 
 def _are_close(a: Array, b: Array) -> bool:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from qship import BadInputError, QshipError
 from qship.loading.importing import PROJECTS, REFUSAL, import_place, import_root, is_file
+from qship.loading.plain_cond import plain_cond
 from qship.loading.tracebacks import describe
 from qship.names import UserPackages
 from qship.storage.reads import Reads, note, note_read
@@ -66,6 +67,7 @@ class UserCode:
                 self._packages.active(),
                 PROJECTS.within(self._project, self._folders, self._calls_read),
                 warnings.catch_warnings(action="ignore"),
+                plain_cond(),
             ):
                 yield
         except QshipError:

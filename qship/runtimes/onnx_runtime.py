@@ -46,6 +46,7 @@ class PlainOnnxRuntime(OnnxRuntime):
         import onnx
 
         from qship.formats.onnx_file import module_of
+        from qship.formats.onnx_subgraphs import names_read
 
         model = onnx.load_model_from_string(
             content.read_bytes() if isinstance(content := self._content, Path) else content
@@ -53,9 +54,11 @@ class PlainOnnxRuntime(OnnxRuntime):
         outputs = [value.name for value in model.graph.output]
         varying, steps = set(self._inputs), []
         for node in model.graph.node:
-            if varying.intersection(node.input) and node.op_type != "Shape":
+            if varying.intersection(names_read(node)) and node.op_type != "Shape":
                 varying.update(filter(None, node.output))
                 steps += [(node, name) for name in node.output if name]
+        if not steps:
+            return []
         del model.graph.output[:]
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for _, name in steps)
         values = PlainOnnxRuntime(model.SerializeToString(), self._signature)._invoke(inputs)
@@ -65,7 +68,7 @@ class PlainOnnxRuntime(OnnxRuntime):
                 node.op_type,
                 node.name or name,
                 module_of(node),
-                tuple(places[source] for source in node.input if source in places),
+                tuple(places[source] for source in names_read(node) if source in places),
                 value,
                 outputs.index(name) if name in outputs else None,
             )

@@ -3,12 +3,14 @@
 import statistics
 import types
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 
+from export.capture.attempts import MixesSamplesError
 from qship import CheckFailedError
-from tests.capture.direct import assert_right, capture
+from tests.capture.direct import assert_right, capture, op_types, run_onnx, run_torch
 from tests.export.networks import Net
 
 X = torch.zeros(1, 8)
@@ -41,12 +43,11 @@ def branches_in_the_last_round(x):
 
 RARE = {
     "nan": lambda x: torch.zeros_like(x) if x.isnan().any() else x,
-    "infinite": lambda x: x.sign() if not x.isfinite().all() else x,
+    "infinite": lambda x: x.isfinite().float() if not x.isfinite().all() else x,
     "six sigma": lambda x: x / 2 if x.abs().max() > 6 else x,
     "no probe takes it": lambda x: -x if (x[0, 0] * 7 - x[0, 1]).sin() == 0.123 else x,
     "a narrow window": lambda x: -x if LIMITS.low < x.max().item() < LIMITS.high else x,
     "small beside large": lambda x: torch.cat([x * 0 + 1e7, x * 0 + (1 if x.max() > 9 else 2), x.tanh()], 1),
-    "only outside tracing": lambda x: -x if not torch.jit.is_tracing() and x.max() > 50 else x,
 } | {
     each.__name__: each
     for each in (checks_and_then_branches, hides_behind_a_harmless_branch, branches_in_the_last_round)
@@ -55,8 +56,17 @@ RARE = {
 
 @pytest.mark.parametrize("name", RARE)
 def test_samples_that_never_take_a_branch_do_not_rule_it_out(name):
+    module = Net(RARE[name])
+    captured = capture(module, X, allowed=NOISE)
+    assert "If" in op_types(captured)
+    for x in (NOISE[:1], NOISE[:1] * 99, X + 41.3, X + 3, NOISE[:1].log(), 1 / NOISE[:1].relu()):
+        np.testing.assert_allclose(run_onnx(captured, x), run_torch(module, x), 1e-6)
+
+
+def test_a_branch_that_tracing_skips_is_refused():
+    module = Net(lambda x: -x if not torch.jit.is_tracing() and x.max() > 50 else x)
     with pytest.raises(CheckFailedError, match=r"(?s)froze .*test_branches.py, line.*--input-range"):
-        capture(Net(RARE[name]), X, allowed=NOISE)
+        capture(module, X, allowed=NOISE)
 
 
 def guards_a_layer(x, fc, norm):
@@ -73,7 +83,9 @@ RULED_OUT = {name: Net(RARE[name]) for name in ("nan", "infinite", "six sigma", 
 
 @pytest.mark.parametrize("name", RULED_OUT)
 def test_a_stated_range_rules_a_branch_out(name):
-    assert_right(capture(RULED_OUT[name], X, ranges=[(0, 1)]), RULED_OUT[name], NOISE[:1].sigmoid())
+    captured = capture(RULED_OUT[name], X, ranges=[(0, 1)])
+    assert "If" not in op_types(captured)
+    assert_right(captured, RULED_OUT[name], NOISE[:1].sigmoid())
 
 
 def changes_a_part(x):
@@ -83,20 +95,23 @@ def changes_a_part(x):
 
 
 @pytest.mark.parametrize(
-    ("forward", "batch"),
+    "forward",
     [
-        (lambda x: -x if x.sum() > 7.9 else x, 1),
-        (lambda x: -x if x.sum() > 100 else x, None),
-        (lambda x: -x if (x - 0.3).abs().max() < 1e-4 else x, 1),
-        (lambda x: -x if (x == 0.7).any() else x, 1),
-        (lambda x: -x if (1 / (x - 0.37)).min() < -1e5 else x, 1),
-        (lambda x: -x if (x / x).isnan().any() else x, 1),
-        (changes_a_part, 1),
+        lambda x: -x if x.sum() > 7.9 else x,
+        lambda x: -x if (x - 0.3).abs().max() < 1e-4 else x,
+        lambda x: -x if (x == 0.7).any() else x,
+        lambda x: -x if (1 / (x - 0.37)).min() < -1e5 else x,
+        lambda x: -x if (x / x).isnan().any() else x,
+        changes_a_part,
     ],
 )
-def test_a_range_does_not_rule_out_what_lies_within_it(forward, batch):
-    with pytest.raises(CheckFailedError, match="froze"):
-        capture(Net(forward), X, ranges=[(0, 1)], batch=batch)
+def test_a_range_does_not_rule_out_what_lies_within_it(forward):
+    assert "If" in op_types(capture(Net(forward), X, ranges=[(0, 1)]))
+
+
+def test_a_range_does_not_bound_a_sum_over_the_batch():
+    with pytest.raises(MixesSamplesError, match=r"test_branches.py, line"):
+        capture(Net(lambda x: -x if x.sum() > 100 else x), X, ranges=[(0, 1)], batch=None)
 
 
 def test_a_range_chooses_the_side():
@@ -135,7 +150,7 @@ def test_a_short_cut_for_a_full_mask_is_harmless(is_full):
 
 
 def test_a_branch_in_a_library_is_named_before_its_caller():
-    module = Net(lambda x: x * statistics.median([x.max(), x.min() + 9, x.mean()]))
+    module = Net(lambda x: x * statistics.median(x[0] + x.mean()))
     with pytest.raises(
         CheckFailedError, match=r"statistics.py, line \d+: .*sorted.*\n  called from .*test_br"
     ):

@@ -1,0 +1,139 @@
+"""Both sides of a branch on a tensor's values are captured, and what they share is there once."""
+
+import math
+
+import onnx
+import pytest
+import torch
+from torch import cond, nn
+
+from qship import CheckFailedError
+from qship.formats.onnx_subgraphs import nodes_in
+from tests.capture.direct import assert_right, capture
+from tests.export.networks import Net
+from tests.lowering.direct import check, torch_outputs
+
+X = torch.zeros(1, 8)
+NOISE = torch.randn(12, 1, 8, generator=torch.Generator().manual_seed(0))
+INPUTS = [*NOISE, *(NOISE[:4] * 40), *NOISE[:2].abs(), X]
+FIRST, LAST = torch.eye(8)[0], torch.eye(8)[7]
+
+
+def nested(x, a, b):
+    if x.sum() > 0:
+        x = a(x) if x[0, 0] > 0 else x.sin()
+    elif x.min() < -10 and x[0, 1] < 0:
+        x = x / 40
+    return b(x).relu()
+
+
+def in_a_row(x, a, b):
+    for layer in (a, b):
+        x = layer(x)
+        if x[0, 0] > 0:
+            x = x * 2
+    return x if x.mean() > 0 else x.tanh()
+
+
+def returns_early(x, a, b):
+    y = a(x)
+    if y.softmax(1).max() > 0.3:
+        return y, torch.zeros(1, 1)
+    return b(y), y[:, :1]
+
+
+def compares_items(x, a, b):
+    peak = x.abs().max().item()
+    if 1.5 < peak <= 70:
+        x = x / max(peak, 3.0)
+    return b(a(x)) if x.argmax().item() in (0, 3) else b(x)
+
+
+def sets_a_flag(x, a, b):
+    is_marked = bool((x * FIRST).sum() > 0)
+    y = a(x)
+    assert not y.isnan().any()
+    if (x * LAST).sum() > 0 and is_marked:
+        y[:, :2] = 0
+    return b(y)
+
+
+def conds(x, a, b):
+    def inner(y):
+        return torch.cond(y[0, 0] > 0, torch.sin, torch.cos, (a(y),))
+
+    return b(cond(x.sum() > 0, inner, lambda y: y * 3, (x,)))
+
+
+def looks_up(x, a, b):
+    place = x[0, 0].long()
+    if place >= 10 and place < 18:
+        return b(a.weight[None, place - 10])
+    return b(x.sqrt() if x.min() >= 0 else x)
+
+
+def stops_early(x, a, b):
+    x = a(x)
+    for _ in range(4):
+        if x.abs().max() < 1:
+            break
+        x = x / 3
+    return b(x)
+
+
+FORWARDS = [nested, in_a_row, returns_early, compares_items, sets_a_flag, conds, looks_up, stops_early]
+
+
+def network(forward):
+    torch.manual_seed(0)
+    return Net(forward, nn.Linear(8, 8), nn.Linear(8, 8))
+
+
+@pytest.mark.parametrize("forward", FORWARDS)
+def test_every_side_is_right(forward):
+    module = network(forward)
+    captured = capture(module, X)
+    onnx.checker.check_model(captured.onnx, full_check=True)
+    for x in (*INPUTS, X + 12.5):
+        assert_right(captured, module, x)
+        check(captured.onnx, [x], torch_outputs(module, [x]), ["litert"], 1e-5, 1e-5)
+
+
+@pytest.mark.parametrize("forward", [nested, in_a_row, returns_early, conds, stops_early])
+def test_each_layer_is_there_once(forward):
+    assert [node.op_type for node in nodes_in(capture(network(forward), X).onnx.graph)].count("Gemm") == 2
+
+
+def test_dynamo_traces_the_routes_too():
+    module = network(returns_early)
+    captured = capture(module, X, exporter="dynamo")
+    for x in INPUTS:
+        assert_right(captured, module, x)
+
+
+class Remembers(nn.Module):
+    def forward(self, x):
+        if x.sum() > 99:
+            return x * 2 + getattr(self, "last", 0)
+        self.last = x
+        return x
+
+
+def never_ends(x):
+    while x.abs().max() > 1:
+        x = x / 2
+    return x
+
+
+@pytest.mark.parametrize(
+    ("module", "words"),
+    [
+        (Net(never_ends), "At most 64 ways"),
+        (Net(lambda x: x.long() if x.max() > 3e5 else x), "different shapes or types"),
+        (Net(lambda x: x * math.exp(x.mean()) if x.max() > 9 else x), "froze"),
+        (Remembers(), "keeps state"),
+    ],
+)
+def test_what_cannot_be_captured_is_refused(module, words):
+    with pytest.raises(CheckFailedError, match=f"(?s){words}"):
+        capture(module, X)
