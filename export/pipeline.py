@@ -29,6 +29,7 @@ from qship.arrays import Array
 from qship.dimensions import Dimension
 from qship.formats.contract import Contract
 from qship.formats.model_file import ModelFile
+from qship.formats.onnx_file import record_contract
 from qship.formats.signature import Signature
 from qship.processes.memory import release_freed_memory
 from qship.settings.declaring import as_flags, taken_from
@@ -101,10 +102,7 @@ class Conversion:
         return self._capture(allowed)
 
     def _capture(self, allowed: Allowed | None) -> Converted:
-        evidence, is_fitted = (
-            self._evidence,
-            PRESETS[getattr(self._settings, "precision", "fp32")].has_integer_weights,
-        )
+        evidence, is_fitted = self._evidence, PRESETS[self._settings.file_precision].has_integer_weights
 
         def try_sides(routes: list[Route]) -> None:
             self._evidence = with_sides(evidence, routes, is_fitted)
@@ -166,6 +164,9 @@ class Conversion:
         backend = self._backend
         if source.kind == backend.kind and getattr(self._settings, "dump_ir", False):
             note("--dump-ir prints nothing, since this TFLite file does not pass through qship's compiler.")
+        if source.kind == backend.kind == "onnx" and source.contract.states != self._evidence.pairs:
+            record_contract(model := source.onnx_with_weights(), self._with_states(source.contract))
+            source = ModelFile.of_onnx(model, source.path)
         converted = Converted(backend.adopt(source)) if source.kind == backend.kind else self._convert(source)
         converted.limits = self._narrowed_inputs(converted.file)
         backend.check(converted.file, self.job)
@@ -198,7 +199,7 @@ class Conversion:
         observe: Observer = GraphDump() if settings.dump_ir else ignore
         if source.tflite:  # It is lowered and quantised already.
             observe("reading", graph := read_graph(source))
-            return Converted(backend.write(graph, source.contract, self.job))
+            return Converted(backend.write(graph, self._with_states(source.contract), self.job))
         with progress("Converting"):
             graph, rewritten = self._lower(source, settings, observe)
         release_freed_memory()
@@ -206,7 +207,7 @@ class Conversion:
         with progress("Quantising"):
             quantised = Quantiser(graph, settings, calibration, target, self._evidence.states).at(settings)
         observe("quantising", quantised.graph)
-        contract = quantised.contract
+        contract = self._with_states(quantised.contract)
         if quantised.calibrated and PRESETS[contract.precision].is_integer:
             self._require_real_samples(contract.precision)
             contract = replace(contract, calibration="" if calibration.is_real else "random")
@@ -218,6 +219,11 @@ class Conversion:
             costly = quantised.costly_layers() if settings.verify and not self._is_retry else ""
         warnings = [RANDOM_INPUTS] if contract.calibration else []
         return Converted(file, quantised.notes + rewritten, warnings, costly)
+
+    def _with_states(self, contract: Contract) -> Contract:
+        places = contract.output_places
+        pairs = (replace(pair, output=places[pair.output][0]) for pair in self._evidence.pairs)
+        return replace(contract, states=tuple(pairs))
 
     def _size_of(self, graph: Graph, contract: Contract) -> int:
         return self._backend.size(self._backend.write(graph, contract, self.job))

@@ -78,7 +78,8 @@ def check_files(
                 any(x.checked or x.normalisation for x in ports),
             ),
         )
-        demand = Demand(precision, USUAL_SAMPLES, plan.boards, ports=ports)
+        states = max((file.contract.real_states for file in files), key=len)
+        demand = Demand(precision, USUAL_SAMPLES, plan.boards, ports=ports, states=states)
         reference, evidence = open_evidence(model, completed(model, plan, workers), workers, demand)
         closing.callback(reference.close)
         trials = [Trial(reference, file, runtime, plan.timeout, plan.browser) for file, runtime in pairs]

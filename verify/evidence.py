@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from qship.domain import Domain
-from qship.formats.contract import Port
+from qship.formats.contract import Port, StatePair
 from verify.samples import Range, Samples
 
 NARROW_THE_RANGE = "If your inputs are never like that, narrow them with --input-range LOW,HIGH or --inputs."
@@ -20,6 +20,7 @@ class Demand:
     calibrates: bool = False
     pixels: bool = False  # Whether the file will take raw pixels.
     ports: Sequence[Port] = ()  # The inputs of a file that exists, with what it recorded of them.
+    states: Sequence[StatePair] = ()  # Those that it records.
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,11 @@ class Evidence:
     ranges: Sequence[Range | None] = ()  # Those that each input is promised to keep to.
     spans: Sequence[Range | None] = ()  # Likewise, or else those of the given samples.
     is_bounded: bool = True  # Whether anything says what the inputs are.
-    states: Sequence[int] = ()  # The outputs that are fed back.
+    pairs: tuple[StatePair, ...] = ()
     warnings: Sequence[str] = ()
     advice: str = NARROW_THE_RANGE  # For when samples that we guessed stand in the way.
+
+    @property
+    def states(self) -> list[int]:
+        """The outputs that are fed back."""
+        return [pair.output for pair in self.pairs]

@@ -34,7 +34,7 @@ from verify.search import Search
 from verify.size_families import with_sizes
 from verify.sizes import resized
 from verify.source import Model
-from verify.stateful import with_state
+from verify.stateful import known_states, starts, with_state
 
 CALIBRATION_SAMPLES = 4096
 _MOST_INPUTS = 4  # That an exported file is taken to have, before it is read.
@@ -45,12 +45,14 @@ FEWEST_TO_CALIBRATE = 16  # Half of fewer would show too little of the range tha
 def open_evidence(
     model: Model, settings: Judging, workers: Workers, demand: Demand
 ) -> tuple[Reference, Evidence]:
-    options = _with_recorded_dimensions(taken_from(settings, ModelOptions), demand.ports)
     is_exported = isinstance(model, Path) and file_kind(model) != "checkpoint"
+    buffers = [pair.input for pair in demand.states if pair.is_buffer and not is_exported]
+    ports = [port for place, port in enumerate(demand.ports) if place not in buffers]
+    options = _with_recorded_dimensions(taken_from(settings, ModelOptions), ports)
     if not is_exported:  # An exported file names its own axes. Otherwise a mistake shows before torch loads.
         bound_shapes(options.input_shapes, options.dimensions)
     given: Given | None = None
-    recorded = tuple(replace(port.real, shape=port.real.unit_shape) for port in demand.ports)
+    recorded = tuple(replace(port.real, shape=port.real.unit_shape) for port in ports)
     if isinstance(settings.inputs, str | os.PathLike) and (folder := Path(settings.inputs)).is_dir():
         has_shape = bool(options.input_shapes or recorded) or is_exported
         given = GivenImages(folder, _normalisation(settings, demand), settings.seed, has_shape)
@@ -141,6 +143,7 @@ class _Planner:
         self._reference, self._settings, self._demand, self._domain = reference, settings, demand, domain
         self._specs = reference.signature.inputs
         self._is_integer = PRESETS[demand.precision].has_integer_weights
+        self._states = known_states(reference, settings.states, demand)
         self._stated = self._stated_ranges()
 
     def plan(self, given: Given | None) -> Evidence:
@@ -155,7 +158,10 @@ class _Planner:
         legal_scores(domain, by_name(signature.inputs, samples), by_name(signature.outputs, outputs))
 
     def _stated_ranges(self) -> list[Range | None]:
-        stated = self._settings.input_ranges
+        stated = list(self._settings.input_ranges)
+        if stated and len(stated) + len(self._states) == len(self._specs):
+            for place in sorted(self._states):
+                stated.insert(place, None)
         if stated and len(stated) != len(self._specs):
             raise BadInputError(
                 f"--input-range stands {len(stated)} times, and the model takes "
@@ -182,7 +188,9 @@ class _Planner:
 
     def _from_given(self, given: Given) -> Evidence:
         demand, seed = self._demand, self._settings.seed
-        store = given.stored_for(self._specs, demand.exact_count, seed)
+        absent = self._absent_states(given)
+        specs = [spec for place, spec in enumerate(self._specs) if place not in absent]
+        store = given.stored_for(specs, demand.exact_count, seed)
         splits = demand.calibrates and self._is_integer
         count, fewest = len(store.arrivals), 1 if self._reference.signature.dims else 2
         if splits:
@@ -195,8 +203,10 @@ class _Planner:
             )
         normalisation, raw = _normalisation(self._settings, demand), []
         if _takes_pixels(self._settings, demand):
-            raw = raw_frames(self._specs, store.ranges, normalisation, demand.pixels)
+            raw = raw_frames(specs, store.ranges, normalisation, demand.pixels)
         seen = [normalisation.range if place in raw else span for place, span in enumerate(store.ranges)]
+        for place in absent:
+            seen.insert(place, None)
         ranges = tuple(stated or span for stated, span in zip(self._stated, seen, strict=True))
 
         is_mixed = len(set(store.shapes.values())) > 1
@@ -204,7 +214,10 @@ class _Planner:
         def family(places: Array) -> Samples:
             def chunks(keeps_order: bool = False) -> Iterator[list[Array]]:
                 for chunk in store.chunks(places, keeps_order):
-                    yield [normalisation.normalised(x) if at in raw else x for at, x in enumerate(chunk)]
+                    chunk = [normalisation.normalised(x) if at in raw else x for at, x in enumerate(chunk)]
+                    for place in absent:
+                        chunk.insert(place, self._starts(place, len(chunk[0])))
+                    yield chunk
 
             def at_usual_sizes() -> Iterator[list[Array]]:
                 return (resized(self._specs, chunk, {}) for chunk in chunks(keeps_order=True))
@@ -230,7 +243,8 @@ class _Planner:
         if any(span is not None for span in self._settings.input_ranges):
             search = Search(self._reference, self._stated)
             stated = self._drawn(search.main, self._each, "the stated range", 2, "stated")
-            families += [replace(stated, is_main=False), *search.families(self._each, seed, "stated")]
+            searched = replace(stated, is_main=False), *search.families(self._each, seed, "stated")
+            families += map(self._from_the_start, searched)
         cut = f"{given.name} did not end, so only its first {store.seen:,} samples were read. Make it end."
         evidence = Evidence(
             families,
@@ -242,7 +256,34 @@ class _Planner:
             warnings=[cut] if store.is_cut and demand.precision != "fp32" else [],
         )
         sequences = in_order(everything), in_order(judged), in_order(calibrating)
-        return with_state(evidence, self._reference, self._settings.states, demand, sequences)
+        return with_state(evidence, self._reference, self._states, self._searches, demand, sequences, absent)
+
+    @property
+    def _searches(self) -> bool:
+        """Whether the model may have states that are not known yet."""
+        return not (self._settings.states or self._demand.states)
+
+    def _absent_states(self, given: Given) -> list[int]:
+        """Samples may leave out a state that is known, which then has its first value."""
+        names = [spec.name for spec in given.readings()[0]] if self._states else []
+        return [
+            place
+            for place, pair in sorted(self._states.items())
+            if self._specs[place].name not in names and (pair.is_buffer or len(names) < len(self._specs))
+        ]
+
+    def _starts(self, place: int, count: int) -> Array:
+        return starts(self._states[place], self._reference.signature, count)
+
+    def _from_the_start(self, family: Samples) -> Samples:
+        """No caller chooses what a buffer holds, so noise is no value for it. Rollouts reach the others."""
+        buffers = [place for place, pair in self._states.items() if pair.is_buffer]
+
+        def chunks() -> Iterator[list[Array]]:
+            for chunk in family.chunks():
+                yield [self._starts(at, len(x)) if at in buffers else x for at, x in enumerate(chunk)]
+
+        return replace(family, chunks=chunks) if buffers else family
 
     def _generated(self) -> Evidence:
         demand, domain, seed = self._demand, self._built_in(None), self._settings.seed
@@ -264,7 +305,8 @@ class _Planner:
             ]
         if domain and not others:
             name = domain.samples_name
-        noise: Origin = "stated" if is_certain and all(self._stated[place] for place in others) else "guessed"
+        is_stated = all(self._stated[place] for place in others if place not in self._states)
+        noise: Origin = "stated" if is_certain and is_stated else "guessed"
         noise = "random" if self._settings.asks_for_noise else noise
         origin = "domain" if is_certain and not others else noise
         main = replace(self._drawn(draw, count, f"{count:,} {name}", 0, origin), ranges=ranges)
@@ -274,8 +316,8 @@ class _Planner:
         calibrating = max(count, self._affordable(CALIBRATION_SAMPLES, 16))
         calibration = replace(self._drawn(draw, calibrating, name, 1, origin), ranges=ranges)
         evidence = Evidence(
-            families,
-            calibration,
+            list(map(self._from_the_start, families)),
+            self._from_the_start(calibration),
             f"{self._describe(families)}, seed {seed}",
             domain,
             promised,
@@ -284,7 +326,7 @@ class _Planner:
             advice=NARROW_THE_RANGE if is_certain else builtin.IF_NOT_THE_DOMAIN,
         )
         sequences, noisy = (main, main, calibration), others if is_certain else range(len(self._specs))
-        return with_state(evidence, self._reference, self._settings.states, demand, sequences, noisy)
+        return with_state(evidence, self._reference, self._states, self._searches, demand, sequences, noisy)
 
     def _affordable(self, most: int, fewest: int) -> int:
         return affordable_count(self._reference.values_at({}), most, fewest)

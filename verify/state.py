@@ -64,14 +64,16 @@ def settling(pairs: Pairs, run: Step, samples: list[Array], most: int, is_sure: 
     """After how many steps two sequences have forgotten that they began apart, and whether the state is still
     growing then, as only one that has not settled in `most` steps can be."""
     inputs = [x[[0, 0]] for x in samples]
-    nudge = 0.01 * max(1.0, *(float(np.abs(inputs[place]).max()) for place in pairs))
-    for place in pairs:
+    if not (floats := [place for place in pairs if inputs[place].dtype.kind == "f"]):
+        return STEPS, False
+    nudge = 0.01 * max(1.0, *(float(np.abs(_finite(inputs[place])).max()) for place in floats))
+    for place in floats:
         inputs[place][1] += nudge * np.random.default_rng(0).choice([-1, 1], inputs[place][1].shape)
     reaches = []
     with progress("Running the state until it settles") as advance:
         for step in range(1, most + 1):
             inputs = _next_inputs(pairs, [x[[step % len(x)] * 2] for x in samples], run(inputs))
-            states = np.concatenate([inputs[place].reshape(2, -1) for place in pairs], axis=1)
+            states = np.concatenate([_finite(inputs[place]).reshape(2, -1) for place in floats], axis=1)
             left = np.abs(states[0] - states[1]).max() / nudge
             if step >= STEPS and not left > FORGOTTEN:
                 return step, False
@@ -82,9 +84,16 @@ def settling(pairs: Pairs, run: Step, samples: list[Array], most: int, is_sure: 
     return most, bool(max(reaches) > 1.1 * max(reaches[: most // 2]))
 
 
+def _finite(state: Array) -> Array:
+    """A running maximum begins at minus infinity."""
+    return np.where(np.isinf(state), 0, state)
+
+
 def stated_pairs(signature: Signature, stated: Sequence[str]) -> Pairs:
+    if list(stated) == ["none"]:
+        return {}
     pairs = {}
-    for text in [] if list(stated) == ["none"] else stated:
+    for text in stated:
         for (place, spec), (index, output) in product(
             enumerate(signature.inputs), enumerate(signature.outputs)
         ):
@@ -99,25 +108,27 @@ def stated_pairs(signature: Signature, stated: Sequence[str]) -> Pairs:
     return pairs
 
 
-def candidate_pairs(signature: Signature) -> list[tuple[int, int]]:
+def candidate_pairs(signature: Signature, known: Pairs) -> list[tuple[int, int]]:
     """Something else must drive a state, so a model with one input has none."""
     return [
         (place, index)
         for (place, spec), (index, output) in product(
             enumerate(signature.inputs), enumerate(signature.outputs)
         )
-        if len(signature.inputs) > 1
+        if len(signature.inputs) > 1 + len(known)
+        and place not in known
+        and index not in known.values()
         and (spec.shape, spec.dtype, output.dtype) == (output.shape, *["float32"] * 2)
     ]
 
 
 def found_pairs(
-    signature: Signature, run: Step, samples: list[Array], is_real: bool, is_recurrent: bool
+    signature: Signature, known: Pairs, run: Step, samples: list[Array], is_real: bool, is_recurrent: bool
 ) -> tuple[Pairs, bool]:
     """An input is a state if an output of its shape follows it, and the samples, a name or a recurrent layer
     say that the output is fed back. Where only the model's long memory says so, that is not sure."""
     outputs, ranked, changes = run(samples), [], {}
-    for place, index in candidate_pairs(signature):
+    for place, index in candidate_pairs(signature, known):
         name, given, back = signature.inputs[place].name, samples[place], outputs[index]
         if place not in changes:
             nudge = (
@@ -136,6 +147,6 @@ def found_pairs(
             ranked.append((is_chained, is_blank, is_named, is_kin, is_echo, place, index))
     pairs: Pairs = {}
     for *_, place, index in sorted(ranked, reverse=True):
-        if place not in pairs and index not in pairs.values() and len(pairs) + 1 < len(samples):
+        if place not in pairs and index not in pairs.values() and len(known) + len(pairs) + 1 < len(samples):
             pairs[place] = index
     return pairs, any(any(each[:3]) for each in ranked)

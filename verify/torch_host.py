@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from qship import BadInputError
 from qship.arrays import Array
+from qship.formats.contract import StatePair
 from qship.formats.layers import Activation, without_wrappers
 from qship.formats.signature import Signature
 from qship.loading.network import Network
@@ -41,6 +42,10 @@ class TorchHost:
     @property
     def example(self) -> list[Array]:
         return self.network.example
+
+    @property
+    def states(self) -> tuple[StatePair, ...]:
+        return self.network.states
 
     @cached_property
     def traits(self) -> Traits:

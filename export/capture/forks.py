@@ -75,7 +75,9 @@ def explore(
 
 
 def _too_many() -> UncapturableError:
-    return UncapturableError(f"At most {MOST_ROUTES} ways through the branches can be captured, and it has more")
+    return UncapturableError(
+        f"At most {MOST_ROUTES} ways through the branches can be captured, and it has more"
+    )
 
 
 def _truths(run: Run) -> list[Read]:

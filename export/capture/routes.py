@@ -20,12 +20,20 @@ from qship.loading.operands import name_of
 from qship.loading.outputs import named_outputs
 from qship.loading.snapshot import Snapshot
 
+
+def _all_close(
+    x: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    is_close = (x == other) | (other.isfinite() & ((x - other).abs() <= atol + rtol * other.abs()))
+    return (is_close | (x.isnan() & other.isnan()) if equal_nan else is_close).all()
+
+
 _AS_TENSORS: dict[str, Callable[..., Tensor]] = {
     "__bool__": lambda x: x.bool(),
     "is_nonzero": lambda x: x.bool(),
     "__contains__": lambda x, value: (x == value).any(),
     "equal": lambda x, other: (x == other).all(),
-    "allclose": lambda *args, **kwargs: torch.isclose(*args, **kwargs).all(),
+    "allclose": _all_close,
 }
 
 

@@ -18,7 +18,7 @@ from qship.loading.network import Network
 from qship.loading.snapshot import Snapshot
 from qship.loading.thresholds import numbers_named_by
 
-_NO_STATE = "Make it an argument of forward and return its new value, as nn.LSTM does"
+_NO_STATE = "Keep it in a buffer of a fixed shape, or make it an argument of forward and return its new value"
 _MANY_CALLS = 720_720_000  # Most periods divide it.
 _MOST_COUNTS = 16
 

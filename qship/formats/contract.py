@@ -157,6 +157,12 @@ class StatePair:
     input: int
     output: int
     initial: tuple[float, ...] = (0.0,)  # Flat, in the model's terms. It repeats until it fills the input.
+    is_buffer: bool = False  # The PyTorch module keeps it itself, so its `forward` does not take it.
+
+    @classmethod
+    def of_buffer(cls, input: int, output: int, values: Array) -> Self:
+        flat = values.ravel()[:1] if (values == values.flat[0]).all() else values.ravel()
+        return cls(input, output, tuple(float(str(x + 0)) for x in flat), True)  # With the fewest digits.
 
     def start(self, spec: TensorSpec) -> Array:
         """Gives the value for the first call, as the model takes it."""
@@ -199,6 +205,12 @@ class Contract:
             else:
                 joined.append(real[places[0]])
         return joined
+
+    @property
+    def real_states(self) -> tuple[StatePair, ...]:
+        """These count outputs as the model does, with their parts joined."""
+        firsts = {places[0]: index for index, places in enumerate(self.output_places)}
+        return tuple(replace(pair, output=firsts[pair.output]) for pair in self.states)
 
     def initial_state(self, pair: StatePair) -> Array:
         """Gives the value for the first call, as the file takes it."""
@@ -249,13 +261,14 @@ def _state_entry(pair: StatePair) -> dict[str, Any]:
     entry: dict[str, Any] = {"input": pair.input, "output": pair.output}
     if any(pair.initial):  # JSON has no infinity, with which a running maximum begins.
         entry["initial"] = [x if math.isfinite(x) else str(x) for x in pair.initial]
-    return entry
+    return entry | {"buffer": True} if pair.is_buffer else entry
 
 
 def _state(entry: dict[str, Any], stored: Signature) -> StatePair:
     if entry["input"] not in range(len(stored.inputs)) or entry["output"] not in range(len(stored.outputs)):
         raise ValueError("it records a state that it has no input or output for")
-    return StatePair(entry["input"], entry["output"], tuple(map(float, entry.get("initial", [0]))))
+    initial = tuple(map(float, entry.get("initial") or [0]))
+    return StatePair(entry["input"], entry["output"], initial, bool(entry.get("buffer")))
 
 
 def _entry(port: Port) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from qship.formats.signature import TensorSpec
 from qship.loading.arguments import Arguments, Regrouped, Route, is_chosen, parameters_of
 from qship.loading.float_types import taking_float32
 from qship.loading.load import Opened
+from qship.loading.memory import Memory
 from qship.loading.network import Network
 from qship.loading.outputs import named_outputs
 from qship.loading.pinning import pinned_modules
@@ -32,6 +33,13 @@ def with_inputs(
     opened: Opened, options: ModelOptions, given: tuple[TensorSpec, ...], guess: ShapeGuess
 ) -> Network:
     """`given` describes the arrays of `--inputs`, which tell the input shapes."""
+    memory = Memory(opened.model.module)
+    return memory.with_states(_with_pins(opened, options, given, guess))
+
+
+def _with_pins(
+    opened: Opened, options: ModelOptions, given: tuple[TensorSpec, ...], guess: ShapeGuess
+) -> Network:
     model, errors = opened.model, []
     if not options.pinned:
         return _with_inputs(opened, options, given, guess)

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from qship import BadInputError
 from qship.arrays import Array, same_values
+from qship.formats.contract import StatePair
 from qship.formats.signature import Signature, TensorSpec, show_shape
 from qship.loading.batch_size import suits_any_batch
 from qship.loading.float_types import (
@@ -58,6 +59,7 @@ class Network:
         self._reference, self._float_type = self.module, torch.float32
         self.input_ranges = input_ranges  # The checkpoint itself states these, if there are any.
         self.takes_domain = False  # It is set if the inputs are certainly those of the built-in domain.
+        self.states: tuple[StatePair, ...] = ()  # The module keeps these itself. They are its last inputs.
         require_modest_inputs([spec.largest_shape for spec in inputs])
         with AutocastFinder() as autocast:
             self.example, results = self._first_that_runs(inputs)

@@ -64,33 +64,43 @@ def counts_exactly(x):
     return -x if int(x.max()) == 4321 else x
 
 
-FROZEN = {
+BRANCHING = {
     "if": lambda x: x / 255 if x.max() > 10 else x,
     "far out": lambda x: x * 0 if x.max() > 3e7 else x,
     "tiny": lambda x: x * 1e9 if 0 < x.abs().max() < 1e-9 else x,
     "and": lambda x: x / 255 if x.max() > 10 and x.min() >= 0 else x,
     "item in a branch": lambda x: x / 255 if x.max().item() > 10 else x,
+    "python max": lambda x: x / max(x.abs().max(), torch.tensor(20.0)),
+    "equal": lambda x: x + 1 if torch.equal(x, torch.zeros_like(x)) else x,
+    "allclose": lambda x: x + 1 if torch.allclose(x, x * 0) else x,
+    "any": lambda x: -x if (x < -500).any() else x,
+    "in": lambda x: x + 1 if -999 in x else x,
+    "through a write": lambda x: x / 2 if torch.zeros(1, 8).add_(x).max() > 10 else x,
+    "through an index": lambda x: x / 2 if torch.arange(2)[(x.max() > 10).long()] else x,
+    "two flags": two_flags,
+    "recovers": recovers,
+}
+FROZEN = {
     "float": lambda x: x / max(float(x.abs().max()), 100.0),
     "math": lambda x: x * math.tanh(x.sum()),
     "int": lambda x: x * int(x.max() > 1000),
     "text": lambda x: x * float(f"{x.max().clamp(min=777):.1f}"),
     "index": lambda x: x * (1.0, 2.0)[(x.max() > 50).long()],
-    "python max": lambda x: x / max(x.abs().max(), torch.tensor(20.0)),
     "numpy": lambda x: torch.from_numpy(np.clip(x.numpy(), 50, None)) + x,
     "asarray": lambda x: x / 255 if np.asarray(x).max() > 10 else x,
-    "equal": lambda x: x + 1 if torch.equal(x, torch.zeros_like(x)) else x,
-    "allclose": lambda x: x + 1 if torch.allclose(x, x * 0) else x,
-    "any": lambda x: -x if (x < -500).any() else x,
-    "in": lambda x: x + 1 if -999 in x else x,
     "length of a selection": lambda x: x / 2 if len(x[x > 100]) else x,
     "size of a selection": lambda x: x / 2 if torch.nonzero(x > 100).numel() > 0 else x,
-    "through a write": lambda x: x / 2 if torch.zeros(1, 8).copy_(x).max() > 10 else x,
-    "through an index": lambda x: x / 2 if torch.arange(2)[(x.max() > 10).long()] else x,
     "in a library": lambda x: x * collections.Counter([int(x.max() > 9)])[0],
 } | {
-    each.__name__: each
-    for each in (halves_until_small, two_flags, clips_in_numpy, loops_over_outliers, recovers, counts_exactly)
+    each.__name__: each for each in (halves_until_small, clips_in_numpy, loops_over_outliers, counts_exactly)
 }
+
+
+@pytest.mark.parametrize("name", BRANCHING)
+def test_a_branch_is_right_on_both_sides(name):
+    captured = capture(module := Net(BRANCHING[name]), X)
+    for x in (X, X + 1, X + 1e-10, X + 20, X - 999, PIXELS, PIXELS * 1e6):
+        assert_right(captured, module, x)
 
 
 @pytest.mark.parametrize("name", FROZEN)
@@ -271,10 +281,8 @@ def python_peak(self, x):
     return x / self.peak
 
 
-@pytest.mark.parametrize(
-    "step", [running_mean, hidden_state, frame_stack, python_peak, lambda self, x: x * self.calls]
-)
-def test_state_is_refused(step):
+@pytest.mark.parametrize("step", [python_peak, lambda self, x: x * self.calls])
+def test_state_in_a_python_number_is_refused(step):
     with pytest.raises(CheckFailedError, match=r"keeps state .*\(in calls|self.peak = max"):
         capture(Keeps(step), X)
 
@@ -304,13 +312,16 @@ def fades_in(self, x):
     return x + 1e-12 * self.total.add_(x)
 
 
+@pytest.mark.parametrize("step", [running_mean, hidden_state, frame_stack, counts_in_a_buffer, fades_in])
+def test_state_in_a_tensor_becomes_an_input(step):
+    assert len(capture(Keeps(step), X).signature.inputs) > 1
+
+
 @pytest.mark.parametrize(
     "step",
     [
         lambda self, x: x * 2 if self.calls > 5000 else x,
         lambda self, x: x * 2 if self.calls % 1000 == 0 else x,
-        counts_in_a_buffer,
-        fades_in,
     ],
 )
 def test_state_that_shows_only_after_many_calls_is_refused(step):

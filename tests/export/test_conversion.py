@@ -9,6 +9,7 @@ from torch.nn import functional as F
 import export
 from benchmarks.networks import mobilenet_v2
 from qship import BadInputError, CheckFailedError
+from qship.formats.model_file import ModelFile
 from tests.export.conftest import assert_same_as_torch
 from tests.export.networks import CASES, Net, resnet18, shufflenet_v2
 
@@ -77,10 +78,24 @@ def test_unsupported_ops_are_listed_at_once_with_their_modules(convert, capsys):
     assert "dynamo" not in capsys.readouterr().err
 
 
-def test_a_branch_on_the_data_is_stopped(convert):
-    network = Net(lambda x: x * 2 if x.sum() > 0 else x - 1)
-    with pytest.raises(CheckFailedError, match=r"Tracing froze .*test_conversion.py, line \d+"):
-        convert(network, torch.randn(16, 5))
+def test_the_gate_tries_a_side_that_no_sample_takes(convert):
+    converted = convert(Net(lambda x: x * 2 if x.sum() > 500 else x - 1), torch.randn(16, 5))
+    assert not converted.warnings
+    assert converted.verdict.coverage.ranges["x"][1] > 100
+
+
+def test_a_side_that_nothing_takes_is_warned_of(convert):
+    network = Net(lambda x: -x if (x[0, 0] * 7 - x[0, 1]).sin() == 0.123 else x)
+    (warning,) = convert(network, torch.randn(16, 5)).warnings
+    assert "test_conversion.py, line" in warning
+
+
+def test_a_branch_fixes_the_batch(ship):
+    network = Net(lambda x: x / 255 if x.max() > 10 else x)
+    path = ship(network, target="onnx", input_shapes=[(1, 5)]).path
+    assert ModelFile.read(path).signature.inputs[0].shape == (1, 5)
+    with pytest.raises(BadInputError, match="all its samples go one way"):
+        ship(network, input_shapes=[(1, 5)], batch=4)
 
 
 def test_dropout_that_ignores_eval_is_refused(convert):
