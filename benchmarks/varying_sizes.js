@@ -14,7 +14,9 @@ for (const { loader, sizes, counts } of request.calls) {
   /** @type {import("../export/backends/wasm/loader.js").Network} */
   const net = networks.get(loader) ?? (await load());
   networks.set(loader, net);
-  const inputs = Object.fromEntries(net.inputs.map(({ name, dtype }, n) => [name, new ARRAYS[dtype](counts[n]).fill(1)]));
+  const inputs = Object.fromEntries(
+    net.inputs.map(({ name, dtype }, n) => [name, new ARRAYS[dtype](counts[n]).fill(1)]),
+  );
   calls.push({ run: () => net.run(inputs, sizes), least: Infinity });
 }
 for (let round = 0; round < request.rounds; round++) {

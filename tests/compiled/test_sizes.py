@@ -20,6 +20,7 @@ from qship.terminal.console import silenced_output
 from tests.compiled import test_ops
 from tests.compiled.graphs import Chain, random_values
 from tests.compiled.support import Case, assert_all_right, file_of, run_file
+from tests.compiled.test_fast_paths import layer
 from tests.export.test_random_sizes import random_network, traced
 from tests.lowering.direct import torch_outputs
 
@@ -62,20 +63,22 @@ def test_random_networks(first, target):
     assert_all_right(target, *networks(first))
 
 
+def case_at(choice, graph, rng):
+    fixed = fixed_at(graph, choice)
+    file, inputs = file_of(fixed), [random_values(rng, fixed.inputs["x"], 1)]
+    is_float = inputs[0].dtype == np.float32
+    expected = run_file("litert-reference" if is_float else "micro", file.content, file.signature, inputs)
+    name = f"{' '.join(op.code for op in graph.ops)} on {inputs[0].dtype} at {choice}"
+    return Case(name, graph, inputs, expected, 1e-5 if is_float else 0)
+
+
 @functools.lru_cache(1)
 def chains(first):
     found = []
     for seed, (dtype, weights) in enumerate(KINDS * 2, first):
         rng = np.random.default_rng(seed)
-        graph, cases = Chain(rng, dtype, weights, DIMS).graph, []
-        for choice in CHOICES:
-            fixed = fixed_at(graph, choice)
-            file, inputs = file_of(fixed), [random_values(rng, fixed.inputs["x"], 1)]
-            expected = run_file(
-                "litert-reference" if weights else "micro", file.content, file.signature, inputs
-            )
-            cases.append(Case(f"seed {seed} at {choice}", graph, inputs, expected, 1e-5 if weights else 0))
-        found.append(cases)
+        graph = Chain(rng, dtype, weights, DIMS).graph
+        found.append([case_at(choice, graph, rng) for choice in CHOICES])
     return by_size(found)
 
 
@@ -85,6 +88,17 @@ def test_layers_give_micros_bits(first, target, micro):
     if not micro:
         pytest.skip("Micro has no build for this platform")
     assert_all_right(target, *chains(first))
+
+
+@pytest.mark.parametrize("padding", ["SAME", "VALID"])
+def test_three_taps_along_a_line_that_varies(padding):
+    """Winograd's method takes two outputs at a time, and both ends of the line may lie in one tile."""
+    rng, lengths = np.random.default_rng(0), range(1 if padding == "SAME" else 3, 21)
+    (length,), found = dimensions({"t": lengths}).values(), []
+    for shape, taps in (((2, 1, length, 16), (1, 3)), ((1, length, 2, 16), (3, 1))):
+        graph = replace(layer(rng, "CONV_2D", shape, taps, padding, adds=True), dims={"t": lengths})
+        found.append([case_at({"t": t}, graph, rng) for t in (*lengths[:5], *lengths[-2:])])
+    assert_all_right("wasm", *by_size(found))
 
 
 def resized(graph):

@@ -55,7 +55,7 @@ class LoopWriter:
     def _reduce(self, axes: list[Axis], reduction: Reduction) -> None:
         size, steps = axes.pop() if axes else (1, (0,) * len(self._views))
         lanes, kind = _lanes(size), C_TYPES[self._loop.target.dtype]
-        # Where the size varies, the lanes may leave a rest.
+        # The lanes may leave a rest, which is taken one by one.
         rest, rest_start = [axis for axis in axes if not axis[1][0]], size // lanes * lanes
         if rest_start != size and steps[0]:
             depth = self._depth
@@ -99,7 +99,7 @@ class LoopWriter:
         name = ""
         for place, (size, steps) in enumerate(axes, 1):
             name, first = f"i{len(self._counters)}", self._size(start if place == len(axes) else 0)
-            self._add(f"for (int32_t {name} = {first}; {name} < {self._size(size)}; {name}++) {{")
+            self._add(f"for (int32_t {name} = {first}; {name} < {self._limit(size)}; {name}++) {{")
             self._counters.append((name, steps))
             self._depth += 1
         return name
@@ -152,6 +152,12 @@ class LoopWriter:
         ]
         return " + ".join([*terms, self._size(offset)] if offset or not terms else terms)
 
+    def _limit(self, size: int) -> str:
+        """At -O2, gcc vectorises a loop only if it sees that no rest is left."""
+        if isinstance(size, Size) and size % (lanes := _lanes(size)) == 0:
+            return f"{self._size(size // lanes)} * {lanes}"
+        return self._size(size)
+
     def _size(self, size: int) -> str:
         if not isinstance(size, Size):
             return str(size)
@@ -163,6 +169,6 @@ class LoopWriter:
 def _lanes(size: int) -> int:
     if dividing := [count for count in _LANES if size % count == 0]:
         return dividing[0]
-    if isinstance(size, Size):
-        return 8 if largest(size) >= 16 else 4
-    return size if size < _LANES[0] else 1
+    if largest(size) > _LANES[0]:
+        return 8
+    return 4 if isinstance(size, Size) else size

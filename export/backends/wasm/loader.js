@@ -230,7 +230,8 @@ export async function load({ wasm, weights, relaxed = true } = {}) {
     });
   }
 
-  const fixed = dims.length ? null : layoutAt([]);
+  /** The last call's sizes, and its layout. */
+  let last = { sizes: /** @type {number[]} */ ([]), layout: dims.length ? [] : layoutAt([]) };
   /** What the last call left for each input that is a state. @type {any[]} */
   let carried = [];
   return {
@@ -241,8 +242,10 @@ export async function load({ wasm, weights, relaxed = true } = {}) {
     relaxed: Boolean(quicker),
     run(arrays, sizes) {
       const values = given.map(({ name }, n) => arrays?.[name] ?? carried[n]);
-      const chosen = fixed ? [] : sizesOf(dims, sizes, given, values);
-      const layout = fixed ?? layoutAt(chosen);
+      const chosen = dims.length ? sizesOf(dims, sizes, given, values) : [];
+      if (chosen.some((size, n) => size !== last.sizes[n]))
+        last = { sizes: chosen, layout: layoutAt(chosen) };
+      const { layout } = last;
       const results = layout.slice(given.length);
       for (const { input, initial } of states) {
         const { port, shape, view } = layout[input];

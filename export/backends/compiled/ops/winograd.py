@@ -3,6 +3,8 @@
 Its only factors are halves, so whole numbers stay exact. It enlarges the weights, once they are loaded.
 """
 
+from collections.abc import Sequence
+
 from export.backends.compiled.builder import Builder
 from export.backends.compiled.machine import Machine
 from export.backends.compiled.moves import reshaped, sliced
@@ -14,7 +16,7 @@ from export.backends.compiled.ops.products import float_products
 from export.backends.compiled.ops.windows import Axis, Geometry
 from export.backends.compiled.program import Call, Struct
 from export.backends.compiled.values import Value, View, allocate, apply, stored
-from export.ir.sizes import largest, varies
+from export.ir.sizes import largest, maximum, minimum, smallest
 
 _CACHED_VALUES = 2**15  # Beyond, the passes over a whole line's transforms cost more than they save.
 
@@ -72,7 +74,7 @@ def suits_line(b: Builder, layer: Conv) -> bool:
     along, across = (window.x, window.y) if window.y.is_plain else (window.y, window.x)
     if not (_affords(b.machine, layer) and _has_three_taps(along) and across.is_plain):
         return False
-    if varies(along) or along.out_size < 4:  # Its loops are laid out for the two edges of the line.
+    if largest(along.out_size) < 4 or smallest(along.out_size) == 0:
         return False
     pixels = largest(window.pixels)
     is_padded_plainly = 0 <= along.padding <= 1 and along.out_size - along.padding < along.size
@@ -89,20 +91,26 @@ def line(b: Builder, layer: Conv, kernel: Kernel) -> View:
     x = reshaped(x, [outer, along.size, inner * depth])
     spread = allocate("float32", 4, outer, tiles, inner * depth)
 
-    def tap(number: int, start: int, stop: int) -> View:
-        first = 2 * start + number - along.padding
-        if not 0 <= first < along.size:
+    def tap(number: int, start: int, stop: int, outside: Sequence[int]) -> View:
+        if number in outside:
             return stored(0, "float32")
+        first = 2 * start + number - along.padding
         return sliced(x, 1, slice(first, first + 2 * (stop - start), 2))
 
     for point, (one, sign, other) in enumerate([(0, "-", 2), (1, "+", 2), (2, "-", 1), (1, "-", 3)]):
         # Only the first and the last tile can reach into the padding.
-        start, stop = int(min(one, other) < along.padding), tiles
-        stop -= 2 * (tiles - 1) + max(one, other) - along.padding >= along.size
-        for part in ((0, start), (start, stop), (stop, tiles)):
-            if part[0] < part[1]:
+        early, late = sorted((one, other))
+        start, stop = int(early < along.padding), minimum(tiles, (along.size + along.padding + 1 - late) // 2)
+        low, high = minimum(start, stop), maximum(start, stop)
+        for part in (
+            (0, low, [early]),
+            (low, start, [early, late]),
+            (start, high, []),
+            (high, tiles, [late]),
+        ):
+            if part[0] != part[1]:
                 value = apply(f"{{0}} {sign} {{1}}", "float32", tap(one, *part), tap(other, *part))
-                b.store(sliced(_part(spread, point), 1, slice(*part)), value)
+                b.store(sliced(_part(spread, point), 1, slice(*part[:2])), value)
 
     (matrices,) = kernel.pack(b, layer, kernel.tile)
     products = float_products(b, kernel, reshaped(spread, [4, outer * tiles * inner, depth]), matrices)
