@@ -36,7 +36,7 @@ class Decisions:
 
     @property
     def agreement(self) -> float:
-        """Near-ties apart. No decision at all is no agreement."""
+        """Near-ties do not count, and with no decision at all the agreement is 0."""
         return self.same / (self.same + self.changed) if self.changed else float(self.count > 0)
 
     @property

@@ -43,7 +43,7 @@ def adopt_network(
 
 
 def with_encoding(file: "ModelFile", options: ModelOptions) -> "ModelFile | None":
-    """An exported file with the encoding flags built in. None if none is given."""
+    """Build the encoding flags into an exported file. Give None if there are no such flags."""
     from model.encoding import has_encoding
 
     if not has_encoding(options):

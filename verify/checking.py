@@ -126,7 +126,7 @@ def _files_beside(model: Path | LiveModule) -> list[Path]:
 def _explain(
     failed: list[Trial], evidence: Evidence, model: Path | LiveModule, plan: CheckSettings, save_worst: bool
 ) -> None:
-    """One diagnosis per file: its runtimes nearly always fail for one reason."""
+    """Diagnose each file once, since its runtimes nearly always fail for one reason."""
     for trial in failed:
         if diagnosis := diagnose(trial, evidence):
             trial.result.diagnosis = diagnosis

@@ -88,7 +88,7 @@ class Classes:
 
 
 def legal_scores(domain: Domain, inputs: Named, outputs: Named) -> Array | None:
-    """With -inf for each choice that is not allowed."""
+    """Give the domain's scores, with -inf for each choice that is not allowed."""
     scores = domain.scores(inputs, outputs)
     if scores is None:
         return None

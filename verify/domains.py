@@ -57,7 +57,7 @@ def _as_array(result: Any) -> Array | None:
 
 
 def user_domain(setting: object) -> UserDomain | None:
-    """None for the built-in names."""
+    """Load the user's domain, or give None if the setting names a built-in one."""
     if not isinstance(setting, str):
         return UserDomain(setting() if isinstance(setting, type) else setting, UserCode([]))
     if setting in (*DOMAINS, "none"):

@@ -153,7 +153,7 @@ class _Planner:
         return with_sizes(evidence, self._reference, self._demand, self._settings.seed)
 
     def _try_out(self, domain: Domain, samples: list[Array]) -> None:
-        """So that a mistake in the user's domain shows before anything is converted."""
+        """Call the user's domain once, so that a mistake in it shows before anything is converted."""
         outputs, signature = self._reference.start_tolerant(samples)().outputs, self._reference.signature
         legal_scores(domain, by_name(signature.inputs, samples), by_name(signature.outputs, outputs))
 

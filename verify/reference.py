@@ -118,7 +118,7 @@ class Reference:
         return self.wait(self.host.start(attribute, *arguments))
 
     def on_network(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """`function(network, *arguments)`, called where the PyTorch network is."""
+        """Call `function(network, *arguments)` in the process that holds the PyTorch network."""
         if self.file:
             raise BadInputError(f"{self.name} is not a PyTorch network.", "Give the checkpoint.")
         return self.ask("apply", function, *arguments)
@@ -137,7 +137,7 @@ class Reference:
         return lambda: [out_of_batches(array, size, len(samples[0])) for array in calls()]
 
     def start_calls(self, calls: list[Array]) -> Callable[[], list[Array]]:
-        """As `start`, with exactly one call for each index of the first axis."""
+        """Begin to run the samples, with exactly one call for each index of the first axis."""
         if not self.file:
             reply = self.host.start("run", calls)
             return lambda: self.wait(reply)[0]
@@ -158,7 +158,7 @@ class Reference:
         return True
 
     def start_tolerant(self, samples: list[Array]) -> Callable[[], Expected]:
-        """As `start`, where a sample that the model fails on costs only that sample."""
+        """Begin to run the samples. One on which the model fails is left out, and the others still count."""
         try:
             waiting = self.start(samples)
         except BadInputError:  # A live module has run already.
@@ -180,13 +180,13 @@ class Reference:
         return probabilities_in(self.ask("layers", sample) if self.file.onnx else [], outputs)
 
     def start_exact(self, samples: list[Array]) -> Callable[[], list[Array]]:
-        """As `start_calls`, in float64. Where that cannot be done, other rounding shows as much."""
+        """Run each sample in float64, or else with other rounding, which shows as much."""
         if not self.file and (outputs := self.ask("run_in_float64", samples)):
             return lambda: outputs
         return self.start_jittered(2.0**-24, 0, samples)
 
     def start_jittered(self, amount: float, seed: int, samples: list[Array]) -> Callable[[], list[Array]]:
-        """As `start_calls`, with values moved by about that share, as rounding might."""
+        """Run each sample with values moved by about that share, as rounding might move them."""
         if not self.file:
             reply = self.host.start("run_jittered", samples, amount, seed)
             return lambda: self.wait(reply)[0]

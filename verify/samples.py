@@ -74,7 +74,7 @@ def affordable_count(values: int, most: int, fewest: int) -> int:
 def drawn(
     specs: Sequence[TensorSpec], draw: Draw, count: int, seed: int | Sequence[int]
 ) -> Callable[[], Iterator[list[Array]]]:
-    """Chunks that are the same on every pass."""
+    """Give a source of chunks that are the same on every pass."""
 
     def chunks() -> Iterator[list[Array]]:
         rng, step = np.random.default_rng(seed), chunk_size(specs)
@@ -85,7 +85,7 @@ def drawn(
 
 
 def scrambled(samples: list[Array]) -> list[Array] | None:
-    """The first sample with the pixels of its pictures shuffled, a few times over. None if it has none."""
+    """Shuffle the pixels of the first sample's pictures a few times. Give None if it has no picture."""
     rng, stacks = np.random.default_rng(0), [x[[0] * 4] for x in samples]
     pictures = [stack for stack in stacks if stack.ndim > 4]
     for picture in (each for stack in pictures for each in stack):
@@ -96,7 +96,7 @@ def scrambled(samples: list[Array]) -> list[Array] | None:
 
 
 def widened(known: Range | None, values: Array) -> Range | None:
-    """`known`, stretched over these values."""
+    """Widen the known range until it holds these values."""
     low, high = (float(end.reduce(values, axis=None)) for end in (np.fmin, np.fmax))
     if math.isnan(low):
         return known

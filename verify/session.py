@@ -145,7 +145,7 @@ class _Session:
         yield from filter(None, (finish() for finish in waiting))
 
     def _chunks(self, family: Samples) -> Iterator[list[Array]]:
-        """Small ones where the outputs are large, or while a slow runtime takes part, so that it can stop."""
+        """Cut chunks small where the outputs are large, or while a slow runtime takes part and may stop."""
         for chunk in family.chunks():
             for trial in self._trials:
                 chunk = trial.wiring.nearest(chunk)
@@ -171,7 +171,7 @@ class _Session:
     def _batch(
         self, inputs: list[Array], expected: Expected, rerun: Callable[[Start, Array], Finish]
     ) -> Batch | None:
-        """Without the samples for which the reference has no answer."""
+        """Leave out the samples for which the reference has no answer."""
         self.failure, usable = self.failure or expected.error, np.flatnonzero(expected.usable)
         self.unanswered += len(inputs[0]) - len(usable)
         self._advance(len(inputs[0]))
@@ -242,7 +242,7 @@ class _Session:
         return None
 
     def _alone(self, batch: Batch) -> list[Array] | None:
-        """The outputs one sample at a time, if those differ: `x.max()` looks at the whole batch."""
+        """Give the outputs of one sample at a time if they differ, as `x.max()` sees the whole batch."""
         if len(batch.inputs[0]) == 1 or not self._reference.takes_batches:
             return None
         try:
@@ -270,5 +270,5 @@ def _count_distinct(batches: list[Batch]) -> int:
 
 
 def _rows(stacks: list[Array], rows: Array) -> list[Array]:
-    """Without a copy, if they are all the rows."""
+    """Pick these rows of each stack, and make no copy if they are all of them."""
     return [x if len(x) == len(rows) else x[rows] for x in stacks]

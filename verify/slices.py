@@ -57,7 +57,7 @@ class Slicing:
 
 
 def slicings(shape: Shape) -> list[Slicing]:
-    """The whole first, and then from the fewest slices to the most."""
+    """List the whole output first, and then the slicings from the fewest slices to the most."""
     axes = tuple(sorted((axis for axis, size in enumerate(shape) if size > 1), key=shape.__getitem__))
     cuts: list[tuple[int, ...]] = [(), *((axis,) for axis in axes)]
     if len(axes) > 1 and math.prod(shape) <= FEW_ELEMENTS:

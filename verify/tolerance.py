@@ -44,7 +44,7 @@ def without_masks(expected: Array) -> Array:
 
 
 def typical_size(expected: Array) -> float:
-    """The root mean square."""
+    """Give the root mean square of the values, without their masks."""
     values = expected.astype(np.float64)
     values = values[without_masks(values)]
     return float(np.sqrt(np.mean(values**2))) if values.size else 0.0

@@ -77,7 +77,7 @@ class TorchHost:
             return invoke_each(self.network.call, inputs)
 
     def run_in_float64(self, inputs: list[Array]) -> list[Array] | None:
-        """None if the network cannot, as TorchScript with a cast inside cannot."""
+        """Give None if the network cannot run in float64, as TorchScript with a cast inside cannot."""
 
         def call(arrays: list[Array]) -> list[Array]:
             tensors = [
@@ -91,7 +91,7 @@ class TorchHost:
         return None
 
     def probabilities(self, inputs: list[Array], outputs: list[Array]) -> list[Array]:
-        """On the layers' own outputs, which a fused path may round otherwise."""
+        """Match against the layers' own outputs, since a fused path may round them differently."""
         layers = self.layers(inputs)
         own = {layer.output: layer.value for layer in layers}
         return probabilities_in(layers, [own.get(place, x) for place, x in enumerate(outputs)])

@@ -121,7 +121,7 @@ def _stable_topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sor
 
 
 class _Float64(TorchFunctionMode):
-    """For casts, and for the tensors that a network holds outside its parameters and buffers."""
+    """Widens casts, and the tensors that a network holds outside its parameters and buffers."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")

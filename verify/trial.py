@@ -81,7 +81,7 @@ class Trial:
         return not stored or sizes_of(self.file.signature.inputs, feed) == stored
 
     def alone(self, samples: list[Array]) -> list[Array] | None:
-        """The outputs with no other sample in the same call."""
+        """Run each sample with no other in the same call."""
         batch = self.wiring.batch or 1
         feed = self.wiring.feed([array.repeat(batch, axis=0) for array in samples], batch)
         with self._reporting("fails while running it"):

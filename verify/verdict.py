@@ -67,7 +67,7 @@ def verdict(measurements: Sequence[Measurement], standard: Standard) -> Verdict:
 
 
 def _problems(measured: Measurement, standard: Standard, reports: list[OutputErrors]) -> Iterator[str]:
-    """The most telling one comes first."""
+    """Yield each reason to fail the file, the most telling first."""
     family, limits, is_rounded = measured.family, standard.limits, standard.precision != "fp32"
     outputs = [output for output in measured.outputs if output.count]
     if measured.fault:
@@ -192,7 +192,7 @@ def _least_agreement(standard: Standard) -> float:
 
 
 def _decisions(measured: Measurement, standard: Standard) -> Decisions | None:
-    """With the agreement that is required of them."""
+    """Give the counted decisions, with the agreement that is required of them."""
     limits, family, required = standard.limits, measured.family, standard.limits.min_agreement
     if family.is_resized and standard.precision != "fp32":
         # A few stitched samples show a fault by its errors, and say little of the share that agrees.

@@ -73,7 +73,7 @@ def _with_bounds(shape: Dims) -> str:
 
 
 def _places(wanted: tuple[TensorSpec, ...], found: tuple[TensorSpec, ...]) -> list[int]:
-    """By name; else by the numbers in names such as `args_1`; else in order."""
+    """Match tensors by name, or else by the numbers in names such as `args_1`, or else in order."""
     names = [spec.name for spec in found]
     if sorted(names) == sorted(spec.name for spec in wanted):
         return [names.index(spec.name) for spec in wanted]

@@ -12,6 +12,7 @@ from qship import BadInputError, __version__
 from qship.dimensions import Dimension
 from qship.errors import first_line
 from qship.formats.onnx_file import module_of, record_dimensions
+from qship.formats.onnx_subgraphs import nodes_in
 from qship.formats.signature import Signature
 
 IR_VERSION = 8  # onnxruntime has accepted this, with opset 18, since 1.14.
@@ -66,7 +67,7 @@ def _keep_small_sigmoids(graph: onnx.GraphProto) -> None:
 
 
 def require_valid(model: onnx.ModelProto, name: str) -> None:
-    if left := [node for node in model.graph.node if node.domain.endswith(("aten", "prim"))]:
+    if left := [node for node in nodes_in(model.graph) if node.domain.endswith(("aten", "prim"))]:
         lines = dict.fromkeys(f"{node.op_type}, in module {module_of(node) or '(top)'}" for node in left)
         raise BadInputError(
             "\n  ".join(["These ops have no ONNX form:", *lines]),

@@ -21,7 +21,7 @@ class LoadedFile:
         self._batch = OPEN_BATCH if first.shape[0] is None else first.unit_shape[0]
 
     def run(self, inputs: list[Array]) -> list[Array]:
-        """Any number of samples, along the first axis."""
+        """Run any number of samples, which lie along the first axis."""
         ports = zip(self._contract.inputs, inputs, strict=True)
         outputs, _ = self._runner.run(
             [port.to_stored(into_batches(x[:, None], self._batch)) for port, x in ports]

@@ -4,6 +4,7 @@ import re
 
 from qship import BadInputError
 from qship.formats.model_file import ModelFile
+from qship.formats.onnx_subgraphs import nodes_in
 
 # The tracer writes ONNX ops with these prefixes of its own accord, where dynamo may not.
 _TRACERS_OWN = ("If", "Loop", "Sequence", "SplitToSeq", "ConcatFromSeq", "Optional", "NonZero", "Scatter")
@@ -21,11 +22,11 @@ _UNKNOWN_TO_BOTH = re.compile(
 
 def dynamo_may_accept(traced: ModelFile, error: BadInputError, calls: frozenset[str]) -> bool:
     assert traced.onnx
-    left = {node.op_type for node in traced.onnx.graph.node if node.domain.endswith(("aten", "prim"))}
+    left = {node.op_type for node in nodes_in(traced.onnx.graph) if node.domain.endswith(("aten", "prim"))}
     without_lowering: set[str] = set(getattr(error, "ops", ())) - left
     return not (
         any(map(_UNKNOWN_TO_BOTH.fullmatch, left))
-        or any(node.op_type == "Dropout" for node in traced.onnx.graph.node)  # Only a random one stays.
+        or any(node.op_type == "Dropout" for node in nodes_in(traced.onnx.graph))  # Only a random one stays.
         or any(not op.startswith(_TRACERS_OWN) for op in without_lowering)
         or ("NonZero" in without_lowering and calls & _SIZED_BY_VALUES)
     )
