@@ -95,6 +95,17 @@ def test_a_head_that_was_never_trained_is_refused(classifier, ship):
         ship(classifier[0], arch="BertForMaskedLM")
 
 
+def test_a_missing_weight_matters_only_to_the_outputs_that_need_it(classifier, ship, tmp_path):
+    model = transformers.BertForMaskedLM(classifier[1].config).eval()
+    model.save_pretrained(folder := tmp_path / "masked")
+    with pytest.raises(BadInputError, match=r"(?s)pooler\.dense.*--only-outputs last_hidden_state\."):
+        ship(folder, arch="AutoModel")
+    path = ship(folder, arch="AutoModel", only_outputs="last_hidden_state", dims={"tokens": [3]}).path
+    inputs = {"input_ids": torch.tensor([[2, 9, 3]]), "attention_mask": torch.tensor([[1, 1, 1]])}
+    expected = model.bert(**inputs).last_hidden_state.detach()
+    np.testing.assert_allclose(run_file(path, inputs)[0], expected, atol=1e-4)
+
+
 def test_its_own_code_runs_only_with_the_flag(classifier, ship, tmp_path, monkeypatch):
     from qship.loading.hub import open_hub_model
     from qship.settings.reading import ModelOptions

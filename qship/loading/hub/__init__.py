@@ -12,6 +12,7 @@ import torch
 from qship import BadInputError, NotInstalledError, QshipError
 from qship.errors import first_line, missing_extra
 from qship.loading.hub.fetching import local_folder
+from qship.loading.hub.missing import require_needed_weights
 from qship.loading.hub.model import HubModel
 from qship.loading.user_code import is_code_reference
 from qship.settings.reading import ModelOptions
@@ -35,7 +36,9 @@ def open_hub_model(path: Path, options: ModelOptions) -> HubModel:
             from qship.loading.hub.from_sentence_transformers import load
         else:
             from qship.loading.hub.from_transformers import load
-        return load(folder, path, options)
+        model = load(folder, path, options)
+        require_needed_weights(model, path, () if options.wrapper else options.only_outputs)
+        return model
 
 
 def _library_of(folder: Path) -> str:

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from qship import BadInputError
 from qship.arrays import Array
@@ -98,19 +97,12 @@ class Config:
         ]
         dims = options.dimensions
         if any(TOKENS in shape for shape in shapes) and all(each.name != TOKENS for each in dims):
-            tokenizer = self._model.tokenizer
-            fewest = max(
-                1, tokenizer.num_special_tokens_to_add() if tokenizer else 1
-            )  # An empty text has these.
-            dims += (Dimension.of(TOKENS, range(fewest, self._model.most_tokens + 1)),)
+            dims += (Dimension.of(TOKENS, range(1, self._model.most_tokens + 1)),)
         return {"input_shapes": shapes, "dims": dims}
 
     def _gives_a_score_for_each_label(self) -> bool:
         if self.options.only_outputs and "logits" not in self.options.only_outputs:
             return False
-        model = self._model
-        specs = [replace(x, shape=tuple(size or 4 for size in x.shape)) for x in model.inputs]
-        ones = {x.name: torch.from_numpy(np.ones(x.unit_shape, x.dtype)) for x in specs}
-        with explaining_errors(f"{self._path} cannot be run"), torch.no_grad():
-            logits = model.call(model.network.eval(), ones).get("logits")
-        return logits is not None and len(model.labels) == logits.shape[1 if logits.ndim == 4 else -1]
+        with explaining_errors(f"{self._path} cannot be run"):
+            logits = self._model.try_out().get("logits")
+        return logits is not None and len(self._model.labels) == logits.shape[1 if logits.ndim == 4 else -1]

@@ -9,6 +9,7 @@ from qship.storage.folders import files_under
 from qship.storage.reads import Reads, note, note_read
 
 _DESCRIPTIONS = (".json", ".txt", ".model", ".spm", ".py")
+_WEIGHT_FILES = (".safetensors", ".bin")
 # Many repositories hold the same weights for several frameworks. Only one set is fetched.
 _WEIGHTS = ["model.safetensors", "model-*.safetensors", "*/model.safetensors", "*/pytorch_model.bin"]
 _OLDER_WEIGHTS = ["pytorch_model*.bin"]
@@ -19,7 +20,7 @@ def local_folder(model: Path) -> Path:
     if repository := Repository.named_by(model):
         return _fetched(repository)
     for file in files_under(model):
-        is_part = file.suffix in (*_DESCRIPTIONS, ".safetensors", ".bin")
+        is_part = file.suffix in (*_DESCRIPTIONS, *_WEIGHT_FILES)
         if is_part and not file.relative_to(model).parts[0].startswith("checkpoint-"):
             note_read(file)
     return model.resolve()
@@ -46,12 +47,12 @@ def _fetched(repository: Repository) -> Path:
     logging.set_verbosity_error()
     folder = fetch([*(f"*{suffix}" for suffix in _DESCRIPTIONS), *_WEIGHTS], repository.revision)
     commit = folder.name
-    if not config_of(folder):
+    if config_of(folder) and not any(folder.glob("model*.safetensors")):
+        fetch(_OLDER_WEIGHTS, commit)
+    if not config_of(folder) or not any(file.suffix in _WEIGHT_FILES for file in files_under(folder)):
         raise BadInputError(
-            f"hf:{repository.name} is not a model of transformers, sentence-transformers or timm.",
+            f"hf:{repository.name} holds no PyTorch model of transformers, sentence-transformers or timm.",
             "Download its checkpoint or its ONNX file, and give that as MODEL.",
         )
-    if not any(folder.glob("model*.safetensors")):
-        fetch(_OLDER_WEIGHTS, commit)
     note(Reads(commits={repository.name: commit}))
     return folder

@@ -7,7 +7,7 @@ from sentence_transformers import SentenceTransformer
 from torch import Tensor
 
 from qship import BadInputError
-from qship.loading.hub.from_transformers import LOADING, load_whole, text_inputs
+from qship.loading.hub.from_transformers import LOADING, from_pretrained, text_inputs
 from qship.loading.hub.model import HubModel
 from qship.settings.reading import ModelOptions
 
@@ -22,9 +22,11 @@ def load(folder: Path, name: Path, options: ModelOptions) -> HubModel:
             f"{name} does not begin with a text transformer.",
             "Build it in a function, and give that as --arch.",
         )
-    # This library does not say which weights it made up. The pooler's output is never used.
-    load_whole(type(transformer), Path(transformer.name_or_path), name, trusted, spare="pooler.")
-    model = HubModel(network, _call)
+    # This library does not say which weights it made up.
+    _, missing = from_pretrained(type(transformer), Path(transformer.name_or_path), trusted)
+    model = HubModel(
+        network, _call, missing={key: transformer.get_parameter_or_buffer(key) for key in missing}
+    )
     model.take_text(network.tokenizer, text_inputs(network.tokenizer, transformer), network.max_seq_length)
     return model
 

@@ -28,8 +28,8 @@ transformers.logging.disable_progress_bar()
 def load(folder: Path, name: Path, options: ModelOptions) -> HubModel:
     trust = {"trust_remote_code": options.trust_remote_code}
     config = transformers.AutoConfig.from_pretrained(folder, **trust)
-    network = load_whole(_class_of(config, name, options), folder, name, options.trust_remote_code)
-    model = HubModel(network, _call)
+    network, missing = from_pretrained(_class_of(config, name, options), folder, options.trust_remote_code)
+    model = HubModel(network, _call, missing={key: network.get_parameter_or_buffer(key) for key in missing})
     if options.key:
         model.network = _part(network, options.key, name)
     elif config.is_encoder_decoder and "decoder_input_ids" in _parameters(network) and not _has_head(network):
@@ -62,18 +62,12 @@ def load(folder: Path, name: Path, options: ModelOptions) -> HubModel:
     return model
 
 
-def load_whole(kind: Any, folder: Path, name: Path, trusted: bool, spare: str | None = None) -> Any:
-    """transformers fills in missing weights at random, and only warns. `spare` begins unneeded names."""
+def from_pretrained(kind: Any, folder: Path, trusted: bool) -> tuple[Any, list[str]]:
+    """Return the network and the keys that its files lack, which transformers fills in at random."""
     network, found = kind.from_pretrained(
         folder, trust_remote_code=trusted, output_loading_info=True, **LOADING
     )
-    if missing := sorted(key for key in found["missing_keys"] if not (spare and key.startswith(spare))):
-        raise BadInputError(
-            f"{name} lacks weights that {type(network).__name__} needs ({', '.join(missing[:4])}), "
-            "so they would be exported as random numbers.",
-            "Train and save that head, or name the class that was saved with --arch.",
-        )
-    return network
+    return network, sorted(found["missing_keys"])
 
 
 def text_inputs(tokenizer: Any, network: Any) -> list[str]:

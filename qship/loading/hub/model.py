@@ -1,10 +1,11 @@
 """What a library's loader gives: a module of named tensors, and what its config says of them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from inspect import Parameter
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from qship.formats.signature import TensorSpec
@@ -40,10 +41,17 @@ class HubModel:
     pixel_std: tuple[float, ...] | None = None
     labels: tuple[str, ...] = ()
     remark: str = ""
+    missing: dict[str, Tensor] = field(default_factory=dict)  # The model's files lack these weights.
 
     def take_text(self, tokenizer: Any, names: Sequence[str], *limits: int | None) -> None:
         self.tokenizer, self.most_tokens = tokenizer, min(filter(None, (MOST_TOKENS, *limits)))
         self.inputs += [TensorSpec(name, (1, None), "int64") for name in names]
+
+    @torch.no_grad()
+    def try_out(self) -> dict[str, Tensor]:
+        specs = [replace(spec, shape=tuple(size or 4 for size in spec.shape)) for spec in self.inputs]
+        ones = {spec.name: torch.ones(spec.unit_shape, dtype=getattr(torch, spec.dtype)) for spec in specs}
+        return self.call(self.network.eval(), ones)
 
     def loaded(self) -> LoadedModel:
         module = ByName(self.network, [spec.name for spec in self.inputs], self.call)
