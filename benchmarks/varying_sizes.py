@@ -32,7 +32,9 @@ _SIDES = range(32, 961, 32)
 NETWORKS = {
     "minilm": Network([(1, "n")] * 3, {"n": range(1, 257)}, [{"n": 8}, {"n": 32}, {"n": 125}]),
     "recogniser": Network([(1, 3, 48, "w")], {"w": range(32, 1281)}, [{"w": 96}, {"w": 320}]),
-    "detector": Network([(1, 3, "h", "w")], {"h": _SIDES, "w": _SIDES}, [{"h": 96, "w": 160}, {"h": 480, "w": 640}]),
+    "detector": Network(
+        [(1, 3, "h", "w")], {"h": _SIDES, "w": _SIDES}, [{"h": 96, "w": 160}, {"h": 480, "w": 640}]
+    ),
 }
 
 Call = tuple[ModelFile, Sizes]
