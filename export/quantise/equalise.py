@@ -14,6 +14,7 @@ from export.passes.scales import scale_outputs
 from export.quantise.calibration import Seen
 from export.quantise.columns import even_out_columns
 from export.quantise.flow import was_trained_quantised
+from export.quantise.ranges import narrows
 from export.quantise.tables import by_constant
 from qship.arrays import Array
 from qship.settings.precision import Preset
@@ -24,6 +25,22 @@ _LARGEST_FACTOR = 64
 _LARGEST_FLOAT_FACTOR = 2**16  # This holds where only weights are rounded.
 _UNEVEN_COLUMNS = 16  # Evening out gains nothing until the strongest column is this far above the weak.
 _WORTH_AN_OP = 4  # How much less error earns a MUL of its own.
+_WORTH_A_FLOAT_OP = 1.3  # It is cheaper among ops that are in floats anyway.
+_LARGEST_FILLING, _HEADROOM = 1024, 1.5
+_NEGLIGIBLE = 0.5  # A channel is not refined until its error is under this share of the usual one.
+_BY_CHANNEL = (
+    "HARD_SWISH",
+    "LOGISTIC",
+    "TANH",
+    "GELU",
+    "ELU",
+    "RELU6",
+    "PRELU",
+    "MUL",
+    "PAD",
+    "MEAN",
+    "RESHAPE",
+)
 
 
 @dataclass
@@ -57,12 +74,20 @@ def equalise(
     if not seen:
         _balance_weights(graph, [op for op in layers if np.isfinite(op.inputs[1].values).all()])
         return []
-    added = []
-    if preset.is_integer and not preset.is_fully_integer and io_type == "float32":
-        added = even_out_columns(graph, layers, seen)
-        notes["output columns evened out"] = sum(op.code == "MUL" for op in added)
     # A linear layer has one scale for all its weights, which scaling its rows would coarsen.
-    balancer = _Balancer(graph, scalable, seen, [op for op in scalable if op.code != "FULLY_CONNECTED"])
+    added, writers = [], [op for op in scalable if op.code != "FULLY_CONNECTED"]
+    if preset.is_integer and not preset.is_fully_integer:
+        balancer = _Balancer(graph, scalable, seen, writers)
+        restoring = {op: balancer.even_out_result(op) for op in layers if op in writers}
+        graph.ops = [each for op in graph.ops for each in (op, *restoring.get(op, ()))]
+        added = [each for ops in restoring.values() for each in ops]
+        notes["faint channels enlarged around an activation"] = len(added)
+    if preset.is_integer and not preset.is_fully_integer and io_type == "float32":
+        columns = even_out_columns(graph, layers, seen)
+        notes["output columns evened out"] = sum(op.code == "MUL" for op in columns)
+        added += columns
+    balancer = _Balancer(graph, scalable, seen, writers)
+    balancer.floating.update(added)
     for op in layers:
         if op in balancer.reading and op not in balancer.done and seen[op.data].spacing is None:
             balancer.balance(op, preset)
@@ -87,6 +112,7 @@ class _Balancer:
         self._producers, self._readers, self._seen = graph.producers(), graph.readers(), seen
         self.added: dict[Op, list[Op]] = {}
         self.done: set[Op] = set()
+        self.floating: set[Op] = set()
 
     def even_out_weights(self, op: Op) -> None:
         """The median channel keeps its size, so that the biases still show where the network works."""
@@ -97,6 +123,46 @@ class _Balancer:
             if live.any() and reach.max() > _UNEVEN_COLUMNS * np.quantile(reach[live], 0.25):
                 shares = np.where(live, reach.astype(np.float64) / np.median(reach[live]), 1)
                 self._scale(stream, 1 / shares.clip(1 / _LARGEST_FLOAT_FACTOR, _LARGEST_FLOAT_FACTOR))
+
+    def even_out_result(self, op: Op) -> list[Op]:
+        """Scaling cannot pass an activation such as SiLU, so a float MUL ahead of it undoes the scaling."""
+        result, before = op.output, self._seen[op.output]
+        if op not in self._writing or self._stream_of(result) or not before.is_finite:
+            return []
+        following = self._until_layers(result)
+        if not (readers := [each for each in following if each in self.reading]):
+            return []
+        worth = _WORTH_A_FLOAT_OP if any(narrows(each, self._seen) for each in following) else _WORTH_AN_OP
+        importance = np.max(list(map(_weight_reach, readers)), axis=0)
+        factors = _filling(before.reach, importance)
+        if np.linalg.norm(importance) < worth * np.linalg.norm(importance * factors):
+            return []
+        scale_outputs(op, 1 / factors)
+        op.outputs = [even := replace(result)]
+        top = np.full_like(factors, before.reach.max())
+        self._seen[even] = replace(
+            before.divided(factors), lows=-top if before.low < 0 else 0 * top, highs=top
+        )
+        return [Op("MUL", [even, constant(factors)], [result], {"fusedActivationFunction": "NONE"})]
+
+    def _until_layers(self, start: Tensor) -> list[Op]:
+        """The activations and gates after it, and the layers that read them. It is empty if more does."""
+        tensors, found = [start], []
+        for tensor in tensors:  # It grows on the way.
+            for op in self._readers[tensor]:
+                if not op or not (op in self.reading or _is_by_channel(op)):
+                    return []
+                found.append(op)
+                if op not in self.reading and op.output not in tensors:
+                    tensors.append(op.output)
+        return found
+
+    def _is_float_anyway(self, x: Tensor) -> bool:
+        if not (op := self._producers.get(x)):
+            return False
+        if op in self.floating or narrows(op, self._seen):
+            return True
+        return _is_by_channel(op) and any(map(self._is_float_anyway, op.carried))
 
     def balance(self, op: Op, preset: Preset) -> None:
         """A MUL helps only ahead of the shared scale: in float, or on the parts of a concatenation."""
@@ -124,9 +190,13 @@ class _Balancer:
                     self._scale(part, share)
                 else:
                     self._add_scaling(join, x, share)
-        elif not stream and earns_an_op and preset.is_integer and not preset.is_fully_integer:
-            self._add_scaling(op, op.data, factors)
-            scale_inputs(op, factors)
+        elif not stream and preset.is_integer and not preset.is_fully_integer:
+            if op.code == "DEPTHWISE_CONV_2D":  # Each channel's weights have a scale, so they lose nothing.
+                factors = _filling(ranges, reach)
+            worth = _WORTH_A_FLOAT_OP if self._is_float_anyway(op.data) else _WORTH_AN_OP
+            if _error(ranges, reach) > worth * _error(ranges / factors, reach * factors):
+                self._add_scaling(op, op.data, factors)
+                scale_inputs(op, factors)
 
     def _scale(self, stream: _Stream, factors: Array) -> None:
         for writer in stream.writers:
@@ -173,6 +243,10 @@ def _joins_channels(op: Op) -> bool:
     return op.code == "CONCATENATION" and op.option("axis") == len(op.output.shape) - 1
 
 
+def _is_by_channel(op: Op) -> bool:
+    return op.code in _BY_CHANNEL and op.output.shape[-1:] == op.data.shape[-1:]
+
+
 def _keeps_scale(op: Op) -> bool:
     return op.activation in ("NONE", "RELU")
 
@@ -204,6 +278,15 @@ def _factors(ranges: Array, reach: Array, share: float) -> Array:
     live = (ranges > 0) & (reach > 0)
     factors = np.divide(ranges**share, reach ** (1 - share), out=np.ones_like(ranges), where=live)
     return np.where(live, factors / factors[live].max(initial=1e-30), 1).clip(1 / _LARGEST_FACTOR, 1)
+
+
+def _filling(ranges: Array, importance: Array) -> Array:
+    """Factors by which each channel nearly fills the range of all, as far as its errors matter."""
+    if not (ranges * importance).any():
+        return np.ones_like(ranges)
+    usual = np.sqrt(np.mean(np.square(ranges * importance)))
+    wanted = np.maximum(_HEADROOM * ranges, _NEGLIGIBLE * usual / np.maximum(importance, 1e-30))
+    return (wanted / ranges.max()).clip(1 / _LARGEST_FILLING, 1)
 
 
 def _error(ranges: Array, reach: Array) -> float:

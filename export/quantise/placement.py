@@ -13,6 +13,7 @@ from export.ir.qparams import LIMITS
 from export.quantise.calibration import Seen
 from export.quantise.flow import carries, computed, was_trained_quantised
 from export.quantise.plan import ScalePlan
+from export.quantise.ranges import narrows
 from export.quantise.rules import rule_of
 from export.quantise.scores import often_ties, worth_repeating
 from qship import BadInputError
@@ -164,6 +165,7 @@ def _around_layers(
         tensors = [*computed(op.carried), *op.outputs]
         return (
             op not in floating
+            and not narrows(op, plan.seen)
             and (op.code in _BETWEEN_LAYERS or (carries(op) and op.code != "SELECT_V2"))
             and len(tensors) > len(op.outputs)
             and all(x.dtype == "float32" and plan.is_finite(x) for x in tensors)

@@ -16,6 +16,8 @@ from export.quantise.flow import carries, computed
 from export.quantise.functions import Function, Lookup, function_of
 
 _ALL: Bounds = (-math.inf, math.inf)
+_FLAT = 32  # A tail is flat where it moves by less than a step of the result over this.
+_NARROWING = 4
 _LEVELS = {"int8": 2**8, "int16": 2**16}
 _TIGHTLY_BOUNDED = ("ADD", "SUB", "MUL", "MEAN", "AVERAGE_POOL_2D", "RESIZE_BILINEAR")
 
@@ -29,8 +31,19 @@ def _ranks_channels(op: Op) -> bool:
     return op.code == "SOFTMAX" or (op.code == "ARG_MAX" and op.inputs[1].values == len(op.data.shape) - 1)
 
 
+def narrows(op: Op, seen: dict[Tensor, Seen]) -> bool:
+    """Whether it is a product far smaller than its factors, as behind a gate that shuts all large values out.
+
+    What passes is then a few steps of a factor's scale.
+    """
+    if op.code != "MUL" or not all(x in seen for x in (*op.inputs, op.output)):
+        return False
+    x, y, product = (float(seen[each].reach.max()) for each in (*op.inputs, op.output))
+    return x * y > _NARROWING * product
+
+
 def needed_ranges(graph: Graph, seen: dict[Tensor, Seen], dtype: str) -> dict[Tensor, Bounds]:
-    matters = dict.fromkeys(graph.outputs.values(), _ALL)
+    matters, producers = dict.fromkeys(graph.outputs.values(), _ALL), graph.producers()
 
     def needed(tensor: Tensor) -> Bounds:
         low, high = _extent(tensor, seen)
@@ -40,7 +53,8 @@ def needed_ranges(graph: Graph, seen: dict[Tensor, Seen], dtype: str) -> dict[Te
     for op in reversed(graph.ops):
         lows, highs = zip(*map(needed, op.outputs), strict=True)
         for tensor in computed(op.inputs):
-            low, high = _telling(op, tensor, (min(lows), max(highs)), seen, _LEVELS[dtype])
+            reader = _as_function_of(tensor, op, producers)
+            low, high = _telling(reader, tensor, (min(lows), max(highs)), seen, _LEVELS[dtype])
             low, high = (low, high) if low <= high else _ALL  # NaN tells nothing.
             least, most = matters.get(tensor, (low, high))
             matters[tensor] = min(low, least), max(high, most)
@@ -73,6 +87,14 @@ def _extent(tensor: Tensor, seen: dict[Tensor, Seen]) -> Bounds:
     return seen[tensor].low, seen[tensor].high
 
 
+def _as_function_of(x: Tensor, op: Op, producers: dict[Tensor, Op]) -> Op:
+    """The product of x and its own gate, as in SiLU, is one function of x."""
+    for gate in filter(None, map(producers.get, op.inputs)):
+        if op.code == "MUL" and gate.has(Trait.ACTIVATION) and gate.inputs == [x]:
+            return Lookup("LOOKUP", [x], op.outputs, steps=[gate, op])
+    return op
+
+
 def _telling(op: Op, x: Tensor, result: Bounds, seen: dict[Tensor, Seen], levels: int) -> Bounds:
     """Beyond these bounds, the op's result is the same or beyond its own."""
     low, high = result
@@ -91,7 +113,10 @@ def _telling(op: Op, x: Tensor, result: Bounds, seen: dict[Tensor, Seen], levels
         )
         return top - (depth or 1), math.inf
     if isinstance(op, Lookup) or op.has(Trait.ACTIVATION):
-        return _until_flat(function_of(op), _extent(x, seen), (high - low) / levels / 4)
+        # All that lies beyond a bound takes the value there, so an error at the bound does not average out.
+        low, high = _until_flat(function_of(op), _extent(x, seen), (high - low) / levels / _FLAT)
+        step = (high - low) / levels  # Rounding the zero point moves both bounds by up to half of this.
+        return low - step, high + step
     if op.code in ("ADD", "SUB", "MUL", "DIV") and op.inputs[0] is not op.inputs[1]:
         first = x is op.inputs[0]
         least, most = _extent(op.inputs[first], seen)
