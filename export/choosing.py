@@ -57,7 +57,7 @@ def has_precision(backend: Backend, precision: str) -> bool:
 def smallest_passing(
     settings: GraphSettings, backend: Backend, search: Search | None, attempt: Attempt
 ) -> Converted:
-    """Without a search, every layer gets the same precision."""
+    """There is no search for a network that was trained in int8, or that has no weights."""
     most, precisions = settings.max_size, offered(backend)
 
     def tried(chosen: GraphSettings) -> Converted:
@@ -65,7 +65,7 @@ def smallest_passing(
         return replace(attempt(replace(chosen, max_size=None)), choice=choice)
 
     if not search:
-        return _first_named(settings, precisions, tried)
+        return _first_named(settings, ["int8", "fp32"], tried)
     precisions = _for_layers(precisions, search)
     # Noise says too little of what four bits lose, so without samples only a budget asks for them.
     usual = [name for name in precisions if search.has_real_samples or name != "int4-weights"]
@@ -109,7 +109,7 @@ def tried_remedy(settings: GraphSettings, backend: Backend, search: Search | Non
     is_quick = search is not None and search.cost <= _QUICK
     for other in _alternatives(settings, backend, search, is_quick):
         with suppress(BadInputError, CheckFailedError):
-            size = backend.size(attempt(replace(other, max_size=None)).file)
+            size = backend.size(attempt(replace(other, max_size=None, dump_ir=False)).file)
             remedy = f"This passes, at {size:,} bytes: {_changes(settings, other)}"
             if search and not is_quick and not other.split_outputs:
                 remedy += "\n--precision auto takes longer, and keeps only the layers wide that need it."
@@ -139,7 +139,8 @@ def _alternatives(
 
 
 def _searched(search: Search, precisions: list[str]) -> Iterator[GraphSettings]:
-    return map(search.settings, islice(search.plans(precisions, bisections=2), 2))
+    with suppress(BadInputError):  # It must not take the place of the failure that is being reported.
+        yield from map(search.settings, islice(search.plans(precisions, bisections=2), 2))
 
 
 def _for_layers(precisions: list[str], search: Search) -> list[str]:

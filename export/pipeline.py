@@ -30,6 +30,7 @@ from qship.dimensions import Dimension
 from qship.formats.contract import Contract
 from qship.formats.model_file import ModelFile
 from qship.formats.onnx_file import record_contract
+from qship.formats.onnx_subgraphs import nodes_in
 from qship.formats.signature import Signature
 from qship.processes.memory import release_freed_memory
 from qship.settings.declaring import as_flags, taken_from
@@ -128,7 +129,7 @@ class Conversion:
             return self._finish(captured)
         except (BadInputError, CheckFailedError) as error:
             resized = [family for family in self._evidence.families if family.is_resized]
-            can_run = captured.onnx and not any(node.domain for node in captured.onnx.graph.node)
+            can_run = captured.onnx and not any(node.domain for node in nodes_in(captured.onnx.graph))
             if resized and can_run and not isinstance(error, CaptureMismatchError):
                 evidence = replace(self._evidence, families=resized)
                 pass_gate(self._reference, captured, ["onnxruntime"], None, evidence, self._settings)

@@ -11,6 +11,7 @@ from itertools import takewhile
 
 from export.backends.interface import Backend, Job, Row
 from export.ir.graph import Graph
+from export.quantise.calibration import FEWEST_SAMPLES
 from export.quantise.flow import was_trained_quantised
 from export.quantise.frontier import Frontier, Option, Plan
 from export.quantise.keeping import as_patterns, kept_precisions, layer_names
@@ -32,7 +33,8 @@ from verify.tolerance import TOLERANCES
 from verify.trial import Trial
 
 _NOT_THE_ROUNDING = 1e-4  # Integer arithmetic that fails with so small a squared error is given up.
-_LEAST_MARGIN, _MARGIN_FOR_CHANCE = 1.2, 4  # The second is divided by the root of the number of samples.
+_LEAST_MARGIN, _MARGIN_FOR_CHANCE = 1.1, 3  # The second is divided by the root of the number of samples.
+_STEPS_BACK = (1.3, 2, 4, 4)  # Each time that the gate refuses, the squared error is divided by the next.
 _MOST_SCORING = 1024
 _MOST_NAMED = 5
 _WIDTHS = ("int4-weights", "int8-full", "int8", "int8-dynamic", "int16x8", "int8-weights", "fp16", "fp32")
@@ -47,8 +49,10 @@ class Search:
         assert isinstance(backend.settings, GraphSettings)
         self._reference, self._backend, self._job, self._settings = reference, backend, job, backend.settings
         target, self.has_real_samples = backend.quantiser_target(job.workers), evidence.calibration.is_real
-        fitting = _every_other(evidence.calibration, 0, evidence.calibration.count)
-        scoring = _every_other(evidence.calibration, 1, min(_MOST_SCORING, evidence.families[0].count))
+        # Samples that were stitched to the bounds of the sizes come first. They only help to calibrate.
+        every, own = evidence.calibration, evidence.calibration.unstitched or evidence.calibration
+        fitting = _every_other(every, (every.count - own.count) % 2, every.count)
+        scoring = _every_other(own, 1, min(_MOST_SCORING, evidence.families[0].count))
         self._evidence = replace(evidence, families=[scoring])
         self.margin = _LEAST_MARGIN + _MARGIN_FOR_CHANCE / math.sqrt(max(scoring.count, 16))
         quantiser = Quantiser(graph, self._settings, fitting, target, evidence.states, remembers=True)
@@ -63,8 +67,9 @@ class Search:
     def of(
         cls, graph: Graph, reference: Reference, evidence: Evidence, backend: Backend, job: Job
     ) -> "Search | None":
-        """There is nothing to choose without weights, or where training has chosen."""
-        if was_trained_quantised(graph) or not roundable(graph):
+        """There is nothing to choose without weights or samples, or where training has chosen."""
+        count = (evidence.calibration.unstitched or evidence.calibration).count
+        if was_trained_quantised(graph) or not roundable(graph) or count < 2 * FEWEST_SAMPLES:
             return None
         return cls(graph, reference, evidence, backend, job)
 
@@ -83,10 +88,10 @@ class Search:
         for names, least_error in ladders:
             frontier = self._frontier(names, minds_speed=True)
             plan = frontier.first_passing(self._passes, least_error, bisections)
-            for _ in range(3):
+            for step in _STEPS_BACK:
                 if plan:
                     yield plan
-                    plan = frontier.after(plan)
+                    plan = frontier.after(plan, step)
 
     def fitting(self, precisions: Sequence[str], most: int) -> Plan:
         """Gives the plan with the least error within that size, whatever its speed, or else the smallest."""
@@ -129,7 +134,7 @@ class Search:
         for unit, option, choices in zip(
             units, plan.options, self._sensitivity.options([usual]), strict=True
         ):
-            if _is_wider(option.precision, choices[0].precision):
+            if _is_wider(option.precision, usual) and option.error < choices[0].error:
                 label = " to ".join(dict.fromkeys([names[unit[0]], names[unit[-1]]]))
                 wide.append((label, option, choices[0]))
         wide.sort(key=lambda each: each[1].error - each[2].error)

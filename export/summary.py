@@ -6,6 +6,8 @@ from pathlib import Path
 
 from export.backends.interface import Row
 from export.converted import Converted
+from qship.formats.contract import Contract
+from qship.formats.onnx_subgraphs import nodes_in
 from qship.results import Exported
 from qship.runtimes.portability import refusals
 from verify.reports.text import checked_range, kept, left_out, measured
@@ -16,11 +18,12 @@ def summarise(converted: Converted, path: Path, size: int, engine: str, more: Se
     results = verdict.results if verdict else []
     ops = Counter(op.name for op in file.tflite.ops) if file.tflite else Counter()
     if file.onnx:
-        ops.update(node.op_type for node in file.onnx.graph.node if node.op_type != "Constant")
+        ops.update(node.op_type for node in nodes_in(file.onnx.graph) if node.op_type != "Constant")
     rows = [
         ("size", f"{size:,} bytes, {file.precision}"),
         *converted.chosen,
         ("signature", str(file.signature)),
+        ("state", _states(file.contract)),
         ("limit", converted.limits),
         ("ops", f"{ops.total()}: {_counted(ops)}" if ops else ""),
         ("rewritten", _counted(converted.rewritten)),
@@ -48,6 +51,14 @@ def summarise(converted: Converted, path: Path, size: int, engine: str, more: Se
         "\n".join([f"Wrote {path}", *lines]),
         converted.warnings,
     )
+
+
+def _states(contract: Contract) -> str:
+    lines = []
+    for pair in contract.states:
+        line = f"{contract.outputs[pair.output].stored.name} feeds {contract.inputs[pair.input].stored.name}"
+        lines.append(f"{line}, which does not begin at 0" if any(pair.initial) else line)
+    return "; ".join(lines)
 
 
 def _counted(counts: Counter[str]) -> str:

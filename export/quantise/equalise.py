@@ -133,7 +133,9 @@ class _Balancer:
         if not (readers := [each for each in following if each in self.reading]):
             return []
         worth = _WORTH_A_FLOAT_OP if any(narrows(each, self._seen) for each in following) else _WORTH_AN_OP
-        importance = np.max(list(map(_weight_reach, readers)), axis=0)
+        # A channel counts by the weights that read it, and by how much of it reaches them.
+        arriving = np.max([_weight_reach(each) * self._seen[each.data].reach for each in readers], axis=0)
+        importance = arriving / np.maximum(before.reach, 1e-30)
         factors = _filling(before.reach, importance)
         if np.linalg.norm(importance) < worth * np.linalg.norm(importance * factors):
             return []

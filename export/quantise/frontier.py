@@ -7,11 +7,11 @@ from functools import cached_property
 from itertools import count
 
 _FIRST_PRICE, _LAST_PRICE, _PRICE_STEP = 1e-3, 1e12, 1.2
-# Doing all the work in floats costs as much as a byte for each weight. Where even the smallest files pass,
-# at prices under 1, it counts for less and size decides.
-_FLOAT_WORK = 1.0
+# Doing all the work in floats costs as much as two bytes for each weight. Where even the smallest files pass,
+# at lower prices, it counts for less and size decides.
+_FLOAT_WORK = 2.0
 _FIRST_ERROR = 0.02  # Many files pass the gate near this squared error, so the search begins there.
-_ERROR_STEP = 4
+_ERROR_STEP = 3
 _BISECTIONS = 3
 
 
@@ -62,9 +62,9 @@ class Frontier:
     def within(self, error: float) -> Plan | None:
         return next((plan for plan in self if plan.error <= error), None)
 
-    def after(self, plan: Plan) -> Plan | None:
-        """Gives a plan with clearly less error, or else the widest."""
-        wider = self.within(plan.error / _ERROR_STEP) or self._plans[-1]
+    def after(self, plan: Plan, step: float = _ERROR_STEP) -> Plan | None:
+        """Gives a plan with that many times less error, or else the widest."""
+        wider = self.within(plan.error / step) or self._plans[-1]
         return wider if wider.error < plan.error else None
 
     def first_passing(
@@ -99,7 +99,7 @@ class Frontier:
 
     def _best(self, options: Sequence[Option], price: float) -> Option:
         """An option that could not win even without error is not measured."""
-        float_work = _FLOAT_WORK * min(price, 1) if self._minds_speed else 0
+        float_work = min(price, _FLOAT_WORK) if self._minds_speed else 0
         costs = {each: each.size / self._weights + float_work * each.float_work for each in options}
         best, least = options[0], math.inf
         for option in sorted(options, key=costs.__getitem__):

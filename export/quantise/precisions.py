@@ -31,7 +31,7 @@ class QuantiserTarget:
     run: GraphRunner
     builder: type[IntegerBuilder] = IntegerBuilder  # A subclass expands the ops that the target lacks.
     # The precisions that are worth a try on it, from wide to narrow.
-    smaller: Collection[str] = ("fp16", "int8-weights", "int8")
+    smaller: Collection[str] = ("fp16", "int8-weights", "int8", "int4-weights")
 
 
 @dataclass(frozen=True)
@@ -143,6 +143,7 @@ def smaller_precision(
         smaller = quantise(graph, schemes, PRESETS[name], "float32", calibration, target.builder).assembled()
         sizes[name] = size_of(smaller, replace(contract, precision=name))
         if sizes[name] <= settings.max_size:
-            return f"--precision {name} would fit, at about {sizes[name]:,} bytes."
+            fits = f"--precision {name} would fit, at about {sizes[name]:,} bytes."
+            return f"{fits} --precision auto looks for a file that fits and passes."
     smallest = min(sizes, key=sizes.__getitem__)
     return f"No other precision would fit: {smallest} takes about {sizes[smallest]:,} bytes."

@@ -14,6 +14,7 @@ from export.quantise.keeping import as_patterns
 from qship import BadInputError, CheckFailedError
 from qship.formats.model_file import ModelFile
 from tests.integer.direct import answers, relative_error, types
+from tests.integer.networks import Net
 from tests.integer.test_schemes import schemes_in
 
 
@@ -81,6 +82,15 @@ def test_without_samples_only_weights_are_rounded(ship):
     file = ModelFile.read(found.path)
     assert file.precision == "int8-weights" and found.size < 24_000
     assert off_by(found.path, network, readings(256)) < 0.05
+
+
+def test_auto_serves_sizes_that_vary(ship):
+    network = Net(lambda x, table, last: last(table(x)).mean(1), nn.Embedding(500, 64), nn.Linear(64, 64))
+    texts = [torch.randint(500, (1, 4 + index % 16)) for index in range(120)]
+    sizes = {"input_shapes": [(1, "t")], "input_types": ["int64"], "dims": {"t": range(1, 33)}}
+    found = ship(network, precision="auto", inputs=texts, **sizes)
+    assert found.size < 45_000
+    assert all(off_by(found.path, network, torch.randint(500, (16, size))) < 0.15 for size in (2, 30))
 
 
 def test_micro_gets_only_what_it_can_run(ship, micro, tmp_path):

@@ -67,7 +67,7 @@ def traced(network, x, shape):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("precision", ["int8", "int8-full", "int16x8"])
+@pytest.mark.parametrize("precision", ["int8-weights", "int8", "int8-full", "int16x8"])
 @pytest.mark.parametrize("name", NETWORKS)
 def test_one_file_is_right_at_sizes_that_it_never_saw(workers, name, precision):
     torch.manual_seed(0)
@@ -77,7 +77,7 @@ def test_one_file_is_right_at_sizes_that_it_never_saw(workers, name, precision):
     model = traced(network, torch.randn(1, *given[2]), shape)
     graph, _ = lower(model, [shape], dims=dims, passes=backend.passes())
     chunks = [[torch.randn(16, 1, *size).numpy()] for size in given]
-    samples = Samples(64, "", lambda: iter(chunks))
+    samples = Samples(64, "", lambda: iter(chunks), at_usual_sizes=lambda: iter(chunks[2:3]))
     result = at_precision(graph, backend.settings, samples, backend.quantiser_target(workers))
     file = ModelFile.of_tflite(write_tflite(result.graph, result.contract), None)
     assert any(x.dtype == "int8" for op in file.tflite.ops for x in op.inputs)

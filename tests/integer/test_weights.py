@@ -175,3 +175,27 @@ def test_onnx_grids_are_kept(quantise, runtimes, with_grids):
         assert np.isclose(answers(result.file, others, runtime=runtime)[0], expected, atol=1e-5).mean() > 0.99
     with pytest.raises(BadInputError, match="trained with 8-bit"):
         quantise(model, samples, precision="int16x8")
+
+
+@pytest.mark.parametrize("activation", [nn.SiLU(), nn.Hardswish()])
+def test_faint_channels_survive_an_activation_that_scaling_cannot_pass(quantise, activation):
+    widen, each = nn.Conv2d(8, 16, 1), nn.Conv2d(16, 16, 3, groups=16)
+    gains = torch.tensor([20.0, 0.1] * 8)
+    widen.weight.data *= gains[:, None, None, None]
+    widen.bias.data *= gains
+    each.weight.data /= gains[:, None, None, None]
+    network = nn.Sequential(widen, activation, each, nn.ReLU(), nn.Conv2d(16, 4, 1, bias=False))
+    samples, others = torch.randn(2, 64, 8, 8, 8)
+    assert relative_error(quantise(network, samples, precision="int8").file, network, others) < 0.05
+
+
+def test_what_a_gate_lets_through_is_not_rounded_with_what_it_shuts_out(quantise):
+    def forward(x, first, gate, last):
+        x = first(x)
+        return last(x * (gate(x.mean((2, 3), keepdim=True)) / 100 + shut).sigmoid())
+
+    shut, first = torch.tensor([-12.0, 6] * 8)[:, None, None], nn.Conv2d(8, 16, 1)
+    first.weight.data[::2] *= 200
+    network = Net(forward, first, nn.Conv2d(16, 16, 1), nn.Conv2d(16, 4, 1, bias=False))
+    samples, others = torch.randn(2, 64, 8, 8, 8)
+    assert relative_error(quantise(network, samples, precision="int8").file, network, others) < 0.05
