@@ -9,7 +9,7 @@ from qship.names import UserPackages, our_packages
 from qship.results import Exported
 from qship.settings.compiling import CSettings, WasmSettings
 from qship.settings.declaring import Settings, from_keywords
-from qship.settings.exporting import ExportSettings, TfliteSettings
+from qship.settings.exporting import ExportSettings, OnnxSettings, TfliteSettings
 from qship.settings.reading import ModelArgument, PathArgument
 
 _Keywords = ParamSpec("_Keywords")
@@ -36,10 +36,10 @@ def to_tflite(model: ModelArgument, output: PathArgument | None = None, **keywor
     return _export("tflite", model, output, from_keywords("to_tflite", TfliteSettings, keywords))
 
 
-@_exporting_with(ExportSettings)
+@_exporting_with(OnnxSettings)
 def to_onnx(model: ModelArgument, output: PathArgument | None = None, **keywords: Any) -> Exported:
     """Do what `qship export onnx` does."""
-    return _export("onnx", model, output, from_keywords("to_onnx", ExportSettings, keywords))
+    return _export("onnx", model, output, from_keywords("to_onnx", OnnxSettings, keywords))
 
 
 @_exporting_with(CSettings)

@@ -12,7 +12,13 @@ from typing import Any
 from export.backends.interface import Backend, Job
 from export.capture.attempts import Allowed, CaptureMismatchError, MixesSamplesError, with_each_exporter
 from export.capture.findings import Route
-from export.choosing import needs_calibration, require_kept_precisions, smallest_passing, tried_remedy
+from export.choosing import (
+    has_precision,
+    needs_calibration,
+    require_kept_precisions,
+    smallest_passing,
+    tried_remedy,
+)
 from export.converted import Converted
 from export.gate import RoundingError, pass_gate
 from export.ir.graph import Graph
@@ -168,17 +174,16 @@ class Conversion:
         if source.kind == backend.kind == "onnx" and source.contract.states != self._evidence.pairs:
             record_contract(model := source.onnx_with_weights(), self._with_states(source.contract))
             source = ModelFile.of_onnx(model, source.path)
-        converted = Converted(backend.adopt(source)) if source.kind == backend.kind else self._convert(source)
+        converted = self._adopt(source) if source.kind == backend.kind else self._convert(source)
         converted.limits = self._narrowed_inputs(converted.file)
         backend.check(converted.file, self.job)
-        self._check_size(converted.file, "A TFLite file with a lower --precision is smaller.")
+        self._check_size(converted.file, "A file with a lower --precision is smaller.")
         if self._settings.verify:
             if converted.file.is_large:
                 gc.collect()  # The graph has cycles, and holds the weights.
             release_freed_memory()
-            is_between = (
-                source.kind != backend.kind and source is not self._reference.file and not self._variants
-            )
+            is_changed = (source.kind, source.precision) != (converted.file.kind, converted.file.precision)
+            is_between = is_changed and source is not self._reference.file and not self._variants
             converted.verdict = pass_gate(
                 self._reference,
                 converted.file,
@@ -194,6 +199,12 @@ class Conversion:
             raise CheckFailedError(cause)
         return converted
 
+    def _adopt(self, source: ModelFile) -> Converted:
+        with progress("Quantising"):
+            file, notes = self._backend.adopt(source, self.job, self._evidence.calibration)
+        is_a_trial = file.contract.calibration and not source.contract.calibration
+        return Converted(file, notes, [RANDOM_INPUTS] if is_a_trial else [])
+
     def _convert(self, source: ModelFile) -> Converted:
         settings, backend = self._settings, self._backend
         assert isinstance(settings, GraphSettings)
@@ -206,7 +217,8 @@ class Conversion:
         release_freed_memory()
         target, calibration = backend.quantiser_target(self.job.workers), self._evidence.calibration
         with progress("Quantising"):
-            quantised = Quantiser(graph, settings, calibration, target, self._evidence.states).at(settings)
+            quantiser = Quantiser(graph, settings, calibration, target, self._evidence.states)
+            quantised = quantiser.at(settings, self._stays_dynamic(source, settings))
         observe("quantising", quantised.graph)
         contract = self._with_states(quantised.contract)
         if quantised.calibrated and PRESETS[contract.precision].is_integer:
@@ -225,6 +237,17 @@ class Conversion:
         places = contract.output_places
         pairs = (replace(pair, output=places[pair.output][0]) for pair in self._evidence.pairs)
         return replace(contract, states=tuple(pairs))
+
+    def _stays_dynamic(self, source: ModelFile, settings: GraphSettings) -> bool:
+        """Such a model rounds in PyTorch or ONNX too, so a float file could only be larger."""
+        if source.precision != "int8-dynamic" or settings.preset.has_integer_weights:
+            return False
+        if not has_precision(self._backend, source.precision):
+            raise BadInputError(
+                "The model is dynamically quantised, and TensorFlow Lite Micro has no such layers.",
+                "Add --standalone, or use --precision int8 with real --inputs.",
+            )
+        return True
 
     def _size_of(self, graph: Graph, contract: Contract) -> int:
         return self._backend.size(self._backend.write(graph, contract, self.job))

@@ -20,6 +20,7 @@ from qship.processes.workers import Local, Remote, Reply, WorkerError, Workers
 from qship.runtimes import PLAIN, RUNTIMES
 from qship.runtimes.batches import fitting_batch, into_batches, out_of_batches
 from qship.runtimes.portability import XNNPACK_OP
+from qship.settings.precision import PRESETS
 from qship.settings.reading import ModelOptions, require_file_options
 from qship.settings.shapes import require_modest_inputs
 from verify import builtin
@@ -266,6 +267,17 @@ def _wait(reply: Reply, engine: str, name: str) -> Any:
         raise BadInputError(f"{engine} could not run {name}: {error}", remedy) from error
 
 
+def _with_exact_kernels(file: ModelFile) -> ModelFile:
+    """onnxruntime's operators on signed weights saturate on some processors, which ONNX does not allow."""
+    if not (file.onnx and PRESETS[file.precision].has_integer_weights):
+        return file
+    from qship.formats.onnx_unsigned import has_integer_operators, with_unsigned_integers
+
+    if not has_integer_operators(file.onnx):
+        return file
+    return ModelFile.of_onnx(with_unsigned_integers(file.onnx_with_weights()), file.path)
+
+
 def _open_file(
     path: Path, options: ModelOptions, workers: Workers, given: tuple[TensorSpec, ...]
 ) -> Reference:
@@ -279,7 +291,7 @@ def _open_file(
         runtime = RUNTIMES["litert"]
     if encoded := builtin.with_encoding(file, options):
         file, options = encoded, ModelOptions()
-    file = with_pins(file, options)
+    file = _with_exact_kernels(with_pins(file, options))
     declared = file.contract.real
     inputs = file_inputs(file, options, given)
     require_modest_inputs([spec.largest_shape for spec in inputs])

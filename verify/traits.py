@@ -53,5 +53,5 @@ def onnx_traits(model: "ModelProto") -> Traits:
         tables=tables,
         is_recurrent=bool(ops & {"LSTM", "GRU", "RNN"}),
         reads_values=bool(ops & {"If", "Loop"}),
-        may_have_scales="DequantizeLinear" in ops,
+        may_have_scales=bool(ops & {"QuantizeLinear", "DequantizeLinear"}),
     )

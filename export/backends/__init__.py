@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from qship.settings.compiling import CSettings, WasmSettings
-from qship.settings.exporting import ExportSettings, TfliteSettings
+from qship.settings.exporting import ExportSettings, OnnxSettings, TfliteSettings
 
 if TYPE_CHECKING:
     from export.backends.interface import Backend
@@ -32,7 +32,7 @@ def _tflite(settings: TfliteSettings) -> "Backend":
     return Tflite(settings)
 
 
-def _onnx(settings: ExportSettings) -> "Backend":
+def _onnx(settings: OnnxSettings) -> "Backend":
     from export.backends.onnx import Onnx
 
     return Onnx(settings)
@@ -58,7 +58,7 @@ TARGETS = {
     target.name: target
     for target in (
         Target("tflite", "write a checked TFLite file", ".tflite", TfliteSettings, _tflite),
-        Target("onnx", "write a checked, self-contained ONNX file", ".onnx", ExportSettings, _onnx),
+        Target("onnx", "write a checked, self-contained ONNX file", ".onnx", OnnxSettings, _onnx),
         Target("c", "write C sources: for TensorFlow Lite Micro, or standalone", "_c", CSettings, _c),
         Target("wasm", "write a WebAssembly module with its loader", "_wasm", WasmSettings, _wasm),
     )

@@ -1,5 +1,6 @@
 """What the pipeline asks of a back end."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,7 @@ from qship.formats.contract import Contract
 from qship.formats.model_file import ModelFile
 from qship.processes.workers import Workers
 from qship.settings.exporting import ExportSettings
+from verify.samples import Samples
 
 Row = tuple[str, str]  # A label and its text, in the summary.
 
@@ -58,9 +60,9 @@ class Backend:
         """A back end may go its own way from PyTorch to a file, in place of PyTorch's exporters."""
         return None
 
-    def adopt(self, file: ModelFile) -> ModelFile:
-        """Gives a source of its own kind as it is to be handed over."""
-        return file
+    def adopt(self, file: ModelFile, job: Job, samples: Samples) -> tuple[ModelFile, Counter[str]]:
+        """Gives a source of its own kind as it is to be handed over, and a count of what was changed."""
+        return file, Counter()
 
     def passes(self) -> Sequence[Pass]:
         """These make a lowered graph legal for the target, and then optimise it."""

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from export.capture.findings import Findings
+from export.capture.rewrites.dynamic_layers import float_twins
 from export.capture.rewrites.mode import Rewriting
 from export.capture.rewrites.padded_encoders import padding_zeroed
 from export.capture.rewrites.parametrised import weights_settled
@@ -55,6 +56,7 @@ def exporting(network: Network, exporter: str) -> Iterator[None]:
     with (
         network.code.running(f"capturing {network.arch} with PyTorch's {exporter} exporter", remedy),
         torch.no_grad(),
+        float_twins(network.module),
         batch_norms_folded(network.module),
         padding_zeroed(network.module),
         weights_settled(network.module),

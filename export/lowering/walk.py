@@ -19,6 +19,7 @@ from export.lowering.curves import Curves
 from export.lowering.folding import attributes_of, fold, is_random
 from export.lowering.integer_uses import NarrowedInputs, only_indices
 from export.lowering.masks import masks_as_where
+from export.lowering.quantised_operators import with_float_operators
 from export.lowering.registry import LOWERINGS, Lowering
 from export.lowering.size_arithmetic import SizeArithmetic
 from export.lowering.subgraphs import Subgraph, safe_operands
@@ -140,7 +141,7 @@ class _Walker:
         """Adds to `values` the wanted outputs, which are by default all of them."""
         g, wanted = self.g, wanted or [output.name for output in graph.output]
         values.update({tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer})
-        nodes, read = _needed(masks_as_where(graph), wanted)
+        nodes, read = _needed(with_float_operators(masks_as_where(graph)), wanted)
         curves, indices, problems = Curves(), only_indices(nodes, wanted), _Problems()
         for node in nodes:
             module, inputs = module_of(node), [values.get(name, _FAILED) for name in node.input]

@@ -16,7 +16,7 @@ from export.quantise.memory import RememberedCalibration, RememberedRounding
 from export.quantise.pixels import taking_pixels
 from export.quantise.quantiser import Choices, quantise
 from export.quantise.tables import roundable
-from export.quantise.weights import Rounded, round_layers
+from export.quantise.weights import Rounded, round_layers, rounded_before
 from qship import BadInputError
 from qship.formats.contract import Contract
 from qship.settings.exporting import GraphSettings
@@ -76,13 +76,17 @@ class Quantiser:
         self.calibration = kind(samples, contract.inputs, target.run, samples.count)
         self._rounder: Callable[..., dict[Op, Rounded]] = RememberedRounding() if remembers else round_layers
 
-    def at(self, settings: GraphSettings) -> Quantised:
+    def at(self, settings: GraphSettings, as_it_arrived: bool = False) -> Quantised:
+        """With `as_it_arrived`, the layers that were rounded before are dynamic, and the others stay."""
         graph, precision, notes = self.graph, settings.file_precision, self._notes.copy()
         usual: Scheme = PRESETS.get(settings.precision, settings.preset)
         if was_trained_quantised(graph):
             usual = PRESETS[precision := _as_trained(settings)]
             notes["scale kept from training"] = sum(op.code == "FAKE_QUANT" for op in graph.ops)
         kept = {op: PRESETS[name] for op, name in kept_precisions(graph, settings.kept).items()}
+        if as_it_arrived and (earlier := rounded_before(graph)):
+            precision, kept = "int8-dynamic", dict.fromkeys(earlier, PRESETS["int8-dynamic"]) | kept
+            notes["layer or table kept as it was quantised"] = len(earlier)
         if not PRESETS[precision].is_rounded:
             return Quantised(graph, self._contract, notes)
         schemes = {op: kept.get(op, usual) for op in roundable(graph)}

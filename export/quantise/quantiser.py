@@ -117,7 +117,11 @@ def quantise(
     granted = bearable_schemes(graph, schemes, preset, seen)
     # A layer that is exact as it is, or that must stay so, is neither rescaled nor repeated.
     free = [op for op in weighted(graph) if op in granted or not schemes[op].is_rounded]
-    free = [op for op in free if not is_exact(op, seen)] if preset.has_integer_weights else []
+    free = (
+        [op for op in free if not is_exact(op, seen if preset.is_integer else {})]
+        if preset.has_integer_weights
+        else []
+    )
     inexact = [op for op in free if op in granted and granted[op].has_integer_weights]
     inexact = [op for op in inexact if granted[op].activations == preset.activations]
     scalings = equalise(graph, inexact, free, seen, preset, io_type, notes)

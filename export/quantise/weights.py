@@ -157,6 +157,16 @@ def is_exact(op: Op, seen: dict[Tensor, Seen]) -> bool:
     return exact_scales(rows_of(op), by_row=False) is not None
 
 
+def rounded_before(graph: Graph) -> list[Op]:
+    """The layers and tables that hold the real values of integers."""
+    found = []
+    for tensor, group in by_constant(graph).items():
+        rows = rows_of(group[0]) if group[0].has(Trait.WEIGHTED) else [tensor.values]
+        if all(spacing_of(row) is not None for row in rows):
+            found += group
+    return found
+
+
 def rows_of(op: Op) -> Array:
     """The weights, with a row for each output channel."""
     return _as_rows(op.inputs[1].values, op)

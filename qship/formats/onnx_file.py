@@ -19,6 +19,7 @@ from qship.formats.signature import Signature, TensorSpec
 from qship.storage.reads import note_read
 
 CONTRACT_ENTRY = "qship"  # The contract has this key among the metadata.
+_NIBBLES = TensorProto.INT4, TensorProto.UINT4
 _SMALL_WEIGHTS = 1024  # Values. Shapes, axes and thresholds have fewer.
 
 
@@ -105,8 +106,12 @@ def value_spec(value: onnx.ValueInfoProto) -> TensorSpec:
 
 def onnx_precision(model: onnx.ModelProto) -> str:
     ops = {node.op_type for node in model.graph.node}
-    if any(op.endswith("QuantizeLinear") or op.startswith("QLinear") for op in ops):
+    if "QuantizeLinear" in ops or any(op.startswith(("QLinear", "QGemm")) for op in ops):
         return "int8"
+    if "MatMulNBits" in ops or any(t.data_type in _NIBBLES for t in model.graph.initializer):
+        return "int4-weights"
+    if any(op.startswith(("DynamicQuantize", "MatMulInteger", "ConvInteger")) for op in ops):
+        return "int8-dynamic"
     if "DequantizeLinear" in ops:
         return "int8-weights"
     return "fp16" if any(t.data_type == TensorProto.FLOAT16 for t in model.graph.initializer) else "fp32"

@@ -14,7 +14,7 @@ from qship.errors import first_line
 from qship.formats.hub import is_hub_model
 from qship.loading.loaded import LoadedModel
 from qship.loading.reading import read_checkpoint
-from qship.loading.recorded_mode import require_eval_mode
+from qship.loading.recorded_mode import leave_training_with_scales, require_eval_mode
 from qship.loading.unsaved import hidden_modules
 from qship.loading.user_code import UserCode, is_code_reference
 from qship.loading.weights import Architectures, restore_network
@@ -108,6 +108,7 @@ def _prepared(module: nn.Module, name: str) -> nn.Module:
         layer.training = False
         if hasattr(layer, "fake_quant_enabled"):  # Its observer would go on learning, in eval mode too.
             layer.get_buffer("observer_enabled").zero_()
+    leave_training_with_scales(module)
     require_eval_mode(module, name)
     for parameter in module.parameters():
         parameter.requires_grad_(False)

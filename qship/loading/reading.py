@@ -1,5 +1,6 @@
 """A checkpoint file is opened without running anything in it, unless the user allows that."""
 
+import importlib
 import io
 import pickle
 import re
@@ -113,6 +114,7 @@ def _read_archive_with_code(path: Path, file: BinaryIO, kind: str, trusted: bool
                 f"{path} is TorchScript, which torch {torch.__version__} cannot load.", "Install torch 2.13."
             )
         return LoadedModel(torch.jit.load(file, map_location="cpu"), kind)
+    importlib.import_module("torch.ao.quantization.fx._decomposed")  # It defines the ops of PT2E.
     program = torch.export.load(file)
     examples = program.example_inputs[0] if program.example_inputs else ()
     specs = [

@@ -11,6 +11,28 @@ from qship import BadInputError
 _FLAGS = ("training", "train", "use_input_stats")
 
 
+def leave_training_with_scales(module: nn.Module) -> None:
+    """PT2E records a graph for quantisation-aware training in training mode, so its flags are cleared."""
+    aten = torch.ops.aten
+    flags = {
+        aten.batch_norm.default: 5,
+        aten.dropout.default: 2,
+        aten.dropout_.default: 2,
+    }  # These are places.
+    for layer in module.modules():
+        if not (
+            isinstance(layer, torch.fx.GraphModule)
+            and any(hasattr(x, "fake_quant_enabled") for x in layer.children())
+        ):
+            continue
+        for node in layer.graph.nodes:
+            if node.target in flags:
+                node.update_arg(flags[node.target], False)
+            elif node.target is aten.add_.Tensor and "num_batches_tracked" in str(node.args[0]):
+                node.target = aten.add.Tensor
+        layer.recompile()
+
+
 def require_eval_mode(module: nn.Module, name: str) -> None:
     for op, arguments in _recorded_calls(module):
         # Without running statistics or a rate of dropout, the two modes are the same.

@@ -109,6 +109,10 @@ def _tflite_gaps(graph: "TfliteGraph") -> Iterator[tuple[str, str]]:
             yield "TensorFlow Lite before 2.9", f"CONV_2D version {op.version}"
         if op.version > _TFJS_NEWEST.get(op.name, op.version):
             yield "tfjs-tflite", f"{op.name} version {op.version}"
+    if graph.contract.stored.dims:
+        yield "micro", "sizes that vary"
+        if any(op.name == "SHAPE" for op in graph.ops):
+            yield "tfjs-tflite", "shapes that are computed at run time"
     for _, tensor in (*graph.inputs, *graph.outputs):
         for runtime, types in BROWSER_TYPES.items():
             if tensor.dtype not in types:

@@ -53,6 +53,10 @@ class OnnxSettings(ExportSettings):
         "fp32", "of the weights and the arithmetic"
     )
 
+    @property
+    def file_precision(self) -> str:
+        return self.precision
+
 
 @dataclass(frozen=True, kw_only=True)
 class GraphSettings(PrecisionSettings, ExportSettings):

@@ -130,4 +130,5 @@ def _tolerance(port: Port, values: Array, precision: str) -> float:
     sizes = np.abs(values.astype(np.float64) - port.zero_point)
     unmasked = sizes < 1e6 * (np.median(sizes[np.isfinite(sizes)]) + 1)
     usual = float(sizes[unmasked].max(initial=0))
-    return usual * (0.05 if PRESETS[precision].is_integer or PRESETS[precision].is_dynamic else 1e-4)
+    preset = PRESETS[precision]  # A file in int4 may have dynamic layers too.
+    return usual * (0.05 if preset.is_integer or preset.is_dynamic or preset.weights == "int4" else 1e-4)

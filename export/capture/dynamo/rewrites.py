@@ -104,6 +104,15 @@ def attention(*args: Any, **options: Any) -> Tensor | None:
     return result[(0,) * (4 - max(x.ndim for x in args[:3]))]
 
 
+@replaces("rounded_to_bytes", table=DYNAMO_REWRITES)
+def fake_quantisation(x: Tensor, scale: float, zero_point: int, low: int, high: int) -> Tensor:
+    """PyTorch's own op cannot be traced with sizes that vary."""
+    kind = torch.int8 if low < 0 else torch.uint8
+    params = torch.tensor(scale), torch.tensor(zero_point, dtype=kind)
+    whole = torch.onnx.ops.symbolic("QuantizeLinear", (x, *params), dtype=kind, shape=x.shape)
+    return torch.onnx.ops.symbolic("DequantizeLinear", (whole, *params), dtype=x.dtype, shape=x.shape)
+
+
 def _window(kind: str, length: int, periodic: bool = True, *shape: float, **options: Any) -> Tensor | None:
     """The exporter cannot write most windows, but each is a constant."""
     shape = (*shape, *(options[key] for key in ("alpha", "beta") if key in options))

@@ -8,6 +8,24 @@ import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
 
+from qship.formats.onnx_subgraphs import names_read
+
+# These give the place of each operand of weights in an operator on integers, and that of its zero point.
+_WEIGHTS = {
+    **dict.fromkeys(("QLinearConv", "QLinearMatMul", "QGemm"), ((3, 5),)),
+    **dict.fromkeys(("MatMulInteger", "ConvInteger", "DynamicQuantizeMatMul"), ((1, 3),)),
+    "MatMulIntegerToFloat": ((1, 5),),
+    "DynamicQuantizeLSTM": ((1, 9), (2, 11)),
+    "QAttention": ((1, 7),),
+}
+# An operator's input is of the type of the zero point in this place, unless it rounds the input itself.
+_INPUT_ZEROS = {"QLinearConv": 2, "QLinearMatMul": 2, "QGemm": 2, "MatMulInteger": 2, "ConvInteger": 2}
+_INPUT_ZEROS |= {"MatMulIntegerToFloat": 4, "QAttention": 6}
+
+
+def has_integer_operators(model: onnx.ModelProto) -> bool:
+    return any(node.op_type in _WEIGHTS for node in model.graph.node)
+
 
 def with_unsigned_integers(model: onnx.ModelProto) -> onnx.ModelProto:
     graph = model.graph
@@ -35,24 +53,30 @@ def with_unsigned_integers(model: onnx.ModelProto) -> onnx.ModelProto:
             for place in (0, 2) if integers in signed else (2,):
                 moved[node.input[place]] = None
                 node.input[place] += ".unsigned"
+    for node in graph.node:
+        for weights, zero_point in _WEIGHTS.get(node.op_type, ()):
+            names = [*node.input, *[""] * 12]
+            is_unsigned = node.op_type not in _INPUT_ZEROS or names[_INPUT_ZEROS[node.op_type]] not in signed
+            if is_unsigned and {names[weights], names[zero_point]} <= signed.keys():
+                for place in (weights, zero_point):
+                    moved[node.input[place]] = None
+                    node.input[place] += ".unsigned"
     for name in moved:
         values = numpy_helper.to_array(signed[name]).astype(np.int16) + 128
         graph.initializer.append(numpy_helper.from_array(np.asarray(values, np.uint8), f"{name}.unsigned"))
-    _drop_unread(
-        graph, {*moved, *(x.input[0] for x in graph.node if x.op_type == "Identity" and x.output[0] in moved)}
-    )
+    drop_unread(graph)
     graph.ClearField("value_info")
     return model
 
 
-def _drop_unread(graph: onnx.GraphProto, names: set[str]) -> None:
+def drop_unread(graph: onnx.GraphProto) -> None:
     """onnxruntime warns of each constant that nothing reads."""
     read = {value.name for value in (*graph.input, *graph.output)}
     for index, node in reversed(list(enumerate(graph.node))):
-        if node.output[0] in names and node.output[0] not in read:
+        if read.isdisjoint(node.output):
             del graph.node[index]
         else:
-            read.update(node.input)
+            read.update(filter(None, names_read(node)))
     for index, tensor in reversed(list(enumerate(graph.initializer))):
-        if tensor.name in names and tensor.name not in read:
+        if tensor.name not in read:
             del graph.initializer[index]
