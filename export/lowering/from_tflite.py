@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,12 +13,14 @@ from export.ir.nibbles import unpacked_nibbles
 from export.ir.ops import OPS
 from export.ir.validation import InvalidGraphError, validate
 from export.lowering.mediapipe_ops import as_builtin
+from export.lowering.tflite_loops import FUSED_LSTM, lstm_as_scan, while_as_scan
+from export.lowering.value import UnsupportedError
 from export.lowering.widened_blocks import restore_dequantise
 from qship import BadInputError
 from qship.arrays import Array
 from qship.errors import first_line
 from qship.formats.model_file import ModelFile
-from qship.formats.tflite_file import FileOp, FileTensor, read_tflite
+from qship.formats.tflite_file import FileOp, FileTensor, Subgraph, read_tflite
 
 _LARGEST_TENSOR, _MOST_AXES = 2**27, 8
 _TYPES = ("float32", "float16", "int4", "int8", "uint8", "int16", "int32", "int64", "bool")
@@ -62,13 +65,13 @@ class _Reader:
     def __init__(self, file: ModelFile) -> None:
         # The file's own outline may view a copy on disk, but WebAssembly finds its weights in `content`.
         self._outline = read_tflite(file.content)
-        self._tensors: dict[int, Tensor] = {}
+        self._main = _SubgraphReader()
         self.gaps = Counter[str]()
 
     def graph(self) -> Graph:
         graph = Graph()
         for side, named in ((graph.inputs, self._outline.inputs), (graph.outputs, self._outline.outputs)):
-            side.update((name, self._tensor(tensor)) for name, tensor in named)
+            side.update((name, self._main.tensor(tensor)) for name, tensor in named)
             if not named or len(side) < len(named):
                 raise ValueError("its inputs or outputs are missing, or share a name.")
             for name, tensor in side.items():
@@ -78,13 +81,9 @@ class _Reader:
             x.data is not None for x in graph.inputs.values()
         ):
             raise ValueError("an input is listed twice, or is a constant.")
-        for entry in as_builtin(self._outline.main.ops):
-            op = Op(entry.name, list(map(self._tensor, entry.inputs)), list(map(self._tensor, entry.outputs)))
-            if gap := _gap(entry, op):
-                self.gaps[gap] += 1
-                continue
-            op.options = {name: x for name, x in entry.attributes.items() if name in op.definition.attributes}
-            graph.ops.append(op)
+        ops = self._main.ops(self._outline.main)
+        self.gaps.update(op.problem for op in ops if isinstance(op, _Gap))
+        graph.ops = [op for op in ops if not isinstance(op, _Gap)]
         computed = {*graph.inputs.values(), *graph.producers()}
         for name, tensor in graph.outputs.items():
             if tensor not in computed and tensor.data is not None:
@@ -92,7 +91,45 @@ class _Reader:
                 graph.ops.append(Op("RESHAPE", [tensor], [graph.outputs[name]]))
         return graph
 
-    def _tensor(self, outline: FileTensor) -> Tensor:
+
+@dataclass(eq=False)
+class _Gap(Op):
+    """It stands for an op that our graph cannot hold. Within a loop it may yet fall away."""
+
+    problem: str = ""
+
+
+class _SubgraphReader:
+    def __init__(self) -> None:
+        self._tensors: dict[int, Tensor] = {}
+
+    def graph(self, subgraph: Subgraph) -> Graph:
+        inputs, outputs = (
+            {str(place): self.tensor(x) for place, x in enumerate(side)}
+            for side in (subgraph.inputs, subgraph.outputs)
+        )
+        return Graph(inputs, outputs, self.ops(subgraph))
+
+    def ops(self, subgraph: Subgraph) -> list[Op]:
+        return [op for entry in as_builtin(subgraph.ops) for op in self._read(entry)]
+
+    def _read(self, entry: FileOp) -> list[Op]:
+        op = Op(entry.name, list(map(self.tensor, entry.inputs)), list(map(self.tensor, entry.outputs)))
+        try:
+            if entry.name == "WHILE":
+                return while_as_scan(op, *(_SubgraphReader().graph(each) for each in entry.subgraphs))
+            if entry.name == FUSED_LSTM:
+                return lstm_as_scan(
+                    [x and self.tensor(x) for x in entry.operands], op.output, entry.attributes
+                )
+        except UnsupportedError as error:
+            return [_Gap(op.code, op.inputs, op.outputs, problem=f"{op.code} with {error}")]
+        if gap := _gap(entry, op):
+            return [_Gap(op.code, op.inputs, op.outputs, problem=gap)]
+        op.options = {name: x for name, x in entry.attributes.items() if name in op.definition.attributes}
+        return [op]
+
+    def tensor(self, outline: FileTensor) -> Tensor:
         if outline.index not in self._tensors:
             shape = outline.shape
             if (

@@ -28,6 +28,7 @@ class InterpreterRunner:
         del self._interpreter
 
     def _invoke(self, arrays: list[Array]) -> list[Array]:
+        self._interpreter.reset_all_variables()  # A fused LSTM would go on from the call before.
         for index, array in zip(self._inputs, arrays, strict=True):
             self._interpreter.set_tensor(index, array)
         self._interpreter.invoke()

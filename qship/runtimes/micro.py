@@ -30,6 +30,7 @@ class Micro:
         self.version = importlib.metadata.version("tflite-micro")
         self._outputs = len(signature.outputs)
         tensors = {tensor for op in read_tflite(content).ops for tensor in (*op.inputs, *op.outputs)}
+        self._has_variables = any(tensor.is_variable for tensor in tensors)
         ample = 2**20 + sum(1024 + 8 * math.prod(t.shape) for t in tensors if not t.stored_bytes)
         self._interpreter = runtime.Interpreter.from_bytes(content, arena_size=arena or min(ample, 2**31 - 1))
 
@@ -40,6 +41,8 @@ class Micro:
         del self._interpreter
 
     def _invoke(self, arrays: list[Array]) -> list[Array]:
+        if self._has_variables:  # A fused LSTM would go on from the call before.
+            self._interpreter.reset()
         for index, array in enumerate(arrays):
             self._interpreter.set_input(array, index)
         self._interpreter.invoke()

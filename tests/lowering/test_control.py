@@ -21,6 +21,7 @@ CONSTANTS = {
     "five": 5,
     "many": 2**62,
     "first": [0],
+    "end": [2**62],
     "yes": True,
     "limit": np.float32(9),
     "half": np.float32(0.5),
@@ -82,7 +83,7 @@ LOOPS = {
     "a state that grows": (
         False,
         f"""y = Loop<body=b {STEP} => (bool d, float[] n) {{ d = Identity(c)
-        e = Unsqueeze(i, first) r = Slice(x, e, many1) n = Concat<axis=0>(s, r) }}>(four, yes, x)""",
+        e = Unsqueeze(i, first) r = Slice(x, e, end) n = Concat<axis=0>(s, r) }}>(four, yes, x)""",
     ),
     "a list": (
         False,
@@ -105,7 +106,7 @@ def on_onnxruntime(model, x):
 @pytest.mark.parametrize("most_unrolled", [1, 64])
 def test_loops(name, most_unrolled, runtimes):
     can_stay, body = LOOPS[name]
-    model = onnx_model(body, X, many1=[2**62], **CONSTANTS)
+    model = onnx_model(body, X, **CONSTANTS)
     for x in (X, X * 20, X / 50):
         graph = check(model, [x], on_onnxruntime(model, x), runtimes, 1e-5, 1e-5, most_unrolled=most_unrolled)
     assert has_loops(graph.ops) == (can_stay and most_unrolled == 1)

@@ -48,13 +48,13 @@ def with_computed_sizes(graph: Graph) -> Graph:
         return g.reshaped(g.emit("CONCATENATION", [first, *others], axis=0) if others else first, shape)
 
     # They come first, so that a loop's body only reads them.
-    ops = [_with_constants(op) for op in graph.ops]
+    ops = [with_constants(op) for op in graph.ops]
     for op in ops:
         op.inputs = [computed(x.sizes, x.shape) if x.sizes else x for x in op.inputs]
     return replace(graph, ops=g.graph.ops + ops)
 
 
-def _with_constants(op: Op) -> Op:
+def with_constants(op: Op) -> Op:
     """Micro and the delegates take only constants here, and these will do for a batch that varies."""
     op = replace(op, inputs=list(op.inputs))
     if op.code == "RESHAPE" and op.inputs[-1].sizes and len(op.inputs) == 2:

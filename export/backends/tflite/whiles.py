@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from export.backends.tflite.legalise.broadcasts import spell_out_broadcasts
+from export.backends.tflite.sizes import with_constants
 from export.backends.tflite.versions import op_version
 from export.ir.graph import Graph, Op, Tensor, constant, integers
 from export.ir.loops import Scan, has_loops, nested
@@ -75,7 +76,8 @@ def _while(scan: Scan, unpacking: dict[Tensor, Op]) -> Iterator[Op]:
         current.append(replace(sequence))
         following.append(emit("DYNAMIC_UPDATE_SLICE", [current[-1], *operands], sequence))
 
-    ops[:0] = dict.fromkeys(unpacking[x] for op in ops for x in op.inputs if x in unpacking)
+    weights = dict.fromkeys(unpacking[x] for op in ops for x in op.inputs if x in unpacking)
+    ops = [*weights, *map(with_constants, ops)]
     bounds = [integers(-1), step] if scan.reverse else [step, integers(scan.length)]
     test, inside = Op("LESS", bounds, [Tensor((), "bool")]), {x for op in ops for x in op.outputs}
     read = dict.fromkeys(x for op in (*ops, test) for x in op.inputs if x.data is None)
