@@ -36,10 +36,11 @@ def compared(graph: Graph) -> set[Tensor]:
 
 
 def before_layers(graph: Graph) -> set[Tensor]:
-    """The inputs, and all that comes of them without passing a layer."""
+    """The inputs, and all that comes of them without passing a layer, or an op whose results are known."""
     found = set(graph.inputs.values())
     for op in graph.ops:
-        if not op.has(Trait.WEIGHTED) and found.intersection(op.inputs):
+        is_known = op.code == "SOFTMAX" or (op.code == "GATHER" and op.data.data is not None)
+        if not (op.has(Trait.WEIGHTED) or is_known) and found.intersection(op.inputs):
             found.update(op.outputs)
     return found
 

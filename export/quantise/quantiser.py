@@ -147,12 +147,12 @@ def quantise(
 
 def _next_wider(harmful: Mapping[Op, Rounded], preset: Preset) -> dict[Op, Scheme]:
     """Gives the schemes to try before float32."""
-    layers = {rounded for op, rounded in harmful.items() if op.has(Trait.WEIGHTED)}
+    tables = {rounded for op, rounded in harmful.items() if not op.has(Trait.WEIGHTED)}
     wider: dict[Op, Scheme] = {}
     for op, rounded in harmful.items():
         if rounded.scheme.weights == "int4" or rounded.scheme.is_dynamic:
             wider[op] = PRESETS["int8-weights"]
-        elif rounded.scheme.weights == "int8" and rounded not in layers and not preset.is_integer:
+        elif rounded.scheme.weights == "int8" and rounded in tables and not preset.is_integer:
             wider[op] = PRESETS["fp16"]
     return wider
 

@@ -91,6 +91,18 @@ def test_a_table_whose_error_is_magnified_stays_wide(quantise):
     assert result.notes["table kept in fp32, to stay exact or finite"] == 1
 
 
+@pytest.mark.parametrize("precision", ["int8-weights", "int8-dynamic"])
+def test_the_layers_of_a_residual_stream_from_a_table_need_no_samples(quantise, precision):
+    def forward(ids, table, mix, head):
+        x = table(ids)
+        return head(x + mix(x).tanh())
+
+    network = Net(forward, *language_model().layers)
+    result = quantise(network, tokens(64), guessed=True, precision=precision)
+    assert not +result.notes
+    assert relative_error(result.file, network, tokens(8)) < 0.02
+
+
 def convolutions():
     """It has a shallow, a dilated, a pointwise, a depthwise and a strided one, and a linear layer."""
     layers = [
