@@ -27,6 +27,7 @@ from export.ir.sizes import OPEN_BATCH, OPEN_BATCH_SIZES
 from export.lowering import lower
 from export.lowering.from_tflite import read_graph
 from export.quantise import Quantiser, smaller_precision
+from export.quantise.contract import with_detections_recorded
 from export.search import Search
 from export.sides import with_sides
 from export.variants import LoweredVariants, lower_variants, may_take_variants
@@ -35,6 +36,7 @@ from qship.arrays import Array
 from qship.dimensions import Dimension
 from qship.formats.contract import Contract
 from qship.formats.model_file import ModelFile
+from qship.formats.onnx_detections import with_detections
 from qship.formats.onnx_file import record_contract
 from qship.formats.onnx_subgraphs import nodes_in
 from qship.formats.signature import Signature
@@ -82,7 +84,10 @@ class Conversion:
         except QshipError as error:
             if not may_take_variants(error, self._reference, self._backend):
                 raise
-        lower_at = partial(self._lower_at, observe=ignore)
+
+        def lower_at(source: ModelFile, signature: Signature) -> tuple[Graph, Counter[str]]:
+            return self._lower_at(self._as_detector(source, signature), signature, observe=ignore)
+
         self._variants = lower_variants(
             self._reference, self._evidence, self._backend, self._on_network, lower_at
         )
@@ -114,9 +119,11 @@ class Conversion:
         def try_sides(routes: list[Route]) -> None:
             self._evidence = with_sides(evidence, routes, is_fitted)
 
+        reference = self._reference
+        signature = reference.ask("captured_signature") if reference.detections else reference.signature
         return with_each_exporter(
             self._on_network,
-            self._reference.signature,
+            signature,
             self._settings.exporter,
             None if self._batch == "dynamic" else self._batch or 1,
             self._finish_captured,
@@ -129,8 +136,18 @@ class Conversion:
         with progress("Capturing the network"):
             return self._reference.on_network(function, *arguments)
 
+    def _as_detector(self, source: ModelFile, signature: Signature) -> ModelFile:
+        """A detector is captured without the nodes that give its outputs a fixed size."""
+        detections = self._reference.detections
+        if not detections or source.contract.detections:
+            return source
+        return ModelFile.of_onnx(
+            with_detections(source.onnx_with_weights(), detections, signature), source.path
+        )
+
     def _finish_captured(self, captured: ModelFile) -> Converted:
         """A size that the exporter baked in may show as any failure of the later stages."""
+        captured = self._as_detector(captured, self._reference.signature)
         try:
             return self._finish(captured)
         except (BadInputError, CheckFailedError) as error:
@@ -220,7 +237,7 @@ class Conversion:
             quantiser = Quantiser(graph, settings, calibration, target, self._evidence.states)
             quantised = quantiser.at(settings, self._stays_dynamic(source, settings))
         observe("quantising", quantised.graph)
-        contract = self._with_states(quantised.contract)
+        contract = with_detections_recorded(self._with_states(quantised.contract), self._reference.detections)
         if quantised.calibrated and PRESETS[contract.precision].is_integer:
             self._require_real_samples(contract.precision)
             contract = replace(contract, calibration="" if calibration.is_real else "random")
@@ -323,7 +340,7 @@ class Conversion:
         if batch is None and self._backend.opens_batch:
             if reference.takes_batches:
                 return "dynamic"
-            if not reference.signature.dims:
+            if not (reference.signature.dims or reference.detections):
                 note(
                     "The shapes are fixed. A dynamic batch needs an independent first axis, given as size 1."
                 )

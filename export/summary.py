@@ -24,6 +24,7 @@ def summarise(converted: Converted, path: Path, size: int, engine: str, more: Se
         *converted.chosen,
         ("signature", str(file.signature)),
         ("state", _states(file.contract)),
+        ("detections", str(file.contract.detections or "")),
         ("limit", converted.limits),
         ("ops", f"{ops.total()}: {_counted(ops)}" if ops else ""),
         ("rewritten", _counted(converted.rewritten)),

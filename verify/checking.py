@@ -26,6 +26,7 @@ from qship.terminal.command import command_line
 from qship.terminal.console import warn
 from verify.builtin import home_of
 from verify.completing import completed
+from verify.detectors import as_exported
 from verify.diagnose import diagnose
 from verify.evidence import Demand, Evidence
 from verify.planning import open_evidence
@@ -54,6 +55,7 @@ def check_files(
             ModelFile.read(x) if isinstance(x, Path) else x
             for x in dict.fromkeys(paths or _files_beside(model))
         ]
+        plan = as_exported(plan, files)
         pairs = [(file, runtime) for file in files for runtime in runtimes if runtime.kind == file.kind]
         if not paths:
             files = [file for file in files if any(file is paired for paired, _ in pairs)]

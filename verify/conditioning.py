@@ -104,14 +104,18 @@ def _spreads(reference: Reference, batch: Batch, rows: Array, amount: float) -> 
     spreads = [np.zeros(()) for _ in batch.expected]
     for shake in range(SHAKES):
         # In opposite pairs, so that one of each two crosses an edge that is near.
-        shaken = _attempt(batch, partial(reference.start_jittered, amount * (-1) ** shake, shake // 2), rows)
-        for index, (plain, moved) in enumerate(zip((x[rows] for x in batch.expected), shaken, strict=True)):
+        outputs = shaken(reference, batch, amount * (-1) ** shake, shake // 2, rows)
+        for index, (plain, moved) in enumerate(zip((x[rows] for x in batch.expected), outputs, strict=True)):
             with np.errstate(invalid="ignore", over="ignore"):
                 change = np.where(moved == plain, 0, np.abs(np.subtract(moved, plain, dtype=np.float64)))
             spreads[index] = np.maximum(
                 spreads[index], _by_sample(np.nan_to_num(change, nan=np.inf, posinf=np.inf))
             )
         yield spreads
+
+
+def shaken(reference: Reference, batch: Batch, amount: float, seed: int, rows: Array) -> list[Array]:
+    return _attempt(batch, partial(reference.start_jittered, amount, seed), rows)
 
 
 def _attempt(batch: Batch, start: Start, rows: Array) -> list[Array]:

@@ -13,6 +13,7 @@ from qship.results import ERROR_EDGES, Decisions, OutputErrors
 from qship.settings.judging import Limits
 from verify.decisions import Classes, Tally, count_decisions, legal_scores
 from verify.domains import by_name, own_measure
+from verify.matching import Matching, Shake
 from verify.profile import Profile
 from verify.samples import Samples
 from verify.sizes import sizes_of
@@ -163,6 +164,29 @@ class Measurement:
         self.worst_output = 0
         self.worst_values: tuple[Array, Array] | None = None  # Expected and actual.
         self._worst_share = -np.inf
+        self.matching: Matching | None = None
+
+    def pair_detections(self, matching: Matching) -> None:
+        """A row's place says nothing of a detection, so neither do the slices of those outputs."""
+        self.matching = matching
+        for output in (self.outputs[place] for place in matching.outputs):
+            output.variation = output.classes = None
+        if self.family.is_main and matching.is_rounded:
+            self.decisions, self.choices = matching.decisions, matching.classes
+
+    def aligned(
+        self, inputs: list[Array], expected: list[Array], actual: list[Array], shake: Shake, margin: float
+    ) -> list[Array]:
+        """Gives the file's outputs, with each detection in the row of the reference's."""
+        assert self.matching
+        aligned = self.matching.aligned(expected, actual, shake, margin)
+        for place, error in self.matching.max_errors.items():
+            self.outputs[place].errors.max_error = max(self.outputs[place].errors.max_error, error)
+        if self.matching.fault and not self.fault:
+            self.fault, self._worst_share, worst = self.matching.fault, np.inf, self.matching.worst
+            self.worst, self.worst_output = [x[worst : worst + 1] for x in inputs], self.matching.outputs[0]
+            self.worst_values = expected[self.worst_output][worst], actual[self.worst_output][worst]
+        return aligned
 
     @property
     def where(self) -> str:

@@ -13,6 +13,7 @@ from qship import BadInputError
 from qship.arrays import Array, same_values
 from qship.dimensions import Sizes, show_sizes
 from qship.formats.chosen_outputs import with_only_outputs
+from qship.formats.detections import Detections
 from qship.formats.kinds import file_kind
 from qship.formats.model_file import ModelFile
 from qship.formats.signature import Signature, TensorSpec
@@ -24,6 +25,7 @@ from qship.settings.precision import PRESETS
 from qship.settings.reading import ModelOptions, require_file_options
 from qship.settings.shapes import require_modest_inputs
 from verify import builtin
+from verify.detectors import as_detector_file
 from verify.file_inputs import file_inputs, with_dimensions, with_pins
 from verify.file_jitter import as_if_layers_rounded, jittered, onnx_jittered
 from verify.probabilities import probabilities_in
@@ -59,7 +61,13 @@ class Reference:
     @cached_property
     def takes_batches(self) -> bool:
         """Whether any number of samples can share a call. Finding out takes several runs."""
+        if self.detections:
+            return False
         return _file_takes_batches(self) if self.file else self.ask("takes_batches")
+
+    @cached_property
+    def detections(self) -> Detections | None:
+        return self.file.contract.detections if self.file else self.ask("detections")
 
     @property
     def has_large_calls(self) -> bool:
@@ -292,9 +300,10 @@ def _open_file(
     if encoded := builtin.with_encoding(file, options):
         file, options = encoded, ModelOptions()
     file = _with_exact_kernels(with_pins(file, options))
-    declared = file.contract.real
     inputs = file_inputs(file, options, given)
     require_modest_inputs([spec.largest_shape for spec in inputs])
+    file = as_detector_file(file, inputs, options, workers)
+    declared = file.contract.real
     host = runtime.open(workers, file.for_runtimes, file.signature)
     reference = Reference(str(path), runtime.name, host, workers, declared, file=file)
     reference._takes_domain = True if encoded else None

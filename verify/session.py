@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from itertools import chain
 
 import numpy as np
@@ -13,8 +13,9 @@ from qship.arrays import Array, same_values
 from qship.results import Coverage
 from qship.settings.judging import Limits
 from qship.terminal.console import progress
-from verify.conditioning import ROUNDING, Batch, Finish, Start, examine
+from verify.conditioning import ROUNDING, Batch, Finish, Start, examine, shaken
 from verify.evidence import Evidence
+from verify.matching import Matching
 from verify.measuring import Measurement, Standard
 from verify.profile import Profile, as_rows
 from verify.reference import Expected, Reference
@@ -112,6 +113,8 @@ class _Session:
             if trial.takes(family) and profiles:
                 measured[trial] = Measurement(signature, family, self.standard(trial), profiles, main, varies)
                 trial.measurements.append(measured[trial])
+                if found := self._reference.detections:
+                    measured[trial].pair_detections(Matching(found, signature, trial.judged_as, self._limits))
         self.main = self.main or profiles
         for batch in chain((pilot.pop(0) for _ in range(len(pilot))), batches):
             if not (takers := [trial for trial in measured if trial.takes(family)]):
@@ -213,6 +216,9 @@ class _Session:
 
     def _add(self, trial: Trial, measurement: Measurement, batch: Batch, actual: list[Array]) -> None:
         family, excused, precision = measurement.family, None, trial.judged_as
+        if measurement.matching:
+            shake = partial(shaken, self._reference, batch)
+            actual = measurement.aligned(batch.inputs, batch.expected, actual, shake, trial.margin)
         if trial.margin != 1:
             actual = [_magnified(*pair, trial.margin) for pair in zip(batch.expected, actual, strict=True)]
         if precision in ROUNDING and not family.is_main and (alone := self._alone(batch)):
@@ -229,7 +235,7 @@ class _Session:
             excused = excused and _rows(excused, np.flatnonzero(~left_out))
         inputs, expected, actual = stacks
         measurement.add(inputs, expected, actual, excused)
-        if family.is_main:
+        if family.is_main and not measurement.matching:
             measurement.add_decisions(inputs, expected, actual, self._evidence.domain, self._top(measurement))
 
     def _top(self, measurement: Measurement) -> int | None:

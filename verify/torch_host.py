@@ -14,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 from qship import BadInputError
 from qship.arrays import Array
 from qship.formats.contract import StatePair
+from qship.formats.detections import Detections
 from qship.formats.layers import Activation, without_wrappers
 from qship.formats.signature import Signature
 from qship.loading.network import Network
@@ -34,10 +35,18 @@ class TorchHost:
         self.network = network
 
     def apply(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        return function(self.network, *arguments)
+        return function(self.network.captured or self.network, *arguments)
 
     def describe(self) -> tuple[Signature, tuple[tuple[float, float] | None, ...], bool]:
         return self.network.signature, self.network.input_ranges, self.network.takes_domain
+
+    @property
+    def detections(self) -> Detections | None:
+        return self.network.detections
+
+    @property
+    def captured_signature(self) -> Signature:
+        return (self.network.captured or self.network).signature
 
     @property
     def example(self) -> list[Array]:
@@ -57,7 +66,7 @@ class TorchHost:
         return finder.traits
 
     def run_jittered(self, inputs: list[Array], amount: float, seed: int) -> tuple[list[Array], float]:
-        with self._watched_by(Jitter(amount, seed)):
+        with self._watched_by(Jitter(amount, seed, bool(self.network.captured))):
             return invoke_each(self.network.call, inputs)
 
     def _watched_by(self, mode: TorchFunctionMode) -> Any:

@@ -161,8 +161,10 @@ def in_float64(module: nn.Module) -> Iterator[None]:
 class Jitter(TorchFunctionMode):
     """Moves what each op reads and gives by a few units of rounding, as another runtime's sums would."""
 
-    def __init__(self, amount: float, seed: int) -> None:
+    def __init__(self, amount: float, seed: int, ranks_scores: bool = False) -> None:
+        """A score that has reached 1 in one runtime may lack a bit in another, and so rank lower."""
         super().__init__()
+        self._inexact = (*_AVERAGING, "sigmoid", "softmax") if ranks_scores else _AVERAGING
         self._amount, self._generator = amount, torch.Generator().manual_seed(seed)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -174,7 +176,7 @@ class Jitter(TorchFunctionMode):
         read = {x.untyped_storage().data_ptr() for x in tensors_in(args)}
         if name in _EXACT or not made or any(x.untyped_storage().data_ptr() in read for x in made):
             return result  # Views and writes in place keep their aliases.
-        every = any(word in name for word in _AVERAGING)
+        every = any(word in name for word in self._inexact)
         result = func(*self._moved(args, every), **{key: self._moved(x, every) for key, x in kwargs.items()})
         if name in _CANCELLING:
             result = result + self._amount / 2 * self._noise(result) * (result != 0)

@@ -72,6 +72,8 @@ def _problems(measured: Measurement, standard: Standard, reports: list[OutputErr
     outputs = [output for output in measured.outputs if output.count]
     if measured.fault:
         yield measured.fault
+    if measured.matching:
+        yield from measured.matching.problems(family.is_real and family.is_main)
     for output in outputs:
         if output.is_broken:
             yield f"the file's {output.errors.name} holds NaN or infinity, or lacks a -inf mask"

@@ -268,6 +268,16 @@ _define("DEPTH_TO_SPACE", "x", shapes.depth_to_space, Trait.MOVES, blockSize=1)
 _define("SPACE_TO_DEPTH", "x", shapes.space_to_depth, Trait.MOVES, blockSize=1)
 _define("SHAPE", "x", lambda op: [(len(op.data.shape),)], outType="INT32")
 
+# Gives the places of the boxes that are kept, best first and padded with zeros, and their count. A box is
+# dropped if its score is not over the one threshold, or if it overlaps a better one by at least the other.
+SUPPRESSION = "NON_MAX_SUPPRESSION_V4"
+_define(
+    SUPPRESSION,
+    "boxes scores most iou_threshold score_threshold",
+    shapes.suppression,
+    bounds=lambda op: (0, largest(op.data.shape[0])),
+)
+
 # Loops, which `loops.py` describes. They are no ops of TFLite: its writer makes a WHILE of them.
 _define("SCAN", "length states*", loops.scan_shapes, reverse=False)
 _define("END_SCAN", "step length results*", loops.end_shapes, states=0)

@@ -286,3 +286,9 @@ def one_hot(op: Op) -> list[Shape]:
 
 def top_k(op: Op) -> list[Shape]:
     return [_spliced(op.data.shape, -1, numbers(op.inputs[1])[0])] * 2
+
+
+def suppression(op: Op) -> list[Shape]:
+    boxes, scores = (x.shape for x in op.inputs[:2])
+    _require(len(scores) == 1 and boxes == (*scores, 4), "its boxes and scores do not match")
+    return [(numbers(op.inputs[2])[0],), ()]

@@ -21,12 +21,14 @@ from export.lowering.integer_uses import NarrowedInputs, only_indices
 from export.lowering.masks import masks_as_where
 from export.lowering.quantised_operators import with_float_operators
 from export.lowering.registry import LOWERINGS, Lowering
+from export.lowering.selections import Selections
 from export.lowering.size_arithmetic import SizeArithmetic
 from export.lowering.subgraphs import Subgraph, safe_operands
 from export.lowering.value import CHANNELS_LAST, Builder, Order, UnsupportedError, Value
 from export.lowering.wide_integers import require_exact
 from qship import BadInputError
 from qship.arrays import Array
+from qship.formats.onnx_detections import has_suppression
 from qship.formats.onnx_file import module_of, onnx_signature
 from qship.formats.opsets import opset_of, upgraded
 from qship.formats.signature import TensorSpec
@@ -86,7 +88,9 @@ def lower_model(
     narrowed = NarrowedInputs(
         x.name for x in signature.inputs if x.dtype == "int64" and x.name not in fitting
     )
-    problems = _Walker(g, SizeArithmetic(g), narrowed).walk(model.graph, values)
+    problems = _Walker(g, SizeArithmetic(g), Selections(g, has_suppression(model)), narrowed).walk(
+        model.graph, values
+    )
     outputs = () if problems else signature.outputs  # After a failure, some may have no value.
     for spec in outputs:
         try:
@@ -132,6 +136,7 @@ def _file_type(g: Builder, spec: TensorSpec) -> str:
 class _Walker:
     g: Builder
     arithmetic: SizeArithmetic
+    selections: Selections
     narrowed: NarrowedInputs
     is_speculative: bool = False
 
@@ -151,10 +156,8 @@ class _Walker:
                 inputs = safe_operands(node, inputs)
             emitted = len(g.graph.ops)
             inner = {x.name: _Subgraph(self, x.g, values) for x in node.attribute if x.type == x.GRAPH}
-            lower = partial(_lower_node, g, node, inputs, curves, inner)
             try:
-                is_about_sizes = g.graph.dims and not inner and any(isinstance(x, Value) for x in inputs)
-                results = self.arithmetic.fold(node, inputs, lower) if is_about_sizes else lower()
+                results = self.selections.lower(node, inputs, partial(self._lower, node, curves, inner))
                 if node.output[0] in indices and not inner:
                     g.may_wrap.update(op.output for op in g.graph.ops[emitted:])
                 if results and read.intersection(filter(None, node.output[len(results) :])):
@@ -172,6 +175,13 @@ class _Walker:
                 what = f"{node.op_type} with {detail}" if detail else node.op_type
                 problems.setdefault((what, remedy), {})[_place(node)] = None
         return problems
+
+    def _lower(
+        self, node: onnx.NodeProto, curves: Curves, inner: dict[str, Any], inputs: list[Any]
+    ) -> list[Any]:
+        lower = partial(_lower_node, self.g, node, inputs, curves, inner)
+        is_about_sizes = self.g.graph.dims and not inner and any(isinstance(x, Value) for x in inputs)
+        return self.arithmetic.fold(node, inputs, lower) if is_about_sizes else lower()
 
 
 @dataclass

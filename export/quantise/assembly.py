@@ -9,6 +9,7 @@ import numpy as np
 from export.ir.graph import Graph, Op, Quantisation, Tensor, constant
 from export.ir.qparams import LIMITS, QParams
 from export.quantise.builder import IntegerBuilder
+from export.quantise.flow import around_suppression
 from export.quantise.functions import Lookup
 from export.quantise.placement import Placement
 from export.quantise.rules import rule_of
@@ -49,9 +50,11 @@ class Assembly:
             for old, new in zip(op.outputs, results if isinstance(results, list) else [results], strict=True):
                 (self._quantised if new.quantisation else self._plain)[old] = new
         outputs: dict[str, Tensor] = {}
+        detections = {x for op in around_suppression(graph) for x in op.outputs}
         for name, old in graph.outputs.items():
             b = self._turn_to([producers.get(old)], old.source)
-            x = self._output(old, io_type) if old.dtype == "float32" != io_type else self.plain(old)
+            is_stored = old.dtype == "float32" != io_type and old not in detections
+            x = self._output(old, io_type) if is_stored else self.plain(old)
             is_taken = x in inputs.values() or x in outputs.values()
             outputs[name] = b.reshaped(x, x.shape) if is_taken else x
         assembled = Graph(inputs, outputs, self.builder.ops, dims=graph.dims)

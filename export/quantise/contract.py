@@ -12,6 +12,7 @@ from export.quantise.joins import Join
 from qship import BadInputError
 from qship.dimensions import Dimension
 from qship.formats.contract import Contract, Port, channel_axis
+from qship.formats.detections import CLASSES, Detections
 from qship.formats.labels import read_labels
 from qship.formats.signature import TensorSpec
 from qship.settings.exporting import GraphSettings
@@ -66,6 +67,20 @@ def quantised_contract(contract: Contract, graph: Graph, precision: str) -> Cont
     return Contract(inputs, tuple(map(quantised, contract.outputs, graph.outputs.values())), precision)
 
 
+def with_detections_recorded(contract: Contract, detections: Detections | None) -> Contract:
+    outputs = list(contract.outputs)
+    for place, port in enumerate(outputs):
+        if port.labels and detections and detections.head and len(port.labels) != detections.head.classes:
+            outputs[place] = replace(port, labels=tuple(filter(None, port.labels)))
+            if len(outputs[place].labels) != detections.head.classes:
+                raise BadInputError(
+                    f"--labels gives {len(port.labels):,} labels, and the {detections.head.layout} head has "
+                    f"{detections.head.classes:,} classes.",
+                    "Write one line for each class, or check --nms-layout.",
+                )
+    return replace(contract, outputs=tuple(outputs), detections=detections)
+
+
 def _spec(name: str, x: Tensor, dims: Dims) -> TensorSpec:
     def entry(size: int) -> int | Dimension | None:
         if not isinstance(size, Size):
@@ -112,6 +127,8 @@ def _with_labels(ports: list[Port], settings: GraphSettings) -> list[Port]:
     if settings.labels is None:
         return ports
     lines = read_labels(settings.labels)
+    if settings.nms:
+        return [replace(port, labels=lines) if port.stored.name == CLASSES else port for port in ports]
     # An empty line stands for a class with no name only where the count says so.
     for labels in (lines, tuple(filter(None, lines))):
         for index, port in enumerate(ports):

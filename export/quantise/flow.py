@@ -1,7 +1,7 @@
 """Questions about where values come from and where they go."""
 
 from export.ir.graph import Graph, Op, Tensor
-from export.ir.ops import Trait
+from export.ir.ops import SUPPRESSION, Trait
 
 
 def computed(tensors: list[Tensor]) -> list[Tensor]:
@@ -28,6 +28,16 @@ def after_layers(graph: Graph, found: set[Tensor]) -> set[Tensor]:
         if not op.has(Trait.WEIGHTED) and found.intersection(op.outputs):
             found.update(op.inputs)
     return found
+
+
+def around_suppression(graph: Graph) -> set[Op]:
+    """Gives the ops from a detector's last layers on. They hold pixels beside scores, and so need floats."""
+    later: set[Tensor] = set()
+    for op in graph.ops:
+        if op.code == SUPPRESSION or (not op.has(Trait.WEIGHTED) and later.intersection(op.inputs)):
+            later.update(op.outputs)
+    found = after_layers(graph, later) if later else later
+    return {op for op in graph.ops if not op.has(Trait.WEIGHTED) and found.intersection(op.outputs)}
 
 
 def compared(graph: Graph) -> set[Tensor]:

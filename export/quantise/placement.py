@@ -11,7 +11,7 @@ from export.ir.loops import LOOP_OPS
 from export.ir.ops import Trait
 from export.ir.qparams import LIMITS
 from export.quantise.calibration import Seen
-from export.quantise.flow import carries, computed, was_trained_quantised
+from export.quantise.flow import around_suppression, carries, computed, was_trained_quantised
 from export.quantise.plan import ScalePlan
 from export.quantise.ranges import narrows
 from export.quantise.rules import rule_of
@@ -97,7 +97,7 @@ def _around_wide_layers(graph: Graph, layers: Collection[Op], integer: Collectio
 
 def all_in_integers(graph: Graph, plan: ScalePlan, preset: Preset) -> set[Op]:
     """Gives all but the ops on int32 indices and counts, which are integers as they are."""
-    integer = {op for op in graph.ops if not _is_on_whole_numbers(op)}
+    integer = {op for op in graph.ops if not _is_on_whole_numbers(op)} - around_suppression(graph)
     problems: dict[tuple[str, str], dict[str, None]] = {}
     for name, tensor in graph.inputs.items():
         if not plan.is_finite(tensor):

@@ -12,6 +12,7 @@ import numpy as np
 from qship.arrays import Array
 from qship.dimensions import Dimension
 from qship.errors import BadInputError
+from qship.formats.detections import Detections
 from qship.formats.signature import Dims, Signature, TensorSpec
 from qship.settings.precision import Precision
 
@@ -176,6 +177,7 @@ class Contract:
     precision: str
     calibration: str = ""  # "random" if its scales were fitted to noise, only to try its size and speed.
     states: tuple[StatePair, ...] = ()
+    detections: Detections | None = None
 
     @property
     def stored(self) -> Signature:
@@ -229,6 +231,8 @@ class Contract:
             record["dims"] = dims
         if self.states:
             record["states"] = list(map(_state_entry, self.states))
+        if self.detections:
+            record["detections"] = self.detections.record()
         return json.dumps(record, separators=(",", ":"))
 
     @classmethod
@@ -246,7 +250,9 @@ class Contract:
             for role, specs in (("inputs", stored.inputs), ("outputs", stored.outputs))
         )
         states = tuple(_state(entry, stored) for entry in record.get("states", ()))
-        return cls(inputs, outputs, str(record["precision"]), str(record.get("calibration", "")), states)
+        precision, calibration = str(record["precision"]), str(record.get("calibration", ""))
+        detections = Detections.from_record(record["detections"], stored) if "detections" in record else None
+        return cls(inputs, outputs, precision, calibration, states, detections)
 
 
 def _joined(parts: list[Port]) -> TensorSpec:

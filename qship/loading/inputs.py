@@ -10,6 +10,7 @@ from qship import BadInputError
 from qship.arrays import Shape
 from qship.formats.signature import TensorSpec
 from qship.loading.arguments import Arguments, Regrouped, Route, is_chosen, parameters_of
+from qship.loading.detectors import as_detector
 from qship.loading.float_types import taking_float32
 from qship.loading.load import Opened
 from qship.loading.memory import Memory
@@ -34,7 +35,7 @@ def with_inputs(
 ) -> Network:
     """`given` describes the arrays of `--inputs`, which tell the input shapes."""
     memory = Memory(opened.model.module)
-    return memory.with_states(_with_pins(opened, options, given, guess))
+    return as_detector(lambda: memory.with_states(_with_pins(opened, options, given, guess)), options)
 
 
 def _with_pins(

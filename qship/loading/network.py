@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from qship import BadInputError
 from qship.arrays import Array, same_values
 from qship.formats.contract import StatePair
+from qship.formats.detections import Detections
 from qship.formats.signature import Signature, TensorSpec, show_shape
 from qship.loading.batch_size import suits_any_batch
 from qship.loading.float_types import (
@@ -46,6 +47,9 @@ def varying_outputs(
 
 class Network:
     """`original` is the user's model. `module`, which is captured, has float32 inputs and outputs."""
+
+    captured: "Network | None" = None  # Of a detector, this part is captured in its place.
+    detections: Detections | None = None
 
     def __init__(
         self,

@@ -15,13 +15,13 @@ from qship.dimensions import Dimension, bound_shapes
 from qship.errors import BadInputError
 from qship.formats.signature import Dims, TensorSpec
 from qship.settings.declaring import (
-    Settings,
     as_flags,
     comma_list,
     replaced_by_defaults,
     setting,
     with_commas,
 )
+from qship.settings.detecting import DETECTION_FIELDS, DetectionOptions
 from qship.settings.shapes import (
     InputShape,
     Pin,
@@ -84,7 +84,7 @@ def _type_name(kind: Any) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelOptions(Settings):
+class ModelOptions(DetectionOptions):
     arch: str | None = _reading(
         None,
         "a built-in network, or a class or factory function",
@@ -211,7 +211,7 @@ class ModelOptions(Settings):
 
 
 def require_file_options(options: ModelOptions, path: object) -> None:
-    if flags := as_flags(replaced_by_defaults(options, _FOR_FILES_TOO)):
+    if flags := as_flags(replaced_by_defaults(options, (*_FOR_FILES_TOO, *DETECTION_FIELDS))):
         raise BadInputError(
             f"{path} is exported already, and {flags[0]} applies only to checkpoints.",
             "Give the checkpoint, or leave that flag out.",

@@ -13,6 +13,7 @@ from export.backends.tflite.legalise.overwrites import without_overwrites
 from export.backends.tflite.metadata import STANDARD_ENTRY, standard_metadata, with_label_files
 from export.backends.tflite.sizes import stored_size, with_computed_sizes
 from export.backends.tflite.stored_weights import with_runnable_weights
+from export.backends.tflite.suppression import with_stable_suppression
 from export.backends.tflite.unsigned import without_uint8_casts
 from export.backends.tflite.whiles import While, version_of, with_whiles
 from export.ir.graph import Graph, Op, Tensor, constant
@@ -61,7 +62,7 @@ def _raw(data: Array) -> memoryview:
 def write_tflite(graph: Graph, contract: Contract | None = None) -> bytes:
     model = schema.ModelT()
     model.version, model.description, model.subgraphs, model.buffers = 3, "qship", [], [schema.BufferT()]
-    graph = without_overwrites(without_uint8_casts(with_runnable_weights(graph)))
+    graph = without_overwrites(without_uint8_casts(with_runnable_weights(with_stable_suppression(graph))))
     bar, graph = _bar_to_micro(graph), with_computed_sizes(with_whiles(graph))
     codes: dict[tuple[str, int], int] = {}
     places = _add_subgraph(graph, "main", model, codes, {})

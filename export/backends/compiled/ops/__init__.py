@@ -11,4 +11,5 @@ from export.backends.compiled.ops import (  # noqa: F401
     reductions,
     resize,
     softmax,
+    suppression,
 )

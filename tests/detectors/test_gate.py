@@ -1,0 +1,97 @@
+"""The gate pairs detections. It passes a right file at any tie or edge, and fails a wrong one."""
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from torch import nn
+
+from qship.formats.onnx_file import onnx_contract, record_contract
+from tests.detectors.support import Head, scenes
+from tests.export.networks import Net
+
+SAMPLES = {"x": scenes(32, 0)}
+
+
+@pytest.fixture
+def right(ship):
+    return ship(Head(), target="onnx", nms=True, max_detections=20, inputs=SAMPLES, verify=False).path
+
+
+def changed(path, precision, output=None, body="", operand=None):
+    """`body` turns the output x into y. `operand` replaces one of NMS's own, by its place."""
+    model = onnx.load(path)
+    if operand:
+        (node,) = (node for node in model.graph.node if node.op_type == "NonMaxSuppression")
+        node.input[operand[0]] = "changed"
+        model.graph.initializer.append(onnx.numpy_helper.from_array(operand[1], "changed"))
+    if output:
+        next(node for node in model.graph.node if output in node.output).output[0] = "old"
+        model.graph.node.extend(
+            onnx.parser.parse_graph(f"g () => () {{ {body.replace('NEW', output)} }}").node
+        )
+    contract = onnx_contract(model)
+    record_contract(model, type(contract)(**{**vars(contract), "precision": precision}))
+    onnx.save(model, wrong := path.with_name("wrong.onnx"))
+    return wrong
+
+
+def scaled(factor):
+    return f"k = Constant<value_float={factor}>()  NEW = Mul(old, k)"
+
+
+FAULTS = {
+    "another overlap": {"operand": (3, np.float32([0.9]))},
+    "another score": {"operand": (4, np.float32([0.7]))},
+    "too few": {"operand": (2, np.int64([10]))},
+    "one class": {"output": "classes", "body": "NEW = Sub(old, old)"},
+    "no count": {"output": "count", "body": "NEW = Sub(old, old)"},
+    "twice the count": {"output": "count", "body": "NEW = Add(old, old)"},
+    "larger boxes": {"output": "boxes", "body": scaled(1.2)},
+    "lower scores": {"output": "scores", "body": scaled(0.88)},
+}
+SMALL_FAULTS = {
+    "a slightly other overlap": {"operand": (3, np.float32([0.43]))},
+    "a slightly other score": {"operand": (4, np.float32([0.26]))},
+    "one too few": {"operand": (2, np.int64([19]))},
+    "slightly larger boxes": {"output": "boxes", "body": scaled(1.0005)},
+}
+
+
+@pytest.mark.parametrize(("precision", "faults"), [("fp32", FAULTS | SMALL_FAULTS), ("int8", FAULTS)])
+def test_wrong_files_fail(check, right, precision, faults):
+    """The settings of --nms come from the file."""
+    assert check(Head(), changed(right, precision), inputs=SAMPLES).passed
+    reports = {
+        name: check(Head(), changed(right, precision, **x), inputs=SAMPLES) for name, x in faults.items()
+    }
+    assert [name for name, report in reports.items() if report.passed] == []
+    assert not any("onnxruntime" in report.results[0].reason for report in reports.values())
+
+
+def test_another_order_fails(check, ship):
+    """Only the order differs, and the scores are far apart."""
+    path = ship(Head(), target="onnx", nms=True, max_detections=20, inputs=SAMPLES, verify=False).path
+    model = onnx.load(path)
+    place, node = next(x for x in enumerate(model.graph.node) if x[1].op_type == "NonMaxSuppression")
+    body = (
+        "a = Constant<value_ints=[-1]>()  b = Constant<value_ints=[-999]>()  c = Constant<value_ints=[0]>() "
+        "reversed = Slice(kept, a, b, c, a)"
+    )
+    *constants, last = onnx.parser.parse_graph(f"g () => () {{ {body} }}").node
+    last.output[0], node.output[0] = node.output[0], "kept"
+    for added in (last, *constants):
+        model.graph.node.insert(place + 1, added)
+    onnx.save(model, path)
+    assert "another order" in check(Head(), path, inputs=SAMPLES).results[0].reason
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_near_ties_raise_no_alarm(ship, precision):
+    """The scores lie within a few units of rounding of each other, and of the threshold."""
+    torch.manual_seed(0)
+    mixer = nn.Sequential(nn.Conv1d(7, 64, 3, padding=1), nn.Tanh(), nn.Conv1d(64, 7, 1, bias=False))
+    scale = torch.tensor([1.0] * 4 + [1e-5] * 3)[:, None]
+    network = Net(lambda x, mixer: Head()(mixer(x) * scale), mixer)
+    options = {"score_threshold": 0.5, "max_detections": 20, "precision": precision}
+    assert ship(network, nms=True, inputs=SAMPLES, **options).path.exists()
