@@ -127,3 +127,13 @@ def scans_in(items: Sequence[Op | Scan]) -> Iterator[Scan]:
         if isinstance(item, Scan):
             yield item
             yield from scans_in(item.body)
+
+
+def repeats(ops: Sequence[Op]) -> dict[Tensor, int]:
+    """Counts how often one call computes each tensor that lies in a loop."""
+    counts: dict[Tensor, int] = {}
+    for scan in scans_in(nested(ops)):
+        for op in flattened([scan]):
+            if op is not scan.end:
+                counts.update((x, counts.get(x, 1) * scan.length) for x in op.outputs)
+    return counts

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from export.backends.tflite.taps import collect_steps
 from export.backends.tflite.writer import write_tflite
 from export.ir.graph import Graph, Tensor
-from export.ir.loops import nested, scans_in
 from export.ir.sizes import smallest
 from export.passes import Pass
 from qship import BadInputError
@@ -26,7 +26,7 @@ def run_on_litert(
     Of an output that lies in a loop, each step counts as a call.
     """
     graph = replace(graph, ops=[replace(op) for op in graph.ops])
-    depths = _collect_steps(graph)
+    depths = collect_steps(graph)
     for legalise in legalising:
         legalise(graph)
     rank = max((len(op.data.shape) for op in graph.ops if op.code != "RESHAPE"), default=0)
@@ -47,19 +47,6 @@ def run_on_litert(
         ) from error
     finally:
         runner.start("close")
-
-
-def _collect_steps(graph: Graph) -> list[int]:
-    """Makes a sequence of each output that lies in a loop, and counts the loops around each."""
-    graph.outputs, depths = dict(graph.outputs), dict.fromkeys(graph.outputs, 0)
-    for scan in reversed(list(scans_in(nested(graph.ops)))):
-        inside = {x for item in (scan.begin, *scan.body) for x in item.outputs}
-        for name, x in graph.outputs.items():
-            if x in inside:
-                graph.outputs[name] = sequence = replace(x, shape=(scan.length, *x.shape))
-                scan.end.inputs, scan.end.outputs = [*scan.end.inputs, x], [*scan.end.outputs, sequence]
-                depths[name] += 1
-    return list(depths.values())
 
 
 def _batch_for(samples: Array, x: Tensor) -> int:
