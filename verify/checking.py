@@ -82,7 +82,7 @@ def check_files(
         )
         states = max((file.contract.real_states for file in files), key=len)
         demand = Demand(precision, USUAL_SAMPLES, plan.boards, ports=ports, states=states)
-        reference, evidence = open_evidence(model, completed(model, plan, workers), workers, demand)
+        reference, evidence = open_evidence(model, completed(model, plan, workers, ports), workers, demand)
         closing.callback(reference.close)
         trials = [Trial(reference, file, runtime, plan.timeout, plan.browser) for file, runtime in pairs]
         for trial in trials:

@@ -1,8 +1,9 @@
 """Settings are completed before a model is opened: by its config, and with samples that need a reader."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from qship.formats.hub import is_hub_model
 from qship.formats.kinds import file_kind
@@ -13,14 +14,17 @@ from qship.settings.reading import ModelOptions
 from verify.readers import TABLES, TENSORS, path_of, sound_files
 from verify.source import Model
 
+if TYPE_CHECKING:
+    from qship.formats.contract import Port
+
 S = TypeVar("S", bound=Judging)
 
 
-def completed(model: Model, settings: S, workers: Workers) -> S:
+def completed(model: Model, settings: S, workers: Workers, ports: Sequence["Port"] = ()) -> S:
     if isinstance(model, Path) and is_hub_model(model):
         from verify.hub_settings import with_config
 
-        settings = with_config(model, settings, workers)
+        settings = with_config(model, settings, workers, ports)
     path = path_of(settings.inputs)
     given = _opened(path, model, settings, workers) if path else None
     return replace(settings, inputs=given) if given else settings

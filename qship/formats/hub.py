@@ -1,6 +1,7 @@
 """A Hugging Face model is named as `hf:OWNER/NAME[@REVISION]`, or by the folder that it was saved in."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -8,7 +9,8 @@ from typing import Self
 from qship.errors import BadInputError
 
 PREFIX = "hf:"
-CONFIGS = ("config.json", "modules.json")
+# Many other folders hold a config.json, so each file is known by a word in it.
+_CONFIGS = {"config.json": rb'"(model_type|architecture)"', "modules.json": rb"sentence_transformers"}
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,11 @@ class Repository:
 
 def config_of(folder: Path) -> Path | None:
     """Find the file that marks a folder as a saved model."""
-    return next((folder / name for name in CONFIGS if (folder / name).is_file()), None)
+    for name, mark in _CONFIGS.items():
+        with suppress(OSError):
+            if (folder / name).is_file() and re.search(mark, (folder / name).read_bytes()):
+                return folder / name
+    return None
 
 
 def is_hub_model(model: object) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ from export.project.saving import Saving
 from qship import BadInputError
 from qship.formats.model_file import ModelFile
 from qship.runtimes.in_process import LoadedFile
+from tests.conftest import ROOT
 
 WORDS = "the a cat dog sat ran on under mat tree quickly slowly and then".split()  # noqa: SIM905
 TINY = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
@@ -70,7 +72,9 @@ def texts(tmp_path):
 @pytest.mark.parametrize("target", ["onnx", "tflite"])
 def test_a_text_classifier_takes_any_length_and_keeps_its_names(classifier, texts, ship, check, target):
     folder, model, tokenizer = classifier
-    path = ship(folder, target=target, inputs=texts).path
+    path = ship(
+        folder, target=target, inputs=texts, dims={"tokens": "1..16"} if target == "onnx" else ()
+    ).path
     (output,) = ModelFile.read(path).contract.outputs
     assert output.stored.name == "logits"
     assert target == "onnx" or output.labels == ("sad", "calm", "glad")
@@ -82,9 +86,10 @@ def test_a_text_classifier_takes_any_length_and_keeps_its_names(classifier, text
     ).passed
 
 
-def test_one_length_pads_the_texts(classifier, texts, ship):
+def test_one_length_pads_the_texts(classifier, texts, ship, check):
     folder, model, tokenizer = classifier
     path = ship(folder, inputs=texts, dims={"tokens": [12]}).path
+    assert check(folder, path, inputs=texts, boards=8, runtimes="litert").passed
     padded = tokenizer("a cat sat", padding="max_length", max_length=12, return_tensors="np")
     expected = model(**tokenizer("a cat sat", return_tensors="pt")).logits.detach()
     np.testing.assert_allclose(run_file(path, padded)[0], expected, atol=1e-4)
@@ -199,3 +204,16 @@ def test_minilm_embeds_as_its_library_does_and_the_lock_pins_it(run, tmp_path, m
     (entry,) = read_entries(project, [])
     assert lock.pinned(entry) == entry.model
     assert "another model" in lock.changes_since_build(entry)[0]
+
+
+def test_a_stored_lock_still_pins_its_commit(monkeypatch):
+    monkeypatch.chdir(ROOT / "tests/samples/project-v2-hub")
+    (entry,) = read_entries(project := Path("qship.toml"), [])
+    pinned = "hf:timm/resnet18.a1_in1k@491b427b45c94c7fb0e78b5474cc919aff584bbf"
+    assert Lock(project).pinned(entry) == Path(pinned)
+
+
+def test_another_folder_with_a_config_is_no_model(tmp_path, ship):
+    (tmp_path / "config.json").write_text('{"learning_rate": 0.1}')
+    with pytest.raises(BadInputError, match="is a folder"):
+        ship(tmp_path)

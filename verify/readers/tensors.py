@@ -7,7 +7,8 @@ from typing import Any
 from qship import BadInputError
 from qship.loading.user_code import UserCode
 from qship.processes.workers import Workers
-from verify.given import Given, GivenStream, open_given
+from verify.given import Given, open_given
+from verify.readers.lists import GivenList
 from verify.source import torch_worker
 
 _MOST_COLUMNS = 4
@@ -22,7 +23,7 @@ def given_tensors(path: Path, trusted: bool, seed: int, workers: Workers) -> Giv
     if are_arrays and len(content) <= _MOST_COLUMNS and len({x.ndim for x in content}) > 1:
         content = tuple(content)
     if isinstance(content, list | tuple):
-        return GivenStream(str(path), content if isinstance(content, list) else [content], UserCode([]), seed)
+        return GivenList(str(path), content if isinstance(content, list) else [content], seed)
     given = open_given(content, seed)
     given.name = str(path)
     return given

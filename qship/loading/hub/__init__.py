@@ -1,10 +1,13 @@
 """Hugging Face models are loaded by their own libraries, which the extra `hub` installs."""
 
+import importlib
 import json
+import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -30,6 +33,7 @@ def open_hub_model(path: Path, options: ModelOptions) -> HubModel:
     with explaining_errors(f"{path} cannot be loaded"), torch.random.fork_rng(devices=[]):
         folder = local_folder(path)
         library = _library_of(folder)
+        _import_torchvision()
         if library == "timm":
             from qship.loading.hub.from_timm import load
         elif library == "sentence_transformers" and not (options.arch or options.key):
@@ -39,6 +43,20 @@ def open_hub_model(path: Path, options: ModelOptions) -> HubModel:
         model = load(folder, path, options)
         require_needed_weights(model, path, () if options.wrapper else options.only_outputs)
         return model
+
+
+def _import_torchvision() -> None:
+    """PyPI's torchvision fails to import beside a CPU build of torch, and takes the libraries with it.
+
+    They need none of its compiled ops, so the modules that register those are left out.
+    """
+    try:
+        with suppress(ModuleNotFoundError):
+            importlib.import_module("torchvision")
+    except RuntimeError:
+        for name in ("torchvision._meta_registrations", "torchvision._autograd_registrations"):
+            sys.modules[name] = ModuleType(name)
+        importlib.import_module("torchvision")
 
 
 def _library_of(folder: Path) -> str:
@@ -70,8 +88,7 @@ def explaining_errors(failure: str) -> Iterator[None]:
         if "torchvision::" in str(cause):
             raise NotInstalledError(
                 f"The installed torchvision was built for another torch than {torch.__version__}.",
-                "Install torch and torchvision together, from one index. Text and audio models need no "
-                "torchvision, so for those it is enough to uninstall it.",
+                "Install torch and torchvision together, from one index.",
             ) from error
         if isinstance(cause, ModuleNotFoundError):
             raise missing_extra(str(cause.name), "hub") from error
