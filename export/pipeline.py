@@ -3,6 +3,7 @@
 import gc
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
@@ -27,6 +28,7 @@ from export.ir.sizes import OPEN_BATCH, OPEN_BATCH_SIZES
 from export.lowering import lower
 from export.lowering.from_tflite import read_graph
 from export.quantise import Quantiser, smaller_precision
+from export.quantise.arrived import with_rounded_inputs
 from export.quantise.contract import with_detections_recorded
 from export.search import Search
 from export.sides import with_sides
@@ -72,6 +74,7 @@ class Conversion:
     ) -> None:
         self._reference, self._evidence, self._backend = reference, evidence, backend
         self._settings = backend.settings
+        self._input_steps = 0  # If it is not 0, layers round their inputs as a dynamic model's own do.
         self._is_retry = False  # Whether a search or a remedy chose the settings.
         self._variants: LoweredVariants | None = None
         self._require_resizing_target()
@@ -169,9 +172,24 @@ class Conversion:
             return self._checked(source)
         except RoundingError as error:
             cause, advice = error.cause, error.remedy
+        if self._stays_dynamic(source, settings):
+            return self._with_own_rounding(source, cause)
         with progress("Looking for a precision that passes"):
             remedy = tried_remedy(settings, self._backend, self._search(source), attempt)
         raise CheckFailedError(cause, f"{remedy}\n{advice}".strip())
+
+    def _with_own_rounding(self, source: ModelFile, cause: str) -> Converted:
+        note("The model's rounding of activations changes its answers, so the file will round them alike.")
+        self._is_retry = True
+        # On x86, PyTorch keeps activations to 7 bits.
+        choices = (255,) if self._reference.file else (127, 255)
+        for steps in choices:
+            self._input_steps = steps
+            with suppress(RoundingError):
+                return self._checked(source)
+        raise CheckFailedError(
+            cause, "Export the model that was not quantised, with --precision int8-dynamic."
+        )
 
     def _retry(self, source: ModelFile, settings: GraphSettings) -> Converted:
         backend = type(self._backend)(settings)
@@ -200,7 +218,8 @@ class Conversion:
                 gc.collect()  # The graph has cycles, and holds the weights.
             release_freed_memory()
             is_changed = (source.kind, source.precision) != (converted.file.kind, converted.file.precision)
-            is_between = is_changed and source is not self._reference.file and not self._variants
+            is_alike = not (self._variants or self._input_steps)  # Whether the ONNX form computes the same.
+            is_between = is_changed and source is not self._reference.file and is_alike
             converted.verdict = pass_gate(
                 self._reference,
                 converted.file,
@@ -234,8 +253,11 @@ class Conversion:
         release_freed_memory()
         target, calibration = backend.quantiser_target(self.job.workers), self._evidence.calibration
         with progress("Quantising"):
+            arrived_as = "int8-dynamic" if self._stays_dynamic(source, settings) else ""
+            if self._input_steps:
+                graph, arrived_as = with_rounded_inputs(graph, self._input_steps), "int8-weights"
             quantiser = Quantiser(graph, settings, calibration, target, self._evidence.states)
-            quantised = quantiser.at(settings, self._stays_dynamic(source, settings))
+            quantised = quantiser.at(settings, arrived_as)
         observe("quantising", quantised.graph)
         contract = with_detections_recorded(self._with_states(quantised.contract), self._reference.detections)
         if quantised.calibrated and PRESETS[contract.precision].is_integer:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from export.ir.graph import Graph, Op
 from export.ir.validation import validate
+from export.quantise.arrived import rounded_before
 from export.quantise.builder import IntegerBuilder
 from export.quantise.calibration import Calibration, GraphRunner
 from export.quantise.contract import float_contract, quantised_contract, with_parts
@@ -16,7 +17,7 @@ from export.quantise.memory import RememberedCalibration, RememberedRounding
 from export.quantise.pixels import taking_pixels
 from export.quantise.quantiser import Choices, quantise
 from export.quantise.tables import roundable
-from export.quantise.weights import Rounded, round_layers, rounded_before
+from export.quantise.weights import Rounded, round_layers
 from qship import BadInputError
 from qship.formats.contract import Contract
 from qship.settings.exporting import GraphSettings
@@ -76,16 +77,16 @@ class Quantiser:
         self.calibration = kind(samples, contract.inputs, target.run, samples.count)
         self._rounder: Callable[..., dict[Op, Rounded]] = RememberedRounding() if remembers else round_layers
 
-    def at(self, settings: GraphSettings, as_it_arrived: bool = False) -> Quantised:
-        """With `as_it_arrived`, the layers that were rounded before are dynamic, and the others stay."""
+    def at(self, settings: GraphSettings, arrived_as: str = "") -> Quantised:
+        """`arrived_as` is the precision for the layers of a dynamic model that were rounded before."""
         graph, precision, notes = self.graph, settings.file_precision, self._notes.copy()
         usual: Scheme = PRESETS.get(settings.precision, settings.preset)
         if was_trained_quantised(graph):
             usual = PRESETS[precision := _as_trained(settings)]
             notes["scale kept from training"] = sum(op.code == "FAKE_QUANT" for op in graph.ops)
         kept = {op: PRESETS[name] for op, name in kept_precisions(graph, settings.kept).items()}
-        if as_it_arrived and (earlier := rounded_before(graph)):
-            precision, kept = "int8-dynamic", dict.fromkeys(earlier, PRESETS["int8-dynamic"]) | kept
+        if arrived_as and (earlier := rounded_before(graph)):
+            precision, kept = "int8-dynamic", dict.fromkeys(earlier, PRESETS[arrived_as]) | kept
             notes["layer or table kept as it was quantised"] = len(earlier)
         if not PRESETS[precision].is_rounded:
             return Quantised(graph, self._contract, notes)

@@ -12,7 +12,7 @@ from export.quantise.blocks import INT4, block_scales, block_size_for
 from export.quantise.compensation import INT8, round_plainly
 from qship.arrays import Array
 
-_FEWEST_VALUES = 2048  # A smaller constant would hardly pay for its scales and for the ops that widen it.
+_FEWEST_VALUES = 1024  # A smaller constant would hardly pay for its scales and for the ops that widen it.
 _SHORTEST_ROW = 8  # A shorter one is not worth a scale of its own.
 # The error that any column may have, as a share of what it varies by. Ordinary ones have a third of that.
 _WORST_COLUMN = {"int4": 0.35, "int8": 0.1, "float16": 0.1}

@@ -9,7 +9,7 @@ import numpy as np
 from export.ir.graph import Graph, Op, Quantisation, Tensor, constant
 from export.ir.nibbles import real_values
 from export.ir.ops import Trait
-from export.ir.qparams import QParams, spacing_of
+from export.ir.qparams import LIMITS, QParams, spacing_of
 from export.quantise.blocks import INT4, block_scales, block_size_for
 from export.quantise.calibration import Calibration, Seen
 from export.quantise.compensation import INT8, Limits, round_cancelling, round_compensating, round_plainly
@@ -21,6 +21,7 @@ from qship.settings.precision import Preset, Scheme
 
 _MOST_COMPENSATED = 2**24  # More weights would take minutes, and their errors average out.
 _UNEVEN_ROWS = 4
+_STORED_AS = {"float16": Scheme("float16"), "int8": Scheme("int8"), "int4": Scheme("int4")}
 _SHALLOWEST_DYNAMIC = 16  # With fewer weights in a row, rounding the input takes longer than the product.
 FEW_VALUES = 64  # A layer with no more distinct weights or results counts, or matches patterns.
 _BIAS_STEPS = {"int8": 2**24, "int16": 2**32}  # These leave room for an input at a finer scale than planned.
@@ -61,7 +62,7 @@ def round_layers(
     def rounded_table(readers: list[Op], scheme: Scheme) -> Rounded | None:
         is_exact = is_learned or any(op.output in decisive or op.has(Trait.COMPARES) for op in readers)
         stored = stored_table(readers, scheme.weights, is_exact, is_for_micro=preset.is_integer)
-        return stored and Rounded(stored, Scheme(stored.dtype))  # type: ignore[arg-type]
+        return Rounded(stored, _STORED_AS[stored.dtype]) if stored else None
 
     def rounded(group: list[Op]) -> Rounded | None:
         layers, scheme = [op for op in group if op.has(Trait.WEIGHTED)], schemes[group[0]]
@@ -157,16 +158,6 @@ def is_exact(op: Op, seen: dict[Tensor, Seen]) -> bool:
     return exact_scales(rows_of(op), by_row=False) is not None
 
 
-def rounded_before(graph: Graph) -> list[Op]:
-    """The layers and tables that hold the real values of integers."""
-    found = []
-    for tensor, group in by_constant(graph).items():
-        rows = rows_of(group[0]) if group[0].has(Trait.WEIGHTED) else [tensor.values]
-        if all(spacing_of(row) is not None for row in rows):
-            found += group
-    return found
-
-
 def rows_of(op: Op) -> Array:
     """The weights, with a row for each output channel."""
     return _as_rows(op.inputs[1].values, op)
@@ -225,7 +216,8 @@ def _in_int8(uses: Uses, scheme: Scheme, per_channel: bool, bias_unit: float = m
     if exact is None:
         whole, shift = _rounded_well(uses, scales[:, None], INT8)
     else:
-        whole = round_plainly(rows, scales[:, None])
+        multiplies_integers = scheme.is_integer or scheme.is_dynamic
+        whole = round_plainly(rows, scales[:, None], INT8 if multiplies_integers else LIMITS["int8"])
     shape = op.inputs[1].shape
     data = np.moveaxis(whole.reshape(shape[axis], *shape[:axis], *shape[axis + 1 :]), 0, axis)
     one_scale = not per_channel or (op.code == "FULLY_CONNECTED" and (scales == scales[0]).all())

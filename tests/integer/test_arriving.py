@@ -138,6 +138,21 @@ def test_quantize_dynamic_stays_dynamic(ship, kind):
     assert relative_error(file, network, torch.randn(16, 4, 16)) < 0.04
 
 
+@pytest.mark.parametrize("maker", ["torch", "onnxruntime"])
+def test_a_model_whose_own_rounding_is_coarse_is_matched(ship, tmp_path, maker):
+    """One loud token sets the step for all the others."""
+    network, samples = nn.Sequential(nn.Linear(32, 32)), torch.randn(72, 4, 32)
+    samples[:, 0] *= 200
+    if maker == "torch":
+        source = torch.ao.quantization.quantize_dynamic(network)
+        expected = torch.cat([source(x[None]) for x in samples[:8]])
+    else:
+        source = by_onnxruntime(tmp_path, network, samples, False, reduce_range=True)
+        expected = answers(ModelFile.read(source), samples[:8], runtime="onnxruntime")[0]
+    file = ModelFile.read(ship(source, inputs={"x": samples[8:]}).path)
+    np.testing.assert_allclose(answers(file, samples[:8])[0], expected, atol=1e-3)
+
+
 def test_micro_says_that_it_lacks_dynamic_layers(ship):
     network = torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Linear(32, 32)))
     with pytest.raises(BadInputError, match="--standalone"):

@@ -12,12 +12,12 @@ from export.backends.onnx.outline import Outline
 from export.backends.onnx.writing import Scales, written
 from export.ir.graph import Graph, Op
 from export.ir.qparams import QParams
+from export.quantise.arrived import rounded_before
 from export.quantise.builder import IntegerBuilder
 from export.quantise.calibration import Calibration
 from export.quantise.flow import weighted
 from export.quantise.quantiser import quantise
 from export.quantise.tables import roundable
-from export.quantise.weights import rounded_before
 from qship import BadInputError
 from qship.arrays import Array
 from qship.formats.model_file import ModelFile
