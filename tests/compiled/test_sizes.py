@@ -14,7 +14,7 @@ import pytest
 import torch
 
 from export.ir.graph import fixed_at, integers
-from export.ir.sizes import dimensions
+from export.ir.sizes import dimensions, is_exhaustive
 from export.lowering import lower
 from qship.terminal.console import silenced_output
 from tests.compiled import test_ops
@@ -99,6 +99,14 @@ def test_three_taps_along_a_line_that_varies(padding):
         graph = replace(layer(rng, "CONV_2D", shape, taps, padding, adds=True), dims={"t": lengths})
         found.append([case_at({"t": t}, graph, rng) for t in (*lengths[:5], *lengths[-2:])])
     assert_all_right("wasm", *by_size(found))
+
+
+def test_more_choices_than_can_be_tried():
+    rng = np.random.default_rng(0)
+    graph = Chain(rng, "float32", dims={**DIMS, "h": range(4, 81), "w": range(5, 80)}).graph
+    assert not is_exhaustive(graph.inputs["x"].size)
+    choices = [CHOICES[0], {"n": 1, "h": 79, "w": 7}, {"n": 3, "h": 80, "w": 79}]
+    assert_all_right("gcc", *([case_at(choice, graph, rng)] for choice in choices))
 
 
 def resized(graph):

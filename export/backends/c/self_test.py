@@ -3,6 +3,7 @@
 from export.backends.c.sources import NOTICE, Parameter, parameters_of
 from export.backends.compiled.backend import StoredSamples
 from export.backends.compiled.syntax import initialiser, literal
+from qship.arrays import Array
 from qship.formats.contract import Contract
 
 _IS_CLOSE = """
@@ -23,12 +24,12 @@ def self_test(name: str, contract: Contract, samples: list[StoredSamples]) -> st
     params, macro = parameters_of(contract), name.upper()
     outputs = params[len(contract.inputs) :]
     arrays = "".join(
-        f"static const {param.type} stored{number}_{param.word}[{values.size}] = {initialiser(values)};\n"
+        f"static const {param.type} stored{number}_{param.word}[] = {_initialiser(values)};\n"
         for number, group in enumerate(samples)
         for param, values in zip(params, [*group.inputs, *group.outputs], strict=True)
     ).replace("QS_INFINITY", "INFINITY")
     is_close = _IS_CLOSE if any(param.type == "float" for param in outputs) else ""
-    counts = (max(group.outputs[place][0].size for group in samples) for place in range(len(outputs)))
+    counts = (max(1, *(group.outputs[place][0].size for group in samples)) for place in range(len(outputs)))
     results = "".join(f"  static {x.type} {x.word}[{n}];\n" for x, n in zip(outputs, counts, strict=True))
     loops = "".join(_loop(name, params, group, f"stored{number}") for number, group in enumerate(samples))
     return f"""{NOTICE}
@@ -57,6 +58,11 @@ int main(void) {{
 }}
 #endif
 """
+
+
+def _initialiser(values: Array) -> str:
+    """An output may be empty at the smallest size, and an array in C may not."""
+    return initialiser(values) if values.size else "{0}"
 
 
 def _loop(name: str, params: list[Parameter], group: StoredSamples, prefix: str) -> str:
