@@ -30,13 +30,14 @@ def branching():
         step.dtype = "int32"
         return g.emit_many("END_SCAN", [step, integers(9), *body(*current)], "float32", states=len(states))
 
-    shared = layer(x, 0)
+    shared, q = layer(x, 0), g.emit("LOGICAL_AND", [q, g.emit("LOGICAL_OR", [p, q])])  # It lies in the arena.
     (looped,) = scan([shared], lambda state: [choose(q, layer(state, 1), state)])
     # Only one side reads the second state, which the loop writes and never reads.
     always, last = scan([x, x], lambda state, _: [g.emit("NEG", [state]), g.emit("SQUARE", [state])])
     add_output(g, "always", always)
     add_output(g, "a", choose(p, looped, choose(q, layer(shared, 2), last)))
     add_output(g, "b", choose(p, layer(looped, 3), shared))
+    add_output(g, "c", g.emit("NEG", [choose(g.emit("LOGICAL_NOT", [p]), constant(0), constant(3))]))
     return g.graph
 
 
@@ -45,8 +46,8 @@ def by_hand(x, p, q):
     for _ in range(9 if q else 0):
         looped = np.tanh(looped @ WEIGHTS[1].T)
     if p:
-        return -x, looped, np.tanh(looped @ WEIGHTS[3].T)
-    return -x, np.tanh(shared @ WEIGHTS[2].T) if q else x * x, shared
+        return -x, looped, np.tanh(looped @ WEIGHTS[3].T), np.float32(-3)
+    return -x, np.tanh(shared @ WEIGHTS[2].T) if q else x * x, shared, np.float32(0)
 
 
 def calls():

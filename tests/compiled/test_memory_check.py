@@ -12,7 +12,7 @@ from export.backends.compiled.machine import GENERIC
 from export.backends.compiled.memory_check import InvalidPlanError, check_plan
 from export.backends.compiled.moves import sliced, transposed
 from export.backends.compiled.ops.windows import Geometry
-from export.backends.compiled.program import Block, Call, Loop, Program, Reduction
+from export.backends.compiled.program import Block, Call, Condition, Loop, Program, Reduction
 from export.backends.compiled.values import allocate, apply, broadcast, look_up, stored
 from export.backends.wasm.module import wasm_module
 from export.ir.graph import fixed_at
@@ -80,6 +80,13 @@ def test_a_loop_keeps_what_it_has_gathered():
     check([Block(2, body)], c=0)
     with pytest.raises(InvalidPlanError, match="overwritten"):
         check([Block(2, body), Loop(B, C)], c=0)
+
+
+def test_a_condition_lasts_until_its_second_side():
+    sides = [Block(1, [Loop(B, ONE)], Condition(A, wanted)) for wanted in (True, False)]
+    check([Loop(A, ONE), *sides, Loop(C, B)], c=0)
+    with pytest.raises(InvalidPlanError, match="needs a condition"):
+        check([Loop(A, ONE), *sides, Loop(C, B)], b=0)
 
 
 def test_what_the_setup_prepares_outlives_every_call():

@@ -1,5 +1,6 @@
 """One loop as a C function. Loops that differ only in where their buffers lie give the same text."""
 
+import math
 from collections.abc import Callable
 
 from export.backends.compiled.moves import runs
@@ -10,6 +11,7 @@ from export.ir.sizes import Size, largest
 from qship.arrays import Shape
 
 _LANES = (16, 8, 4)  # A reduction keeps this many results at once, so that it vectorises.
+_LONGEST_SUM = 256  # A lane adds up at most this many floats in one go.
 
 Axis = tuple[int, Shape]  # Its size, and its stride in the target and then in each view.
 
@@ -54,25 +56,18 @@ class LoopWriter:
 
     def _reduce(self, axes: list[Axis], reduction: Reduction) -> None:
         size, steps = axes.pop() if axes else (1, (0,) * len(self._views))
-        lanes, kind = _lanes(size), C_TYPES[self._loop.target.dtype]
+        lanes = _lanes(size)
+        kept, reduced = [axis for axis in axes if axis[1][0]], [axis for axis in axes if not axis[1][0]]
         # The lanes may leave a rest, which is taken one by one.
-        rest, rest_start = [axis for axis in axes if not axis[1][0]], size // lanes * lanes
+        rest_start = size // lanes * lanes
         if rest_start != size and steps[0]:
-            depth = self._depth
-            self._open([*(axis for axis in axes if axis[1][0]), (size, steps)], rest_start)
-            self._add(f"{kind} r = {literal(reduction.start)};")
-            self._fold(reduction, "r", rest)
-            self._add(f"{self._element(self._loop.target)} = r;")
-            self._close(self._depth - depth)
-        if size != lanes:
-            axes.append((size // lanes, tuple(step * lanes for step in steps)))
-        reduced = [axis for axis in axes if not axis[1][0]]
-        self._open([axis for axis in axes if axis[1][0]])
-        self._add(f"{kind} r[{lanes}];")
-        self._add(f"for (int lane = 0; lane < {lanes}; lane++) r[lane] = {literal(reduction.start)};")
-        lane = self._open([*reduced, (lanes, steps)])
-        self._combine(reduction, f"r[{lane}]", self._compute(self._loop.value))
-        self._close(len(reduced) + 1)
+            self._open([*kept, (size, steps)], rest_start)
+            self._accumulate(reduction, reduced, (1, steps))
+            self._add(f"{self._element(self._loop.target)} = r[0];")
+            self._close(len(kept) + 1)
+        blocks = [] if size == lanes else [(size // lanes, tuple(step * lanes for step in steps))]
+        self._open(kept + blocks if steps[0] else kept)
+        self._accumulate(reduction, reduced if steps[0] else reduced + blocks, (lanes, steps))
         if steps[0]:
             lane = self._open([(lanes, steps)])
             self._add(f"{self._element(self._loop.target)} = r[{lane}];")
@@ -82,13 +77,31 @@ class LoopWriter:
             self._combine(reduction, "r[0]", f"r[{lane} + 1]")
             self._close(1)
         if rest_start != size:
-            self._fold(reduction, "r[0]", [*rest, (size, steps)], rest_start)
+            self._open([*reduced, (size, steps)], rest_start)
+            self._combine(reduction, "r[0]", self._compute(self._loop.value))
+            self._close(len(reduced) + 1)
         self._add(f"{self._element(self._loop.target)} = r[0];")
 
-    def _fold(self, reduction: Reduction, result: str, axes: list[Axis], start: int = 0) -> None:
-        self._open(axes, start)
-        self._combine(reduction, result, self._compute(self._loop.value))
+    def _accumulate(self, reduction: Reduction, axes: list[Axis], lanes: Axis) -> None:
+        """Leaves each lane's result in `r`. A long sum is taken in parts, so that it keeps its digits."""
+        each_lane = f"for (int lane = 0; lane < {lanes[0]}; lane++)"
+        terms = largest(math.prod(size for size, _ in axes))
+        in_parts = reduction.rounds and terms > _LONGEST_SUM
+        self._add(f"{C_TYPES[self._loop.target.dtype]} r[{lanes[0]}];")
+        self._add(f"{each_lane} r[lane] = {literal(reduction.start)};")
+        if in_parts:
+            self._add(f"float total[{lanes[0]}] = {{0}};")
+            self._add("int32_t terms = 0;")
+        lane = self._open([*axes, lanes])
+        self._combine(reduction, f"r[{lane}]", self._compute(self._loop.value))
+        self._close(1)
+        if in_parts:
+            self._add(f"if (++terms < {math.isqrt(terms)}) continue;")
+            self._add(f"{each_lane} total[lane] += r[lane], r[lane] = 0;")
+            self._add("terms = 0;")
         self._close(len(axes))
+        if in_parts:
+            self._add(f"{each_lane} r[lane] += total[lane];")
 
     def _combine(self, reduction: Reduction, result: str, value: str) -> None:
         kind = C_TYPES[self._loop.target.dtype]

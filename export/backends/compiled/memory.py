@@ -30,7 +30,7 @@ class _Life:
 class MemoryPlan:
     def __init__(self, program: Program) -> None:
         steps = list(flattened([*program.setup, *program.steps]))
-        self._lives = _lives(steps, len(list(flattened(program.setup))))
+        self._lives = _lives([*program.setup, *program.steps], len(list(flattened(program.setup))))
         _outlast_blocks(list(self._lives.values()), [*program.setup, *program.steps], 0)
         self._homes: dict[Buffer, Buffer] = {}
         self._work_in_place(steps)
@@ -80,10 +80,19 @@ class MemoryPlan:
                     target.clashes[source] = (-lead, source.size)
 
 
-def _lives(steps: list[Loop | Call], setup: int) -> dict[Buffer, _Life]:
+def _uses(steps: Sequence[Step], flags: Sequence[Buffer] = ()) -> Iterator[list[Buffer]]:
+    """Yields the buffers of each loop and call. It needs the conditions under which it runs, too."""
+    for step in steps:
+        if isinstance(step, Block):
+            yield from _uses(step.steps, [*flags, step.condition.flag.buffer] if step.condition else flags)
+        else:
+            yield [*flags, *step.reads, *step.writes]
+
+
+def _lives(steps: Sequence[Step], setup: int) -> dict[Buffer, _Life]:
     lives: dict[Buffer, _Life] = {}
-    for time, step in enumerate(steps):
-        for buffer in (*step.reads, *step.writes):
+    for time, buffers in enumerate(_uses(steps)):
+        for buffer in buffers:
             if buffer.role == "arena":
                 life = lives.setdefault(buffer, _Life(aligned(buffer.nbytes), time, time))
                 life.last = math.inf if life.first < setup <= time else time

@@ -12,7 +12,7 @@ from typing import Protocol
 
 import numpy as np
 
-from export.backends.compiled.program import ALIGNMENT, Block, Call, Loop, Program, Step, Trail
+from export.backends.compiled.program import ALIGNMENT, Block, Call, Condition, Loop, Program, Step, Trail
 from export.backends.compiled.values import Buffer, View, leaves, views
 from export.ir.sizes import is_exhaustive, largest, values_of
 
@@ -38,6 +38,10 @@ def check_plan(program: Program, plan: Plan) -> None:
             intact = {buffer: place for buffer, place in intact.items() if buffer not in step}
             destroyed -= step
             continue
+        if isinstance(step, Condition):
+            if step.flag.buffer in destroyed:
+                raise InvalidPlanError(f"Step {number} needs a condition that has been overwritten.")
+            continue
         used = {*step.reads, *step.writes}
         if used & destroyed:
             raise InvalidPlanError(f"Step {number} needs a buffer that an earlier step has overwritten.")
@@ -62,12 +66,14 @@ def _uses(steps: Sequence[Step]) -> Counter[Buffer]:
     return Counter(buffer for step in steps for buffer in (*step.reads, *step.writes))
 
 
-def _played(steps: Sequence[Step], uses: Counter[Buffer]) -> Iterator[Loop | Call | set[Buffer]]:
+def _played(steps: Sequence[Step], uses: Counter[Buffer]) -> Iterator[Loop | Call | Condition | set[Buffer]]:
     """A block is played twice. After each turn comes the set of buffers that the next must compute anew."""
     for step in steps:
         if not isinstance(step, Block):
             yield step
             continue
+        if step.condition:
+            yield step.condition
         own = {buffer for buffer, count in _uses(step.steps).items() if count == uses[buffer]}
         for _ in range(2):
             yield from _played(step.steps, uses)

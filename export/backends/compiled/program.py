@@ -16,6 +16,9 @@ class Reduction:
     start: float
     template: str  # C that combines the result so far, {0}, with the next value, {1}.
     running: bool = False  # Whether each partial result is stored, along the last axis.
+    rounds: bool = (
+        False  # Whether it is a sum of floats, in which a small term may vanish beside a large total.
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -38,9 +38,8 @@ def _reduction(code: str, dtype: str, running: bool = False) -> Reduction:
         low, high = (-math.inf, math.inf) if dtype == "float32" else (0, 1)
     else:
         low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
-    return Reduction(
-        {"MAXIMUM": low, "MINIMUM": high, "MUL": 1, "LOGICAL_AND": 1}.get(code, 0), template, running
-    )
+    start = {"MAXIMUM": low, "MINIMUM": high, "MUL": 1, "LOGICAL_AND": 1}.get(code, 0)
+    return Reduction(start, template, running, rounds=(code, dtype) == ("ADD", "float32"))
 
 
 def _axes(b: Builder, op: Op) -> list[int]:
