@@ -127,7 +127,9 @@ def changed(settings: Settings) -> dict[str, Any]:
     return {
         each.name: value
         for each, value in values.items()
-        if not (value is each.default or (isinstance(value, str | int | tuple) and value == each.default))
+        if not (
+            value is each.default or (isinstance(value, str | int | float | tuple) and value == each.default)
+        )
     }
 
 
