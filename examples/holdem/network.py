@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 
 class CardReader(nn.Module):
-    """From the (N, 2, 4, 13) card grid to the logits of beating 1, 2, 4 and 8 random hands."""
+    """Maps the (N, 2, 4, 13) card grid to the logits of beating 1, 2, 4 and 8 random hands."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -61,7 +61,7 @@ class HandState:
         return ev.Blind(name, "big" if is_big else "small", amount, amount == self.chips[name])
 
     def payouts(self) -> Counter[str]:
-        """What the pot owes to whom. With a showdown, this needs the cards of all who remain."""
+        """Say what the pot owes to whom. A showdown needs the cards of all who remain."""
         if len(self.remaining) == 1:
             return Counter({self.remaining[0]: self.pot})
         strengths = {name: strength(self.hole_cards[name] + self.board) for name in self.remaining}
