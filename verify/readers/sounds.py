@@ -48,7 +48,8 @@ class GivenSounds(Given):
     def stored_for(self, specs: Sequence[TensorSpec], most: int | None, seed: int) -> Store:
         if len(specs) > 1:
             raise BadInputError(
-                f"{self.name} holds sound, and the model takes {len(specs)} inputs.", _OWN_LOADER
+                f"{self.name} holds sound, and the model takes {len(specs)} inputs.",
+                f"If the others are its state, name each with --state IN=OUT. {_OWN_LOADER}",
             )
         store, rates = Store(specs, most or MOST_CLIPS, seed), dict[int, Path]()
         with progress(f"Reading sound from {self.name}") as advance:
