@@ -41,6 +41,8 @@ class LiteRtTracer(InterpreterRunner):
         layers: list[Activation] = []
         places: dict[int, int] = {}
         for op in self._graph.main.ops:
+            if op.name == "SHAPE":
+                continue  # What is computed from sizes is no layer.
             sources = tuple(places[tensor.index] for tensor in op.inputs if tensor.index in places)
             if not sources and not any(tensor.index in self._inputs for tensor in op.inputs):
                 continue  # It only unpacks weights.
