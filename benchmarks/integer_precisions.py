@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 
@@ -31,13 +31,17 @@ def measure(model: str, folder: Path) -> None:
     scored, rows, exact = read_scored_positions(), [], None
     positions, onnx = scored.positions, qship.to_onnx(model, folder / "net.onnx", verify=False).path
     is_sound = np.sign(scored.scores) == np.sign(scored.scores.max(axis=1, keepdims=True))
-    for precision in get_args(Precision):
-        file = qship.to_tflite(onnx, precision=precision, domain="connect4", verify=False)
+    ways: dict[str, dict[str, Any]] = {
+        name: {"precision": name, "verify": False} for name in get_args(Precision)
+    }
+    ways["auto"] = {"precision": "auto"}
+    for precision, settings in ways.items():
+        file = qship.to_tflite(onnx, domain="connect4", **settings)
         scores = open_player(str(file.path), ModelOptions()).player.scores(positions)
         moves = np.where(positions.legal(), scores, -np.inf).argmax(axis=1)
         exact = moves if exact is None else exact
         shares = (moves == exact).mean(), is_sound[np.arange(len(moves)), moves].mean()
-        npu = share_on_npu(file.path) if PRESETS[precision].is_integer else ""
+        npu = share_on_npu(file.path) if precision != "auto" and PRESETS[precision].is_integer else ""
         rows.append([f"`{precision}`", f"{file.size:,}", *(f"{share:.1%}" for share in shares), npu])
     print_markdown([Path(model).stem, "Bytes", "Same move", "Sound moves", "On the NPU"], rows)
 

@@ -1,35 +1,46 @@
 """Finding a precision that passes: for `--precision auto`, and as the remedy for a named one that failed."""
 
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
-from typing import Any
+from typing import Any, Protocol
 
-from export.backends.interface import Backend
+from export.backends.interface import Backend, Row
 from export.converted import Converted
 from export.gate import RoundingError
+from export.rehearsal import Rehearsal
 from export.search import Search
 from qship import BadInputError, CheckFailedError
-from qship.settings.exporting import GraphSettings
+from qship.settings.exporting import GraphSettings, OnnxSettings
 from qship.settings.precision import PRESETS
+from verify.evidence import Evidence
 
 # Each is tried where the one before it has failed.
 _NARROW_TO_WIDE = ("int4-weights", "int8", "int8-dynamic", "int8-weights", "fp16", "fp32")
 _QUICK = 10  # A search for a remedy may take about this many seconds.
 
 
-Attempt = Callable[
-    [GraphSettings], Converted
-]  # It converts the model with other settings, and runs the gate.
+Rounding = GraphSettings | OnnxSettings
+
+
+class TooLargeError(CheckFailedError):
+    """A file is over --max-size."""
+
+    size = 0
+
+
+class Attempt(Protocol):
+    def __call__(self, settings: Rounding, evidence: Evidence | None = None, /) -> Converted:
+        """Converts the model with other settings, and runs the gate if they ask for it."""
 
 
 def needs_calibration(backend: Backend) -> bool:
     """auto does only where it cannot round weights alone."""
     settings = backend.settings
-    if isinstance(settings, GraphSettings) and settings.precision == "auto":
-        return settings.stored_type != "float32" or not has_precision(backend, "int8-weights")
+    if isinstance(settings, Rounding) and settings.precision == "auto":
+        return _has_integer_ports(settings) or not has_precision(backend, "int8-weights")
     return PRESETS[settings.file_precision].is_integer
 
 
@@ -46,7 +57,7 @@ def offered(backend: Backend) -> list[str]:
 
 
 def has_precision(backend: Backend, precision: str) -> bool:
-    assert isinstance(backend.settings, GraphSettings)
+    assert isinstance(backend.settings, Rounding)
     try:
         type(backend)(_named(backend.settings, precision))
     except BadInputError:
@@ -55,73 +66,82 @@ def has_precision(backend: Backend, precision: str) -> bool:
 
 
 def smallest_passing(
-    settings: GraphSettings, backend: Backend, search: Search | None, attempt: Attempt
+    settings: Rounding, backend: Backend, rehearsal: Rehearsal, search: Search | None, attempt: Attempt
 ) -> Converted:
-    """There is no search for a network that was trained in int8, or that has no weights."""
-    most, precisions = settings.max_size, offered(backend)
-
-    def tried(chosen: GraphSettings) -> Converted:
-        choice = {"precision": chosen.precision, "keep": chosen.keep}
-        return replace(attempt(replace(chosen, max_size=None)), choice=choice)
-
-    if not search:
-        return _first_named(settings, ["int8", "fp32"], tried)
-    precisions = _for_layers(precisions, search)
+    """Without a search, as for ONNX or a network trained in int8, one precision serves all layers."""
+    most, is_real = settings.max_size, rehearsal.fitting.is_real
+    precisions = _for_layers(offered(backend), is_real)
     # Noise says too little of what four bits lose, so without samples only a budget asks for them.
-    usual = [name for name in precisions if search.has_real_samples or name != "int4-weights"]
+    usual = [name for name in precisions if is_real or name != "int4-weights"]
+    if not search:
+        names = usual if isinstance(settings, OnnxSettings) else ["int8", "fp32"]
+        return _first_named(settings, names, rehearsal, attempt)
     passing = 0
     for plan in search.plans(usual):
-        if most and search.size(plan) > most:
-            passing = search.size(plan)
+        if most and (passing := search.size(plan)) > most:
             break
-        with suppress(RoundingError):
-            converted = tried(search.settings(plan))
-            if not most or (passing := backend.size(converted.file)) <= most:
-                return replace(converted, chosen=search.rows(plan, has_margin=True))
-            break
+        with suppress(RoundingError, TooLargeError):
+            return _chosen(search.settings(plan), search.rows(plan, has_margin=True), attempt)
     if not most:
-        return _first_named(settings, [name for name in precisions if name in ("fp16", "fp32")], tried)
+        return _first_named(
+            settings, [name for name in usual if name in ("fp16", "fp32")], rehearsal, attempt
+        )
     # The margin and the speed give way to the budget. The gate's verdict stays the same.
     room = most
-    while True:
-        plan = search.fitting(precisions, room)
-        if search.size(plan) > room:
-            raise CheckFailedError(
-                f"At its narrowest the file takes {search.size(plan):,} bytes, over --max-size {most:,}.",
-                "Only a smaller network would fit.",
-            )
+    while (size := search.size(plan := search.fitting(precisions, room))) <= room:
         try:
-            converted = tried(search.settings(plan))
+            return _chosen(search.settings(plan), search.rows(plan, has_margin=False), attempt)
+        except TooLargeError as error:  # More samples calibrate it now, which may add a few ops.
+            room = size - 2 * (error.size - most)
         except RoundingError as error:
-            larger = f"One of about {passing:,} bytes passed in the search." if passing else ""
+            larger = f"One of about {passing:,} bytes passed in the search. " if passing > most else ""
             raise CheckFailedError(
-                f"No file within --max-size {most:,} passes. The best, of {search.size(plan):,} bytes, "
-                f"is refused:\n{error.cause}",
-                f"{larger} Raise --max-size, or ask less with --min-agreement or --atol.".strip(),
+                f"No file within --max-size {most:,} passes. The best has {size:,} bytes:\n{error.cause}",
+                f"{larger}Raise --max-size, or ask less with --min-agreement or --atol.",
             ) from None
-        if (excess := backend.size(converted.file) - most) <= 0:
-            return replace(converted, chosen=search.rows(plan, has_margin=False))
-        room = search.size(plan) - excess
+    raise CheckFailedError(
+        f"At its narrowest the file takes about {size + most - room:,} bytes, over --max-size {most:,}.",
+        "Only a smaller network would fit.",
+    )
 
 
-def tried_remedy(settings: GraphSettings, backend: Backend, search: Search | None, attempt: Attempt) -> str:
+def _chosen(settings: Rounding, rows: list[Row], attempt: Attempt) -> Converted:
+    choice: dict[str, object] = {"precision": settings.precision}
+    if isinstance(settings, GraphSettings):
+        choice["keep"] = settings.keep
+    return replace(attempt(settings), chosen=rows, choice=choice)
+
+
+def _first_named(
+    settings: Rounding, precisions: list[str], rehearsal: Rehearsal, attempt: Attempt
+) -> Converted:
+    *narrower, widest = ["int8"] if _has_integer_ports(settings) else precisions
+    for name in narrower:
+        with suppress(RoundingError, TooLargeError, BadInputError):
+            named = _named(settings, name)
+            if rehearsal.passes(attempt(replace(named, verify=False), rehearsal.evidence).file):
+                return _chosen(named, [("searched", rehearsal.described(has_margin=True))], attempt)
+    return _chosen(_named(settings, widest), [], attempt)
+
+
+def tried_remedy(settings: Rounding, backend: Backend, search: Search | None, attempt: Attempt) -> str:
     """Names the nearest settings that pass the gate."""
     is_quick = search is not None and search.cost <= _QUICK
     for other in _alternatives(settings, backend, search, is_quick):
         with suppress(BadInputError, CheckFailedError):
-            size = backend.size(attempt(replace(other, max_size=None, dump_ir=False)).file)
+            size = backend.size(attempt(replace(other, max_size=None)).file)
             remedy = f"This passes, at {size:,} bytes: {_changes(settings, other)}"
-            if search and not is_quick and not other.split_outputs:
+            if search and not is_quick and not _has_integer_ports(other):
                 remedy += "\n--precision auto takes longer, and keeps only the layers wide that need it."
             return remedy
     return "No wider precision passes either."
 
 
 def _alternatives(
-    settings: GraphSettings, backend: Backend, search: Search | None, is_quick: bool
-) -> Iterator[GraphSettings]:
+    settings: Rounding, backend: Backend, search: Search | None, is_quick: bool
+) -> Iterator[Rounding]:
     failed, precisions = settings.file_precision, offered(backend)
-    if settings.stored_type != "float32" and not settings.split_outputs:
+    if isinstance(settings, GraphSettings) and _has_integer_ports(settings) and not settings.split_outputs:
         yield replace(settings, split_outputs=True)
     if failed == "int8-full":
         if search and is_quick:
@@ -134,8 +154,10 @@ def _alternatives(
         # A file of rounded weights was meant to need no calibration.
         wider = [name for name in precisions if name in after and not PRESETS[name].is_integer]
         if search and is_quick:
-            yield from _searched(search, _for_layers([failed, *wider], search))
-    yield from (_named(replace(settings, io_type=None, split_outputs=False), name) for name in wider)
+            yield from _searched(search, _for_layers([failed, *wider], search.has_real_samples))
+    if isinstance(settings, GraphSettings):
+        settings = replace(settings, io_type=None, split_outputs=False)
+    yield from (_named(settings, name) for name in wider)
 
 
 def _searched(search: Search, precisions: list[str]) -> Iterator[GraphSettings]:
@@ -143,31 +165,31 @@ def _searched(search: Search, precisions: list[str]) -> Iterator[GraphSettings]:
         yield from map(search.settings, islice(search.plans(precisions, bisections=2), 2))
 
 
-def _for_layers(precisions: list[str], search: Search) -> list[str]:
+def _for_layers(precisions: list[str], has_real_samples: bool) -> list[str]:
     """int16x8 is slow, so it serves only where no other wide layer keeps its weights in 8 bits."""
-    if not search.has_real_samples:
+    if not has_real_samples:
         return [name for name in precisions if not (PRESETS[name].is_integer or PRESETS[name].is_dynamic)]
-    return (
-        precisions if "int8-weights" in precisions or "int8" not in precisions else [*precisions, "int16x8"]
-    )
+    if "int8" in precisions and "int8-weights" not in precisions:
+        return [*precisions, "int16x8"]
+    return precisions
 
 
-def _first_named(settings: GraphSettings, precisions: list[str], tried: Attempt) -> Converted:
-    *narrower, widest = precisions if settings.stored_type == "float32" else ["int8"]
-    for name in narrower:
-        with suppress(RoundingError, BadInputError):
-            return tried(_named(settings, name))
-    return tried(_named(settings, widest))
+def _has_integer_ports(settings: Rounding) -> bool:
+    return isinstance(settings, GraphSettings) and settings.stored_type != "float32"
 
 
-def _named(settings: GraphSettings, precision: Any) -> GraphSettings:
+def _named(settings: Rounding, precision: Any) -> Rounding:
+    if isinstance(settings, OnnxSettings):
+        return replace(settings, precision=precision)
     if PRESETS[precision].is_integer:
         return replace(settings, precision=precision, keep=())
     return replace(settings, precision=precision, keep=(), io_type=None, split_outputs=False)
 
 
-def _changes(before: GraphSettings, after: GraphSettings) -> str:
+def _changes(before: Rounding, after: Rounding) -> str:
     words = ["--precision", after.precision]
+    if isinstance(before, OnnxSettings) or isinstance(after, OnnxSettings):
+        return shlex.join(words)
     for item in after.keep:
         words += ["--keep", item]
     if after.split_outputs:

@@ -1,5 +1,6 @@
 """source -> capture -> lower -> optimise -> quantise -> back end -> gate. Nothing here writes a file."""
 
+import copy
 import gc
 from collections import Counter
 from collections.abc import Callable
@@ -14,6 +15,8 @@ from export.backends.interface import Backend, Job
 from export.capture.attempts import Allowed, CaptureMismatchError, MixesSamplesError, with_each_exporter
 from export.capture.findings import Route
 from export.choosing import (
+    Rounding,
+    TooLargeError,
     has_precision,
     needs_calibration,
     require_kept_precisions,
@@ -30,6 +33,7 @@ from export.lowering.from_tflite import read_graph
 from export.quantise import Quantiser, smaller_precision
 from export.quantise.arrived import with_rounded_inputs
 from export.quantise.contract import with_detections_recorded
+from export.rehearsal import Rehearsal
 from export.search import Search
 from export.sides import with_sides
 from export.variants import LoweredVariants, lower_variants, may_take_variants
@@ -163,19 +167,23 @@ class Conversion:
 
     def _finish(self, source: ModelFile) -> Converted:
         settings, attempt = self._settings, partial(self._retry, source)
-        if not isinstance(settings, GraphSettings) or source.tflite:
+        if not isinstance(settings, Rounding) or source.tflite:
             return self._checked(source)
+        rehearsal = Rehearsal(self._reference, self._evidence, self._backend)
         if settings.precision == "auto":
             with progress("Choosing each layer's precision"):
-                return smallest_passing(settings, self._backend, self._search(source), attempt)
+                search = self._search(source, rehearsal)
+                return smallest_passing(settings, self._backend, rehearsal, search, attempt)
         try:
             return self._checked(source)
         except RoundingError as error:
             cause, advice = error.cause, error.remedy
-        if self._stays_dynamic(source, settings):
+        if isinstance(settings, GraphSettings) and self._stays_dynamic(source, settings):
             return self._with_own_rounding(source, cause)
+        if settings.file_precision == "fp32":  # The model came rounded, so no precision is wider.
+            raise CheckFailedError(cause, advice)
         with progress("Looking for a precision that passes"):
-            remedy = tried_remedy(settings, self._backend, self._search(source), attempt)
+            remedy = tried_remedy(settings, self._backend, self._search(source, rehearsal), attempt)
         raise CheckFailedError(cause, f"{remedy}\n{advice}".strip())
 
     def _with_own_rounding(self, source: ModelFile, cause: str) -> Converted:
@@ -191,16 +199,17 @@ class Conversion:
             cause, "Export the model that was not quantised, with --precision int8-dynamic."
         )
 
-    def _retry(self, source: ModelFile, settings: GraphSettings) -> Converted:
-        backend = type(self._backend)(settings)
-        other = Conversion(self._reference, self._evidence, backend, self.job.name, self.job.output)
-        other._is_retry, other._variants = True, self._variants
+    def _retry(self, source: ModelFile, settings: Rounding, evidence: Evidence | None = None) -> Converted:
+        other = copy.copy(self)
+        other._settings, other._backend = settings, type(self._backend)(settings)
+        other._evidence, other._is_retry = evidence or self._evidence, True
         return other._checked(source)
 
-    def _search(self, source: ModelFile) -> Search | None:
-        assert isinstance(self._settings, GraphSettings)
+    def _search(self, source: ModelFile, rehearsal: Rehearsal) -> Search | None:
+        if not isinstance(self._settings, GraphSettings):
+            return None
         graph, _ = self._lower(source, self._settings, ignore)
-        return Search.of(graph, self._reference, self._evidence, self._backend, self.job)
+        return Search.of(graph, rehearsal, self._backend, self.job)
 
     def _checked(self, source: ModelFile) -> Converted:
         backend = self._backend
@@ -265,7 +274,7 @@ class Conversion:
             contract = replace(contract, calibration="" if calibration.is_real else "random")
         with progress("Writing"):
             file = backend.write(quantised.graph, contract, self.job)
-        if settings.max_size and backend.size(file) > settings.max_size:
+        if settings.max_size and backend.size(file) > settings.max_size and not self._is_retry:
             self._check_size(file, smaller_precision(graph, settings, calibration, target, self._size_of))
         with progress("Finding the layers that cost most"):
             costly = quantised.costly_layers() if settings.verify and not self._is_retry else ""
@@ -391,9 +400,11 @@ class Conversion:
     def _check_size(self, file: ModelFile, remedy: str) -> None:
         size, most = self._backend.size(file), self._settings.max_size
         if most and size > most:
-            raise CheckFailedError(
+            error = TooLargeError(
                 f"The file takes {size:,} bytes, over --max-size {most:,}, so nothing was written.", remedy
             )
+            error.size = size
+            raise error
 
     def _examples(self, count: int) -> tuple[list[Array], list[Array]]:
         inputs = self._evidence.calibration.first(count)

@@ -1,12 +1,11 @@
-"""Choosing a precision for each layer, by trying files on samples that the gate will not use."""
+"""Choosing a precision for each layer, by trying files in a rehearsal of the gate."""
 
 import math
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from itertools import takewhile
 
 from export.backends.interface import Backend, Job, Row
@@ -18,60 +17,40 @@ from export.quantise.keeping import as_patterns, kept_precisions, layer_names
 from export.quantise.precisions import Quantiser
 from export.quantise.sensitivity import Sensitivity
 from export.quantise.tables import roundable
-from qship.arrays import Array
+from export.rehearsal import Rehearsal
 from qship.formats.model_file import ModelFile
-from qship.runtimes import RUNTIMES
-from qship.settings.declaring import taken_from
 from qship.settings.exporting import GraphSettings
-from qship.settings.judging import Limits
 from qship.settings.precision import PRESETS, narrowest
-from verify.evidence import Evidence
-from verify.reference import Reference
-from verify.samples import Samples
-from verify.session import run_trials
-from verify.tolerance import TOLERANCES
-from verify.trial import Trial
 
 _NOT_THE_ROUNDING = 1e-4  # Integer arithmetic that fails with so small a squared error is given up.
-_LEAST_MARGIN, _MARGIN_FOR_CHANCE = 1.1, 3  # The second is divided by the root of the number of samples.
-_STEPS_BACK = (1.3, 2, 4, 4)  # Each time that the gate refuses, the squared error is divided by the next.
-_MOST_SCORING = 1024
+# Each time that the gate refuses a file, the squared error is divided by the next of these.
+_STEPS_BACK = 1.3, 2, 4, 4
 _MOST_NAMED = 5
 _WIDTHS = ("int4-weights", "int8-full", "int8", "int8-dynamic", "int16x8", "int8-weights", "fp16", "fp32")
 
 
 class Search:
-    """Half of the samples that may calibrate do so, and the other half judge each plan."""
+    """Finds plans, each of which gives every layer a precision."""
 
-    def __init__(
-        self, graph: Graph, reference: Reference, evidence: Evidence, backend: Backend, job: Job
-    ) -> None:
+    def __init__(self, graph: Graph, rehearsal: Rehearsal, backend: Backend, job: Job) -> None:
         assert isinstance(backend.settings, GraphSettings)
-        self._reference, self._backend, self._job, self._settings = reference, backend, job, backend.settings
-        target, self.has_real_samples = backend.quantiser_target(job.workers), evidence.calibration.is_real
-        # Samples that were stitched to the bounds of the sizes come first. They only help to calibrate.
-        every, own = evidence.calibration, evidence.calibration.unstitched or evidence.calibration
-        fitting = _every_other(every, (every.count - own.count) % 2, every.count)
-        scoring = _every_other(own, 1, min(_MOST_SCORING, evidence.families[0].count))
-        self._evidence = replace(evidence, families=[scoring])
-        self.margin = _LEAST_MARGIN + _MARGIN_FOR_CHANCE / math.sqrt(max(scoring.count, 16))
-        quantiser = Quantiser(graph, self._settings, fitting, target, evidence.states, remembers=True)
+        self._rehearsal, self._backend, self._job, self._settings = rehearsal, backend, job, backend.settings
+        target, states = backend.quantiser_target(job.workers), rehearsal.evidence.states
+        quantiser = Quantiser(graph, self._settings, rehearsal.fitting, target, states, remembers=True)
+        self.has_real_samples = rehearsal.fitting.is_real
         self._quantiser = quantiser
         self._kept = kept_precisions(quantiser.graph, self._settings.kept)
         self._sensitivity = Sensitivity(
-            quantiser, replace(quantiser.calibration, samples=scoring), self._kept
+            quantiser, replace(quantiser.calibration, samples=rehearsal.scoring), self._kept
         )
         self._file = cache(self._write)
 
     @classmethod
-    def of(
-        cls, graph: Graph, reference: Reference, evidence: Evidence, backend: Backend, job: Job
-    ) -> "Search | None":
+    def of(cls, graph: Graph, rehearsal: Rehearsal, backend: Backend, job: Job) -> "Search | None":
         """There is nothing to choose without weights or samples, or where training has chosen."""
-        count = (evidence.calibration.unstitched or evidence.calibration).count
-        if was_trained_quantised(graph) or not roundable(graph) or count < 2 * FEWEST_SAMPLES:
+        if was_trained_quantised(graph) or not roundable(graph) or rehearsal.scoring.count < FEWEST_SAMPLES:
             return None
-        return cls(graph, reference, evidence, backend, job)
+        return cls(graph, rehearsal, backend, job)
 
     @property
     def cost(self) -> float:
@@ -147,12 +126,8 @@ class Search:
             added = max(0, sum(option.size - narrow.size for _, option, narrow in wide))
             gain = f"from about {_off_by(before)} to {_off_by(plan.error)} of what the outputs vary by"
             lines.insert(0, f"{len(wide)} above {usual}, for {added:,} bytes more: the error falls {gain}")
-        aim = "the least error within --max-size"
-        if has_margin:
-            aim = f"a file that would pass with {self.margin:.1f} times its error"
-        searched = f"on samples that the gate did not use, for {aim}"
         wide_rows = [("" if index else "kept wide", line) for index, line in enumerate(lines)]
-        return [("chosen", chosen), *wide_rows, ("searched", searched)]
+        return [("chosen", chosen), *wide_rows, ("searched", self._rehearsal.described(has_margin))]
 
     def _frontier(self, precisions: Sequence[str], minds_speed: bool) -> Frontier:
         return Frontier(self._sensitivity.options(precisions), self._sensitivity.weights, minds_speed)
@@ -162,17 +137,7 @@ class Search:
         return self._backend.write(quantised.graph, quantised.contract, self._job)
 
     def _passes(self, plan: Plan) -> bool:
-        file, limits = self._file(plan), taken_from(self._settings, Limits)
-        if not PRESETS[file.precision].is_rounded:
-            return True
-        if any(spec.dtype != "float32" for spec in self._reference.signature.outputs):
-            # The error of a whole number cannot be magnified, so fewer of them may change.
-            least = limits.min_agreement or TOLERANCES[file.precision].min_agreement
-            limits = replace(limits, min_agreement=1 - (1 - least) / self.margin)
-        with closing(Trial(self._reference, file, RUNTIMES[self._backend.runtimes[0]])) as trial:
-            trial.margin, trial.keeps_scales = self.margin, True
-            run_trials(self._reference, [trial], self._evidence, limits)
-        return trial.result.status == "pass"
+        return self._rehearsal.passes(self._file(plan))
 
 
 def _is_wider(precision: str, other: str) -> bool:
@@ -182,23 +147,3 @@ def _is_wider(precision: str, other: str) -> bool:
 
 def _off_by(squared_error: float) -> str:
     return f"{math.sqrt(max(squared_error, 0)):.1%}"
-
-
-def _every_other(samples: Samples, parity: int, most: int) -> Samples:
-    """Both halves then have all sizes, and all stages of a state."""
-
-    def halved(chunks: Callable[[], Iterator[list[Array]]]) -> Iterator[list[Array]]:
-        start, left = parity, most
-        for chunk in chunks():
-            if count := len((half := [array[start::2][:left] for array in chunk])[0]):
-                yield half
-            start, left = (start - len(chunk[0])) % 2, left - count
-            if not left:
-                return
-
-    return replace(
-        samples,
-        count=min(most, (samples.count + 1 - parity) // 2),
-        chunks=partial(halved, samples.chunks),
-        at_usual_sizes=partial(halved, samples.at_usual_sizes) if samples.at_usual_sizes else None,
-    )

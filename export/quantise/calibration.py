@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from export.ir.graph import Graph, Op, Tensor, integers
+from export.ir.loops import repeats
 from export.ir.qparams import spacing_of
 from export.ir.sizes import Size, at, largest, smallest, varies
 from qship.arrays import Array
@@ -111,8 +112,10 @@ class Calibration:
             if tensor in graph.inputs.values():  # An output cannot be an input too.
                 tapped.outputs[name] = copy = replace(tensor)
                 tapped.ops.append(Op("RESHAPE", [tensor, integers(tensor.shape)], [copy]))
-        room = _room_to_keep(keep, self.most)
-        for results in self.runner(tapped, self._chunks(graph, list(seen))):
+        times = repeats(graph.ops)  # A tensor in a loop arrives once for each step.
+        sizes = {x: x.size * times.get(x, 1) for x in seen}
+        room = _room_to_keep({x: largest(sizes[x]) for x in seen if x in keep}, self.most)
+        for results in self.runner(tapped, self._chunks(graph, Counter(sizes.values()))):
             for (tensor, entry), result in zip(seen.items(), results, strict=True):
                 with np.errstate(all="ignore"):
                     entry.add(result, tensor in tops, has_channels=not varies(tensor.shape[-1:]))
@@ -123,21 +126,24 @@ class Calibration:
                     room[tensor] -= entry.kept[-1].size
                 elif not entry.kept:  # One call is always kept, and leaves the room to any smaller ones.
                     entry.kept.append(result[:1].copy())
-        for leaf in (x for op in graph.ops for x in op.inputs if x.sizes):
-            seen[leaf] = Seen(
-                np.array([*map(smallest, leaf.sizes)]), np.array([*map(largest, leaf.sizes)]), 1
-            )
+        for leaf in (x for op in graph.ops for x in op.inputs):
+            if leaf.sizes:
+                lows, highs = (np.array(list(map(bound, leaf.sizes))) for bound in (smallest, largest))
+                seen[leaf] = Seen(lows, highs, spacing=1)
         return seen
 
-    def _chunks(self, graph: Graph, watched: list[Tensor]) -> Iterator[list[Array]]:
+    def _chunks(self, graph: Graph, sizes: Counter[int]) -> Iterator[list[Array]]:
         """The samples that can be afforded, in pieces that fit into memory. Chunks may differ in size."""
-        first, sizes = next(iter(graph.inputs.values())), Counter(x.size for x in watched)
+        first = next(iter(graph.inputs.values()))
         left, budget, calls = self.most, _MOST_SEEN, 0
         for chunk in map(self._as_stored, self.samples.chunks()):
             batch = smallest(first.shape[0]) if first.shape and chunk[0].shape[1] == 1 else 1
             choice = _sizes_of(graph, chunk)
             values = max(1, sum(at(size, choice) * count for size, count in sizes.items()))
-            cost, at_once = values + _COST_OF_A_TENSOR * len(watched), max(1, _MOST_AT_ONCE // values) * batch
+            cost, at_once = (
+                values + _COST_OF_A_TENSOR * sizes.total(),
+                max(1, _MOST_AT_ONCE // values) * batch,
+            )
             affordable = max(FEWEST_SAMPLES - calls, budget // cost) * batch
             count = min(left, affordable, len(chunk[0]))
             for start in range(0, count, at_once):
@@ -165,10 +171,10 @@ def _sizes_of(graph: Graph, chunk: list[Array]) -> dict[str, int]:
     return choice
 
 
-def _room_to_keep(tensors: Collection[Tensor], calls: int) -> dict[Tensor, int]:
+def _room_to_keep(sizes: dict[Tensor, int], calls: int) -> dict[Tensor, int]:
     """Tensors get equal shares of the memory, in values. What a small tensor leaves goes to the others."""
     room, left = {}, _MOST_KEPT
-    for done, tensor in enumerate(sorted(tensors, key=lambda tensor: largest(tensor.size))):
-        room[tensor] = min(calls * largest(tensor.size), left // (len(tensors) - done))
+    for done, tensor in enumerate(sorted(sizes, key=sizes.__getitem__)):
+        room[tensor] = min(calls * sizes[tensor], left // (len(sizes) - done))
         left -= room[tensor]
     return room

@@ -48,7 +48,7 @@ class RememberedRounding:
     ) -> dict[Op, Rounded]:
         keys: dict[Op, tuple[object, ...]] = {}
         for weights, uses in by_constant(graph).items():
-            digest = zlib.crc32(np.ascontiguousarray(weights.values))
+            digest = zlib.crc32(np.ascontiguousarray(weights.values).data)
             for place, op in enumerate(uses):
                 if scheme := schemes.get(op):
                     kind = scheme.bits, scheme.is_dynamic, preset.is_fully_integer

@@ -49,13 +49,13 @@ class ExportSettings(Judging, ModelOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class OnnxSettings(ExportSettings):
-    precision: Literal["fp32", "fp16", "int8-weights", "int8-dynamic", "int4-weights", "int8"] = setting(
-        "fp32", "of the weights and the arithmetic"
+    precision: Literal["fp32", "fp16", "int8-weights", "int8-dynamic", "int4-weights", "int8", "auto"] = (
+        setting("fp32", "of the weights and the arithmetic; auto takes the narrowest that passes")
     )
 
     @property
     def file_precision(self) -> str:
-        return self.precision
+        return "int8" if self.precision == "auto" else self.precision
 
 
 @dataclass(frozen=True, kw_only=True)

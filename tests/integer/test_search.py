@@ -106,6 +106,14 @@ def test_micro_gets_only_what_it_can_run(ship, micro, tmp_path):
     assert re.search(r"stem in (fp32|int16x8)", found.summary), found.summary
 
 
+def test_onnx_gets_the_narrowest_named_precision_that_passes(ship, check):
+    network, given = Gauge(), {"target": "onnx", "inputs": {"x": readings(512)}}
+    found = ship(network, precision="auto", **given)
+    assert found.size < 24_000 and check(network, found.path, inputs={"x": readings(256)}).passed
+    remedy = remedy_of(ship, network, precision="int8", **given)
+    assert ship(network, precision=remedy["precision"], **given).size < 24_000
+
+
 def test_save_records_the_choice_and_build_repeats_it(run, ship, tmp_path):
     ship(Gauge(), tmp_path / "gauge.onnx", "onnx", input_shapes=[(1, 2)])
     np.savez(tmp_path / "real.npz", x=readings(256).numpy())
