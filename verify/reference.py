@@ -141,7 +141,8 @@ class Reference:
     def start(self, samples: list[Array]) -> Callable[[], list[Array]]:
         """Begin to run the samples, and return the function that waits for their outputs."""
         size = fitting_batch(samples, 64)
-        size = size if size > 1 and not self.traits.reads_values and self.takes_batches else 1
+        if size > 1 and (self.traits.reads_values or self.traits.is_dynamic or not self.takes_batches):
+            size = 1
         calls = self.start_calls([into_batches(array, size) for array in samples])
         return lambda: [out_of_batches(array, size, len(samples[0])) for array in calls()]
 

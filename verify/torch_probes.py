@@ -13,7 +13,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from qship.loading.operands import tensors_in
 from qship.loading.thresholds import numbers_in_reach
-from verify.traits import FEW_CONSTANTS, Traits
+from verify.traits import DYNAMIC_CALLS, FEW_CONSTANTS, Traits
 
 
 def _words(text: str) -> frozenset[str]:
@@ -59,6 +59,7 @@ class TraitFinder(TorchFunctionMode):
         result, name = func(*args, **(kwargs or {})), op_name(func)
         operands = [*args, *(kwargs or {}).values()]
         self.traits.sorts |= name in _SORTING
+        self.traits.is_dynamic |= name in DYNAMIC_CALLS
         self.traits.may_have_scales |= "quant" in name
         if not any(tensor in self._varying for tensor in tensors_in(operands)):
             return result

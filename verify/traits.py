@@ -13,6 +13,12 @@ if TYPE_CHECKING:
 FEW_CONSTANTS = 16
 _COMPARING = ("Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal", "Clip", "Max", "Min")
 
+# These torch calls find a scale at run time, from all the values that they are given.
+DYNAMIC_CALLS = {
+    *("linear_dynamic", "choose_qparams", "choose_qparams_symmetric", "quantized_lstm", "quantized_gru"),
+    *(f"quantized_{kind}_cell_dynamic" for kind in ("lstm", "gru", "rnn_tanh", "rnn_relu")),
+}
+
 
 @dataclass
 class Traits:
@@ -24,6 +30,7 @@ class Traits:
     is_recurrent: bool = False
     reads_values: bool = False  # What it does with one sample may then depend on the others in the call.
     sorts: bool = False
+    is_dynamic: bool = False  # Whether the samples of one call share a scale, and so affect each other.
     may_have_scales: bool = False  # Whether it may have been quantised in training.
 
 
@@ -53,5 +60,6 @@ def onnx_traits(model: "ModelProto") -> Traits:
         tables=tables,
         is_recurrent=bool(ops & {"LSTM", "GRU", "RNN"}),
         reads_values=bool(ops & {"If", "Loop"}),
+        is_dynamic=any(op.startswith("DynamicQuantize") for op in ops),
         may_have_scales=bool(ops & {"QuantizeLinear", "DequantizeLinear"}),
     )

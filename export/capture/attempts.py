@@ -20,17 +20,13 @@ from qship.formats.model_file import ModelFile
 from qship.formats.onnx_file import onnx_contract, record_contract
 from qship.formats.signature import Signature, TensorSpec
 from qship.terminal.console import note
+from verify.traits import DYNAMIC_CALLS
 
 T = TypeVar("T")
 OnNetwork = Callable[..., Any]  # It calls function(network, *arguments) in the network's process.
 Allowed = Callable[[int], list[Array]]  # It returns that many real samples, stacked.
 EXPORTERS = ["torchscript", "dynamo"]  # Each is a package beside this file. `auto` tries them in this order.
 
-_ROUNDING_AT_RUN_TIME = (
-    {"linear_dynamic", "choose_qparams", "choose_qparams_symmetric"}
-    | {f"quantized_{kind}" for kind in ("lstm", "gru", "lstm_cell_dynamic", "gru_cell_dynamic")}
-    | {f"quantized_rnn_{kind}_cell_dynamic" for kind in ("tanh", "relu")}
-)
 _SAMPLES, _SAMPLE_BYTES = 64, 20_000_000
 _FROZEN_SIZE = (
     "The exporters keep only the traced size where forward uses one in range() or in a Python `if`. "
@@ -131,7 +127,7 @@ def _export(
     content = on_network(exporter.to_onnx, batch, findings)
     model = tidy(content, exporter, signature, batch)
     del content  # Writing the model again takes twice its size.
-    if findings.calls & _ROUNDING_AT_RUN_TIME:  # The graph has these layers in float.
+    if findings.calls & DYNAMIC_CALLS:  # The graph has these layers in float.
         record_contract(model, replace(onnx_contract(model), precision="int8-dynamic"))
     return ModelFile.of_onnx(model, Path("onnx"))
 
