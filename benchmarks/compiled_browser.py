@@ -3,14 +3,16 @@
 import argparse
 import gzip
 import tempfile
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 
 import qship
-from benchmarks.compiled_networks import add_network_flags, networks
+from benchmarks.compiled_networks import add_network_flags, in_precision, networks
 from benchmarks.measuring import print_markdown
 from qship.formats.compiled import sections
 from qship.formats.model_file import ModelFile
@@ -50,15 +52,34 @@ def code_size(folder: Path) -> int:
     return len(gzip.compress(code)) + len(gzip.compress(next(folder.glob("*.js")).read_bytes()))
 
 
+def least_cpu_time(tab: Tab, engines: Sequence[str]) -> dict[str, float]:
+    """Gives the CPU milliseconds of one call, which other programs disturb less than they do the clock."""
+
+    def seconds(engine: str, calls: int) -> float:
+        processes = [
+            each for each in psutil.Process().children(recursive=True) if "python" not in each.name()
+        ]
+        before = sum(sum(each.cpu_times()[:2]) for each in processes)
+        tab.call("race.js", "burst", {"engine": engine, "calls": calls})
+        return float(sum(sum(each.cpu_times()[:2]) for each in processes) - before)
+
+    counts = dict.fromkeys(engines, 4)
+    for engine in engines:
+        while seconds(engine, counts[engine]) < 0.3:  # That clock has steps of 0.01.
+            counts[engine] *= 2
+    rounds = [[1000 * seconds(engine, calls) / calls for engine, calls in counts.items()] for _ in range(4)]
+    return dict(zip(engines, np.min(rounds, axis=0).tolist(), strict=True))
+
+
 def measure(
-    files: Files, folder: Path, browser: str, pages: int = FRESH_PAGES
+    files: Files, folder: Path, browser: str, pages: int = FRESH_PAGES, by_cpu_time: bool = False
 ) -> dict[str, tuple[float, float]]:
     """For each rival, milliseconds for one call and until the first answer."""
-    (spec,) = ModelFile.read(folder / "net.tflite").signature.inputs
+    file = ModelFile.read(folder / "net.tflite")
+    inputs = [{"name": spec.name, "shape": spec.unit_shape} for spec in file.signature.inputs]
 
     def first(tab: Tab, engine: str) -> Any:
-        request = {"engine": engine, "input": {"name": spec.name, "shape": spec.unit_shape}}
-        return tab.call("race.js", "firstAnswer", request)
+        return tab.call("race.js", "firstAnswer", {"engine": engine, "inputs": inputs})
 
     waits: dict[str, list[float]] = {engine: [] for engine in RIVALS}
     for engine in RIVALS * pages:
@@ -66,28 +87,37 @@ def measure(
             waits[engine].append(first(tab, engine)["milliseconds"])
     with closing(Tab(browser, files)) as tab:
         answers = [first(tab, engine)["answer"] for engine in RIVALS]
-        np.testing.assert_allclose(answers, [answers[-1]] * len(RIVALS), rtol=1e-3, atol=1e-3)
-        times = tab.call("race.js", "race", {"rounds": 150 if np.prod(spec.unit_shape) < 10_000 else 30})
-    return {
-        engine: (float(np.percentile(times[engine], 5)), min(waits[engine], default=0)) for engine in RIVALS
-    }
+        if file.precision == "fp32":
+            np.testing.assert_allclose(answers, [answers[-1]] * len(RIVALS), rtol=1e-3, atol=1e-3)
+        if by_cpu_time:
+            usual = least_cpu_time(tab, RIVALS)
+        else:
+            rounds = 150 if np.prod(file.signature.inputs[0].unit_shape) < 10_000 else 30
+            times = tab.call("race.js", "race", {"rounds": rounds})
+            usual = {engine: float(np.percentile(times[engine], 5)) for engine in RIVALS}
+    return {engine: (usual[engine], min(waits[engine], default=0)) for engine in RIVALS}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_network_flags(parser)
     parser.add_argument("--browser", choices=ENGINES, default="chromium")
+    parser.add_argument("--precision", default="fp32")
+    parser.add_argument("--pages", type=int, default=FRESH_PAGES, help="for the time of the first answer")
+    parser.add_argument("--cpu-time", action="store_true", help="in place of the clock, on a busy machine")
     args, calls, firsts = parser.parse_args(), [], []
     with tempfile.TemporaryDirectory() as scratch:
         for title, model, options in networks(args, Path(scratch)):
             folder = Path(scratch, title)
-            found = measure(exported(model, options, folder) | scripts(), folder, args.browser)
+            files = exported(model, in_precision(options, args.precision), folder) | scripts()
+            found = measure(files, folder, args.browser, args.pages, args.cpu_time)
             (call, first), (their_call, their_first) = found["qship"], found["LiteRT.js"]
             calls.append(
                 [title, *(f"{1000 * x:,.0f}" for x, _ in found.values()), f"{their_call / call:.2f}"]
             )
-            firsts.append([title, *(f"{x:.0f}" for _, x in found.values()), f"{their_first / first:.1f}"])
-            firsts[-1].append(f"{code_size(folder):,}")
+            if args.pages:
+                waits = (f"{x:.0f}" for _, x in found.values())
+                firsts.append([title, *waits, f"{their_first / first:.1f}", f"{code_size(folder):,}"])
     print_markdown(["One call, µs", *RIVALS, "Times LiteRT.js's speed"], calls)
     print_markdown(["First answer, ms", *RIVALS, "Times sooner", "Code and loader, gzipped"], firsts)
 

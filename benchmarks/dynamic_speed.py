@@ -37,7 +37,7 @@ def opened(network: nn.Module, shape: tuple[int, ...], precision: str, folder: P
     files = {wasm.name: wasm, "net.js": wasm.with_suffix(".js"), "net.tflite": tflite.path}
     tab, name = Tab(browser, files | scripts()), ModelFile.read(tflite.path).signature.inputs[0].name
     for engine in RIVALS:
-        tab.call("race.js", "firstAnswer", {"engine": engine, "input": {"name": name, "shape": shape}})
+        tab.call("race.js", "firstAnswer", {"engine": engine, "inputs": [{"name": name, "shape": shape}]})
     return tab
 
 
