@@ -14,7 +14,7 @@ from export.backends.c.sources import c_sources
 from export.backends.compiled import compile_graph
 from export.backends.compiled.machine import MACHINES
 from export.backends.compiled.program import Call
-from export.ir.graph import Graph, Op, Tensor, constant, fixed_at
+from export.ir.graph import Graph, Op, Quantisation, Tensor, constant, fixed_at
 from export.ir.sizes import dimensions
 from qship.runtimes import RUNTIMES, qemu
 from qship.runtimes.native import nearest_processor
@@ -97,6 +97,19 @@ def products(rng):
     return Graph({"x": x, "z": z}, {"y": y, "other": ops[-1].output}, ops, dims=DIMS)
 
 
+def silu(rng):
+    """It is large enough to become a table, and its input is a slice of the channels."""
+    chain = Chain(rng, "int8")
+    x, gate = chain.tensor((1, 16, 16, 16)), Quantisation(np.float32([2**-8]), -128)
+    part = Tensor((1, 16, 16, 9), "int8", quantisation=x.quantisation)
+    ops = [
+        Op("SLICE", [x, constant([0, 0, 0, 3], "int32"), constant(part.shape, "int32")], [part]),
+        Op("LOGISTIC", [part], [opened := Tensor(part.shape, "int8", quantisation=gate)]),
+        Op("MUL", [part, opened], [y := chain.tensor(part.shape)]),
+    ]
+    return Graph({"x": x}, {"y": y}, ops)
+
+
 def graphs(batch):
     rng = np.random.default_rng(batch)
     for index, kind in enumerate(KINDS * 2):
@@ -122,6 +135,7 @@ def graphs(batch):
         yield stack(
             rng, dtype, (*dimensions(DIMS).values(), 16), [(16, 3, 1, "SAME"), (0, 3, 2, "SAME")], DIMS
         )
+    yield silu(rng)
     yield from (with_odd_channels(rng, fault) for fault in ("dead", "gain", "-128"))
     yield products(rng)
 
@@ -208,6 +222,11 @@ def test_the_tiles_are_taken(cpu):
     assert ("winograd" in found) == MACHINES[cpu].has_spare_memory
     odd = [called(x.graph) for x in cases(0)[0][-4:-1]]
     assert odd == [["qs_tiled_int8"], ["qs_conv_int8"], ["qs_conv_int8"]]
+
+
+def test_a_chain_on_one_int8_tensor_is_computed_for_256_values():
+    first, second = compile_graph(silu(np.random.default_rng(0)), MACHINES["generic"], "net").steps
+    assert first.target.shape == (256,) and second.reads[0] is first.target.buffer
 
 
 @pytest.mark.parametrize(

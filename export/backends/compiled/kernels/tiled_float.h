@@ -146,6 +146,8 @@ QS_KERNEL void qs_panel_of_bytes(const qs_float_panel *panel, int32_t width) { q
 
 QS_KERNEL int qs_next_float_block(const qs_walk *walk, const float *image, float *band, qs_cursor *block) {
   const qs_widths widths = {sizeof(float), sizeof(float)};
+  /* The band has room to begin at a whole vector, so that none straddles two lines of the cache. */
+  if (band) band += (0 - (uintptr_t)band) % sizeof(qs_floats) / sizeof(float);
   return qs_next_block(walk, image, 0, widths, band, block);
 }
 

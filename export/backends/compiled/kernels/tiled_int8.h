@@ -17,6 +17,10 @@ typedef struct {
   int32_t input_zero, output_zero, low, high;
 } qs_tiled_int8_shape;
 
+#ifndef QS_HAS_LAST_RESCALING /* It need be exact only for results within 256 of zero. */
+QS_INLINE qs_ints qs_rescaled_for_int8(qs_ints x, qs_scaling by) { return qs_rescaled(x, by); }
+#endif
+
 /* What all the tiles of one panel have in common. */
 typedef struct {
   const qs_patch_value *x;
@@ -81,7 +85,7 @@ QS_INLINE void qs_int_tile(const qs_int_panel *panel, const int32_t *places, int
   QS_UNROLLED for (int i = 0; i < rows; i++, y += panel->step) {
     qs_ints results[QS_INT_VECTORS];
     QS_UNROLLED for (int v = 0; v < vectors; v++)
-      results[v] = qs_rescaled(qs_end_sums(sums[i][v]), panel->scaling[v]);
+      results[v] = qs_rescaled_for_int8(qs_end_sums(sums[i][v]), panel->scaling[v]);
     qs_store_int8(y, results, vectors, panel->limits);
   }
 }
@@ -142,7 +146,7 @@ QS_KERNEL void qs_tiled_add(const qs_add_shape *given, const int8_t *own, const 
     QS_UNROLLED for (int v = 0; v < QS_INT_VECTORS; v++, own += QS_INT_LANES, other += QS_INT_LANES) {
       const qs_ints a = qs_rescaled(qs_raised(own, add.own.zero, own_bits), first);
       const qs_ints b = qs_rescaled(qs_raised(other, add.other.zero, other_bits), second);
-      results[v] = qs_rescaled(qs_add_ints(a, b), last);
+      results[v] = qs_rescaled_for_int8(qs_add_ints(a, b), last);
     }
     qs_store_int8(y, results, QS_INT_VECTORS, limits);
   }
@@ -223,8 +227,8 @@ QS_INLINE void qs_int_taps(const qs_tiled_int8_shape *shape, const qs_cursor *bl
         sums = qs_add_two_taps(sums, x + start[0], x + start[1], qs_load_tap_weights(w));
       if (taps & 1) sums = qs_add_one_tap(sums, x + *start, qs_load_tap_weights(w));
     }
-    sums.a = qs_rescaled(sums.a, first);
-    sums.b = qs_rescaled(sums.b, second);
+    sums.a = qs_rescaled_for_int8(sums.a, first);
+    sums.b = qs_rescaled_for_int8(sums.b, second);
     qs_store_two_int8(y, sums, limits);
   }
 }

@@ -14,10 +14,9 @@
 #include <wasm_simd128.h>
 
 #define QS_HAS_INT_TILES
-#define QS_GROUPS 4
+#define QS_GROUPS 1 /* V8 would load all the operands of more groups first, and run out of registers. */
 typedef int16_t qs_patch_value;
 typedef v128_t qs_ints, qs_int_sums, qs_group, qs_int_weights;
-typedef const int16_t *qs_groups;
 
 QS_INLINE qs_int_weights qs_load_int_weights(const int8_t *from) { return wasm_i16x8_load8x8(from); }
 
@@ -41,42 +40,63 @@ QS_INLINE qs_ints qs_end_sums(qs_int_sums sums) { return sums; }
 
 QS_INLINE qs_group qs_load_group(const int16_t *x) { return wasm_v128_load32_splat(x); }
 
-QS_INLINE qs_groups qs_load_groups(const int16_t *x) { return x; }
-
-QS_INLINE qs_group qs_group_of(qs_groups groups, int index) { return qs_load_group(groups + 2 * index); }
-
 QS_INLINE qs_int_sums qs_multiply_group(qs_int_sums sums, qs_group x, qs_int_weights w) {
   sums = wasm_i32x4_add(sums, wasm_i32x4_dot_i16x8(x, w));
   QS_PIN(sums);
   return sums;
 }
 
-/* No instruction shifts each lane by a count of its own. So the low bits are cleared, and a float scales the rest. */
 typedef struct {
-  v128_t multipliers, halves, kept, factors;
+  v128_t factors, safe; /* The whole factor as a float, and how far from a whole number its product may be trusted. */
+  v128_t multipliers, halves, kept, steps;
 } qs_scaling;
 
+QS_INLINE v128_t qs_power_of_two(v128_t exponents) { return wasm_i32x4_shl(qs_add_ints(exponents, wasm_i32x4_const_splat(127)), 23); }
+
+/* Rounding twice moves a result by at most half of 2^-places, and floats err by less than 2^-13 within int8's reach. */
 QS_INLINE qs_scaling qs_scaling_of(qs_ints multipliers, qs_ints places) {
-  const v128_t halves = wasm_i32x4_trunc_sat_f32x4(wasm_i32x4_shl(wasm_i32x4_add(places, wasm_i32x4_const_splat(126)), 23));
-  const qs_scaling by = {multipliers, halves, wasm_i32x4_neg(wasm_i32x4_add(halves, halves)),
-                         wasm_i32x4_shl(wasm_i32x4_sub(wasm_i32x4_const_splat(127), places), 23)};
+  const v128_t unit = qs_power_of_two(wasm_i32x4_sub(wasm_i32x4_const_splat(-31), places));
+  const v128_t moved = qs_power_of_two(wasm_v128_not(places));
+  const v128_t halves = wasm_i32x4_trunc_sat_f32x4(qs_power_of_two(wasm_i32x4_sub(places, wasm_i32x4_const_splat(1))));
+  const qs_scaling by = {wasm_f32x4_mul(wasm_f32x4_convert_i32x4(multipliers), unit),
+                         wasm_f32x4_sub(wasm_f32x4_const_splat(0.5f - 1.0f / 8192), moved),
+                         multipliers,
+                         halves,
+                         wasm_i32x4_neg(qs_add_ints(halves, halves)),
+                         qs_power_of_two(wasm_i32x4_neg(places))};
   return by;
 }
 
-/* It is exact up to 2^24, and anything beyond is clamped later. No sum reaches 2^30, so it may be multiplied by two. */
-QS_INLINE qs_ints qs_rescaled(qs_ints x, qs_scaling by) {
-  const v128_t doubled = wasm_i32x4_add(x, x);
+/* No sum reaches 2^30, so it may be doubled. No instruction shifts each lane by a count of its own, so the low bits
+ * are cleared and a float scales the rest. That is exact up to 2^24, and anything beyond is clamped later. */
+QS_INLINE v128_t qs_rescaled_exactly(qs_ints x, qs_scaling by) {
+  const v128_t doubled = qs_add_ints(x, x);
   const v128_t first = wasm_i64x2_extmul_low_i32x4(doubled, by.multipliers);
   const v128_t second = wasm_i64x2_extmul_high_i32x4(doubled, by.multipliers);
   const v128_t high = wasm_i32x4_sub(wasm_i32x4_shuffle(first, second, 1, 3, 5, 7),
                                      wasm_i32x4_shr(wasm_i32x4_shuffle(first, second, 0, 2, 4, 6), 31));
   const v128_t rounded = wasm_v128_and(qs_add_ints(high, qs_add_ints(wasm_i32x4_shr(x, 31), by.halves)), by.kept);
-  const v128_t scaled = wasm_f32x4_mul(wasm_f32x4_convert_i32x4(rounded), by.factors);
+  return wasm_f32x4_mul(wasm_f32x4_convert_i32x4(rounded), by.steps);
+}
+
+QS_INLINE qs_ints qs_whole_numbers(v128_t x) {
 #ifdef __wasm_relaxed_simd__
-  return wasm_i32x4_relaxed_trunc_f32x4(scaled);
+  return wasm_i32x4_relaxed_trunc_f32x4(x);
 #else
-  return wasm_i32x4_trunc_sat_f32x4(scaled);
+  return wasm_i32x4_trunc_sat_f32x4(x);
 #endif
+}
+
+QS_INLINE qs_ints qs_rescaled(qs_ints x, qs_scaling by) { return qs_whole_numbers(qs_rescaled_exactly(x, by)); }
+
+/* One float product gives the same result, unless it lies near a half. */
+#define QS_HAS_LAST_RESCALING
+QS_INLINE qs_ints qs_rescaled_for_int8(qs_ints x, qs_scaling by) {
+  const v128_t product = wasm_f32x4_mul(wasm_f32x4_convert_i32x4(x), by.factors);
+  v128_t nearest = wasm_f32x4_nearest(product);
+  if (__builtin_expect(wasm_v128_any_true(wasm_f32x4_gt(wasm_f32x4_abs(wasm_f32x4_sub(product, nearest)), by.safe)), 0))
+    nearest = qs_rescaled_exactly(x, by);
+  return qs_whole_numbers(nearest);
 }
 
 typedef struct {

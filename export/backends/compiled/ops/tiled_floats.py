@@ -29,7 +29,9 @@ def has_tiles(machine: Machine) -> bool:
 
 def _tiling(machine: Machine, depthwise: bool = False) -> Tiling:
     rows, panel = map(machine.tile_size, ("QS_FLOAT_ROWS", "QS_FLOAT_PANEL"))
-    return Tiling(rows, panel // 2 if depthwise else panel, panel // 2)
+    tiling = Tiling(rows, panel, panel // 2, slack=panel // 2)
+    # The lines that a depthwise block reads must stay in the first cache from one panel to the next.
+    return tiling._replace(panel=tiling.narrow, most_tiles=3) if depthwise else tiling
 
 
 def _walk(b: Builder, layer: Conv) -> Walk:
@@ -164,8 +166,7 @@ def _squares(window: Geometry) -> Geometry:
 def winograd(b: Builder, layer: Conv, kernel: Kernel) -> View:
     (x, bias, residual, y), tiling, window = _operands(b, layer), _tiling(b.machine), layer.window
     roomy = replace(b.machine, band_bytes=2 * b.machine.band_bytes)
-    walk = Walk(roomy, _squares(window), "float32", layer.outputs, tiling)
-    walk.block = min(walk.block, _SQUARE_TILES * tiling.rows)
+    walk = Walk(roomy, _squares(window), "float32", layer.outputs, tiling._replace(most_tiles=_SQUARE_TILES))
     work = allocate("float32", 16 * (walk.block * (tiling.panel + window.channels) + tiling.panel))
     scratch = [allocate("int32", walk.runs + 2 * walk.block), walk.scratch()[1], work]
     sizes = {"height": window.y.out_size, "width": window.x.out_size}
