@@ -38,6 +38,8 @@ def main(argv: Sequence[str], prog: str) -> int:
         "--json", nargs="?", const="-", metavar="FILE", help="write JSON (default: to standard output)"
     )
     inspect.add_argument("--netron", action="store_true", help="open the graph in Netron")
+    inspect.add_argument("--profile", action="store_true", help="measure each layer, as standalone C")
+    inspect.add_argument("--cpu", metavar="NAME", help="the processor for --profile (default: native)")
     add_flags(inspect, ModelOptions)
     return run_command(parser, argv)
 
@@ -106,4 +108,4 @@ def _inspect(args: argparse.Namespace) -> None:
     file, report = (args.json, "-") if args.file is None else (args.file, args.json)  # `--json FILE` alone.
     if file in (None, "-"):
         raise BadInputError("There is no file to inspect.", "Give a checkpoint, an .onnx or a .tflite file.")
-    show_file(model_path(file), taken_from(args, ModelOptions), report, args.netron)
+    show_file(model_path(file), taken_from(args, ModelOptions), report, args.netron, args.profile, args.cpu)

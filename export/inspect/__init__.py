@@ -2,6 +2,7 @@
 
 import json
 import time
+from dataclasses import asdict
 from itertools import zip_longest
 from pathlib import Path
 
@@ -23,7 +24,16 @@ _HEADER = ("layer", "op", "version", "shape", "parameters", "bytes", "multiply-a
 _NAME_WIDTHS = 12, 40
 
 
-def show_file(path: Path, options: ModelOptions, json_path: str | None, netron: bool) -> None:
+def show_file(
+    path: Path,
+    options: ModelOptions,
+    json_path: str | None,
+    netron: bool,
+    profile: bool = False,
+    cpu: str | None = None,
+) -> None:
+    if cpu and not profile:
+        raise BadInputError("--cpu says what to profile for.", "Add --profile.")
     if netron:
         try:
             import netron as viewer
@@ -32,11 +42,19 @@ def show_file(path: Path, options: ModelOptions, json_path: str | None, netron: 
     if json_path and json_path != "-":
         check_reports({"json": Path(json_path)}, [path])
     contents = _read(path, options)
-    report = json.dumps({"format": FORMAT, "version": VERSION, **contents.as_data()}, indent=2)
+    costs = None
+    if profile:
+        from export.inspect.profile import profile_of  # It brings the whole exporter.
+
+        costs = profile_of(path, options, cpu)
+    more = {"profile": asdict(costs)} if costs else {}
+    report = json.dumps({"format": FORMAT, "version": VERSION, **contents.as_data(), **more}, indent=2)
     if json_path == "-":
         print(report)
     else:
         _print(contents)
+        if costs:
+            costs.show()
         if json_path:
             write_output(Path(json_path), report + "\n", REPORT)
     if netron:

@@ -67,7 +67,7 @@ RUNTIMES = {
         *(
             Runtime(name, "c", "qemu:Qemu", resizes=False, most_samples=32, is_processor=True)
             for name, processor in PROCESSORS.items()
-            if processor.emulation
+            if processor.emulation and processor.emulation.is_runtime
         ),
         Runtime("x86-64-v3", "c", "native:Native", resizes=False, is_processor=True),
         Runtime("native", "c", "native:Native", resizes=False, is_processor=True),

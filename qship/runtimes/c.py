@@ -45,7 +45,8 @@ class HostC:
         self._folder = tempfile.TemporaryDirectory(prefix="qship-", ignore_cleanup_errors=True)
         (path := Path(self._folder.name, "model.dll")).write_bytes(library)
         try:
-            self._run = ctypes.CDLL(str(path))[entry]
+            self.library = ctypes.CDLL(str(path))
+            self._run = self.library[entry]
         except OSError as error:
             self._folder.cleanup()
             if "symbol" in str(error):  # The sources call what they lack.

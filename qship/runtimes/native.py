@@ -23,10 +23,15 @@ def nearest_processor() -> str:
     return "generic"
 
 
+def tuned(processor: Processor) -> list[str]:
+    """Gives the flags of a build for this machine. As in gcc's default dialect, multiply-adds may fuse."""
+    if processor.name not in ("native", nearest_processor()):
+        raise NotInstalledError(
+            f"This machine cannot run code for {processor.name}.", "Use a machine that has AVX2."
+        )
+    return ["-O3", "-ffp-contract=fast", flags_for(processor)]
+
+
 class Native(HostC):
     def __init__(self, content: bytes, signature: Signature, cpu: str) -> None:
-        if cpu not in ("native", nearest_processor()):
-            raise NotInstalledError(
-                f"This machine cannot run code for {cpu}.", "Use a machine that has AVX2."
-            )
-        super().__init__(content, signature, ["-O3", flags_for(PROCESSORS[cpu])])
+        super().__init__(content, signature, tuned(PROCESSORS[cpu]))

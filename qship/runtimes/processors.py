@@ -15,6 +15,7 @@ class Emulation:
     command: str  # The program's file follows it.
     package: str  # It holds that command, on Debian.
     flags: str = ""  # They follow the processor's own.
+    is_runtime: bool = True  # Otherwise it only serves profiles, and the runtime has an emulator of its own.
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Processor:
 _BOARD = (
     "qemu-system-arm -M mps3-an547 -nic none -display none -monitor none -serial none -semihosting -kernel"
 )
+_SOFT_CALLS = "-mfloat-abi=softfp"  # Zig's library takes floats in core registers, whatever its target.
 
 
 def _cortex_a(name: str, relatives: str) -> Processor:
@@ -58,6 +60,15 @@ PROCESSORS = {
             "cortex-m4",
             "-mcpu=cortex-m4 -mthumb -mfpu=fpv4-sp-d16 -mfloat-abi=hard",
             "cortex-m7 cortex-m33 cortex-m35p rp2350",
+            Emulation(
+                "thumbv7em-none-eabi",
+                "arm-linux-musl",
+                "-target thumb-freestanding-eabi -mcpu=cortex_m4",
+                _BOARD,
+                "qemu-system-arm",
+                _SOFT_CALLS,
+                is_runtime=False,
+            ),
         ),
         Processor(
             "cortex-m55",
@@ -69,7 +80,7 @@ PROCESSORS = {
                 "-target thumb-freestanding-eabi -mcpu=cortex_m55",
                 _BOARD,
                 "qemu-system-arm",
-                "-mfloat-abi=softfp",  # Zig's library takes floats in core registers, whatever its target.
+                _SOFT_CALLS,
             ),
         ),
         _cortex_a("cortex-a72", "cortex-a35 cortex-a53 cortex-a57 cortex-a73"),

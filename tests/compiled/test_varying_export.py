@@ -95,8 +95,8 @@ def test_the_types_know_the_dimensions(folder, tmp_path):
 
 
 def test_verify_finds_the_sizes_in_the_files(folder, check):
-    report = check(network(), folder / "c", folder / "wasm", runtimes="c,wasm", seed=7)
-    assert [x.status for x in report.results] == ["pass"] * 2
+    report = check(network(), folder / "c", folder / "wasm", runtimes="c,cortex-m4,wasm", seed=7)
+    assert [x.status for x in report.results] == ["pass"] * 3
 
 
 def test_what_cannot_vary_is_refused(ship):

@@ -33,8 +33,9 @@ class StandaloneC(CompilingBackend):
         name = self._processor.name if self._processor else "generic"
         self.machine = MACHINES[nearest_processor() if name == "native" else name]
         self.runtimes = runtimes_for(name)
-        if self._processor and self._processor.emulation and settings.verify:
-            emulator_of(self._processor.emulation)
+        emulation = self._processor and self._processor.emulation
+        if emulation and emulation.is_runtime and settings.verify:
+            emulator_of(emulation)
 
     def write(self, graph: Graph, contract: Contract, job: Job) -> ModelFile:
         return as_file(c_sources(graph, contract, c_name(job.name), self.machine))

@@ -79,7 +79,12 @@ def c_sources(graph: Graph, contract: Contract, name: str, machine: Machine = GE
 {unused}{steps}}}
 {_shape_functions(name, params, sizing)}"""
     manifest = manifest_comment(
-        contract, name=name, constants=renderer.constant_bytes, floats=program.has_floats, **sizing.record()
+        contract,
+        name=name,
+        cpu=machine.cpu,
+        constants=renderer.constant_bytes,
+        floats=program.has_floats,
+        **sizing.record(),
     )
     header = _header(name, contract, sizing, plan.size, signature, manifest)
     return Compiled("c", {f"{name}.c": source.encode(), f"{name}.h": header.encode()})

@@ -73,8 +73,9 @@ def _compile_all(builder: Builder, items: Sequence[Op | Scan], gaps: Counter[str
                 _compile_all(builder, op.body, gaps)
             continue
         try:
-            for tensor, value in zip(op.outputs, _compile(builder, op), strict=True):
-                builder.define(tensor, value)
+            with builder.labelling(op):
+                for tensor, value in zip(op.outputs, _compile(builder, op), strict=True):
+                    builder.define(tensor, value)
         except VaryingSizeError as error:
             where = f", in {op.output.source}" if op.output.source else ""
             axis = varying_axis(error.size, (x.shape for x in op.inputs))
@@ -125,7 +126,8 @@ def _output(builder: Builder, tensor: Tensor) -> Buffer:
     """Where possible, the last step writes straight into the caller's array."""
     value = builder.read(tensor)
     if not (isinstance(value, View) and value.is_whole and value.buffer.role == "arena"):
-        builder.store(target := allocate(tensor.dtype, *tensor.shape), value)
+        with builder.labelling(builder.producers.get(tensor)):
+            builder.store(target := allocate(tensor.dtype, *tensor.shape), value)
         value = target
     value.buffer.role = "output"
     return value.buffer

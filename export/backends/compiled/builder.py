@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from export.backends.compiled.machine import Machine
 from export.backends.compiled.moves import can_reshape, reshaped, sliced, transposed
 from export.backends.compiled.program import Block, Loop, Reduction, Step, separate
+from export.backends.compiled.tables import tabulated
 from export.backends.compiled.values import (
     Buffer,
     Expression,
@@ -86,7 +88,8 @@ class Builder:
 
     def memory(self, tensor: Tensor) -> View:
         """Puts the tensor in memory, contiguously."""
-        view = self._values[tensor] = self.contiguous(self.read(tensor))
+        with self.labelling(self.producers.get(tensor)):
+            view = self._values[tensor] = self.contiguous(self.read(tensor))
         return view
 
     def operands(self, op: Op) -> list[Value]:
@@ -114,7 +117,7 @@ class Builder:
     def store(self, target: View, value: Value) -> None:
         require(target.dtype == value.dtype, "operands of different types")
         if math.prod(target.shape):
-            self.steps.append(Loop(target, broadcast(value, target.shape)))
+            self.steps.append(Loop(target, broadcast(tabulated(value, self.contiguous), target.shape)))
 
     def reduce(self, value: Value, axes: Sequence[int], reduction: Reduction) -> View:
         """The reduced axes stay, with size 1."""
@@ -127,6 +130,16 @@ class Builder:
         if key not in self._made:
             self._made[key] = make()
         return self._made[key]
+
+    @contextmanager
+    def labelling(self, op: Op | None) -> Iterator[None]:
+        """New steps get this op's label, unless they have one."""
+        start = len(self.steps)
+        yield
+        for place, step in enumerate(self.steps[start:], start):
+            if op and not isinstance(step, Block) and not step.label:
+                shape = "x".join(str(largest(size)) for size in op.outputs[0].shape)
+                self.steps[place] = replace(step, label=f"{op.code} {shape}")
 
     @contextmanager
     def block(self, count: int, changing: Iterable[Buffer]) -> Iterator[None]:

@@ -40,6 +40,7 @@ class Machine:
     # The header with the tiles of a processor that is known. Built for another one, they run in portable C.
     tiles: str = ""
     band_bytes: int = 0  # A tiled layer copies about this much of its input at a time.
+    cpu: str = "generic"  # Its name for `--cpu`.
 
     def tile_size(self, macro: str) -> int:
         """Gives 0 if it has no such tile."""
@@ -58,7 +59,7 @@ WASM = Machine(
 )
 _SMALL = replace(GENERIC, band_bytes=3 * 2**10)
 _LARGE = replace(GENERIC, has_spare_memory=True, cached_floats=4096, band_bytes=2**17)
-MACHINES = {  # By the names of `--cpu`.
+_BY_NAME = {
     "generic": GENERIC,
     "cortex-m0": replace(_SMALL, tiles="tiles_thumb1.h"),
     "cortex-m4": GENERIC,
@@ -68,6 +69,7 @@ MACHINES = {  # By the names of `--cpu`.
     "rv32": replace(_SMALL, tiles="tiles_rv32.h"),
     "x86-64-v3": replace(_LARGE, tiles="tiles_avx2.h"),
 }
+MACHINES = {name: replace(machine, cpu=name) for name, machine in _BY_NAME.items()}
 
 
 @cache

@@ -28,6 +28,7 @@ class Loop:
     target: View
     value: Value
     reduction: Reduction | None = None
+    label: str = ""
 
     @property
     def reads(self) -> list[Buffer]:
@@ -80,6 +81,7 @@ class Call:
     repeats: Shape = ()  # Loops around the call. Each pointer moves by its view's first strides.
     replaces: View | None = None  # An argument that is read just where the target is then written.
     trail: Trail | None = None
+    label: str = ""  # The op that it serves, and the shape of its result.
 
     @property
     def reads(self) -> list[Buffer]:

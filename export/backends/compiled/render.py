@@ -8,7 +8,7 @@ from export.backends.compiled.long_strings import as_string, suits_string
 from export.backends.compiled.loops import LoopWriter
 from export.backends.compiled.machine import HEADERS, Machine, defined, instruction_set_header
 from export.backends.compiled.memory import MemoryPlan
-from export.backends.compiled.program import Argument, Block, Call, Step, Struct
+from export.backends.compiled.program import Argument, Block, Call, Loop, Step, Struct
 from export.backends.compiled.syntax import C_TYPES, SizeVariables, initialiser, literal
 from export.backends.compiled.values import Buffer, View
 
@@ -51,8 +51,10 @@ class Renderer:
             else:
                 head = self._repeat(f"turn{depth}", step.count)
             return f"{head}{{\n{self.statements(step.steps, depth + 1)}{'  ' * depth}}}"
-        if isinstance(step, Call):
-            return self._call(step)
+        statement = self._call(step) if isinstance(step, Call) else self._loop(step)
+        return f"{statement} /* {step.label or 'COPY '} */"
+
+    def _loop(self, step: Loop) -> str:
         writer = LoopWriter(step, self._plan.home)
         name = self._define("loop", writer.text, lambda name: f"QS_KERNEL void {name}{writer.text}\n")
         return f"{name}({', '.join(self._argument(x, 0) for x in (*writer.pointers, *writer.sizes))});"

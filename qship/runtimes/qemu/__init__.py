@@ -58,7 +58,7 @@ class Qemu:
             [str(zig()), "cc", *emulation.zig.split(), "-O2", "harness.o", "model.o", *linking],
         )
         self.measurements: dict[str, int] = {}
-        self.marks: list[int] = []  # The first call's counts at its start, at each qs_mark(), and at its end.
+        self.steps: list[tuple[int, int]] = []  # In a profile, each step that ran and its instructions.
 
     def run(self, inputs: list[Array]) -> tuple[list[Array], float]:
         calls = np.zeros(len(inputs[0]), self._inputs)
@@ -114,8 +114,12 @@ class Qemu:
             if overran:
                 raise RuntimeError("it writes outside its arena")
             if counts:
-                self.marks = list(map(int, (folder / "counts.txt").read_text().split()))
-                total = self.marks[-1] - self.marks[0]
+                first, *marks, last = map(int, (folder / "counts.txt").read_text().split())
+                total, steps = (
+                    last - first,
+                    np.fromfile(folder / "steps.bin", "<i4").tolist() if marks else [],
+                )
+                self.steps = list(zip(steps, np.diff(marks)[::2].tolist(), strict=True))
                 self.measurements = {
                     "flash": flash,
                     "ram": self._arena,

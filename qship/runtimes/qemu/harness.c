@@ -32,6 +32,14 @@ HARNESS __attribute__((noinline)) static uintptr_t ask(uintptr_t what, uintptr_t
   return first;
 }
 
+/* In a profile, each step lies between qs_mark and this. */
+HARNESS void qs_end_step(int step) {
+  static uintptr_t file;
+  qs_mark();
+  if (!file) file = ask(OPEN, (uintptr_t)"steps.bin", WRITING, 9);
+  ask(WRITE, file, (uintptr_t)&step, sizeof step);
+}
+
 HARNESS __attribute__((noinline)) static void serve(void) {
   const uintptr_t in = ask(OPEN, (uintptr_t)"in.bin", READING, 6), out = ask(OPEN, (uintptr_t)"out.bin", WRITING, 7);
   volatile uint8_t *top, *const painted = guarded;
