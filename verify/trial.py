@@ -24,6 +24,7 @@ from verify.sizes import sizes_of
 from verify.wiring import wire
 
 TIMEOUT = 120.0  # Seconds for loading a file, or for one chunk of samples.
+_BYTES_PER_TIMEOUT = 20_000_000
 SINGLE_CALLS = 64  # A dynamic batch is tried at size 1 on this many samples, and larger on the rest.
 LARGEST_BATCH = 512
 
@@ -34,9 +35,11 @@ class Trial:
         reference: Reference,
         file: ModelFile,
         runtime: Runtime,
-        timeout: float = TIMEOUT,
+        timeout: float | None = None,
         browser: str = "chromium",
     ) -> None:
+        # An export has no --timeout, and a C compiler takes minutes over a large model's weights.
+        timeout = timeout or TIMEOUT * max(1, file.size / _BYTES_PER_TIMEOUT)
         self.reference, self.file, self.runtime, self.timeout = reference, file, runtime, timeout
         self._options = {"browser": browser} if runtime.in_browser else {}
         self.wiring = wire(reference.signature, file)
