@@ -75,6 +75,8 @@ def pass_gate(
         failed = [trial for trial in trials if trial.result.status == "fail"]
         if not all(trial.is_advisory for trial in failed):
             raise _failure(failed[0], evidence, explains)
+    if captured and captured.kind == file.kind:  # Two lines for one runtime would only confuse.
+        del trials[0]
     results = [trial.result for trial in trials if trial not in failed]
     return Passed(results, evidence.description, outcome.coverage, outcome.warnings)
 

@@ -82,13 +82,25 @@ def test_each_precision_keeps_the_open_axes(ship, precision, kernels):
 
 
 @pytest.mark.parametrize(
-    ("precision", "exporter"), [("int8-dynamic", "torchscript"), ("int4-weights", "dynamo")]
+    ("precision", "exporter"),
+    [("fp32", "torchscript"), ("int8-dynamic", "torchscript"), ("int4-weights", "dynamo")],
 )
 def test_a_tied_table_is_stored_once(ship, precision, exporter):
-    network, (share, error) = language_model(), BUDGETS[precision]
+    network, (share, error) = language_model(), BUDGETS.get(precision, (1.05, 1e-5))
     written = ship(network, target="onnx", inputs={"ids": tokens(64)}, precision=precision, exporter=exporter)
     assert written.size < share * 4 * (WORDS + WIDTH) * WIDTH
     assert error_of(written.path, network, tokens(5)) < 1.5 * error
+
+
+@pytest.mark.parametrize("precision", ["int8-weights", "int4-weights"])
+def test_recurrent_weights_shrink(ship, precision):
+    network = Net(lambda x, rnn: rnn(x)[0], nn.LSTM(128, 128, batch_first=True, bidirectional=True))
+    written, (share, error) = (
+        ship(network, target="onnx", input_shapes=[(1, 3, 128)], precision=precision),
+        BUDGETS[precision],
+    )
+    assert written.size < share * 4 * sum(x.numel() for x in network.parameters())
+    assert error_of(written.path, network, torch.randn(2, 3, 128)) < error
 
 
 @pytest.mark.parametrize("precision", ["int8", "int8-dynamic"])

@@ -6,6 +6,7 @@ from collections import Counter
 from export.backends.interface import Backend, Job
 from export.backends.onnx.learned import with_stored_integers
 from export.backends.onnx.rounding import at_precision
+from export.backends.onnx.tied import with_tied_tables_once
 from export.capture.tidy import require_valid
 from qship import BadInputError
 from qship.formats.model_file import ModelFile
@@ -39,7 +40,7 @@ class Onnx(Backend):
                 with_unsigned_integers(with_stored_integers(copy.deepcopy(file.onnx_with_weights()))),
                 file.path,
             )
-        return file, notes
+        return with_tied_tables_once(file), notes
 
     def check(self, file: ModelFile, job: Job) -> None:
         assert file.onnx

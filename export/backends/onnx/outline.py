@@ -44,6 +44,7 @@ class Outline:
         self.model, self.graph = model, Graph()
         self.sites: dict[Tensor, Site] = {}  # They are found by the op's output.
         self.views: dict[Tensor, Callable[[Array], Array]] = {}  # These lay out a value, stacked by call.
+        self.gates: dict[Tensor, tuple[int, int]] = {}  # These are the node and operand of recurrent weights.
         self.lines: set[Tensor] = set()  # These are the outputs of the convs that have one axis.
         self.readers: defaultdict[str, list[NodeProto | None]] = defaultdict(list)
         for node in model.graph.node:
@@ -80,12 +81,25 @@ class Outline:
         if is_standard and (self._add_linear(place, node) or self._add_conv(place, node)):
             return
         inputs = [self._tensor(name) for name in node.input] or [self._tensor("")]
+        if is_standard and node.op_type in ("LSTM", "GRU", "RNN"):
+            inputs[1:3] = (self._add_gates(node, place, operand) for operand in (1, 2))
+            inputs[3:] = (self._tensor("") if x.data is not None else x for x in inputs[3:])
         code, options = _CODES.get(node.op_type, "ADD_N") if is_standard else "ADD_N", {}
         if is_standard and node.op_type == "Gather" and not attributes_of(node).get("axis"):
             code, options, inputs[1] = "GATHER", {"axis": 0}, Tensor((1,), "int32")
         op = Op(code, inputs, [self._tensor(name) for name in node.output if name], options)
         self.sites[op.output] = Site(place, node.output[0])
         self.graph.ops.append(op)
+
+    def _add_gates(self, node: NodeProto, place: int, operand: int) -> Tensor:
+        """A recurrent layer's weights are rounded as a table is, with a row for each gate."""
+        if (weights := self._constants.get(node.input[operand])) is None:
+            return self._tensor(node.input[operand])
+        rows = constant(weights.reshape(-1, weights.shape[-1]))
+        lookup = Op("GATHER", [rows, Tensor((1,), "int32")], [Tensor(weights.shape, "float32")], {"axis": 0})
+        self.gates[lookup.output] = place, operand
+        self.graph.ops.append(lookup)
+        return lookup.output
 
     def _add_linear(self, place: int, node: NodeProto) -> bool:
         if node.op_type not in ("MatMul", "Gemm") or node.input[0] in self._constants:

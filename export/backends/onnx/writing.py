@@ -65,13 +65,20 @@ class _Writer(Nodes):
             for site, op in sites.items()
             if any(x in self._narrow or x.quantisation for x in op.inputs)
         }
+        gates = [op for op in graph.ops if op.output in outline.gates and op.data in self._narrow]
         replaced = {output for _, output in rounded.values()}
         for place, node in enumerate(outline.model.graph.node):
             self.module, count = node.name.rpartition("/")[0], len(self.nodes)
             if place in rounded:
                 self._rewrite(node, *rounded[place])
             elif replaced.isdisjoint(node.output):  # A bias's Add went with its MatMul.
-                self.nodes.append(copy.copy(node))
+                kept = copy.copy(node)
+                for op in gates:
+                    if (at := outline.gates[op.output])[0] == place:
+                        kept.input[at[1]] = self.reshape(
+                            self.widened(self._narrow[op.data]), *op.output.shape
+                        )
+                self.nodes.append(kept)
             if len(self.nodes) > count:
                 self._round_results(self.nodes[-1])
 
