@@ -109,6 +109,7 @@ def test_the_kernels_give_what_float32_gives(target):
     [
         ("wasm", tagger, "int8-weights", 1.3),
         ("wasm", language_model, "int4-weights", 0.9),
+        ("wasm", language_model, "int8", 1.4),
         ("c", language_model, "fp16", 2.3),
         ("c", language_model, "int8-dynamic", 1.4),
     ],

@@ -35,10 +35,10 @@ def suits(b: Builder, layer: Conv) -> bool:
             return False
     elif weights.dtype == "int8" or (weights.dtype == "float16" and not np.isfinite(weights.data).all()):
         return False
-    return _is_a_table(b, weights) or (weights.dtype == "int4" and not b.machine.unpacks_on_loading)
+    return is_a_table(b, weights) or (weights.dtype == "int4" and not b.machine.unpacks_on_loading)
 
 
-def _is_a_table(b: Builder, weights: Tensor) -> bool:
+def is_a_table(b: Builder, weights: Tensor) -> bool:
     forms = [weights, *(op.output for op in b.readers[weights] if op and op.code == "DEQUANTIZE")]
     return any(op and op.code in ("GATHER", "EMBEDDING_LOOKUP") for x in forms for op in b.readers[x])
 

@@ -8,6 +8,7 @@ from export.backends.compiled.machine import Machine
 from export.backends.compiled.ops.conv import Conv, Kernel, Tile
 from export.backends.compiled.ops.integer_layers import addition, factors_of, int8_weights
 from export.backends.compiled.ops.quantised import sum_factors
+from export.backends.compiled.ops.row_major import is_a_table
 from export.backends.compiled.ops.tiled import Tiling, Walk
 from export.backends.compiled.program import Argument, Struct
 from export.backends.compiled.values import View, allocate, stored
@@ -67,7 +68,8 @@ def _may_be_tiled(b: Builder, layer: Conv) -> bool:
 
 
 def suits_conv(b: Builder, layer: Conv) -> bool:
-    return not layer.depthwise and _may_be_tiled(b, layer)
+    """Tiling would copy weights that are a table too."""
+    return not layer.depthwise and _may_be_tiled(b, layer) and not is_a_table(b, layer.weights)
 
 
 def suits_depthwise(b: Builder, layer: Conv) -> bool:
