@@ -65,9 +65,10 @@ class Interval:
 class IntervalAnalysis(TorchDispatchMode):
     """An interval belongs to a storage, so views share it. A storage without one is a constant."""
 
-    def __init__(self, batch: int | None) -> None:
+    def __init__(self, batch: int | None, has_dims: bool = False) -> None:
         super().__init__()
         self._batch = batch or _LARGEST_BATCH
+        self._has_dims = has_dims  # Any axis may then have another length.
         self._intervals: WeakKeyDictionary[Any, Interval] = WeakKeyDictionary()
         self._sizes_vary = False
 
@@ -143,6 +144,8 @@ class IntervalAnalysis(TorchDispatchMode):
         axes = args[1] if name == "sum" and len(args) > 1 else None
         # A total over the first axis grows with the batch.
         most = count if axes and all(axis % max(args[0].ndim, 1) for axis in axes) else count * self._batch
+        if self._has_dims:
+            count, most = min(count, 1), count * _LARGEST_BATCH
         if name == "sum":
             return Interval(min(x.low * count, x.low * most), max(x.high * count, x.high * most), False)
         if name in ("std", "var") and count > 1:
@@ -159,7 +162,7 @@ class IntervalAnalysis(TorchDispatchMode):
             return self._operand(args[index]).magnitude
 
         match name:
-            case "mm" | "bmm":
+            case "mm" | "bmm" if not self._has_dims or storage_of(args[1]) not in self._intervals:
                 return size(0) * size(1) * args[0].shape[-1]
             case "addmm":
                 return size(0) + size(1) * size(2) * args[1].shape[-1]

@@ -45,7 +45,7 @@ class _Node:
 
 def joined(forks: Fork | Route, signature: Signature, trace: Callable[[Route], ModelProto]) -> ModelProto:
     """`trace` gives a route's model, whose last outputs are its conditions."""
-    nodes, count, models = _Nodes(), len(signature.outputs), []
+    nodes, count, models = _Nodes(), len(signature.outputs), list[ModelProto]()
 
     def outputs_of(tree: Fork | Route, depth: int) -> list[_Value]:
         if isinstance(tree, Route):
@@ -57,7 +57,7 @@ def joined(forks: Fork | Route, signature: Signature, trace: Callable[[Route], M
         return [*nodes.choose(conditions[-1], ones[:count], others[:count]), *conditions[:-1]]
 
     outputs = outputs_of(forks, 0)
-    model: ModelProto = models[0]
+    (model,) = models
     writer = _Writer(nodes, model.graph)
     writer.write(model.graph, outputs, {}, [value.name for value in model.graph.output])
     return model

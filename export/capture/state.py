@@ -52,7 +52,7 @@ class Trials:
     ) -> Run:
         """With `bounded`, each read tells what it could have given for other inputs."""
         self.undo()
-        intervals = IntervalAnalysis(self._batch) if bounded else None
+        intervals = IntervalAnalysis(self._batch, bool(self.network.signature.dims)) if bounded else None
         with _seeming_traced(self.exporter) if as_traced else contextlib.nullcontext():
             return self._watch(
                 Watcher(self._new_tracker(), after, forced, intervals, until_like, decided), inputs

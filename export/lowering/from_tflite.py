@@ -120,7 +120,7 @@ class _SubgraphReader:
                 return while_as_scan(op, *(_SubgraphReader().graph(each) for each in entry.subgraphs))
             if entry.name == FUSED_LSTM:
                 return lstm_as_scan(
-                    [x and self.tensor(x) for x in entry.operands], op.output, entry.attributes
+                    [self.tensor(x) if x else None for x in entry.operands], op.output, entry.attributes
                 )
         except UnsupportedError as error:
             return [_Gap(op.code, op.inputs, op.outputs, problem=f"{op.code} with {error}")]

@@ -107,7 +107,7 @@ def _row_written(
     def holds(operand: Tensor, firsts: Sequence[int], is_size: bool = False) -> bool:
         """The other axes are taken whole."""
         rests = (x.shape[1:], [-1] * len(x.shape[1:])) if is_size else ([0] * len(x.shape[1:]),)
-        pairs = zip((known.get(operand, operand.data) for known in steps), firsts, strict=False)
+        pairs = zip((np.asarray(known.get(operand, operand.data)) for known in steps), firsts, strict=False)
         return all(any(np.array_equal(value, [first, *rest]) for rest in rests) for value, first in pairs)
 
     if op.code == "DYNAMIC_UPDATE_SLICE":

@@ -21,7 +21,7 @@ BRIGHTEST = 255
 
 
 def channel_axis(shape: Dims) -> int:
-    """Of an image as a model takes it, counted from the end. A few models take their channels last."""
+    """Finds it in a model's image, counted from the end. A few models take their channels last."""
     if len(shape) < 4 or shape[-1] not in (1, 3, 4):
         return -3
     rows = shape[-3]
@@ -37,7 +37,7 @@ class Normalisation:
 
     @classmethod
     def given(cls, mean: Sequence[float] | None, std: Sequence[float] | None) -> Self:
-        """As torchvision has them, for pixels of 0 to 1, unless a value over 1 shows that they are pixels."""
+        """Reads them as for pixels of 0 to 1, as torchvision does, unless a value is over 1."""
         means, stds = (
             np.array(x if x is not None else usual, float).ravel() for x, usual in ((mean, 0), (std, 1))
         )
@@ -53,7 +53,7 @@ class Normalisation:
 
     @property
     def range(self) -> tuple[float, float]:
-        """What black and white become."""
+        """Gives what black and white become."""
         mean, std = np.array(self.mean), np.array(self.std)
         return float((-mean / std).min()), float(((BRIGHTEST - mean) / std).max())
 
@@ -69,7 +69,7 @@ class Normalisation:
         return _whole(real * std + mean, "uint8")
 
     def broadcast(self, shape: Dims) -> tuple[Array, Array]:
-        """The mean and the deviation, shaped to meet images as the model takes them."""
+        """Shapes the mean and the deviation to meet images as the model takes them."""
         sizes = (-1, 1, 1) if len(self.mean) > 1 and channel_axis(shape) == -3 else (-1,)
         return np.array(self.mean, np.float32).reshape(sizes), np.array(self.std, np.float32).reshape(sizes)
 
@@ -96,7 +96,7 @@ class Port:
 
     @property
     def real(self) -> TensorSpec:
-        """As the model has it."""
+        """Describes it as the model has it."""
         shape = self.stored.shape
         return replace(
             self.stored,
@@ -129,7 +129,7 @@ class Port:
 
     @property
     def terms(self) -> str:
-        """What its name, type and shape do not say."""
+        """Says what its name, type and shape do not."""
         terms = ["channels last"] if self.channels_last else []
         if self.normalisation:
             terms.append(
@@ -181,23 +181,23 @@ class Contract:
 
     @property
     def stored(self) -> Signature:
-        """What a runtime is given and gives back."""
+        """Describes what a runtime is given and gives back."""
         return Signature(*(tuple(port.stored for port in ports) for ports in (self.inputs, self.outputs)))
 
     @property
     def real(self) -> Signature:
-        """What the model takes and gives."""
+        """Describes what the model takes and gives."""
         outputs = (_joined([self.outputs[place] for place in places]) for places in self.output_places)
         return Signature(tuple(port.real for port in self.inputs), tuple(outputs))
 
     @property
     def output_places(self) -> list[list[int]]:
-        """For each of the model's outputs, the places of its parts among the file's."""
+        """Gives, for each of the model's outputs, the places of its parts among the file's."""
         groups = groupby(enumerate(self.outputs), lambda each: each[1].part_of or each[0])
         return [[place for place, _ in group] for _, group in groups]
 
     def real_outputs(self, stored: Sequence[Array]) -> list[Array]:
-        """As the model gives them, with their parts joined. Arrays may have further axes in front."""
+        """Joins their parts, as the model gives them. Arrays may have further axes in front."""
         real, joined = [port.to_real(x) for port, x in zip(self.outputs, stored, strict=True)], []
         for places in self.output_places:
             port = self.outputs[places[0]]
@@ -220,7 +220,7 @@ class Contract:
         return port.to_stored(pair.start(port.real))
 
     def record(self) -> str:
-        """As JSON, for a file to hold. It leaves out names, types, shapes and labels, which files have."""
+        """Gives JSON for a file to hold, without the names, types, shapes and labels that files have."""
         record: dict[str, Any] = {"version": RECORD_VERSION, "precision": self.precision}
         if self.calibration:
             record["calibration"] = self.calibration

@@ -8,6 +8,7 @@ import torch
 from torch import cond, nn
 
 from qship import CheckFailedError
+from qship.formats.model_file import ModelFile
 from qship.formats.onnx_subgraphs import nodes_in
 from tests.capture.direct import assert_right, capture
 from tests.export.networks import Net
@@ -137,3 +138,11 @@ def never_ends(x):
 def test_what_cannot_be_captured_is_refused(module, words):
     with pytest.raises(CheckFailedError, match=f"(?s){words}"):
         capture(module, X)
+
+
+def test_a_range_does_not_bound_a_sum_over_an_axis_that_varies(ship):
+    module = Net(lambda x: -x if x.sum() > 150 else x)
+    settings = {"input_shapes": [(1, "n")], "dims": {"n": range(1, 201)}, "input_ranges": [(0, 1)]}
+    file = ModelFile.read(ship(module, target="onnx", **settings).path)
+    for x in (torch.ones(1, 200), torch.ones(1, 3)):
+        assert_right(file, module, x)

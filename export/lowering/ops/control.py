@@ -20,7 +20,7 @@ _MOST_STEPS = 2**20  # A larger count stands for none.
 _MOST_COUNTED = 2**14
 
 
-@lowers("If", limits="a computed condition needs sides of the same shapes, and both are run")
+@lowers("If", limits="a computed condition needs sides of the same shapes")
 def if_(g: Builder, condition: Item, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Any]:
     if not isinstance(condition, Value):
         return then_branch() if condition.item() else else_branch()
@@ -58,7 +58,7 @@ def scan_(
     states, sequences = operands[:-num_scan_inputs], list(map(g.lift, operands[-num_scan_inputs:]))
     for place, axis in enumerate(scan_input_axes):
         sequences[place] = _moved(sequences[place], axis, 0)
-    for place in np.flatnonzero(scan_input_directions):
+    for place in np.flatnonzero(scan_input_directions).tolist():
         sequences[place] = _reversed(sequences[place])
 
     def step(number: Item, current: list[Item], rows: list[Item]) -> Results:
@@ -66,7 +66,7 @@ def scan_(
         return results[: len(states)], results[len(states) :]
 
     lasts, stacks = scan(g, sequences[0].shape[0], states, sequences, step)
-    for place in np.flatnonzero(scan_output_directions):
+    for place in np.flatnonzero(scan_output_directions).tolist():
         stacks[place] = _reversed(g.lift(stacks[place]))
     for place, axis in enumerate(scan_output_axes):
         stacks[place] = _moved(g.lift(stacks[place]), 0, axis)

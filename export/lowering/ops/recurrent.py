@@ -209,8 +209,10 @@ def _run(
         if lengths is None:
             return new, new[:1]
         column = lengths.reshape([lengths.size, 1])
-        is_computed = isinstance(column, Value) or isinstance(time, Value)
-        live = compare("GREATER", column, time) if is_computed else np.greater(column, time)
+        if isinstance(column, Value) or isinstance(time, Value):
+            live: Value | Array = compare("GREATER", column, time)
+        else:
+            live = column > time
         kept: list[_State] = [select(live, after, before) for after, before in zip(new, state, strict=True)]
         return kept, [select(live, new[0], 0.0)]
 
