@@ -94,7 +94,8 @@ def _failure(trial: Trial, evidence: Evidence, explains: bool) -> CheckFailedErr
     if family and family.rollout:
         remedy = f"If you never feed that output back, give --state none. {remedy}".strip()
     if is_rounded:
-        return RoundingError(cause, remedy)
+        has_answers = trial.running and not trial.wiring.problem
+        return (RoundingError if has_answers else CheckFailedError)(cause, remedy)
     could_be_capture = trial.file.kind == "onnx" and (
         trial.blamed or not trial.measurements or not trial.running
     )
