@@ -55,6 +55,15 @@ def before_layers(graph: Graph) -> set[Tensor]:
     return found
 
 
+def carried_to_outputs(graph: Graph) -> set[Tensor]:
+    """The tensors whose values show in an output as they are."""
+    found = set(graph.outputs.values())
+    for op in reversed(graph.ops):
+        if carries(op) and found.intersection(op.outputs):
+            found.update(op.carried)
+    return found
+
+
 def reaching(graph: Graph, code: str, *through: str) -> set[Tensor]:
     """The tensors whose values are carried to an op of that code, perhaps also through those others."""
     found: set[Tensor] = set()

@@ -48,9 +48,12 @@ def looks_up_rows(op: Op) -> bool:
     return (len(op.data.shape), len(op.inputs[1].shape)) == (2, 1)
 
 
-def stored_table(readers: Sequence[Op], dtype: str, is_exact: bool, is_for_micro: bool) -> Tensor | None:
+def stored_table(
+    readers: Sequence[Op], dtype: str, *, is_exact: bool, is_shown: bool, is_for_micro: bool
+) -> Tensor | None:
     """Gives the table in `dtype`, or else in the next wider type that holds it well enough.
 
+    Each column of one that `is_shown` in an output must hold. Of any other, a trial measures the harm.
     Micro has no float16, and a scale for each row only where the rows are gathered.
     """
     table = constant_of(readers[0])
@@ -70,12 +73,21 @@ def stored_table(readers: Sequence[Op], dtype: str, is_exact: bool, is_for_micro
                 yield _by_row(values)
             yield QParams.covering("int8", float(values.min()), float(values.max())).constant(values)
         if not is_for_micro:
-            with np.errstate(over="ignore"):
-                halves = constant(values, "float16")
-            yield halves
+            yield constant(values, "float16") if np.isinf(values).any() else in_float16(values)
 
-    holds = _holds_exactly if is_exact else _holds_each_column
-    return next((stored for stored in candidates() if stored and holds(stored, values)), None)
+    def holds(stored: Tensor) -> bool:
+        return (
+            _holds_exactly(stored, values) if is_exact else not is_shown or _holds_each_column(stored, values)
+        )
+
+    with np.errstate(over="ignore"):
+        return next((stored for stored in candidates() if stored and holds(stored)), None)
+
+
+def in_float16(values: Array) -> Tensor | None:
+    with np.errstate(over="ignore"):
+        halves = constant(values, "float16")
+    return halves if np.isfinite(halves.values).all() else None
 
 
 def _is_on_a_grid(values: Array) -> bool:

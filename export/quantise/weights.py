@@ -13,9 +13,9 @@ from export.ir.qparams import LIMITS, QParams, spacing_of
 from export.quantise.blocks import INT4, block_scales, block_size_for
 from export.quantise.calibration import Calibration, Seen
 from export.quantise.compensation import INT8, Limits, round_cancelling, round_compensating, round_plainly
-from export.quantise.flow import before_layers, compared, was_trained_quantised
+from export.quantise.flow import before_layers, carried_to_outputs, compared, was_trained_quantised
 from export.quantise.plan import ScalePlan
-from export.quantise.tables import by_constant, constant_of, looks_up_rows, stored_table
+from export.quantise.tables import by_constant, constant_of, in_float16, looks_up_rows, stored_table
 from qship.arrays import Array
 from qship.settings.precision import Preset, Scheme
 
@@ -57,74 +57,85 @@ def round_layers(
     calibration: Calibration,
 ) -> dict[Op, Rounded]:
     """Leaves out the layers and tables whose values would not stay finite, or exact where they must."""
-    decisive, is_learned, raw = compared(graph), was_trained_quantised(graph), before_layers(graph)
+    rounder = _Rounder(graph, seen, plan, preset, calibration)
+    groups = [group for group in by_constant(graph).values() if group[0] in schemes]
+    results = [(group, rounder.rounded(group, schemes[group[0]])) for group in groups]
+    return {op: rounded for group, rounded in results if rounded for op in group}
 
-    def rounded_table(readers: list[Op], scheme: Scheme) -> Rounded | None:
-        is_exact = is_learned or any(op.output in decisive or op.has(Trait.COMPARES) for op in readers)
-        stored = stored_table(readers, scheme.weights, is_exact, is_for_micro=preset.is_integer)
+
+class _Rounder:
+    def __init__(
+        self,
+        graph: Graph,
+        seen: dict[Tensor, Seen],
+        plan: ScalePlan | None,
+        preset: Preset,
+        calibration: Calibration,
+    ) -> None:
+        self._seen, self._plan, self._preset, self._is_quick = seen, plan, preset, calibration.is_quick
+        self._decisive, self._raw = compared(graph), before_layers(graph)
+        self._is_learned, self._outputs = was_trained_quantised(graph), set(graph.outputs.values())
+        self._shown = carried_to_outputs(graph)
+
+    def rounded(self, group: list[Op], scheme: Scheme) -> Rounded | None:
+        """The ops of a group read one constant."""
+        if not (layers := [op for op in group if op.has(Trait.WEIGHTED)]):
+            return self._table(group, scheme)
+        if scheme.weights == "float16":
+            halves = in_float16(layers[0].inputs[1].values)
+            return Rounded(halves, scheme) if halves else None
+        # What makes up for an error in a layer is one more error in the table that is tied to it.
+        is_fitted = self._seen and not self._is_quick and layers == group
+        uses = [(op, self._seen[op.data].kept if is_fitted else []) for op in layers]
+        if self._plan and scheme.is_integer:
+            scale = min(self._plan.own(op.data, scheme.activations).scale for op in layers)
+            per_channel = layers == group and self._needs_scale_per_channel(layers)
+            return _in_int8(uses, scheme, per_channel, scale * _BIAS_STEPS[scheme.activations])
+        return self._between_floats(uses, scheme, all(op in layers or looks_up_rows(op) for op in group))
+
+    def _table(self, readers: list[Op], scheme: Scheme) -> Rounded | None:
+        stored = stored_table(
+            readers,
+            scheme.weights,
+            is_exact=self._is_learned or any(op.has(Trait.COMPARES) for op in readers),
+            is_shown=any(op.output in self._shown for op in readers),
+            is_for_micro=self._preset.is_integer,
+        )
         return Rounded(stored, _STORED_AS[stored.dtype]) if stored else None
 
-    def rounded(group: list[Op]) -> Rounded | None:
-        layers, scheme = [op for op in group if op.has(Trait.WEIGHTED)], schemes[group[0]]
-        if not layers:
-            return rounded_table(group, scheme)
-        if scheme.weights == "float16":
-            with np.errstate(over="ignore"):
-                halves = constant(layers[0].inputs[1].values, "float16")
-            return Rounded(halves, scheme) if np.isfinite(halves.values).all() else None
-        # What makes up for an error in a layer is one more error in the table that is tied to it.
-        is_fitted = seen and not calibration.is_quick and len(layers) == len(group)
-        uses = [(op, seen[op.data].kept if is_fitted else []) for op in layers]
-        if plan and scheme.is_integer:
-            scale = min(plan.own(op.data, scheme.activations).scale for op in layers)
-            return _in_int8(
-                uses, scheme, has_scale_per_channel(group), scale * _BIAS_STEPS[scheme.activations]
-            )
+    def _between_floats(self, uses: Uses, scheme: Scheme, may_have_blocks: bool) -> Rounded | None:
+        layers = [op for op, _ in uses]
         if not np.isfinite(rows := rows_of(layers[0])).all():
             return None
-        # Unseen inputs may have columns of any scale, which one step for a whole row would drown.
-        rounds_inputs = all(map(_can_round_its_input, layers)) and (
-            seen or raw.isdisjoint(op.data for op in layers)
-        )
-        is_int4 = (
-            scheme.weights == "int4"
-            and rounds_inputs
-            and all(op in layers or looks_up_rows(op) for op in group)
-        )
-        result = (is_int4 and _in_int4(uses)) or _in_int8(
-            uses, Scheme("int8", is_dynamic=bool(scheme.is_dynamic and rounds_inputs)), per_channel=True
-        )
-        is_compared = not seen and not decisive.isdisjoint(op.output for op in layers)
+        is_compared = not self._seen and any(op.output in self._decisive for op in layers)
         if is_compared and len(np.unique(rows)) <= FEW_VALUES:
-            is_exact = np.array_equal(result.rows(layers[0]), rows)
-            return replace(result, scheme=replace(result.scheme, is_dynamic=False)) if is_exact else None
-        return result
-
-    def has_scale_per_channel(group: list[Op]) -> bool:
-        first = group[0]
-        if not all(op.has(Trait.WEIGHTED) for op in group):
-            return False
-        return (
-            first.code != "FULLY_CONNECTED"
-            or (is_learned and exact_scales(rows_of(first), by_row=True) is not None)
-            or (
-                preset.is_fully_integer
-                and len(group) == 1
-                and _has_uneven_rows(first, first.output in graph.outputs.values())
-            )
+            rounded = _in_int8(uses, Scheme("int8"), per_channel=True)
+            return rounded if np.array_equal(rounded.rows(layers[0]), rows) else None
+        # Unseen inputs may have columns of any scale, which one step for a whole row would drown.
+        is_unknown = not self._seen and any(op.data in self._raw for op in layers)
+        may_round_inputs = all(map(_is_one_product, layers)) and not is_unknown
+        if scheme.weights == "int4" and may_round_inputs and may_have_blocks and (blocks := _in_int4(uses)):
+            return blocks
+        return _in_int8(
+            uses, Scheme("int8", is_dynamic=scheme.is_dynamic and may_round_inputs), per_channel=True
         )
 
-    groups = [group for group in by_constant(graph).values() if group[0] in schemes]
-    return {op: weights for group in groups if (weights := rounded(group)) for op in group}
+    def _needs_scale_per_channel(self, layers: list[Op]) -> bool:
+        first = layers[0]
+        if first.code != "FULLY_CONNECTED":
+            return True
+        if self._is_learned and exact_scales(rows_of(first), by_row=True) is not None:
+            return True
+        may_be_a_conv = self._preset.is_fully_integer and len(layers) == 1
+        return may_be_a_conv and _has_uneven_rows(first, first.output in self._outputs)
 
 
-def _can_round_its_input(op: Op) -> bool:
-    """Such a layer is one matrix product, which is all that runtimes have dynamic and int4 kernels for."""
+def _is_one_product(op: Op) -> bool:
+    """Runtimes have dynamic and int4 kernels only for a layer that is one matrix product."""
     weights = op.inputs[1]
-    is_product = op.code == "FULLY_CONNECTED" or (
-        op.code == "CONV_2D" and weights.shape[-1] == op.data.shape[-1]
-    )
-    return is_product and weights.size >= _SHALLOWEST_DYNAMIC * weights.shape[0]
+    is_ungrouped = op.code == "CONV_2D" and weights.shape[-1] == op.data.shape[-1]
+    is_deep = weights.size >= _SHALLOWEST_DYNAMIC * weights.shape[0]
+    return is_deep and (is_ungrouped or op.code == "FULLY_CONNECTED")
 
 
 def with_stored_weights(graph: Graph, layers: Mapping[Op, Rounded]) -> Graph:

@@ -56,7 +56,8 @@ def test_litert_widens_only_the_rows_that_are_picked(quantise, precision):
 
 @pytest.mark.parametrize("precision", ["fp16", "int8-weights", "int8"])
 def test_any_large_constant_shrinks(quantise, runtimes, precision):
-    network = holding(torch.randn(1, 200, 64), lambda x, places: (x + places).tanh())
+    angles = torch.arange(200)[None, :, None] * 1e-4 ** (torch.arange(32) / 32)  # Some columns hardly vary.
+    network = holding(torch.cat([angles.sin(), angles.cos()], 2), lambda x, places: (x + places).tanh())
     file = quantise(network, torch.randn(16, 200, 64), precision=precision).file
     assert file.size < 1.3 * BUDGETS[precision][0] * 200 * 64
     for runtime in willing(file, runtimes):
@@ -82,6 +83,17 @@ def test_whole_numbers_in_a_table_stay_exact(quantise, precision, top):
     network = holding(values, lambda ids, table: table[ids])
     file = quantise(network, tokens(64, 1), guessed=True, precision=precision).file
     assert np.array_equal(answers(file, torch.arange(WORDS)[:, None])[0][:, 0], values)
+
+
+def test_a_table_of_features_keeps_what_a_layer_magnifies(quantise):
+    values, layer = torch.randn(WORDS, 16), nn.Linear(16, 4)
+    values[:, 0] = 48.85 + 0.01 * values[:, 0]
+    layer.weight.data[:, 0] = 100
+    layer.bias.data -= 4885
+    network = Net(lambda ids, table, layer: layer(table(ids)), nn.Embedding.from_pretrained(values), layer)
+    for precision in ("fp16", "int8-weights"):
+        file = quantise(network, tokens(64), guessed=True, precision=precision).file
+        assert relative_error(file, network, tokens(64)) < 0.02
 
 
 def test_a_table_whose_error_is_magnified_stays_wide(quantise):
