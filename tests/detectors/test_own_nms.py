@@ -162,3 +162,17 @@ def test_nms_stops_at_the_rows_that_are_read():
     model = onnx_model(body, boxes, scores, result="int64", most=[2**62], zero=[0], seven=[7])
     (op,) = (op for op in lowered(model, [boxes, scores], OPTIMISATIONS).ops if op.code == SUPPRESSION)
     assert op.output.shape == (7,)
+
+
+@pytest.mark.parametrize("threshold", [0.0, 0.5, 1.0])
+def test_empty_equal_and_swapped_boxes(threshold):
+    """On a grid of whole numbers, many overlaps are exactly the threshold, and many scores are equal."""
+    rng = np.random.default_rng(0)
+    arrays = [rng.integers(4, size=shape).astype(np.float32) for shape in ((1, 60, 4), (1, 1, 60))]
+    body = "y = NonMaxSuppression(x, x1, most, overlap)"
+    model = onnx_model(body, *arrays, result="int64[n, 3]", most=[99], overlap=np.float32([threshold]))
+    (expected,), detections = on_onnxruntime(model, arrays), Detections({"y": 0}, 64)
+    model = with_detections(model, detections, padded_signature(onnx_signature(model), detections))
+    for runtime, options in (("litert", {}), ("c", {"passes": OPTIMISATIONS})):
+        rows, count = run_on(runtime, lowered(model, arrays, **options), arrays)
+        assert_padded(rows, expected, count.item())
