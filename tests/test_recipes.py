@@ -3,6 +3,7 @@
 import os
 import re
 import runpy
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -14,8 +15,10 @@ import torch
 from PIL import Image
 from torch.nn import functional as F
 
+from tests import detector
 from tests.browser_support import browser_for_tests
 from tests.conftest import ROOT
+from tests.detectors.support import overlap, wanted
 from tests.web_demo.support import serving
 
 NETWORK = """\
@@ -135,3 +138,26 @@ def test_a_policy_in_a_web_page(tmp_path, browser):
             page.wait_for_selector("output:not(:empty)").inner_text()
             == f"push {'right' if action else 'left'}"
         )
+
+
+def test_a_detector_on_a_raspberry_pi(tmp_path):
+    recipe = Recipe("A detector", tmp_path)
+    shutil.copy(detector.__file__, tmp_path / "shapes.py")
+    torch.save(detector.trained().state_dict(), tmp_path / "shapes.pth")
+    (tmp_path / "detect.c").write_text(recipe.blocks["c"])
+    (tmp_path / "photos").mkdir()
+    photos = (255 * detector.pictures(144, 0)).round().byte().permute(0, 2, 3, 1).contiguous()
+    for index, photo in enumerate(photos[16:]):
+        Image.fromarray(photo.numpy()).save(tmp_path / "photos" / f"{index}.png")
+    (tmp_path / "frames.rgb").write_bytes(photos[:16].numpy().tobytes())
+
+    assert "cortex-a76" in recipe.run(recipe.blocks["sh"])
+    found = np.loadtxt(recipe.run("qemu-aarch64 -cpu cortex-a76 detect < frames.rgb").splitlines())
+    with torch.no_grad():
+        heads = detector.trained()(photos[:16].permute(0, 3, 1, 2) / 255).numpy()
+    kept = [
+        any(overlap(box, row[3:]) > 0.8 for row in found if tuple(row[:2]) == (frame, label))
+        for frame, head in enumerate(heads)
+        for box, _, label in zip(*wanted(head), strict=True)
+    ]
+    assert len(kept) > 20 and np.mean(kept) > 0.9 and len(found) < 1.1 * len(kept)
