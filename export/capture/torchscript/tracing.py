@@ -23,6 +23,7 @@ from qship.loading.network import LARGE_SAMPLE, Network
 from qship.loading.operands import tensors_in
 
 _OPSET = 17
+_LOGICAL = {form.format(op) for op in ("and", "or", "xor") for form in ("__{}__", "__r{}__", "bitwise_{}")}
 
 
 class _Tracing(Rewriting):
@@ -34,6 +35,8 @@ class _Tracing(Rewriting):
         self._sizes = sizes  # The tracer makes tensors of sizes, and those need no rewrite.
 
     def call(self, name: str, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if name in _LOGICAL:  # The tracer has no op for `flag & tensor`.
+            args = tuple(torch.tensor(x) if isinstance(x, bool) else x for x in args)
         operands = list(tensors_in((args, kwargs)))
         if name in ("size", "shape", "numel") or (operands and all(x in self._sizes for x in operands)):
             result = self._sizes.compute(func, args, kwargs)
