@@ -348,6 +348,8 @@ class Conversion:
 
     def _require_resizing_target(self) -> None:
         reference, names = self._reference, " and ".join(self._reference.signature.dims)
+        if reference.detections and "micro" in self._backend.runtimes:
+            raise BadInputError("TensorFlow Lite Micro has no NMS.", "Add --standalone, whose C has.")
         if names and "micro" in self._backend.runtimes:
             raise BadInputError(
                 f"TensorFlow Lite Micro has fixed shapes, so {names} cannot vary.",

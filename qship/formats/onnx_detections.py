@@ -12,23 +12,29 @@ from qship.formats.contract import Contract, Port
 from qship.formats.detections import BOXES, CLASSES, SCORES, Detections, Head
 from qship.formats.onnx_file import onnx_contract, onnx_signature, record_contract, record_dimensions
 from qship.formats.onnx_subgraphs import graphs_in, nodes_in
-from qship.formats.opsets import upgraded
+from qship.formats.opsets import opset_of, upgraded
 from qship.formats.signature import Signature, TensorSpec
 
-_OPSET = 13  # The nodes here mean the same from this opset on.
+_OPSET = 13
+_HUGE = 1e30
 
 
 class _Tail:
     """Appends nodes. An operand that is no name becomes a constant."""
 
-    def __init__(self, graph: onnx.GraphProto) -> None:
-        self._graph = graph
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self._graph, self._opset = model.graph, opset_of(model)
 
     def __call__(self, op_type: str, *operands: Any, output: str = "", **attributes: Any) -> str:
         name = f"/nms/{op_type}_{len(self._graph.node)}"
         inputs = [x if isinstance(x, str) else self._constant(x) for x in operands]
         self._graph.node.append(helper.make_node(op_type, inputs, [output or name], name, **attributes))
         return output or name
+
+    def largest(self, values: str, axis: int) -> str:
+        return (
+            self("ReduceMax", values, [axis]) if self._opset >= 18 else self("ReduceMax", values, axes=[axis])
+        )
 
     def _constant(self, value: Any) -> str:
         array, name = np.asarray(value), f"/nms/constant_{len(self._graph.initializer)}"
@@ -49,7 +55,7 @@ def with_detections(model: onnx.ModelProto, detections: Detections, signature: S
     _rename(
         graph, {x.name: f"/nms/{x.name}" for x in signature.outputs if x.name not in _kept(graph, results)}
     )
-    tail = _Tail(graph)
+    tail = _Tail(model)
     if head := detections.head:
         own = graph.output[head.output].name
         is_renamed = any(spec.name == own for spec in signature.outputs)
@@ -102,8 +108,12 @@ def _suppressed(tail: _Tail, output: str, head: Head, most: int) -> dict[str, st
         return tail("Transpose", values, perm=[0, 2, 1]) if axis == 1 else values
 
     chances = columns(head.first_score, head.first_score + head.classes)
-    best = tail("ArgMax", chances, axis=axis)
-    scores = tail("GatherElements", chances, best, axis=axis)
+    scores = tail.largest(chances, axis)
+    # LiteRT's ArgMax takes several times as long as this, where only the best classes keep their numbers.
+    numbers = np.arange(head.classes, dtype=np.float32).reshape([-1, 1] if axis == 1 else [-1])
+    best = tail(
+        "Neg", tail.largest(tail("Sub", tail("Mul", tail("Sub", chances, scores), _HUGE), numbers), axis)
+    )
     scores = tail(
         "Reshape", tail("Mul", scores, columns(4, 5)) if head.layout == "v5" else scores, [1, 1, -1]
     )
@@ -112,13 +122,12 @@ def _suppressed(tail: _Tail, output: str, head: Head, most: int) -> dict[str, st
 
     is_candidate = tail("Greater", tail("Reshape", scores, [1, -1, 1]), head.score_threshold)
     reach = tail("ReduceMax", tail("Where", is_candidate, tail("Abs", boxes), 0.0), keepdims=0)
-    classes = tail("Cast", tail("Reshape", best, [1, -1, 1]), to=TensorProto.FLOAT)
-    apart = tail("Add", boxes, tail("Mul", classes, tail("Mul", reach, 2.0)))
+    apart = tail("Add", boxes, tail("Mul", tail("Reshape", best, [1, -1, 1]), tail("Mul", reach, 2.0)))
     kept = tail("NonMaxSuppression", apart, scores, [most], [head.iou_threshold], [head.score_threshold])
     kept = tail("Gather", kept, 2, axis=1)
-    classes = tail("Cast", tail("Reshape", best, [1, -1]), to=TensorProto.INT32)
-    results = {BOXES: boxes, SCORES: tail("Reshape", scores, [1, -1]), CLASSES: classes}
-    return {name: tail("Gather", values, kept, axis=1) for name, values in results.items()}
+    scores, classes = (tail("Gather", tail("Reshape", x, [1, -1]), kept, axis=1) for x in (scores, best))
+    classes = tail("Cast", classes, to=TensorProto.INT32)
+    return {BOXES: tail("Gather", boxes, kept, axis=1), SCORES: scores, CLASSES: classes}
 
 
 def _pad(tail: _Tail, results: Mapping[str, str], detections: Detections, signature: Signature) -> None:

@@ -41,6 +41,8 @@ class DetectionOptions(Settings):
             )
         if self.nms and getattr(self, "batch", None) not in (None, 1):
             raise BadInputError("--nms takes one picture at a call.", "Leave out --batch.")
+        if self.nms and getattr(self, "converter", None) == "tinynn":
+            raise BadInputError("--converter tinynn cannot append NMS.", "Leave it out.")
         if not self.nms and type(self) is not DetectionOptions:
             own = replaced_by_defaults(taken_from(self, DetectionOptions), ["max_detections"])
             if flags := as_flags(own):
