@@ -1,4 +1,4 @@
-"""TFLite's NMS takes equal scores in any order, and keeps an empty box over and over. Both are mended here."""
+"""TFLite's NMS takes equal scores in any order, and keeps an empty box over and over. This mends both."""
 
 from dataclasses import replace
 
@@ -44,7 +44,7 @@ def _emit_in_order(b: GraphBuilder, op: Op) -> None:
 
 
 def _with_areas(b: GraphBuilder, boxes: Tensor, ranks: Tensor) -> Tensor:
-    """A box that was kept comes up again until it overlaps itself. So an empty one gets a place of its own."""
+    """A kept box comes up again until it overlaps itself. So an empty one gets a place of its own."""
     first, second = b.emit_many("SPLIT", [constant(1, "int32"), boxes], numSplits=2)
     sides = b.emit_many("SPLIT", [constant(1, "int32"), b.emit("SUB", [second, first])], numSplits=2)
     areas = b.emit("ABS", [b.emit("MUL", sides)])
