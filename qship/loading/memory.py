@@ -189,7 +189,7 @@ class Memory:
         usual = stateful.call([*inputs, *states])
         bears_on: dict[_Slot, set[_Slot | None]] = {slot: set() for slot in forms}  # None is an output.
         for place, (slot, state) in enumerate(zip(owners, states, strict=True)):
-            for other in (starts[place], state + 1, state + 10**6):
+            for other in (starts[place], state + 1, state + np.int64(10**6)):
                 changed = [*states[:place], np.asarray(other).astype(state.dtype), *states[place + 1 :]]
                 with contextlib.suppress(BadInputError):
                     pairs = zip(
