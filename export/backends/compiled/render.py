@@ -57,7 +57,8 @@ class Renderer:
     def _loop(self, step: Loop) -> str:
         writer = LoopWriter(step, self._plan.home)
         name = self._define("loop", writer.text, lambda name: f"QS_KERNEL void {name}{writer.text}\n")
-        return f"{name}({', '.join(self._argument(x, 0) for x in (*writer.pointers, *writer.sizes))});"
+        arguments: list[Argument] = [*writer.pointers, *writer.sizes]
+        return f"{name}({', '.join(self._argument(x, 0) for x in arguments)});"
 
     def _call(self, call: Call) -> str:
         """A struct that holds sizes that vary is filled just before the call."""

@@ -92,6 +92,7 @@ def _integer_steps(op: Op, axis: int) -> tuple[int, int]:
 
 def _stored_neighbours(b: Builder, op: Op, axis: int, dtype: str) -> tuple[View, View, View]:
     """Gives the places on either side of each output's centre, and the second one's share."""
+    centres: Array
     if dtype == "float32":
         centres, one = _centres(op, axis) - np.float32(0.5 if op.option("halfPixelCenters") else 0), 1
     else:
