@@ -4,6 +4,7 @@ import argparse
 import tempfile
 from contextlib import ExitStack, closing
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -31,7 +32,11 @@ def networks() -> dict[str, tuple[nn.Module, tuple[int, ...]]]:
 
 
 def opened(network: nn.Module, shape: tuple[int, ...], precision: str, folder: Path, browser: str) -> Tab:
-    options = {"inputs": {"x": torch.randn(8, *shape[1:])}, "precision": precision, "verify": False}
+    options: dict[str, Any] = {
+        "inputs": {"x": torch.randn(8, *shape[1:])},
+        "precision": precision,
+        "verify": False,
+    }
     wasm = next(qship.to_wasm(network, folder, **options).path.glob("*.wasm"))
     tflite = qship.to_tflite(network, folder.with_suffix(".tflite"), **options)
     files = {wasm.name: wasm, "net.js": wasm.with_suffix(".js"), "net.tflite": tflite.path}

@@ -66,7 +66,7 @@ class _Rewriter:
         self.nodes[-1].attribute.append(helper.make_attribute("to", kind))
         return result
 
-    def real(self, name: str, scale: str, zero_point: str = "", axis: int = 0) -> str:
+    def real(self, name: str, scale: str, zero_point: str = "", *, axis: int = 0) -> str:
         """A table is dequantised before its rows are picked, so that the quantiser sees one table."""
         if gather := self._lookup(name):
             table = self.real(gather.input[0], scale, zero_point)
@@ -117,7 +117,7 @@ class _Rewriter:
                 a_scale, b_scale = b_scale, a_scale
             self._node, axis = product, 0 if product.op_type == "ConvInteger" else -1
             x = self.unrounded(a, a_scale, a_zero) or self.real(a, a_scale, a_zero, axis=-2)
-            weights = self.unrounded(b, b_scale, b_zero) or self.real(b, b_scale, b_zero, axis)
+            weights = self.unrounded(b, b_scale, b_zero) or self.real(b, b_scale, b_zero, axis=axis)
             self.emit(_PRODUCTS[product.op_type], x, weights, to=node.output, **attributes_of(product))
             return True
         return False
@@ -189,7 +189,7 @@ def _unary(r: _Rewriter, node: NodeProto) -> None:
 
 @_expands("QLinearConcat")
 def _concat(r: _Rewriter, node: NodeProto) -> None:
-    parts = [r.real(*node.input[at : at + 2], node.input[at + 2]) for at in range(2, len(node.input), 3)]
+    parts = [r.real(*node.input[at : at + 3]) for at in range(2, len(node.input), 3)]
     r.rounded(r.emit("Concat", *parts, **attributes_of(node)), node.input[:2], node.output[0])
 
 
@@ -209,7 +209,7 @@ def _integer_product(r: _Rewriter, node: NodeProto) -> None:
     for name, zero, axis in zip((a, b), (a_zero, b_zero), axes, strict=True):
         if zero and zero not in r.makers:
             ones = r.emit("Add", r.emit("Mul", r.cast(zero), r.constant(0)), r.constant(1))
-            operands.append(r.real(name, ones, zero, axis))
+            operands.append(r.real(name, ones, zero, axis=axis))
         else:
             operands.append(r.emit("Sub", r.cast(name), r.cast(zero)) if zero else r.cast(name))
     product = r.emit(_PRODUCTS[node.op_type], *operands, **attributes_of(node))

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import onnx
@@ -126,7 +127,7 @@ class _Writer(Nodes):
             product = self._dynamic_product(x, weights)
         elif (size := block_size(weights)) in _NBITS_BLOCKS:
             nibbles, scales = self.blocks(weights)
-            sizes = {"K": depth, "N": outputs, "bits": 4, "block_size": size}
+            sizes: dict[str, Any] = {"K": depth, "N": outputs, "bits": 4, "block_size": size}
             flat = self.reshape(self.cast(scales), -1)
             product = self.emit("MatMulNBits", x, nibbles, flat, domain=_RUNTIME_DOMAIN, **sizes)
         else:
