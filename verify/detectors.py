@@ -57,8 +57,8 @@ def as_detector_file(
     for counts in PROBED_COUNTS:
         if not found:
             results, others = (run(keeping(model, count)) for count in counts)
-            shapes = ([x.shape for x in each] for each in (results, others))
-            found = after_own_nms(names, *shapes, options.max_detections, name)
+            shapes, other_shapes = ([x.shape for x in each] for each in (results, others))
+            found = after_own_nms(names, shapes, other_shapes, options.max_detections, name)
     if not found:  # It pads them itself.
         return file
     outputs = tuple(TensorSpec(own, x.shape, x.dtype.name) for own, x in zip(names, results, strict=True))

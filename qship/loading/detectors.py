@@ -77,8 +77,8 @@ def _with_own_nms(forced: Network, most: int) -> Network:
     captured = Network(
         _AlwaysFinding(module, most + 1), forced.arch, inputs, forced.code, forced.input_ranges
     )
-    for counts in PROBED_COUNTS:
-        if found := after_own_nms(names, *map(shapes, counts), most, forced.arch):
+    for more, fewer in PROBED_COUNTS:
+        if found := after_own_nms(names, shapes(more), shapes(fewer), most, forced.arch):
             return Detector(_Padding(module, found, captured), captured, found)
     network = Network(module, forced.arch, inputs, forced.code, forced.input_ranges)  # It pads them itself.
     network.captured = captured

@@ -4,7 +4,7 @@ import numpy as np
 
 from export.backends.compiled.builder import Builder, compiles
 from export.backends.compiled.moves import reshaped, sliced
-from export.backends.compiled.program import Call
+from export.backends.compiled.program import Argument, Call
 from export.backends.compiled.values import Value, allocate, require, stored
 from export.ir.graph import Op
 
@@ -17,6 +17,6 @@ def suppress(b: Builder, op: Op) -> list[Value]:
     (size,), (most,) = scores.shape, op.output.shape
     limits = stored(np.array([x.values.item() for x in thresholds], np.float32))
     heap, kept = allocate("int32", size), allocate("int32", most + 1)
-    arguments = [b.memory(boxes), b.memory(scores), limits, size, most, heap, kept]
+    arguments: list[Argument] = [b.memory(boxes), b.memory(scores), limits, size, most, heap, kept]
     b.steps.append(Call("suppression.h", "qs_suppress", arguments, kept, [heap]))
     return [sliced(kept, 0, slice(most)), reshaped(sliced(kept, 0, slice(most, None)), ())]
