@@ -67,10 +67,9 @@ def with_detections(model: onnx.ModelProto, detections: Detections, signature: S
         spec = next((x for x in signature.inputs if x.name == value.name), None)
         if spec and spec.shape[:1] == (1,) and value.type.tensor_type.shape.dim:
             value.type.tensor_type.shape.dim[0].dim_value = 1
-    ports = (
-        tuple(map(Port, specs)) for specs in (onnx_signature(model).inputs, onnx_signature(model).outputs)
-    )
-    record_contract(model, Contract(*ports, contract.precision, detections=detections))
+    declared = onnx_signature(model)
+    inputs, outputs = (tuple(map(Port, specs)) for specs in (declared.inputs, declared.outputs))
+    record_contract(model, Contract(inputs, outputs, contract.precision, detections=detections))
     if signature.dims:
         record_dimensions(model, signature)
     return model

@@ -209,7 +209,7 @@ def _slice(call: Call) -> Result:
     axes = [axis % x.ndim for axis in call.axes("axes", 3)] or list(range(len(starts)))
     rows, counted = call.rows.get(0), call.count(2)
     axis = axes[counted[0]] if counted else rows.axis if rows else None
-    if axis not in axes:
+    if axis is None or axis not in axes:
         return call.lower(), call.only(0)
     entry = axes.index(axis)
     start, end, step = starts[entry], ends[entry], (call.axes("steps", 4) or [1] * len(axes))[entry]
