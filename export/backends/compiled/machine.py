@@ -63,7 +63,7 @@ _BY_NAME = {
     "generic": GENERIC,
     "cortex-m0": replace(_SMALL, tiles="tiles_thumb1.h"),
     "cortex-m4": GENERIC,
-    "cortex-m55": replace(_SMALL, tiles="tiles_helium.h", band_bytes=6 * 2**10),
+    "cortex-m55": replace(_SMALL, tiles="tiles_helium.h", band_bytes=4 * 2**10),
     "cortex-a72": replace(_LARGE, tiles="tiles_neon_pairs.h"),
     "cortex-a76": replace(_LARGE, tiles="tiles_neon_dot.h"),
     "rv32": replace(_SMALL, tiles="tiles_rv32.h"),

@@ -126,9 +126,11 @@ def _replaceable(step: Loop | Call) -> Iterator[Buffer]:
 
 
 def _arrange(lives: list[_Life]) -> dict[_Life, int]:
-    """Places them greedily, in two orders. Whatever ends up on top then goes first, while that may help."""
+    """Places them greedily, in three orders. Whatever ends up on top then goes first, while that may help."""
     plans = []
-    for order in (sorted(lives, key=lambda x: -x.size), sorted(lives, key=lambda x: -x.first)):
+    latest_first = sorted(lives, key=lambda x: -x.first)
+    scratch_last = sorted(latest_first, key=lambda x: x.first == x.last)
+    for order in (sorted(lives, key=lambda x: -x.size), latest_first, scratch_last):
         for _ in range(max(1, min(_MOST_RETRIES, 4000 // (len(lives) + 1)))):
             offsets = _place(order)
             plans.append(offsets)

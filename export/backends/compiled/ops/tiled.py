@@ -57,6 +57,9 @@ class Walk:
         tiles = tiling.most_tiles if machine.has_spare_memory else -(-32 // tiling.rows)
         self.block, self.lines = min(tiles * tiling.rows, largest(window.pixels)), 0
         if window.is_pointwise:
+            # Once a block is copied, its results may overwrite it. That halves a microcontroller's arena.
+            if not machine.has_spare_memory and largest(window.pixels) > 2 * self.block:
+                is_as_stored = False
             if not is_as_stored or machine.has_spare_memory:
                 fitting = machine.band_bytes // itemsize // largest(channels) // tiling.rows
                 self.block = min(self.block, max(fitting, 1) * tiling.rows)
