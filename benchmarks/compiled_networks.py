@@ -31,7 +31,7 @@ def networks(args: argparse.Namespace, folder: Path) -> Iterator[tuple[str, Any,
             torch.save(getattr(classes, name)().state_dict(), path := folder / f"{model}.pth")
             yield model, path, {"arch": f"benchmarks.networks:{name}", "input_shapes": [shape]}
         elif Path(model).stem == "silero_vad":
-            yield "silero", model, {"input_shapes": [(1, 576), (2, 1, 128)], "pins": {"sr": 16000}}
+            yield "silero", model, {"input_shapes": [(1, 576), (2, 1, 128)], "pin": {"sr": 16000}}
         else:
             yield Path(model).stem, model, {}
 

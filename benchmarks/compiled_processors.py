@@ -1,0 +1,55 @@
+"""MLPerf Tiny's models as standalone C on emulated processors, beside the peers' instructions."""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.measuring import print_markdown
+from export.backends.c.sources import c_sources
+from export.backends.compiled.machine import MACHINES
+from export.lowering.from_tflite import read_graph
+from qship.formats.model_file import ModelFile
+from qship.runtimes import RUNTIMES
+from qship.runtimes.qemu import Qemu
+
+MODELS = ("kws_ref_model", "pretrainedResnet_quant", "vww_96_int8", "pretrainedResnet")
+# Counted under the same QEMU: CMSIS-NN's conv kernels alone, and the whole model on LiteRT 2.4.1.
+PEERS = {
+    "cortex-m0": ("CMSIS-NN", (28_652_409, 90_523_218, 86_299_402)),
+    "cortex-m55": ("CMSIS-NN", (1_710_326, 4_264_618, 6_119_307)),
+    "cortex-a72": ("LiteRT", (1_942_396, 4_326_948, 3_620_229)),
+    "cortex-a76": ("LiteRT", (714_405, 1_504_454, 1_931_670, 4_708_003)),
+    "rv32": ("`generic`", (16_358_430, 71_141_703, 50_380_770)),
+}
+
+
+def measure(file: ModelFile, cpu: str) -> Qemu:
+    """Runs one random input, which must give Micro's outputs."""
+    (spec,), signature = file.signature.inputs, file.signature
+    inputs = [np.random.default_rng(0).integers(-128, 128, (1, *spec.unit_shape)).astype(spec.dtype)]
+    core = Qemu(c_sources(read_graph(file), file.contract, "net", MACHINES[cpu]).zip(), signature, cpu)
+    expected = RUNTIMES["micro"].load(file.content, signature).run(inputs)[0]
+    np.testing.assert_allclose(core.run(inputs)[0], expected, rtol=0, atol=1e-4)
+    return core
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="where MLPerf Tiny's .tflite files are")
+    parser.add_argument("--cpus", nargs="+", choices=PEERS, default=list(PEERS))
+    args, rows = parser.parse_args(), []
+    for cpu in args.cpus:
+        peer, counts = PEERS[cpu]
+        for name, theirs in zip(MODELS, counts, strict=False):
+            found = (core := measure(ModelFile.read(args.folder / f"{name}.tflite"), cpu)).measurements
+            sizes = (f"{found[key]:,}" for key in ("instructions", "ram", "flash"))
+            rows.append([cpu, name, *sizes, peer, f"{theirs:,}", f"{found['instructions'] / theirs:.2f}"])
+    print(core.version)
+    print_markdown(
+        ["cpu", "Model", "Instructions", "Arena", "Flash", "Peer", "Its instructions", "Ratio"], rows
+    )
+
+
+if __name__ == "__main__":
+    main()
