@@ -83,13 +83,6 @@ PLAIN = {
 TRACERS = {"onnx": PLAIN["onnx"], "tflite": Runtime("litert", "tflite", "litert:LiteRtTracer")}
 
 
-def runtimes_for(cpu: str) -> tuple[str, ...]:
-    """Gives the gate's, for standalone C. An emulator takes few samples, so the host runs them all."""
-    if cpu == "generic":
-        return ("c",)
-    return ("c", cpu) if RUNTIMES[cpu].most_samples else (cpu,)
-
-
 def choose_runtimes(names: Sequence[str]) -> list[Runtime]:
     if unknown := [name for name in names if name not in (*RUNTIMES, "all")]:
         raise BadInputError(

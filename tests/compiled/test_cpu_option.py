@@ -19,7 +19,7 @@ def shipped(ship, cpu, **more):
 
 
 def test_a_relative_gets_the_same_kernels(ship, check):
-    folder = shipped(ship, "cortex-a55", verify=False).path
+    folder = shipped(ship, "cortex-a55").path
     (result,) = check(network(), folder, runtimes="cortex-a76", input_shapes=[(1, 3, 6, 6)]).results
     products = 8 * 36 * 27
     assert result.status == "pass" and products / 4 < result.measurements["instructions"] < 2 * products
@@ -39,7 +39,7 @@ def test_a_fault_that_only_the_target_shows_is_caught(ship, monkeypatch):
         return model
 
     monkeypatch.setattr(backend, "c_sources", damaged)
-    with pytest.raises(CheckFailedError, match="fails parity on cortex-a72"):
+    with pytest.raises(CheckFailedError, match=r"fails on cortex-a72.*differs"):
         shipped(ship, "cortex-a72")
 
 

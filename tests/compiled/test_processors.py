@@ -210,6 +210,21 @@ def test_built_for_another_processor(cpu, monkeypatch):
     check(monkeypatch, cpu, "gcc")
 
 
+@pytest.mark.parametrize(
+    ("cpu", "command"),
+    [
+        ("x86-64-v3", "g++ -march=x86-64-v3"),
+        ("cortex-a76", "g++ -DQS_PORTABLE"),
+    ],
+)
+def test_it_is_cpp_too(cpu, command, tmp_path):
+    (name, *flags), graph = command.split(), joined(x.graph for x in cases(0)[0])
+    for file, content in c_sources(graph, contract_of(graph), "net", MACHINES[cpu]).files.items():
+        (tmp_path / file).write_bytes(content)
+    checking = [program(name), *flags, "-xc++", "-std=c++11", *STRICT[1:], "-fsyntax-only", "net.c"]
+    support.run_cleanly(checking, cwd=tmp_path)
+
+
 @pytest.mark.parametrize("cpu", TILED)
 def test_the_tiles_are_taken(cpu):
     def called(graph):

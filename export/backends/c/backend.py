@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from export.backends.c.emulating import repeat_on
 from export.backends.c.folder import own_files
 from export.backends.c.self_test import self_test
 from export.backends.c.sources import c_sources
@@ -13,7 +14,7 @@ from export.ir.graph import Graph
 from qship.formats.compiled import Compiled
 from qship.formats.contract import Contract
 from qship.formats.model_file import ModelFile
-from qship.runtimes import runtimes_for
+from qship.runtimes import RUNTIMES
 from qship.runtimes.c import entry_of
 from qship.runtimes.native import flags_for, nearest_processor
 from qship.runtimes.processors import processor_named
@@ -32,9 +33,10 @@ class StandaloneC(CompilingBackend):
         self._processor = processor_named(settings.cpu)
         name = self._processor.name if self._processor else "generic"
         self.machine = MACHINES[nearest_processor() if name == "native" else name]
-        self.runtimes = runtimes_for(name)
         emulation = self._processor and self._processor.emulation
-        if emulation and emulation.is_runtime and settings.verify:
+        self.runtimes = ("c",) if emulation or not self._processor else (name,)
+        self._emulated = RUNTIMES[name] if emulation and settings.verify else None
+        if self._emulated and emulation and emulation.is_runtime:
             emulator_of(emulation)
 
     def write(self, graph: Graph, contract: Contract, job: Job) -> ModelFile:
@@ -54,10 +56,12 @@ class StandaloneC(CompilingBackend):
 
     def hand_over(self, file: ModelFile, job: Job) -> Handover:
         model = Compiled.unzip(file.for_runtimes)
-        name = model.manifest["name"]
-        test = self_test(name, file.contract, self.stored_samples(file, job))
+        name, samples = model.manifest["name"], self.stored_samples(file, job)
+        test = self_test(name, file.contract, samples)
         files: dict[str, bytes | str] = {**model.files, f"self_test/{name}_self_test.c": test}
         rows = [("arena", f"{entry_of(model)[1]:,} bytes"), ("files", ", ".join(files))]
         if self._processor:
             rows.insert(0, ("build with", f"-O3 {flags_for(self._processor)}"))
+        if self._emulated:
+            rows.insert(0, repeat_on(self._emulated, file, samples, job.workers))
         return Handover(files, rows, own_files(job.output, job.name))
