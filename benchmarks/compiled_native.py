@@ -43,7 +43,7 @@ def litert(path: Path, inputs: list[Array]) -> Call:
     interpreter.allocate_tensors()
     for details, array in zip(interpreter.get_input_details(), inputs, strict=True):
         interpreter.set_tensor(details["index"], array)
-    return interpreter.invoke  # type: ignore[no-any-return]
+    return interpreter.invoke
 
 
 def onnx(path: Path, inputs: list[Array]) -> Call:

@@ -114,7 +114,8 @@ def measure(model: Compiled, cpu: str) -> Profile:
     if processor and is_emulated:
         core = Qemu(content, signature, processor.name)
         core.run(_noise(signature))
-        costs = np.bincount(*zip(*core.steps, strict=True), minlength=len(found))
+        numbers, counts = np.reshape(core.steps, (-1, 2)).astype(np.int64).T
+        costs: Array = np.bincount(numbers, counts, len(found))
     else:
         flags = tuned(processor) if processor else []
         with closing(HostC(content, signature, ["-std=c11", *flags])) as host:

@@ -11,16 +11,17 @@ from export.backends.compiled import compile_graph
 from export.backends.compiled.machine import GENERIC, MACHINES, WASM, Machine
 from export.backends.compiled.memory import MemoryPlan
 from export.backends.compiled.ops import kernel_table, layers
-from tests.compiled import support, test_fast_paths, test_layers, test_processors
+from tests.compiled import support, test_fast_paths, test_layers, test_narrow, test_processors
 from tests.compiled.graphs import Chain, random_values
-from tests.compiled.support import Case, assert_all_right, file_of, joined, run_file
+from tests.compiled.support import Case, assert_all_right, file_of, run_file
 
 ROOMY = replace(GENERIC, has_spare_memory=True, cached_floats=1024)
 
 
 def graphs():
     chains = [Chain(np.random.default_rng(n), *kind).graph for n, kind in enumerate(test_layers.KINDS * 6)]
-    return [*test_processors.graphs(0), *test_fast_paths.graphs(np.random.default_rng(0)), *chains]
+    narrow = [test_narrow.layer(np.random.default_rng(0), (7, 36), kind) for kind in ("int8", "blocks")]
+    return [*narrow, *test_processors.graphs(0), *test_fast_paths.graphs(np.random.default_rng(0)), *chains]
 
 
 def test_every_kernel_is_chosen_somewhere(monkeypatch):
@@ -32,7 +33,8 @@ def test_every_kernel_is_chosen_somewhere(monkeypatch):
 
     monkeypatch.setattr(layers, "kernel_for", noting)
     for machine in (GENERIC, WASM, MACHINES["cortex-a76"]):
-        compile_graph(joined(graphs()), machine, "net")
+        for graph in graphs():
+            compile_graph(graph, machine, "net")
     assert set(chosen) == set(kernel_table.KERNELS)
 
 

@@ -12,7 +12,6 @@ from export.backends.compiled.values import (
     View,
     leaves,
     look_up,
-    moved,
     stored,
 )
 from export.ir.sizes import smallest, varies
@@ -34,10 +33,15 @@ def tabulated(value: Value, compute: Callable[[Value], View]) -> Value:
         return value
     every = stored(np.arange(-128, 128), "int8")
 
+    def repeated(view: View) -> View:
+        return View(view.buffer, view.offset, every.shape, (0,))
+
     def on_every(part: Value | Address) -> Value | Address:
         if isinstance(part, Expression):
             return replace(part, shape=every.shape, operands=tuple(map(on_every, part.operands)))
-        return every if part == x else moved(part, every.shape, lambda view: (view.offset, [0]))
+        if isinstance(part, Address):
+            return Address(repeated(part.view))
+        return every if part == x else repeated(part)
 
     table = on_every(value)
     assert isinstance(table, Expression)

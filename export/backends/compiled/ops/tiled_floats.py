@@ -184,7 +184,7 @@ def products(b: Builder, left: View, right: View) -> View:
             matrices = [_values(_by_output(b, x)) for x in array.reshape(-1, outputs, depth)]
             return stored(np.reshape(matrices, (*batch, -1)))
         target = allocate("float32", *batch, tiling.padded(outputs) * depth)
-        arguments = right, outputs, depth, *right.strides[-2:], target
+        arguments: list[Argument] = [right, outputs, depth, *right.strides[-2:], target]
         repeats = tuple(batch) if largest(math.prod(batch)) > 1 else ()
         b.steps.append(Call(_HEADER, "qs_tiled_pack", arguments, target, repeats=repeats))
         return target
