@@ -5,12 +5,16 @@ python -m benchmarks.nms
 
 import time
 import timeit
+from collections.abc import Iterator
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
+from onnx import ModelProto
 
 from export.backends.tflite.writer import write_tflite
 from export.passes import OPTIMISATIONS
+from qship.arrays import Array
 from qship.formats.detections import after_head
 from qship.formats.model_file import ModelFile
 from qship.formats.onnx_detections import padded_signature, with_detections
@@ -35,7 +39,7 @@ LOOP = """
 """
 
 
-def head(candidates):
+def head(candidates: int) -> Array:
     rng = np.random.default_rng(0)
     x = rng.uniform(0, 0.1, (1, 4 + CLASSES, ANCHORS)).astype(np.float32)
     x[0, :2], x[0, 2:4] = rng.uniform(0, 640, (2, ANCHORS)), rng.uniform(40, 200, (2, ANCHORS))
@@ -43,7 +47,7 @@ def head(candidates):
     return x
 
 
-def models(x):
+def models(x: Array) -> Iterator[tuple[str, ModelProto]]:
     bare = onnx_model("y = Identity(x)", x, result=f"float[1,{4 + CLASSES},{ANCHORS}]")
     found = after_head([x], (1, 3, 640, 640), DetectionOptions(nms=True), "head")
     yield "--nms", with_detections(bare, found, padded_signature(onnx_signature(bare), found))
@@ -51,7 +55,7 @@ def models(x):
     yield "loop", onnx_model(LOOP, x, result="int64", half=np.float32(0.5), none=np.float32(0), **places)
 
 
-def least_milliseconds(runtime, file, x):
+def least_milliseconds(runtime: str, file: ModelFile, x: Array) -> float:
     with closing(RUNTIMES[runtime].load(file.content, file.signature)) as runner:
         return 1000 * min(
             timeit.repeat(lambda: runner.run([x[None]]), timer=time.thread_time, number=1, repeat=CALLS)
@@ -63,7 +67,7 @@ if __name__ == "__main__":
     print(f"Least CPU ms of {CALLS} calls, with {', '.join(map(str, heads))} candidates")
     for name, model in models(heads[0]):
         files = {
-            "litert": ModelFile.of_tflite(write_tflite(lowered(model, [heads[0]])), None),
+            "litert": ModelFile.of_tflite(write_tflite(lowered(model, [heads[0]])), Path(name)),
             "c": compiled("c", lowered(model, [heads[0]], OPTIMISATIONS)),
         }
         for runtime, file in files.items():
