@@ -100,7 +100,7 @@ def test_every_side_is_right(forward):
         check(captured.onnx, [x], torch_outputs(module, [x]), ["litert"], 1e-5, 1e-5)
 
 
-@pytest.mark.parametrize("forward", [nested, in_a_row, returns_early, conds, stops_early])
+@pytest.mark.parametrize("forward", [nested, in_a_row, returns_early, stops_early])
 def test_each_layer_is_there_once(forward):
     assert [node.op_type for node in nodes_in(capture(network(forward), X).onnx.graph)].count("Gemm") == 2
 

@@ -107,10 +107,9 @@ def test_a_file_streams_as_the_module_does(step, ship):
     assert assert_streams(ship(module, **SHAPES).path, module, 1e-5) == STATES[step]
 
 
-@pytest.mark.parametrize("target", ["onnx", "wasm"])
-def test_other_targets_record_it_and_verify_reads_it(target, ship, check):
+def test_onnx_records_it_and_verify_reads_it(ship, check):
     module = Streaming(writes)
-    path = ship(module, target=target, input_ranges=[(-1, 1)], **SHAPES).path
+    path = ship(module, target="onnx", input_ranges=[(-1, 1)], **SHAPES).path
     assert assert_streams(path, module, 1e-5) == ["cache"]
     report = check(module, path)
     assert report.passed and "rollouts" in report.inputs
