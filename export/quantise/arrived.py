@@ -10,7 +10,7 @@ from export.ir.graph import Graph, Op, Tensor, constant
 from export.ir.ops import Trait
 from export.ir.qparams import spacing_of
 from export.quantise.tables import by_constant
-from export.quantise.weights import rows_of
+from export.quantise.weights import is_exact, rows_of, with_zero_point
 
 
 def rounded_before(graph: Graph) -> list[Op]:
@@ -21,6 +21,11 @@ def rounded_before(graph: Graph) -> list[Op]:
         if all(spacing_of(row) is not None for row in rows):
             found += group
     return found
+
+
+def stays_exact(op: Op) -> bool:
+    """Whether int8 can store what was rounded before with no further rounding."""
+    return not op.has(Trait.WEIGHTED) or bool(with_zero_point(op)) or is_exact(op, {})
 
 
 def with_rounded_inputs(graph: Graph, steps: int) -> Graph:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from export.ir.graph import Graph, Op
 from export.ir.validation import validate
-from export.quantise.arrived import rounded_before
+from export.quantise.arrived import rounded_before, stays_exact
 from export.quantise.builder import IntegerBuilder
 from export.quantise.calibration import Calibration, GraphRunner
 from export.quantise.contract import float_contract, quantised_contract, with_parts
@@ -86,6 +86,8 @@ class Quantiser:
             notes["scale kept from training"] = sum(op.code == "FAKE_QUANT" for op in graph.ops)
         kept = {op: PRESETS[name] for op, name in kept_precisions(graph, settings.kept).items()}
         if arrived_as and (earlier := rounded_before(graph)):
+            if not PRESETS[arrived_as].is_dynamic:  # The least error would change how later inputs round.
+                earlier = list(filter(stays_exact, earlier))
             precision, kept = "int8-dynamic", dict.fromkeys(earlier, PRESETS[arrived_as]) | kept
             notes["layer or table kept as it was quantised"] = len(earlier)
         if not PRESETS[precision].is_rounded:

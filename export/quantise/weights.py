@@ -111,6 +111,8 @@ class _Rounder:
         if is_compared and len(np.unique(rows)) <= FEW_VALUES:
             rounded = _in_int8(uses, Scheme("int8"), per_channel=True)
             return rounded if np.array_equal(rounded.rows(layers[0]), rows) else None
+        if scheme.bits == (32, 8) and not scheme.is_dynamic and (unsigned := with_zero_point(layers[0])):
+            return Rounded(unsigned, Scheme("int8"))
         # Unseen inputs may have columns of any scale, which one step for a whole row would drown.
         is_unknown = not self._seen and any(op.data in self._raw for op in layers)
         may_round_inputs = all(map(_is_one_product, layers)) and not is_unknown
@@ -167,6 +169,15 @@ def is_exact(op: Op, seen: dict[Tensor, Seen]) -> bool:
         if each.spacing and not QParams.exact("int8", 2 * each.low, 2 * each.high, each.spacing):
             return False
     return exact_scales(rows_of(op), by_row=False) is not None
+
+
+def with_zero_point(op: Op) -> Tensor | None:
+    """Holds exactly the weights that were rounded off centre, which no symmetric scale does."""
+    values = op.inputs[1].values
+    if not (spacing := spacing_of(values)) or _exact_scale(values) is not None:
+        return None
+    params = QParams.exact("int8", float(values.min()), float(values.max()), spacing)
+    return params.constant(values) if params else None
 
 
 def rows_of(op: Op) -> Array:

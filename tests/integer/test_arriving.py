@@ -147,7 +147,8 @@ def test_a_model_whose_own_rounding_is_coarse_is_matched(ship, tmp_path, maker):
         source = torch.ao.quantization.quantize_dynamic(network)
         expected = torch.cat([source(x[None]) for x in samples[:8]])
     else:
-        source = by_onnxruntime(tmp_path, network, samples, False, reduce_range=True)
+        network[0].weight.data += 0.1  # It then has a zero point far from the middle.
+        source = by_onnxruntime(tmp_path, network, samples, False, weight_type=quantization.QuantType.QUInt8)
         expected = answers(ModelFile.read(source), samples[:8], runtime="onnxruntime")[0]
     file = ModelFile.read(ship(source, inputs={"x": samples[8:]}).path)
     np.testing.assert_allclose(answers(file, samples[:8])[0], expected, atol=1e-3)
@@ -202,3 +203,17 @@ def test_a_converted_pt2e_archive_keeps_its_scales(ship, tmp_path):
     ends = [(x.scale[0], x.zero_point) for x in (layer.inputs[0], layer.outputs[0])]
     np.testing.assert_allclose(ends, [(0.03, 5), (0.02, -3)], rtol=1e-6)
     np.testing.assert_allclose(answers(file, samples)[0], network(samples), atol=0.0201)
+
+
+def test_integer_products_that_are_not_simply_scaled_stay_exact(ship, tmp_path):
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17]>
+        sums (float[1, 3] x) => (int32[1, 2] y)
+        <uint8[3, 2] w = {9, 200, 0, 31, 255, 4}, uint8[2] z = {7, 90}> {
+            whole, scale, zero = DynamicQuantizeLinear(x)
+            y = MatMulInteger(whole, w, zero, z)
+        }""")
+    onnx.save(model, source := tmp_path / "sums.onnx")
+    file, samples = ModelFile.read(ship(source, inputs={"x": torch.randn(64, 3)}).path), torch.randn(16, 3)
+    expected = answers(ModelFile.read(source), samples, runtime="onnxruntime")
+    np.testing.assert_array_equal(answers(file, samples), expected)

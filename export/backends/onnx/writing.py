@@ -165,7 +165,7 @@ class _Writer(Nodes):
     def _dequantised(self, weights: Tensor, axes: Sequence[int]) -> str:
         assert weights.quantisation
         scales = weights.quantisation.scale.squeeze()
-        zeros = self.constant(np.full(scales.shape, UNSIGNED_ZERO), "uint8")
+        zeros = self.constant(np.full(scales.shape, weights.quantisation.zero_point + UNSIGNED_ZERO), "uint8")
         return self.emit(
             "DequantizeLinear", self.stored(weights, axes), self.constant(scales), zeros, axis=axes.index(0)
         )
