@@ -1,4 +1,4 @@
-"""An LSTM of 128 units on 8 features: the time of its export, and the size of its file, as it grows longer."""
+"""An LSTM of 128 units on 8 features: the time of its export and the size of its file, at two lengths."""
 
 import statistics
 import sys
