@@ -12,7 +12,6 @@ if TYPE_CHECKING:
 # Runtimes add these up in different orders, fuse them, or approximate them.
 _ROUNDING = ("Conv", "Gemm", "MatMul", "Einsum", "Add", "Sum", "Mean", "Norm", "Softmax", "Average", "Resize")
 _ROUNDING_WHOLE = ("LSTM", "GRU", "RNN", "Exp", "Log", "Sin", "Cos", "Tanh", "Sigmoid", "Erf", "STFT", "DFT")
-_LAYERS_ROUNDING = 8  # The errors of some dozens of layers add up to this many times that of one.
 
 
 def jittered(values: Array, amount: float, rng: np.random.Generator) -> Array:
@@ -21,13 +20,6 @@ def jittered(values: Array, amount: float, rng: np.random.Generator) -> Array:
         return values
     moved = values * (1 + amount * rng.standard_normal(values.shape, np.float32))
     return np.where(values.view(np.uint32) & 0xFF == 0, values, moved)
-
-
-def as_if_layers_rounded(values: Array, amount: float, rng: np.random.Generator) -> Array:
-    """Only the inputs of a TFLite file can be moved. They move together, or layers average it out."""
-    if values.dtype != np.float32:
-        return values
-    return values * (1 + amount * (_LAYERS_ROUNDING + rng.standard_normal(values.shape, np.float32)))
 
 
 def onnx_jittered(model: "ModelProto", amount: float, rng: np.random.Generator) -> bytes:

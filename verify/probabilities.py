@@ -6,11 +6,21 @@ import numpy as np
 
 from qship.arrays import Array
 from qship.formats.layers import Activation
+from qship.formats.model_file import ModelFile
 from verify.locate import MOVES
 
 _SOURCES = ("sigmoid", "softmax", "expit")
 _PICKS = MOVES | set("cat concat stack gather gatherelements topk sort where setitem float select".split())  # noqa: SIM905
 _POOLS = ("max", "mean", "avg", "average", "resize", "interpolate")
+
+
+def last_probabilities(file: ModelFile, outputs: Sequence[Array]) -> list[Array]:
+    """A TFLite file's layers cannot always be traced, so only the op that gives an output counts."""
+    if not file.tflite or len(file.tflite.main.outputs) != len(outputs):
+        return [np.zeros(x.shape, bool) for x in outputs]
+    graph = file.tflite.main
+    given = {x.index for op in graph.ops if op.name in ("LOGISTIC", "SOFTMAX") for x in op.outputs}
+    return [np.full(x.shape, own.index in given) for x, own in zip(outputs, graph.outputs, strict=True)]
 
 
 def probabilities_in(layers: Sequence[Activation], outputs: Sequence[Array]) -> list[Array]:

@@ -27,8 +27,8 @@ from qship.settings.shapes import require_modest_inputs
 from verify import builtin
 from verify.detectors import as_detector_file
 from verify.file_inputs import file_inputs, with_dimensions, with_pins
-from verify.file_jitter import as_if_layers_rounded, jittered, onnx_jittered
-from verify.probabilities import probabilities_in
+from verify.file_jitter import jittered, onnx_jittered
+from verify.probabilities import last_probabilities, probabilities_in
 from verify.samples import Range, values_per_sample
 from verify.sizes import largest, output_specs, probe_sizes, resized, sizes_of, values_at
 from verify.source import LiveModule, Model, load_torch_host, torch_worker
@@ -187,7 +187,9 @@ class Reference:
         outputs = [x[0] for x in self.start_calls([x[None] for x in sample])()]
         if not self.file:
             return self.ask("probabilities", sample, outputs)
-        return probabilities_in(self.ask("layers", sample) if self.file.onnx else [], outputs)
+        if self.file.onnx:
+            return probabilities_in(self.ask("layers", sample), outputs)
+        return last_probabilities(self.file, outputs)
 
     def start_exact(self, samples: list[Array]) -> Callable[[], list[Array]]:
         """Run each sample in float64, or else with other rounding, which shows as much."""
@@ -201,9 +203,9 @@ class Reference:
             reply = self.host.start("run_jittered", samples, amount, seed)
             return lambda: self.wait(reply)[0]
         rng = np.random.default_rng(seed)
-        if not self.file.onnx:
-            return self.start_calls([as_if_layers_rounded(array, amount, rng) for array in samples])
         moved = [jittered(array, amount, rng) for array in samples]
+        if not self.file.onnx:
+            return self.start_calls(moved)
         content = onnx_jittered(self.file.onnx_with_weights(), amount, rng)
         twin = replace(self, host=PLAIN["onnx"].open(self.workers, content, self.file.signature))
         waiting = twin.start_calls(moved)

@@ -15,6 +15,7 @@ from qship.runtimes.portability import refusals
 from tests.lowering.direct import check, onnx_model, run_on
 from tests.lowering.test_vision_ops import normal, on_onnxruntime
 from tests.tiny_tflite import TinyTflite
+from verify.probabilities import last_probabilities
 
 SCALES = np.float32([1, 1, 2, 3])
 
@@ -108,3 +109,12 @@ def test_mediapipes_ops_pass_the_gate(tmp_path, export, options):
     (tmp_path / "selfie.tflite").write_bytes(like_mediapipes())
     exported = export(tmp_path / "selfie.tflite", tmp_path / "out", **options)
     assert exported.max_error < 1e-4
+
+
+@pytest.mark.parametrize(("last", "is_probability"), [("LOGISTIC", True), ("TANH", False)])
+def test_a_sigmoid_that_ends_a_file_gives_probabilities(last, is_probability):
+    file = TinyTflite()
+    x = file.tensor("x", (1, 4))
+    content = file.finish([x], [file.op(last, [x], file.tensor("y", (1, 4)))])[0]
+    (mask,) = last_probabilities(ModelFile.of_tflite(content, None), [normal(1, 4)])
+    assert mask.tolist() == [[is_probability] * 4]
