@@ -59,9 +59,9 @@ def test_generated_inputs_suit_types_tables_and_logarithms(tmp_path):
     assert export.to_tflite(Net(torch.log), tmp_path / "b.tflite", input_shapes=[(1, 3)]).max_error < 1e-5
 
 
-class Inverts(nn.Module):
+class Bessel(nn.Module):
     def forward(self, x):
-        return x.reshape(-1, 2, 2).det()
+        return x.i0()
 
 
 class Gammas(nn.Module):
@@ -70,9 +70,9 @@ class Gammas(nn.Module):
 
 
 def test_unsupported_ops_are_listed_at_once_with_their_modules(convert, capsys):
-    network = nn.Sequential(nn.Sequential(nn.Tanh(), Gammas()), nn.ReLU(), Inverts())
+    network = nn.Sequential(nn.Sequential(nn.Tanh(), Gammas()), nn.ReLU(), Bessel())
     with pytest.raises(
-        BadInputError, match=r"(?s)lgamma.*module 0\.1\n.*digamma.*module 0\.1\n.*Det, in module 2\n.*outside"
+        BadInputError, match=r"(?s)lgamma.*module 0\.1\n.*digamma.*module 0\.1\n.*i0.*module 2\n.*outside"
     ):
         convert(network, torch.randn(4, 4))
     assert "dynamo" not in capsys.readouterr().err

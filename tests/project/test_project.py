@@ -167,7 +167,7 @@ def test_one_failed_build_does_not_stop_the_others(run, project):
         ('"int8-weights"', '"int4"', "no precision 'int4'"),
         ("standalone = true", 'standalone = "yes"', "not true or false"),
         ("plain.onnx", "plain.bin", "does not tell the target"),
-        ('plain.onnx"', 'plain.onnx"\nprecision = "fp16"', "onnx takes no precision"),
+        ('plain.onnx"', 'plain.onnx"\nio_type = "int8"', "onnx takes no io_type"),
         ("half.tflite", "small.tflite", "both write"),
         ('"litert",', '"tpu",', "no runtime 'tpu'"),
         ("[defaults]", "version = 2\n[defaults]", "Upgrade"),

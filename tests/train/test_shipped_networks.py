@@ -74,6 +74,7 @@ def test_the_pretrained_network_keeps_its_sound_moves_when_fully_integer(tmp_pat
 def test_a_file_of_any_precision_is_a_player_with_no_flags(tmp_path, precision, io_type):
     torch.manual_seed(0)
     network, path = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(42, 7)), tmp_path / "net.tflite"
+    network[1].weight.data = network[1].weight.sign() / 12  # Four bits hold these too.
     export.to_tflite(
         network,
         path,

@@ -240,9 +240,10 @@ def test_warnings_stand_in_every_report_and_strict_fails(run, ship, tmp_path):
     assert (done.returncode, "of what it varies by" in done.stdout) == (0, True)
 
 
-def test_a_stated_range_rules_out_a_branch_and_samples_do_not(ship):
+def test_a_stated_range_rules_out_a_side_and_samples_do_not(ship):
     network, x = Net(lambda x, f: f(x / 255 if x.max() > 10 else x), mlp()), torch.rand(50, 8)
     path = ship(network, input_ranges=[(0, 1)], strict=True, **SHAPE).path
     assert_same_as_torch(path.read_bytes(), network, [x[:1]])
-    with pytest.raises(CheckFailedError, match="branch"):
-        ship(network, inputs={"x": x})
+    both = ship(network, inputs={"x": x}).path.read_bytes()
+    for sample in (x[:1], x[:1] * 255):
+        assert_same_as_torch(both, network, [sample])
