@@ -119,7 +119,7 @@ def test_from_photos_to_a_camera_file_that_explains_itself(ship, check, tmp_path
 
 def test_labels_must_match_the_classes(quantise, tmp_path):
     (labels := tmp_path / "labels.txt").write_text("background\na\nb\nc\n")
-    with pytest.raises(BadInputError, match=r"has 4 labels.*\(1,3\)"):
+    with pytest.raises(BadInputError, match=r"gives 4 labels.*\(1,3\)"):
         quantise(classifier(), normalised(frames(8)), labels=labels)
 
 
