@@ -137,6 +137,7 @@ class Idioms(nn.Module):
             functional.avg_pool2d(x[:, None], (n, 2)),
             functional.adaptive_avg_pool2d(x[:, None], (3, None)),
             functional.pad(rows, (2, 2)).unfold(2, 5, 2),
+            functional.pad(rows, ((9 - n) // 2, 9 - n - (9 - n) // 2)),
         )
 
 

@@ -29,6 +29,9 @@ class TracedSizes:
 
     def compute(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """Python's floats have 64 bits, which decides where `int(0.7 * n)` lands."""
+        if self._vary and func is Tensor.__floordiv__:
+            # The tracer's division rounds a negative size towards zero, so it is made exact first.
+            args = args[0] - args[0] % args[1], args[1]
         result = func(*args, **kwargs)
         is_rounded = isinstance(result, Tensor) and result.ndim == 0 and result.dtype == torch.float32
         if self._vary and is_rounded and func is not Tensor.float:
