@@ -14,9 +14,9 @@ import numpy as np
 import onnx
 
 from export.ir.graph import integers
-from export.ir.sizes import Size, largest, maximum, minimum, smallest, values_of, varies
+from export.ir.sizes import Size, VaryingSizeError, largest, maximum, minimum, smallest, values_of, varies
 from export.lowering.folding import attributes_of, fold
-from export.lowering.value import Builder, Value
+from export.lowering.value import Builder, UnsupportedError, Value
 from qship.arrays import Array
 
 _MOST_ENTRIES = 256  # A larger tensor is data, and no list of sizes.
@@ -101,6 +101,16 @@ class SizeArithmetic:
 
     def fold(self, node: onnx.NodeProto, inputs: Sequence[Any], lower: Callable[[], list[Any]]) -> list[Any]:
         """Gives the node's results. It calls `lower` unless they are sizes."""
+        try:
+            return self._fold(node, inputs, lower)
+        except UnsupportedError:
+            # A whole number that follows no rule, such as `int(0.7 * n)` in floats, is no input's value.
+            followed = (self._reals[x] for x in inputs if isinstance(x, Value) and x in self._reals)
+            if real := next((x for entries in followed for x in entries.flat if isinstance(x, _Real)), None):
+                raise VaryingSizeError(real.sources[0]) from None
+            raise
+
+    def _fold(self, node: onnx.NodeProto, inputs: Sequence[Any], lower: Callable[[], list[Any]]) -> list[Any]:
         known = [None if x is None else self._entries(x) for x in inputs]
         if any(x is not None and entries is None for x, entries in zip(inputs, known, strict=True)):
             return lower()

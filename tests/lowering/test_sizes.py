@@ -1,10 +1,13 @@
+import functools
 import itertools
 import operator
 import random
 
+import numpy as np
 import pytest
 
 from export.ir.sizes import (
+    FixedSizeError,
     Size,
     VaryingSizeError,
     at,
@@ -15,6 +18,8 @@ from export.ir.sizes import (
     sliced,
     smallest,
 )
+from export.lowering import lower
+from tests.lowering.direct import onnx_model
 
 DIMS = {"h": range(32, 961, 32), "n": range(1, 41)}
 
@@ -73,3 +78,18 @@ def test_slices_take_what_pythons_do():
         for length in range(1, 8):
             start, count, step = (at(size, {"n": length}) for size in sliced(n, part))
             assert [start + step * index for index in range(count)] == list(range(length)[part])
+
+
+@pytest.mark.parametrize(("share", "is_regular"), [(0.75, True), (0.7, False)])
+def test_a_size_that_is_rounded_from_a_float_is_followed_exactly_or_refused(share, is_regular):
+    """In float64, 0.7 times 90 lies just under 63, so no quotient of whole numbers gives that size."""
+    body = """n = Shape(x) real = Cast<to=11>(n) part = Mul(real, share) end = Cast<to=7>(part)
+        y = Slice(x, start, end)"""
+    model = onnx_model(body, np.zeros(9, np.float32), share=share, start=[0])
+    lowering = functools.partial(lower, model, [("n",)], dims={"n": range(2, 200)})
+    if not is_regular:
+        with pytest.raises(FixedSizeError, match="Slice with an input whose axis 0 varies with n"):
+            lowering()
+        return
+    (size,) = lowering()[0].outputs["y"].shape
+    assert [at(size, {"n": n}) for n in range(2, 200)] == [int(n * share) for n in range(2, 200)]

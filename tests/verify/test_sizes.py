@@ -132,7 +132,8 @@ class Idioms(nn.Module):
         n, rows = x.shape[1], x.transpose(1, 2)
         return (
             self.attention(x, x, x)[0],
-            x[:, : int(n * 0.7) + 1].sum(1) / math.sqrt(n) / float(n) / len(x[0]),
+            x[:, : int(n * 0.7) + 1],
+            x.sum(1) / math.sqrt(n) / float(n) / len(x[0]),
             functional.max_pool1d(rows, n),
             functional.avg_pool2d(x[:, None], (n, 2)),
             functional.adaptive_avg_pool2d(x[:, None], (3, None)),

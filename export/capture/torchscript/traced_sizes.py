@@ -33,9 +33,10 @@ class TracedSizes:
             # The tracer's division rounds a negative size towards zero, so it is made exact first.
             args = args[0] - args[0] % args[1], args[1]
         result = func(*args, **kwargs)
-        is_rounded = isinstance(result, Tensor) and result.ndim == 0 and result.dtype == torch.float32
-        if self._vary and is_rounded and func is not Tensor.float:
-            return func(*(x.double() if x in self else x for x in args), **kwargs)
+        is_float = isinstance(result, Tensor) and result.ndim == 0 and result.is_floating_point()
+        if self._vary and is_float and func is not Tensor.float:
+            # The exporter computes in float32 where no operand has an axis.
+            return func(*(x.double().reshape(1) if x in self else x for x in args), **kwargs).reshape(())
         return result
 
     def as_operand(self, value: Any) -> Any:
