@@ -96,7 +96,8 @@ def open_conversion(
         for name in ("onnxruntime", *backend.runtimes):
             RUNTIMES[name].worker(workers)
 
-    from export.pipeline import Conversion, admit_tflite
+    from export.admission import admit_tflite
+    from export.pipeline import Conversion
     from verify.evidence import Demand
     from verify.planning import open_evidence
 

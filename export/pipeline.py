@@ -11,6 +11,7 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
+from export.admission import choose_batch, require_able_target
 from export.backends.interface import Backend, Job
 from export.capture.attempts import Allowed, CaptureMismatchError, MixesSamplesError, with_each_exporter
 from export.capture.findings import Route
@@ -47,27 +48,12 @@ from qship.formats.onnx_file import record_contract
 from qship.formats.onnx_subgraphs import nodes_in
 from qship.formats.signature import Signature
 from qship.processes.memory import release_freed_memory
-from qship.settings.declaring import as_flags, taken_from
-from qship.settings.exporting import Batch, GraphSettings
-from qship.settings.precision import PRESETS, PrecisionSettings
-from qship.settings.shapes import require_modest_inputs
+from qship.settings.exporting import GraphSettings
+from qship.settings.precision import PRESETS
 from qship.terminal.console import note, progress
 from verify.evidence import NARROW_THE_RANGE, Evidence
 from verify.reference import Reference
 from verify.verdict import RANDOM_INPUTS
-
-
-def admit_tflite(path: Path, backend: Backend) -> ModelFile:
-    """Checks the file before a runtime sees it, since a damaged one could crash that."""
-    file, asked = ModelFile.read(path), taken_from(backend.settings, PrecisionSettings)
-    usual = "fp32" if asked.precision == file.precision else asked.precision
-    if flags := as_flags(replace(asked, precision=usual, pixel_mean=None, pixel_std=None)):
-        raise BadInputError(
-            f"{path} is exported already, as {file.precision}, so {flags[0]} cannot apply.",
-            "Leave it out, or give the checkpoint.",
-        )
-    backend.admit(file)
-    return file
 
 
 class Conversion:
@@ -81,8 +67,8 @@ class Conversion:
         self._input_steps = 0  # If it is not 0, layers round their inputs as a dynamic model's own do.
         self._is_retry = False  # Whether a search or a remedy chose the settings.
         self._variants: LoweredVariants | None = None
-        self._require_resizing_target()
-        self._batch = self._choose_batch()
+        require_able_target(reference, backend)
+        self._batch = choose_batch(reference, self._backend)
         self.job = Job(name, output, reference.workers, self._examples)
 
     def run(self) -> Converted:
@@ -117,7 +103,7 @@ class Conversion:
             if self._settings.batch is not None:
                 raise
         reference.takes_batches = False
-        self._batch = self._choose_batch()
+        self._batch = choose_batch(reference, self._backend)
         return self._capture(allowed)
 
     def _capture(self, allowed: Allowed | None) -> Converted:
@@ -345,49 +331,6 @@ class Conversion:
             passes=self._backend.passes(),
             observe=observe,
         )
-
-    def _require_resizing_target(self) -> None:
-        reference, names = self._reference, " and ".join(self._reference.signature.dims)
-        if reference.detections and "micro" in self._backend.runtimes:
-            raise BadInputError("TensorFlow Lite Micro has no NMS.", "Add --standalone, whose C has.")
-        if names and "micro" in self._backend.runtimes:
-            raise BadInputError(
-                f"TensorFlow Lite Micro has fixed shapes, so {names} cannot vary.",
-                "Add --standalone, whose C takes sizes at run time, or write numbers in --input-shape.",
-            )
-        if reference.file and reference.file.tflite and reference.file.signature.dims:
-            raise BadInputError(
-                f"{reference.name} has sizes that vary, and a TFLite file does not say how they follow.",
-                "Give the checkpoint or the ONNX file that it came from.",
-            )
-
-    def _choose_batch(self) -> Batch | None:
-        """None keeps the shapes that the model was given."""
-        reference, batch = self._reference, self._settings.batch
-        if reference.file and reference.file.kind in (self._backend.kind, "tflite"):
-            if batch is not None and not (batch == "dynamic" and reference.takes_batches):
-                raise BadInputError(
-                    f"{reference.name} is exported already, so its batch stays.", "Leave out --batch."
-                )
-            return None
-        if batch is None and self._backend.opens_batch:
-            if reference.takes_batches:
-                return "dynamic"
-            if not (reference.signature.dims or reference.detections):
-                note(
-                    "The shapes are fixed. A dynamic batch needs an independent first axis, given as size 1."
-                )
-        if batch is None or (batch,) == reference.signature.inputs[0].shape[:1]:
-            return None
-        if isinstance(batch, int):
-            require_modest_inputs([(batch, *spec.largest_shape[1:]) for spec in reference.signature.inputs])
-        if not reference.takes_batches:
-            raise BadInputError(
-                f"--batch {batch} is not possible: {reference.name} has its batch size baked in, "
-                "or mixes samples.",
-                "Use x.flatten(1) or x.shape[0] in place of fixed sizes, and give squeeze() an axis.",
-            )
-        return batch
 
     def _narrowed_inputs(self, file: ModelFile) -> str:
         stored = {spec.name: spec.dtype for spec in file.signature.inputs}
