@@ -1,16 +1,12 @@
 """What the back ends for C and WebAssembly share."""
 
-import bisect
-import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from export.backends.compiled import compile_graph
 from export.backends.compiled.machine import Machine
+from export.backends.compiled.samples import StoredSamples, run_samples
 from export.backends.interface import Backend, Job
 from export.backends.tflite.calibration import run_on_litert
 from export.backends.tflite.legalise.integers import carry_integers_as_floats
@@ -21,27 +17,10 @@ from export.quantise import QuantiserTarget
 from qship import BadInputError
 from qship.arrays import Array
 from qship.formats.compiled import Compiled
-from qship.formats.contract import Contract, Port, StatePair
+from qship.formats.contract import Contract, StatePair
 from qship.formats.model_file import ModelFile
-from qship.formats.signature import Signature
 from qship.processes.workers import Workers
-from qship.runtimes import RUNTIMES
 from qship.settings.compiling import CSettings, WasmSettings
-from qship.settings.precision import PRESETS
-
-_MOST_SAMPLES, _SAMPLE_BYTES = 4, 16384
-_FURTHEST_SIZE = 10  # Outputs may be far larger than inputs, so no sample lies more steps above the smallest.
-_TIMEOUT = 600
-
-
-@dataclass(frozen=True)
-class StoredSamples:
-    """Inputs, and what the checked code gave for them on this machine. Each is stacked by call."""
-
-    sizes: list[int]  # One for each dimension.
-    inputs: list[Array]
-    outputs: list[Array]
-    tolerances: list[float]  # For each output, in its stored units.
 
 
 class CompilingBackend(Backend):
@@ -73,44 +52,13 @@ class CompilingBackend(Backend):
         return QuantiserTarget(partial(run_on_litert, workers, (carry_integers_as_floats, limit_ranks)))
 
     def stored_samples(self, file: ModelFile, job: Job) -> list[StoredSamples]:
-        """Gives some for each of a few sizes."""
-        ports, choices = file.contract.inputs, _sample_sizes(file.signature)
-        each = sum(_input_bytes(file.signature, sizes) for sizes in choices)
-        count = max(min(_SAMPLE_BYTES // each, _MOST_SAMPLES // len(choices)), 1)
-        examples, _ = job.examples(count * int(self.settings.batch or 1))
-        has_floats = Compiled.unzip(file.for_runtimes).manifest["floats"]
-        runner = RUNTIMES[self.runtimes[0]].open(job.workers, file.for_runtimes, file.signature)
-        runner.created.result(_TIMEOUT)
-        samples = []
-        for sizes in choices:
-            inputs = [
-                np.resize(port.to_stored(x), (count, *port.stored.shape_at(sizes)))
-                for port, x in zip(ports, examples, strict=True)
-            ]
-            outputs, _ = runner.start("run", inputs).result(_TIMEOUT)
-            pairs = zip(file.contract.outputs, outputs, strict=True)
-            tolerances = [_tolerance(port, x, file.precision) if has_floats else 0.0 for port, x in pairs]
-            samples.append(StoredSamples(list(sizes.values()), inputs, outputs, tolerances))
-        runner.start("close").result(_TIMEOUT)
-        return samples
+        """Their inputs are the gate's own."""
 
+        def examples(count: int) -> list[Array]:
+            real, _ = job.examples(count * int(self.settings.batch or 1))
+            return [port.to_stored(x) for port, x in zip(file.contract.inputs, real, strict=True)]
 
-def _sample_sizes(signature: Signature) -> list[dict[str, int]]:
-    """Chooses the smallest sizes, and then larger ones that differ from each other, as far as room allows."""
-    dims = list(signature.dims.values())
-    if not dims:
-        return [{}]
-
-    def choice(place: int) -> dict[str, int]:
-        return {x.name: x.sizes[min(place + n, len(x.sizes) - 1)] for n, x in enumerate(dims)}
-
-    places = range(1, max(len(x.sizes) for x in dims))
-    fitting = bisect.bisect_right(places, _SAMPLE_BYTES, key=lambda n: _input_bytes(signature, choice(n)))
-    return [{x.name: x.smallest for x in dims}, choice(min(max(fitting, 1), _FURTHEST_SIZE))]
-
-
-def _input_bytes(signature: Signature, sizes: Mapping[str, int]) -> int:
-    return sum(math.prod(x.shape_at(sizes)) * np.dtype(x.dtype).itemsize for x in signature.inputs)
+        return run_samples(file, examples, self.runtimes[0], job.workers)
 
 
 def initial_values(contract: Contract, pair: StatePair) -> Array:
@@ -121,14 +69,3 @@ def initial_values(contract: Contract, pair: StatePair) -> Array:
 
 def as_file(model: Compiled) -> ModelFile:
     return ModelFile.of_compiled(model, Path(model.kind))
-
-
-def _tolerance(port: Port, values: Array, precision: str) -> float:
-    """Processors round floats differently, and such a difference may tip a value onto the next integer."""
-    if port.scale is None and values.dtype.kind != "f":
-        return 0.0
-    sizes = np.abs(values.astype(np.float64) - port.zero_point)
-    unmasked = sizes < 1e6 * (np.median(sizes[np.isfinite(sizes)]) + 1)
-    usual = float(sizes[unmasked].max(initial=0))
-    preset = PRESETS[precision]  # A file in int4 may have dynamic layers too.
-    return usual * (0.05 if preset.is_integer or preset.is_dynamic or preset.weights == "int4" else 1e-4)

@@ -1,17 +1,16 @@
 """`export wasm`."""
 
-import base64
 import json
 import re
-import string
 from pathlib import Path
 
-from export.backends.compiled.backend import CompilingBackend, StoredSamples, as_file
+from export.backends.compiled.backend import CompilingBackend, as_file
 from export.backends.compiled.machine import WASM
 from export.backends.interface import Handover, Job
 from export.backends.naming import identifier
 from export.backends.wasm import LOADER, LOADER_TYPES
 from export.backends.wasm.module import wasm_module
+from export.backends.wasm.page import page_html
 from export.ir.graph import Graph
 from qship.dimensions import Dimension
 from qship.formats.compiled import Compiled
@@ -51,7 +50,7 @@ class Wasm(CompilingBackend):
 
     def hand_over(self, file: ModelFile, job: Job) -> Handover:
         name = identifier(job.name)
-        page = _page(name, self.stored_samples(file, job))
+        page = page_html(name, file, job)
         model = Compiled.unzip(file.for_runtimes)  # Only now, as the runtime has let go of its copy.
         files: dict[str, bytes | str] = {
             **model.files,
@@ -97,20 +96,3 @@ def _types(contract: Contract) -> str:
     if dims:
         text = text.replace("Shape = number[]", "Shape = (number | string | null)[]")
     return _NOTICE + re.sub(r"export type (\w+) = Record<.*", declaration, text)
-
-
-def _page(name: str, samples: list[StoredSamples]) -> str:
-    """It takes the names of inputs, outputs and dimensions from the module, so no user's text is in it."""
-    calls = [
-        {
-            "sizes": group.sizes,
-            "inputs": [base64.b64encode(x[call].tobytes()).decode() for x in group.inputs],
-            "outputs": [base64.b64encode(x[call].tobytes()).decode() for x in group.outputs],
-            "tolerances": group.tolerances,
-        }
-        for group in samples
-        for call in range(len(group.inputs[0]))
-    ]
-    stored = {"count": len(calls), "calls": calls}  # A later export knows the page as ours by this beginning.
-    template = LOADER.with_name("page.html").read_text(encoding="ascii")
-    return string.Template(template).safe_substitute(NAME=name, SAMPLES=json.dumps(stored))
