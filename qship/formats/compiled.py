@@ -11,14 +11,14 @@ import operator
 import re
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from qship.arrays import Array, Shape
 from qship.dimensions import Dimension
 from qship.errors import BadInputError
-from qship.formats.contract import Contract, Port
+from qship.formats.contract import Contract, Port, channel_axis
 from qship.formats.signature import Signature, TensorSpec
 
 VERSION = 2  # It adds sizes that vary. A model with fixed shapes is still written as version 1.
@@ -156,6 +156,8 @@ def manifest_text(contract: Contract, **more: object) -> str:
     """ASCII, in which nothing can end a C comment or form a trigraph. An open batch becomes 1."""
     ports = {"inputs": contract.inputs, "outputs": contract.outputs}
     entries = {role: [_entry(port, "dims" in more) for port in side] for role, side in ports.items()}
+    for place in contract.picture_places:
+        entries["inputs"][place]["image"] = _image_entry(contract.inputs[place])
     version = VERSION if "dims" in more else 1
     manifest = {"version": version, **more, **entries, "contract": json.loads(contract.record())}
     text = json.dumps(manifest, separators=(",", ":"))
@@ -204,12 +206,23 @@ def _entry(port: Port, varies: bool) -> dict[str, object]:
     """As the JavaScript loader shows it to its callers."""
     spec = port.stored
     named = [size.name if isinstance(size, Dimension) else size for size in spec.shape]
-    scale = {} if port.scale is None else {"scale": port.scale, "zeroPoint": port.zero_point}
-    labels = {"labels": port.labels} if port.labels else {}
-    return {
+    entry = {
         "name": spec.name,
         "shape": named if varies else spec.unit_shape,
         "dtype": spec.dtype,
-        **scale,
-        **labels,
+        "scale": port.scale,
+        "zeroPoint": None if port.scale is None else port.zero_point,
+        "labels": port.labels or None,
+        "channelsLast": port.channels_last or None,
+        "sampleRate": port.sample_rate,
+        "range": port.recorded_range,
     }
+    return {key: value for key, value in entry.items() if value is not None}
+
+
+def _image_entry(port: Port) -> dict[str, object]:
+    """Its mean and deviation lead from pixels to what the file takes, before any scale."""
+    axes = "hwc" if port.channels_last or channel_axis(port.real.shape) == -1 else "chw"
+    if port.pixels or port.real.dtype == "uint8":
+        return {"axes": axes, "mean": [0], "std": [1]}
+    return {"axes": axes, **(asdict(port.normalisation) if port.normalisation else {})}

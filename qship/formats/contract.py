@@ -93,6 +93,7 @@ class Port:
     part_of: tuple[str, int] | None = (
         None  # The model's output that joins it to its neighbours, and the axis.
     )
+    sample_rate: int | None = None  # It takes sound with so many samples a second.
 
     @property
     def real(self) -> TensorSpec:
@@ -103,6 +104,23 @@ class Port:
             shape=(shape[0], shape[3], *shape[1:3]) if self.channels_last else shape,
             dtype="float32" if self.pixels or self.scale is not None else self.stored.dtype,
         )
+
+    @property
+    def is_picture(self) -> bool:
+        """Whether one picture fits it. Other arrays may have such a shape too."""
+        shape = self.real.shape
+        if self.sample_rate or self.real.dtype not in ("float32", "uint8") or len(shape) not in (3, 4):
+            return False
+        if (shape[0].smallest if isinstance(shape[0], Dimension) else shape[0]) not in (1, None):
+            return False
+        return shape[channel_axis(shape)] in (1, 3, 4) if len(shape) == 4 else bool(self.normalisation)
+
+    @property
+    def recorded_range(self) -> list[float] | None:
+        """JSON has no infinity."""
+        if not self.checked or not np.isfinite(self.checked).all():
+            return None
+        return [float(f"{x:.6g}") for x in self.checked]
 
     def to_real(self, stored: Array) -> Array:
         if self.channels_last:
@@ -137,6 +155,8 @@ class Port:
                 if self.pixels
                 else f"takes {self.normalisation}"
             )
+        if self.sample_rate:
+            terms.append(f"sound at {self.sample_rate:,} Hz")
         if self.scale is not None:
             terms.append(f"scale {self.scale:.9g}, zero point {self.zero_point}")
         if self.part_of:
@@ -195,6 +215,12 @@ class Contract:
         """Gives, for each of the model's outputs, the places of its parts among the file's."""
         groups = groupby(enumerate(self.outputs), lambda each: each[1].part_of or each[0])
         return [[place for place, _ in group] for _, group in groups]
+
+    @property
+    def picture_places(self) -> list[int]:
+        """Gives the places of the inputs that may take a picture."""
+        states = {pair.input for pair in self.states}
+        return [place for place, port in enumerate(self.inputs) if port.is_picture and place not in states]
 
     def real_outputs(self, stored: Sequence[Array]) -> list[Array]:
         """Joins their parts, as the model gives them. Arrays may have further axes in front."""
@@ -278,16 +304,16 @@ def _state(entry: dict[str, Any], stored: Signature) -> StatePair:
 
 
 def _entry(port: Port) -> dict[str, Any]:
-    finite = port.checked and np.isfinite(port.checked).all()
     entry = {
         "scale": port.scale,
         "zero_point": port.zero_point,
         "channels_last": port.channels_last,
         "pixels": port.pixels,
         "part_of": port.part_of,
+        "sample_rate": port.sample_rate,
         "mean": port.normalisation and port.normalisation.mean,
         "std": port.normalisation and port.normalisation.std,
-        "checked": [float(f"{x:.6g}") for x in port.checked or ()] if finite else None,
+        "checked": port.recorded_range,
     }
     return {key: value for key, value in entry.items() if value}
 
@@ -305,4 +331,5 @@ def _port(stored: TensorSpec, entry: dict[str, Any]) -> Port:
         entry.get("pixels", False),
         (entry["checked"][0], entry["checked"][1]) if "checked" in entry else None,
         part_of=part_of,
+        sample_rate=entry.get("sample_rate"),
     )

@@ -6,7 +6,7 @@ from qship.errors import BadInputError, CheckFailedError
 from qship.runtimes.processors import PROCESSORS, processor_named
 from qship.settings.declaring import Settings, setting
 from qship.settings.exporting import GraphSettings, TfliteSettings
-from qship.terminal.command import byte_size
+from qship.terminal.command import byte_size, positive_int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,4 +43,10 @@ class CSettings(RamSettings, TfliteSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class WasmSettings(RamSettings, GraphSettings):
-    pass
+    sample_rate: int | None = setting(
+        None,
+        "of the sound that it takes (default: that of --inputs)",
+        metavar="HZ",
+        parse=positive_int,
+        group="inputs and outputs",
+    )

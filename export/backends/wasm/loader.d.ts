@@ -30,6 +30,24 @@ export interface Port {
   scale?: number;
   zeroPoint?: number;
   labels?: string[];
+  /** The model has (N, C, H, W), and this array (N, H, W, C). */
+  channelsLast?: boolean;
+  /** The least and the greatest real value among the samples on which the model was checked. */
+  range?: [number, number];
+  /** It takes sound with so many samples a second. */
+  sampleRate?: number;
+  /** A picture fits it. Where they are known, real = (pixel - mean) / std, for pixels of 0 to 255. */
+  image?: { axes: "chw" | "hwc"; mean?: number[]; std?: number[] };
+}
+
+export interface Detections {
+  /** These outputs have a row for each detection, along that axis. */
+  axes: Record<string, number>;
+  most: number;
+  /** This output says how many rows are in use. */
+  count: string;
+  /** With it, the outputs are `boxes` as x1, y1, x2, y2, `scores` and `classes`. */
+  head?: { layout: "v5" | "v8"; classes: number; score_threshold: number; iou_threshold: number };
 }
 
 export interface Network {
@@ -38,6 +56,7 @@ export interface Network {
   dims: Dimension[];
   /** At each call, such an input takes what that output gave at the call before. */
   states: { input: string; output: string }[];
+  detections?: Detections;
   /** Whether it runs with relaxed SIMD. */
   relaxed: boolean;
   /**

@@ -239,6 +239,7 @@ export async function load({ wasm, weights, relaxed = true } = {}) {
     outputs,
     dims,
     states: states.map(({ input, output }) => ({ input: inputs[input].name, output: outputs[output].name })),
+    detections: manifest.contract.detections,
     relaxed: Boolean(quicker),
     run(arrays, sizes) {
       const values = given.map(({ name }, n) => arrays?.[name] ?? carried[n]);
