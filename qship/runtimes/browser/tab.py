@@ -91,12 +91,13 @@ def _serving(files: Files) -> Iterator[str]:
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self) -> None:
+            address = self.path.partition("?")[0]
             with suppress(ConnectionError):
-                if (file := by_address.get(self.path)) is None:
+                if (file := by_address.get(address)) is None:
                     self.send_error(HTTPStatus.NOT_FOUND)
                     return
                 self.send_response(HTTPStatus.OK)
-                self.send_header("Content-Type", CONTENT_TYPES.get(Path(self.path).suffix, "text/html"))
+                self.send_header("Content-Type", CONTENT_TYPES.get(Path(address).suffix, "text/html"))
                 self.end_headers()
                 self.wfile.write(file if isinstance(file, bytes) else file.read_bytes())
 
