@@ -5,6 +5,7 @@ import gzip
 import tempfile
 from collections.abc import Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,13 @@ import numpy as np
 import psutil
 
 import qship
-from benchmarks.compiled_networks import add_network_flags, in_precision, networks
+from benchmarks.compiled_networks import (
+    add_network_flags,
+    add_precisions_flag,
+    networks,
+    onnx_file,
+    print_speeds,
+)
 from benchmarks.measuring import print_markdown
 from qship.formats.compiled import sections
 from qship.formats.model_file import ModelFile
@@ -21,17 +28,18 @@ from qship.runtimes.browser.tab import ENGINES, Tab
 
 RIVALS = ("qship", "qship, plain SIMD", "LiteRT.js", "onnxruntime-web")
 FRESH_PAGES = 5
+ROUNDS = 80
 Files = dict[str, Path | bytes]
 
 
 def exported(model: Any, options: dict[str, Any], folder: Path) -> Files:
-    options = {**options, "verify": False}
     wasm = next(qship.to_wasm(model, folder, **options).path.glob("*.wasm"))
     return {
         wasm.name: wasm,
         "net.js": wasm.with_suffix(".js"),
         "net.tflite": qship.to_tflite(model, folder / "net.tflite", **options).path,
-        "net.onnx": qship.to_onnx(model, folder / "net.onnx", batch=1, **options).path,
+        "net.onnx": onnx_file(model, options, folder),
+        **scripts(),
     }
 
 
@@ -71,55 +79,53 @@ def least_cpu_time(tab: Tab, engines: Sequence[str]) -> dict[str, float]:
     return dict(zip(engines, np.min(rounds, axis=0).tolist(), strict=True))
 
 
-def measure(
-    files: Files, folder: Path, browser: str, pages: int = FRESH_PAGES, by_cpu_time: bool = False
-) -> dict[str, tuple[float, float]]:
-    """For each rival, milliseconds for one call and until the first answer."""
-    file = ModelFile.read(folder / "net.tflite")
-    inputs = [{"name": spec.name, "shape": spec.unit_shape} for spec in file.signature.inputs]
+def inputs_of(folder: Path) -> list[dict[str, object]]:
+    specs = ModelFile.read(folder / "net.tflite").signature.inputs
+    return [{"name": spec.name, "shape": spec.unit_shape} for spec in specs]
 
-    def first(tab: Tab, engine: str) -> Any:
-        return tab.call("race.js", "firstAnswer", {"engine": engine, "inputs": inputs})
 
-    waits: dict[str, list[float]] = {engine: [] for engine in RIVALS}
-    for engine in RIVALS * pages:
-        with closing(Tab(browser, files)) as tab:
-            waits[engine].append(first(tab, engine)["milliseconds"])
-    with closing(Tab(browser, files)) as tab:
-        answers = [first(tab, engine)["answer"] for engine in RIVALS]
-        if file.precision == "fp32":
+def first_answer(tab: Tab, engine: str, inputs: list[dict[str, object]]) -> Any:
+    return tab.call("race.js", "firstAnswer", {"engine": engine, "inputs": inputs})
+
+
+def race(args: argparse.Namespace, model: Any, options: dict[str, Any], folder: Path) -> dict[str, float]:
+    files, inputs = exported(model, options, folder), inputs_of(folder)
+    with closing(Tab(args.browser, files)) as tab:
+        answers = [first_answer(tab, engine, inputs)["answer"] for engine in RIVALS]
+        if options["precision"] == "fp32":
             np.testing.assert_allclose(answers, [answers[-1]] * len(RIVALS), rtol=1e-3, atol=1e-3)
-        if by_cpu_time:
-            usual = least_cpu_time(tab, RIVALS)
-        else:
-            rounds = 150 if np.prod(file.signature.inputs[0].unit_shape) < 10_000 else 30
-            times = tab.call("race.js", "race", {"rounds": rounds})
-            usual = {engine: float(np.percentile(times[engine], 5)) for engine in RIVALS}
-    return {engine: (usual[engine], min(waits[engine], default=0)) for engine in RIVALS}
+        if args.cpu_time:
+            return least_cpu_time(tab, RIVALS)
+        times = tab.call("race.js", "race", {"rounds": ROUNDS})
+    return {engine: float(np.percentile(times[engine], 5)) for engine in RIVALS}
+
+
+def print_first_answers(args: argparse.Namespace) -> None:
+    rows = []
+    with tempfile.TemporaryDirectory() as scratch:
+        for title, model, options in networks(args, Path(scratch)):
+            folder, least = Path(scratch, title), dict.fromkeys(RIVALS, np.inf)
+            files, inputs = exported(model, {**options, "verify": False}, folder), inputs_of(folder)
+            for engine in RIVALS * FRESH_PAGES:
+                with closing(Tab(args.browser, files)) as tab:
+                    least[engine] = min(least[engine], first_answer(tab, engine, inputs)["milliseconds"])
+            waits, sooner = (f"{x:,.0f}" for x in least.values()), least["LiteRT.js"] / least["qship"]
+            rows.append([title, *waits, f"{sooner:.1f}", f"{code_size(folder):,}"])
+    print_markdown(["First answer, ms", *RIVALS, "Times sooner", "Code, gzipped bytes"], rows)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_network_flags(parser)
+    add_precisions_flag(parser)
     parser.add_argument("--browser", choices=ENGINES, default="chromium")
-    parser.add_argument("--precision", default="fp32")
-    parser.add_argument("--pages", type=int, default=FRESH_PAGES, help="for the time of the first answer")
     parser.add_argument("--cpu-time", action="store_true", help="in place of the clock, on a busy machine")
-    args, calls, firsts = parser.parse_args(), [], []
-    with tempfile.TemporaryDirectory() as scratch:
-        for title, model, options in networks(args, Path(scratch)):
-            folder = Path(scratch, title)
-            files = exported(model, in_precision(options, args.precision), folder) | scripts()
-            found = measure(files, folder, args.browser, args.pages, args.cpu_time)
-            (call, first), (their_call, their_first) = found["qship"], found["LiteRT.js"]
-            calls.append(
-                [title, *(f"{1000 * x:,.0f}" for x, _ in found.values()), f"{their_call / call:.2f}"]
-            )
-            if args.pages:
-                waits = (f"{x:.0f}" for _, x in found.values())
-                firsts.append([title, *waits, f"{their_first / first:.1f}", f"{code_size(folder):,}"])
-    print_markdown(["One call, µs", *RIVALS, "Times LiteRT.js's speed"], calls)
-    print_markdown(["First answer, ms", *RIVALS, "Times sooner", "Code and loader, gzipped"], firsts)
+    parser.add_argument("--first-answer", action="store_true", help="time that in fp32, and not the calls")
+    args = parser.parse_args()
+    if args.first_answer:
+        print_first_answers(args)
+    else:
+        print_speeds(args, partial(race, args), RIVALS, "LiteRT.js")
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import argparse
 import ctypes
 import subprocess
-import tempfile
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
@@ -15,27 +15,30 @@ import onnxruntime
 from ai_edge_litert.interpreter import Interpreter
 
 import qship
-from benchmarks.compiled_networks import add_network_flags, in_precision, networks
-from benchmarks.measuring import print_markdown
+from benchmarks.compiled_networks import add_network_flags, add_precisions_flag, onnx_file, print_speeds
 from qship.arrays import Array
 from qship.formats.compiled import Compiled
 from qship.formats.model_file import ModelFile
 from qship.runtimes.c import entry_of
 from qship.runtimes.native import Native
 
+ENGINES = ("qship", "LiteRT", "onnxruntime", "ncnn")
 ROUNDS = 60
-Call = Callable[[], Any]
+Call = Callable[[], Array]  # It gives the first output.
 
 
-def ours(folder: Path, inputs: list[Array]) -> Call:
-    file = ModelFile.read(folder)
-    host, (entry, size) = (
-        Native(file.content, file.signature, "native"),
-        entry_of(Compiled.unzip(file.content)),
-    )
+def ours(file: ModelFile, inputs: list[Array]) -> Call:
+    entry, size = entry_of(Compiled.unzip(file.content))
     outputs = [np.zeros(spec.unit_shape, spec.dtype) for spec in file.signature.outputs]
     arrays = np.zeros(size, np.uint8), *inputs, *outputs
-    return partial(host.library[entry], *(x.ctypes.data_as(ctypes.c_void_p) for x in arrays))
+    function = Native(file.content, file.signature, "native").library[entry]
+    run = partial(function, *(x.ctypes.data_as(ctypes.c_void_p) for x in arrays))
+
+    def call() -> Array:
+        run()
+        return outputs[0]
+
+    return call
 
 
 def litert(path: Path, inputs: list[Array]) -> Call:
@@ -43,7 +46,13 @@ def litert(path: Path, inputs: list[Array]) -> Call:
     interpreter.allocate_tensors()
     for details, array in zip(interpreter.get_input_details(), inputs, strict=True):
         interpreter.set_tensor(details["index"], array)
-    return interpreter.invoke
+    output = interpreter.tensor(interpreter.get_output_details()[0]["index"])
+
+    def call() -> Array:
+        interpreter.invoke()
+        return output().copy()
+
+    return call
 
 
 def onnx(path: Path, inputs: list[Array]) -> Call:
@@ -51,7 +60,7 @@ def onnx(path: Path, inputs: list[Array]) -> Call:
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(path, options)
     feed = {each.name: array for each, array in zip(session.get_inputs(), inputs, strict=True)}
-    return lambda: session.run(None, feed)
+    return lambda: session.run(None, feed)[0]
 
 
 def converted_for_ncnn(pnnx: str, path: Path, x: Array) -> Call:
@@ -64,12 +73,24 @@ def converted_for_ncnn(pnnx: str, path: Path, x: Array) -> Call:
     net.load_param(str(path.with_suffix(".ncnn.param")))
     net.load_model(str(path.with_suffix(".ncnn.bin")))
 
-    def call() -> None:
+    def call() -> Array:
         with net.create_extractor() as extractor:
-            extractor.input("in0", ncnn.Mat(x[0]))
-            assert extractor.extract("out0")[0] == 0
+            extractor.input("in0", ncnn.Mat(x[0]).clone())
+            return np.array(extractor.extract("out0")[1])
 
     return call
+
+
+def agreeing(calls: dict[str, Call]) -> dict[str, Call]:
+    """An engine that gives another answer than onnxruntime's gets no time."""
+    expected, kept = calls["onnxruntime"]().ravel(), {}
+    for name, call in calls.items():
+        found = call().ravel()
+        if found.shape == expected.shape and np.allclose(found, expected, rtol=1e-3, atol=1e-3):
+            kept[name] = call
+        else:
+            print(f"{name} gives a wrong answer, and is left out of one row.", file=sys.stderr)
+    return kept
 
 
 def least_milliseconds(calls: dict[str, Call]) -> dict[str, float]:
@@ -84,34 +105,31 @@ def least_milliseconds(calls: dict[str, Call]) -> dict[str, float]:
     return least
 
 
-def compare(model: Any, options: dict[str, Any], folder: Path, pnnx: str | None) -> dict[str, float]:
-    code = qship.to_c(model, folder / "c", standalone=True, cpu="native", **options).path
-    specs, rng = ModelFile.read(code).signature.inputs, np.random.default_rng(0)
-    inputs = [rng.normal(0, 1, spec.unit_shape).astype(np.float32) for spec in specs]
+def race(pnnx: str | None, model: Any, options: dict[str, Any], folder: Path) -> dict[str, float]:
+    code = ModelFile.read(qship.to_c(model, folder / "c", standalone=True, cpu="native", **options).path)
+    rng = np.random.default_rng(0)
+    inputs = [rng.normal(0, 1, spec.unit_shape).astype(np.float32) for spec in code.signature.inputs]
     calls = {
         "qship": ours(code, inputs),
         "LiteRT": litert(qship.to_tflite(model, folder / "net.tflite", **options).path, inputs),
-        "onnxruntime": onnx(qship.to_onnx(model, folder / "net.onnx", batch=1, **options).path, inputs),
+        "onnxruntime": onnx(onnx_file(model, options, folder), inputs),
     }
-    if pnnx and options["precision"] == "fp32" and inputs[0].ndim == 4:
+    if options["precision"] != "fp32":
+        return least_milliseconds(calls)
+    if (
+        pnnx and len(inputs) == 1
+    ):  # ncnn takes the first axis of every input for a batch, and a state has none.
         calls["ncnn"] = converted_for_ncnn(pnnx, folder / "net.onnx", inputs[0])
-    return least_milliseconds(calls)
+    return least_milliseconds(agreeing(calls))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_network_flags(parser)
-    parser.add_argument("--precisions", nargs="+", default=["fp32", "int8"])
-    parser.add_argument("--pnnx", help="ncnn's converter, to time its float picture models too")
-    args, rows, rivals = parser.parse_args(), [], ("qship", "LiteRT", "onnxruntime", "ncnn")
-    with tempfile.TemporaryDirectory() as scratch:
-        for title, model, options in networks(args, Path(scratch)):
-            for precision in args.precisions:
-                folder = Path(scratch, f"{title}-{precision}")
-                found = compare(model, in_precision(options, precision), folder, args.pnnx)
-                times = (f"{found[name]:.3g}" if name in found else "" for name in rivals)
-                rows.append([title, precision, *times, f"{found['LiteRT'] / found['qship']:.2f}"])
-    print_markdown(["One call, ms", "Precision", *rivals, "Times LiteRT's speed"], rows)
+    add_precisions_flag(parser)
+    parser.add_argument("--pnnx", help="ncnn's converter, to time ncnn in fp32 too")
+    args = parser.parse_args()
+    print_speeds(args, partial(race, args.pnnx), ENGINES, "LiteRT")
 
 
 if __name__ == "__main__":
