@@ -26,6 +26,7 @@ class GivenSounds(Given):
 
     def __init__(self, name: str, files: list[Path], has_shape: bool) -> None:
         self.name, self._files, self._has_shape = name, files, has_shape
+        self.rate: int | None = None  # It is known once they are read.
 
     def readings(self) -> list[tuple[TensorSpec, ...]]:
         if self._has_shape:
@@ -65,7 +66,8 @@ class GivenSounds(Given):
                 for clip in clips(sound, specs[0]):
                     store.add([clip[None]])
                     advance(1)
-        note(f"{self.name} is read at {min(rates):,} Hz, which must be the model's rate.")
+        self.rate = min(rates)
+        note(f"{self.name} is read at {self.rate:,} Hz, which must be the model's rate.")
         return store
 
 

@@ -24,6 +24,7 @@ class ByName(nn.Module):
         self.qship_parameters = [
             Parameter(x, Parameter.POSITIONAL_OR_KEYWORD, annotation=Tensor) for x in names
         ]
+        self.qship_tokenizer: Any = None  # A wasm folder hands it on.
 
     def forward(self, *inputs: Tensor, **named: Tensor) -> Any:
         return self._call(self.qship_inner, dict(zip(self._names, inputs, strict=False)) | named)
@@ -55,4 +56,5 @@ class HubModel:
 
     def loaded(self) -> LoadedModel:
         module = ByName(self.network, [spec.name for spec in self.inputs], self.call)
+        module.qship_tokenizer = getattr(self.tokenizer, "backend_tokenizer", None)
         return LoadedModel(module, type(self.network).__name__, tuple(self.inputs), fixes_inputs=True)
