@@ -19,8 +19,9 @@ from benchmarks.compiled_networks import add_network_flags, add_precisions_flag,
 from qship.arrays import Array
 from qship.formats.compiled import Compiled
 from qship.formats.model_file import ModelFile
-from qship.runtimes.c import entry_of
-from qship.runtimes.native import Native
+from qship.runtimes.c import HostC, entry_of
+from qship.runtimes.host import tuned
+from qship.runtimes.processors import PROCESSORS
 
 ENGINES = ("qship", "LiteRT", "onnxruntime", "ncnn")
 ROUNDS = 60
@@ -31,7 +32,7 @@ def ours(file: ModelFile, inputs: list[Array]) -> Call:
     entry, size = entry_of(Compiled.unzip(file.content))
     outputs = [np.zeros(spec.unit_shape, spec.dtype) for spec in file.signature.outputs]
     arrays = np.zeros(size, np.uint8), *inputs, *outputs
-    function = Native(file.content, file.signature, "native").library[entry]
+    function = HostC(file.content, file.signature, tuned(PROCESSORS["native"])).library[entry]
     run = partial(function, *(x.ctypes.data_as(ctypes.c_void_p) for x in arrays))
 
     def call() -> Array:

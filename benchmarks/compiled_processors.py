@@ -11,7 +11,7 @@ from export.backends.compiled.machine import MACHINES
 from export.lowering.from_tflite import read_graph
 from qship.formats.model_file import ModelFile
 from qship.runtimes import RUNTIMES
-from qship.runtimes.qemu import Qemu
+from qship.runtimes.emulated import Emulated
 
 MODELS = ("kws_ref_model", "pretrainedResnet_quant", "vww_96_int8", "pretrainedResnet")
 # Counted under the same QEMU: CMSIS-NN's conv kernels alone, and the whole model on LiteRT 2.4.1.
@@ -24,11 +24,11 @@ PEERS = {
 }
 
 
-def measure(file: ModelFile, cpu: str) -> Qemu:
+def measure(file: ModelFile, cpu: str) -> Emulated:
     """Runs one random input, which must give Micro's outputs."""
     (spec,), signature = file.signature.inputs, file.signature
     inputs = [np.random.default_rng(0).integers(-128, 128, (1, *spec.unit_shape)).astype(spec.dtype)]
-    core = Qemu(c_sources(read_graph(file), file.contract, "net", MACHINES[cpu]).zip(), signature, cpu)
+    core = Emulated(c_sources(read_graph(file), file.contract, "net", MACHINES[cpu]).zip(), signature, cpu)
     expected = RUNTIMES["micro"].load(file.content, signature).run(inputs)[0]
     np.testing.assert_allclose(core.run(inputs)[0], expected, rtol=0, atol=1e-4)
     return core

@@ -23,6 +23,7 @@ _PROGRAMS = {
     "simavr": "simavr",
     "qemu-user": "qemu-aarch64",
     "qemu-system-arm": "qemu-system-arm",
+    "bochs bochs-term": "bochs",
 }
 
 
@@ -35,7 +36,9 @@ def builds(compiler):
 
 if __name__ == "__main__" and sys.platform == "linux":
     missing = [name for names, command in _NEEDS.items() if not builds(command) for name in names.split()]
-    missing += [package for package, name in _PROGRAMS.items() if not shutil.which(name)]
+    missing += [
+        name for names, program in _PROGRAMS.items() if not shutil.which(program) for name in names.split()
+    ]
     if missing and (not shutil.which("apt-get") or os.geteuid() != 0):
         sys.exit(f"The tests of compiled code need these packages, as Debian names them: {' '.join(missing)}")
     if missing:

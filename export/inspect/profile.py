@@ -19,9 +19,9 @@ from qship.formats.hub import is_hub_model
 from qship.formats.signature import Signature
 from qship.processes.workers import Worker, WorkerError, Workers
 from qship.runtimes.c import HostC
-from qship.runtimes.native import tuned
+from qship.runtimes.emulated import Emulated
+from qship.runtimes.host import is_emulated, tuned
 from qship.runtimes.processors import processor_named
-from qship.runtimes.qemu import Qemu
 from qship.settings.compiling import CSettings
 from qship.settings.declaring import changed
 from qship.settings.reading import ModelOptions
@@ -105,14 +105,14 @@ def measure(model: Compiled, cpu: str) -> Profile:
     body, processor = _STEP.sub(marked, source.decode()), processor_named(cpu)
     if not found:
         raise BadInputError(f"{name} does not name its steps.", "Export it again.")
-    is_emulated = processor and processor.emulation
+    is_counted = processor and is_emulated(processor)
     top = (
-        "void qs_mark(void), qs_end_step(int);\n" if is_emulated else _CLOCK.replace("STEPS", str(len(found)))
+        "void qs_mark(void), qs_end_step(int);\n" if is_counted else _CLOCK.replace("STEPS", str(len(found)))
     )
     content = Compiled("c", {name: (top + body).encode(), header: text}).zip()
     signature = model.contract.stored
-    if processor and is_emulated:
-        core = Qemu(content, signature, processor.name)
+    if processor and is_counted:
+        core = Emulated(content, signature, processor.name)
         core.run(_noise(signature))
         numbers, counts = np.reshape(core.steps, (-1, 2)).astype(np.int64).T
         costs: Array = np.bincount(numbers, counts, len(found))
@@ -124,7 +124,7 @@ def measure(model: Compiled, cpu: str) -> Profile:
         Step(step[3], step[4], re.sub(r"^qs_|_\d+$", "", step[2]), cost)
         for step, cost in zip(found, costs.tolist(), strict=True)
     ]
-    return Profile(cpu, "instructions" if is_emulated else "microseconds", steps)
+    return Profile(cpu, "instructions" if is_counted else "microseconds", steps)
 
 
 def _noise(signature: Signature) -> list[Array]:

@@ -19,12 +19,17 @@ if TYPE_CHECKING:
 class Runtime:
     name: str
     kind: str  # Of the files that it runs.
-    runner: str  # module:class in this package. Runners of one module share a worker.
+    runner: str  # module:callable in this package. Runners of one module share a worker.
     by_default: bool = False
     resizes: bool = True  # Whether it can choose a dynamic batch size.
     in_browser: bool = False  # Its runner then takes the keyword `browser`.
-    most_samples: int | None = None  # For one that is too slow to run them all.
     is_processor: bool = False  # Its runner then takes its name as `cpu`.
+
+    @property
+    def most_samples(self) -> int | None:
+        """An emulator is too slow to run them all."""
+        is_slow = self.name in PROCESSORS and _import("host").is_emulated(PROCESSORS[self.name])
+        return 32 if is_slow else None
 
     def load(
         self, content: bytes | Path, signature: "Signature", options: dict[str, Any] | None = None
@@ -63,14 +68,12 @@ RUNTIMES = {
         Runtime("tfjs-tflite", "tflite", "pages:TfjsTflite", resizes=False, in_browser=True),
         Runtime("onnxruntime-web", "onnx", "pages:OnnxRuntimeWeb", in_browser=True),
         Runtime("c", "c", "c:HostC", by_default=True, resizes=False),
-        Runtime("cortex-m4", "c", "cortex_m4:CortexM4", resizes=False, most_samples=32),
+        Runtime("cortex-m4", "c", "cortex_m4:CortexM4", resizes=False),
         *(
-            Runtime(name, "c", "qemu:Qemu", resizes=False, most_samples=32, is_processor=True)
+            Runtime(name, "c", "tuned_c:load", resizes=False, is_processor=True)
             for name, processor in PROCESSORS.items()
-            if processor.emulation and processor.emulation.is_runtime
+            if not processor.emulation or processor.emulation.is_runtime
         ),
-        Runtime("x86-64-v3", "c", "native:Native", resizes=False, is_processor=True),
-        Runtime("native", "c", "native:Native", resizes=False, is_processor=True),
         Runtime("wasm", "wasm", "wasm:Wasm", by_default=True, resizes=False),
         Runtime("wasm-simd", "wasm", "wasm:PlainWasm", by_default=True, resizes=False),
     )

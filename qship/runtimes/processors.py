@@ -1,18 +1,19 @@
 """The processors that `--cpu` names, and how code for each one is built and run."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from qship.errors import BadInputError
 
 
 @dataclass(frozen=True)
 class Emulation:
-    """How QEMU runs a program that zig's clang has built."""
+    """How an emulator runs a program that zig's clang has built."""
 
     clang: str  # Its target.
     headers: str  # The folder of musl's declarations.
     zig: str  # The target and processor of the library that zig links.
-    command: str  # The program's file follows it.
+    command: str  # QEMU's, which the program's file follows, or `bochs` and its model of the processor.
     package: str  # It holds that command, on Debian.
     flags: str = ""  # They follow the processor's own.
     is_runtime: bool = True  # Otherwise it only serves profiles, and the runtime has an emulator of its own.
@@ -22,8 +23,11 @@ class Emulation:
 class Processor:
     name: str  # A runtime of the same name runs its kernels.
     flags: str  # They make gcc or clang build those kernels.
-    relatives: str = ""  # These take the same kernels.
+    relatives: Mapping[str, str] = field(
+        default_factory=dict
+    )  # These take the same kernels, with other flags.
     emulation: Emulation | None = None
+    macros: str = ""  # A machine whose compiler defines these for it needs no emulator.
 
 
 # This board's Cortex-M55 runs the code of every smaller core too, and it has room for any model.
@@ -31,6 +35,20 @@ _BOARD = (
     "qemu-system-arm -M mps3-an547 -nic none -display none -monitor none -serial none -semihosting -kernel"
 )
 _SOFT_CALLS = "-mfloat-abi=softfp"  # Zig's library takes floats in core registers, whatever its target.
+_FPV5 = "-mthumb -mfpu=fpv5-sp-d16"
+_AVX2 = "__AVX2__ __FMA__ __F16C__ __BMI2__"
+_AVX512 = f"{_AVX2} __AVX512F__ __AVX512BW__ __AVX512CD__ __AVX512DQ__ __AVX512VL__"
+
+
+def _named(flags: str, names: str) -> dict[str, str]:
+    """For relatives whose names the compilers know."""
+    return {name: flags.format(name) for name in names.split()}
+
+
+def _x86(name: str, flags: str, alias: str, relatives: str, model: str, macros: str) -> Processor:
+    zig = "-target x86_64-freestanding -mcpu=x86_64_v3"
+    emulation = Emulation("x86_64-none-elf", "x86_64-linux-musl", zig, f"bochs {model}", "bochs bochs-term")
+    return Processor(name, flags, {alias: flags, **_named("-march={}", relatives)}, emulation, macros)
 
 
 def _cortex_a(name: str, relatives: str) -> Processor:
@@ -38,7 +56,7 @@ def _cortex_a(name: str, relatives: str) -> Processor:
     emulation = Emulation(
         "aarch64-none-elf", "aarch64-linux-musl", zig, f"qemu-aarch64 -cpu {name}", "qemu-user"
     )
-    return Processor(name, f"-mcpu={name}", relatives, emulation)
+    return Processor(name, f"-mcpu={name}", _named("-mcpu={}", relatives), emulation)
 
 
 PROCESSORS = {
@@ -47,7 +65,8 @@ PROCESSORS = {
         Processor(
             "cortex-m0",
             "-mcpu=cortex-m0 -mthumb",
-            "cortex-m0plus cortex-m1 cortex-m23 rp2040",
+            _named("-mcpu={} -mthumb", "cortex-m0plus cortex-m1 cortex-m23")
+            | {"rp2040": "-mcpu=cortex-m0plus -mthumb"},
             Emulation(
                 "thumbv6m-none-eabi",
                 "arm-linux-musl",
@@ -59,7 +78,8 @@ PROCESSORS = {
         Processor(
             "cortex-m4",
             "-mcpu=cortex-m4 -mthumb -mfpu=fpv4-sp-d16 -mfloat-abi=hard",
-            "cortex-m7 cortex-m33 cortex-m35p rp2350",
+            _named(f"-mcpu={{}} {_FPV5} -mfloat-abi=hard", "cortex-m7 cortex-m33 cortex-m35p")
+            | {"rp2350": f"-mcpu=cortex-m33 {_FPV5} {_SOFT_CALLS}"},
             Emulation(
                 "thumbv7em-none-eabi",
                 "arm-linux-musl",
@@ -73,7 +93,7 @@ PROCESSORS = {
         Processor(
             "cortex-m55",
             "-mcpu=cortex-m55 -mthumb -mfloat-abi=hard",
-            "cortex-m52 cortex-m85",
+            _named("-mcpu={} -mthumb -mfloat-abi=hard", "cortex-m52 cortex-m85"),
             Emulation(
                 "thumbv8.1m.main-none-eabi",
                 "arm-linux-musl",
@@ -88,7 +108,8 @@ PROCESSORS = {
         Processor(
             "rv32",
             "-march=rv32imc -mabi=ilp32",
-            "rv32imc rv32imac esp32-c3 esp32-c6",
+            _named("-march=rv32imc -mabi=ilp32", "rv32imc esp32-c3")
+            | _named("-march=rv32imac -mabi=ilp32", "rv32imac esp32-c6"),
             Emulation(
                 "riscv32-none-elf",
                 "riscv32-linux-musl",
@@ -97,7 +118,24 @@ PROCESSORS = {
                 "qemu-user",
             ),
         ),
-        Processor("x86-64-v3", "-march=x86-64-v3", "avx2 haswell skylake znver2 znver3 x86-64-v4"),
+        _x86(
+            "x86-64-v3",
+            "-march=x86-64-v3",
+            "avx2",
+            "haswell broadwell skylake alderlake znver1 znver2 znver3",
+            "corei7_haswell_4770",
+            _AVX2,
+        ),
+        _x86("x86-64-v4", "-march=x86-64-v4", "avx512", "skylake-avx512", "corei7_skylake_x", _AVX512),
+        _x86(
+            "x86-64-v4-vnni",
+            "-march=x86-64-v4 -mavx512vnni",
+            "avx512-vnni",
+            "cascadelake cooperlake icelake-client icelake-server tigerlake rocketlake"
+            " sapphirerapids znver4 znver5",
+            "corei7_icelake_u",
+            f"{_AVX512} __AVX512VNNI__",
+        ),
         Processor("native", "-march=native"),
     )
 }
@@ -106,7 +144,7 @@ PROCESSORS = {
 def processor_named(name: str) -> Processor | None:
     """Gives None for `generic`, which is no processor in particular."""
     for each in PROCESSORS.values():
-        if name in (each.name, *each.relatives.split()):
+        if name in (each.name, *each.relatives):
             return each
     if name != "generic":
         raise BadInputError(

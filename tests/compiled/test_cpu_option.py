@@ -1,12 +1,13 @@
 """`--cpu`, as users meet it."""
 
+import shutil
+
 import pytest
 import torch
 from torch import nn
 
 from export.backends.c import backend
 from qship import BadInputError, CheckFailedError, NotInstalledError
-from qship.runtimes import qemu
 
 
 def network():
@@ -44,7 +45,7 @@ def test_a_fault_that_only_the_target_shows_is_caught(ship, monkeypatch):
 
 
 def test_a_missing_emulator_is_named(ship, monkeypatch):
-    monkeypatch.setattr(qemu.shutil, "which", lambda name: None if name.startswith("qemu") else "/bin/sh")
+    monkeypatch.setattr(shutil, "which", lambda name: None if name.startswith("qemu") else "/bin/sh")
     with pytest.raises(NotInstalledError, match="apt install qemu-user"):
         shipped(ship, "rv32")
 

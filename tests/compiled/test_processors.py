@@ -16,8 +16,7 @@ from export.backends.compiled.machine import MACHINES
 from export.backends.compiled.program import Call
 from export.ir.graph import Graph, Op, Quantisation, Tensor, constant, fixed_at
 from export.ir.sizes import dimensions
-from qship.runtimes import RUNTIMES, qemu
-from qship.runtimes.native import nearest_processor
+from qship.runtimes import RUNTIMES, emulated, tuned_c
 from tests.compiled import support
 from tests.compiled.graphs import Chain, random_values
 from tests.compiled.support import (
@@ -163,16 +162,9 @@ def check(monkeypatch, cpu, target, batch=0):
     assert_all_right(target, *([x for x in each if has_floats or not x.tolerance] for each in cases(batch)))
 
 
-def needs_avx2():
-    if nearest_processor() != "x86-64-v3":
-        pytest.skip("This machine has no AVX2")
-
-
 @pytest.mark.parametrize("cpu", TILED)
 @pytest.mark.parametrize("batch", BATCHES)
 def test_random_layers(batch, cpu, monkeypatch):
-    if cpu == "x86-64-v3":
-        needs_avx2()
     check(monkeypatch, cpu, cpu, batch)
 
 
@@ -187,12 +179,13 @@ def test_in_webassembly(target):
         ("cortex-m0", "arm-none-eabi-gcc -fno-omit-frame-pointer"),
         ("cortex-m55", "arm-none-eabi-gcc -fno-omit-frame-pointer"),
         ("cortex-a76", "aarch64-linux-gnu-gcc -fno-pie"),
+        ("x86-64-v4-vnni", "x86_64-linux-gnu-gcc -fno-pie -fno-stack-protector -U_FORTIFY_SOURCE"),
     ],
 )
 def test_built_by_gcc(cpu, command, monkeypatch):
     """Firmware is seldom built at the runtime's own level of optimisation."""
     name, *flags = command.split()
-    build = qemu.build
+    build = emulated.build
 
     def by_gcc(files, model, *rest):
         if rest:
@@ -200,11 +193,12 @@ def test_built_by_gcc(cpu, command, monkeypatch):
             model = [program(name), *flags, *STRICT, "-O1", "-c", *own, "-o", "model.o"]
         return build(files, model, *rest)
 
-    monkeypatch.setattr(qemu, "build", by_gcc)
+    monkeypatch.setattr(emulated, "build", by_gcc)
+    monkeypatch.setattr(tuned_c, "is_emulated", lambda _: True)
     check(monkeypatch, cpu, cpu)
 
 
-@pytest.mark.parametrize("cpu", ["cortex-m55", "x86-64-v3"])
+@pytest.mark.parametrize("cpu", ["cortex-m55", "x86-64-v4-vnni"])
 def test_built_for_another_processor(cpu, monkeypatch):
     """The sanitisers also see that no tile reads past its band or its weights."""
     check(monkeypatch, cpu, "gcc")
@@ -214,6 +208,7 @@ def test_built_for_another_processor(cpu, monkeypatch):
     ("cpu", "command"),
     [
         ("x86-64-v3", "g++ -march=x86-64-v3"),
+        ("x86-64-v4-vnni", "g++ -march=cascadelake"),
         ("cortex-a76", "g++ -DQS_PORTABLE"),
     ],
 )

@@ -16,9 +16,9 @@ from qship.formats.contract import Contract
 from qship.formats.model_file import ModelFile
 from qship.runtimes import RUNTIMES
 from qship.runtimes.c import entry_of
-from qship.runtimes.native import flags_for, nearest_processor
+from qship.runtimes.emulated import emulator_of
+from qship.runtimes.host import flags_for, is_emulated, nearest_processor
 from qship.runtimes.processors import processor_named
-from qship.runtimes.qemu import emulator_of
 from qship.runtimes.toolchain import host_compiler
 from qship.settings.compiling import CSettings
 from qship.settings.precision import PRESETS
@@ -30,10 +30,10 @@ class StandaloneC(CompilingBackend):
     def __init__(self, settings: CSettings) -> None:
         super().__init__(settings)
         host_compiler()
-        self._processor = processor_named(settings.cpu)
+        self._cpu, self._processor = settings.cpu, processor_named(settings.cpu)
         name = self._processor.name if self._processor else "generic"
         self.machine = MACHINES[nearest_processor() if name == "native" else name]
-        emulation = self._processor and self._processor.emulation
+        emulation = self._processor.emulation if self._processor and is_emulated(self._processor) else None
         self.runtimes = ("c",) if emulation or not self._processor else (name,)
         self._emulated = RUNTIMES[name] if emulation and settings.verify else None
         if self._emulated and emulation and emulation.is_runtime:
@@ -61,7 +61,7 @@ class StandaloneC(CompilingBackend):
         files: dict[str, bytes | str] = {**model.files, f"self_test/{name}_self_test.c": test}
         rows = [("arena", f"{entry_of(model)[1]:,} bytes"), ("files", ", ".join(files))]
         if self._processor:
-            rows.insert(0, ("build with", f"-O3 {flags_for(self._processor)}"))
+            rows.insert(0, ("build with", f"-O3 {flags_for(self._processor, self._cpu)}"))
         if self._emulated:
             rows.insert(0, repeat_on(self._emulated, file, samples, job.workers))
         return Handover(files, rows, own_files(job.output, job.name))

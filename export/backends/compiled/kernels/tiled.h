@@ -26,7 +26,11 @@ typedef struct {
   int32_t left, column, top; /* The pixels that this band has yet to serve, and where the next one lies. */
 } qs_cursor;
 
-/* Sizes of values in bytes. Only int8 values are ever widened, to int16. */
+#ifndef QS_PATCH_OFFSET
+#define QS_PATCH_OFFSET 0
+#endif
+
+/* Sizes of values in bytes. Only int8 values ever change: they are widened to int16, or an offset makes them uint8. */
 typedef struct {
   int32_t image, band;
 } qs_widths;
@@ -48,24 +52,33 @@ QS_KERNEL void qs_begin_walk(const qs_walk *walk, int32_t *table, qs_cursor *cur
 }
 
 QS_INLINE void qs_copy_values(uint8_t *to, const uint8_t *from, int32_t count, qs_widths widths) {
-  if (widths.band == widths.image) {
+  const int is_offset = QS_PATCH_OFFSET && widths.image == 1;
+  if (widths.band == widths.image && !is_offset) {
     memcpy(to, from, (size_t)count * (size_t)widths.band);
     return;
   }
   int32_t i = 0;
 #ifdef QS_WIDENED_AT_ONCE
   for (; i + QS_WIDENED_AT_ONCE <= count; i += QS_WIDENED_AT_ONCE)
-    qs_widen_some((int16_t *)(void *)to + i, (const int8_t *)from + i);
+    qs_widen_some((qs_patch_value *)(void *)to + i, (const int8_t *)from + i);
+  if (i && i < count) { /* The last ones overlap those before them. */
+    qs_widen_some((qs_patch_value *)(void *)to + count - QS_WIDENED_AT_ONCE, (const int8_t *)from + count - QS_WIDENED_AT_ONCE);
+    return;
+  }
   QS_PLAIN_LOOP
 #endif
-  for (; i < count; i++) ((int16_t *)(void *)to)[i] = ((const int8_t *)from)[i];
+  for (; i < count; i++)
+    if (is_offset)
+      to[i] = (uint8_t)(from[i] + QS_PATCH_OFFSET);
+    else
+      ((int16_t *)(void *)to)[i] = ((const int8_t *)from)[i];
 }
 
 QS_INLINE void qs_pad_values(uint8_t *to, int32_t count, int32_t zero, qs_widths widths) {
   if (widths.band != widths.image)
     for (int32_t i = 0; i < count; i++) ((int16_t *)(void *)to)[i] = (int16_t)zero;
   else if (count)
-    memset(to, (int)zero, (size_t)count * (size_t)widths.band);
+    memset(to, (int)(widths.image == 1 ? zero + QS_PATCH_OFFSET : zero), (size_t)count * (size_t)widths.band);
 }
 
 /* Copies `count` lines of one image, from line `top` on, which may lie in the padding. */
@@ -128,7 +141,9 @@ QS_INLINE int qs_next_block(const qs_walk *walk, const void *images, int32_t zer
 /* The width of a panel that holds `count` outputs. */
 QS_INLINE int32_t qs_panel_width(int32_t count, int32_t full, int32_t narrow) { return count > narrow ? full : narrow; }
 
+#ifndef QS_HAS_COPY_COLUMNS
 /* A panel with outputs to spare works in memory of its own, and these are copied in and out. All counts are in bytes. */
 QS_KERNEL void qs_copy_columns(void *to, int32_t to_step, const void *from, int32_t from_step, int32_t rows, int32_t count) {
   for (int32_t i = 0; i < rows; i++) qs_copy((uint8_t *)to + i * to_step, (const uint8_t *)from + i * from_step, count);
 }
+#endif

@@ -1,8 +1,8 @@
 /* Tiled convolutions, linear layers and depthwise layers on int8.
  *
  * A panel's weights lie as [group of inputs][vector of outputs][the group's parts][lane][QS_ADJACENT values], and
- * none is -128. Its parameters are the biases, which hold the input's zero point, then the multipliers, and then the
- * places to shift right by, which are at least 1. */
+ * none is -128. Its parameters are the biases, which hold the input's zero point and the band's offset, then the
+ * multipliers, and then the places to shift right by, which are at least 1. */
 #pragma once
 #include "add_int8.h"
 #include "tiled.h"

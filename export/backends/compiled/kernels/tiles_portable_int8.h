@@ -6,6 +6,8 @@
 #ifndef QS_HAS_INT_TILES
 #if QS_PATCH_BYTES == 2
 typedef int16_t qs_patch_value;
+#elif defined(QS_PATCH_OFFSET) && QS_PATCH_OFFSET
+typedef uint8_t qs_patch_value;
 #else
 typedef int8_t qs_patch_value;
 #endif

@@ -18,9 +18,10 @@ from qship.arrays import Array
 def _tiling(machine: Machine, depthwise: bool) -> Tiling:
     names = "QS_INT_ROWS", "QS_INT_LANES", "QS_INT_VECTORS", "QS_GROUP", "QS_PATCH_BYTES"
     rows, lanes, vectors, group, size = map(machine.tile_size, names)
+    band = "uint8" if machine.tile_size("QS_PATCH_OFFSET") else f"int{8 * size}"
     if depthwise:
-        return Tiling(rows, 2 * lanes, 2 * lanes, band=f"int{8 * size}")
-    return Tiling(rows, vectors * lanes, (vectors + 1) // 2 * lanes, group, f"int{8 * size}")
+        return Tiling(rows, 2 * lanes, 2 * lanes, band=band)
+    return Tiling(rows, vectors * lanes, (vectors + 1) // 2 * lanes, group, band)
 
 
 def _walk(b: Builder, layer: Conv) -> Walk:
@@ -89,6 +90,7 @@ def panels(b: Builder, layer: Conv, tile: Tile) -> list[View]:
         runs = np.pad(runs, [(0, 0), (0, 0), (0, walk.run - runs.shape[2])])
         shape = lanes, walk.runs * walk.run // tiling.group, tiling.group // adjacent, adjacent
         parts = [panel.reshape(-1, *shape).transpose(2, 0, 3, 1, 4) for panel in tiling.panels(runs)]
+    parameters[:, 0] -= b.machine.tile_size("QS_PATCH_OFFSET") * weights.sum(1, np.int32)
     tables = tiling.panels(parameters)
     tables[-1][:, 2] = np.maximum(tables[-1][:, 2], 1)  # Outputs to spare are shifted too.
     return [stored(np.concatenate([x.ravel() for x in each])) for each in (parts, [x.T for x in tables])]

@@ -1,8 +1,6 @@
-"""Standalone C on a processor that QEMU emulates. It counts instructions, not cycles."""
+"""Standalone C on an emulated processor. It counts instructions, not cycles."""
 
 import math
-import shutil
-import subprocess
 import tempfile
 import time
 from collections.abc import Sequence
@@ -11,35 +9,32 @@ from pathlib import Path
 import numpy as np
 
 from qship.arrays import Array
-from qship.errors import NotInstalledError, naming_shortages
+from qship.errors import naming_shortages
 from qship.formats.compiled import Compiled, Dimensions
 from qship.formats.signature import Signature
 from qship.runtimes.c import entry_of, largest_counts
+from qship.runtimes.emulated.bochs import Bochs
+from qship.runtimes.emulated.emulator import SOURCES, Emulator
+from qship.runtimes.emulated.qemu import Qemu
 from qship.runtimes.processors import PROCESSORS, Emulation
-from qship.runtimes.toolchain import OUTPUT, build, host_compiler, raise_shortage, version_of, zig, zig_clang
+from qship.runtimes.toolchain import OUTPUT, build, version_of, zig, zig_clang
 
-_HERE = Path(__file__).parent
-_MARK = 0x6000_0000  # As in layout.ld.
-
-
-def emulator_of(emulation: Emulation) -> list[str]:
-    program, *words = emulation.command.split()
-    if not (found := shutil.which(program)):
-        raise NotInstalledError(
-            f"{program} is not installed.", f"On Debian or Ubuntu, run: apt install {emulation.package}"
-        )
-    return [found, *words]
+_FINDINGS_BYTES = 12
 
 
-class Qemu:
+def emulator_of(emulation: Emulation) -> Emulator:
+    """Raises if it is not installed."""
+    return Bochs(emulation) if emulation.command.startswith("bochs") else Qemu(emulation)
+
+
+class Emulated:
     def __init__(self, content: bytes, signature: Signature, cpu: str) -> None:
         processor, model = PROCESSORS[cpu], Compiled.unzip(content)
         assert processor.emulation
         emulation, (entry, self._arena) = processor.emulation, entry_of(model)
         self._emulator = emulator_of(emulation)
         compiler = zig_clang(emulation.clang, emulation.headers)
-        self._release = version_of(self._emulator[:1]).partition(" version ")[2].split()[0]
-        self.version = f"QEMU {self._release}, {version_of(compiler[:2])}"
+        self.version = f"{self._emulator.version}, {version_of(compiler[:2])}"
         self._dimensions = Dimensions(model.manifest)
         specs, given = (*signature.inputs, *signature.outputs), len(signature.inputs)
         arrays = [(spec.dtype, count) for spec, count in zip(specs, largest_counts(model), strict=True)]
@@ -47,7 +42,13 @@ class Qemu:
         self._outputs = _record(arrays[given:])
         source, header = model.files
         files = {f"model/{name}": text for name, text in model.files.items()}
-        files |= {name: (_HERE / name).read_bytes() for name in ("harness.c", "layout.ld")}
+        own = self._emulator.name
+        for name, path in (
+            ("harness.c", "harness.c"),
+            ("emulator.h", f"{own}.h"),
+            ("layout.ld", f"{own}.ld"),
+        ):
+            files[name] = (SOURCES / path).read_bytes()
         files["call.h"] = self._call(header, entry).encode()
         compiler += [*processor.flags.split(), *emulation.flags.split(), "-ffunction-sections", "-c"]
         linking = ["-T", "layout.ld", "-Wl,--entry=start", "-Wl,--gc-sections", "-o", OUTPUT]
@@ -95,46 +96,23 @@ class Qemu:
 
     @naming_shortages()
     def _emulate(self, calls: Array, counts: bool = False) -> bytes:
-        with tempfile.TemporaryDirectory(prefix="qship-") as name:
-            folder, (program, *words) = Path(name), self._emulator
-            (folder / "in.bin").write_bytes(calls.tobytes())
-            (folder / "model.elf").write_bytes(self._program)
-            (folder / "model.elf").chmod(0o700)
-            if counts:
-                (folder / "counter.so").write_bytes(self._counter())
-                words = ["-plugin", "./counter.so", *words]
-            command = [program, *words, "model.elf"]
-            done = subprocess.run(command, cwd=folder, input="", capture_output=True, text=True, check=False)
-            if done.returncode:
-                raise_shortage(Path(program).name, done.returncode, done.stderr)
-                errors = [line for line in done.stderr.splitlines() if ": warning: " not in line]
-                raise RuntimeError(errors[0] if errors else "the processor faults")
-            written = (folder / "out.bin").read_bytes()
-            flash, stack, overran = np.frombuffer(written[-12:], "<u4").tolist()
-            if overran:
-                raise RuntimeError("it writes outside its arena")
-            if counts:
-                first, *marks, last = map(int, (folder / "counts.txt").read_text().split())
-                total, steps = (
-                    last - first,
-                    np.fromfile(folder / "steps.bin", "<i4").tolist() if marks else [],
-                )
-                self.steps = list(zip(steps, np.diff(marks)[::2].tolist(), strict=True))
-                self.measurements = {
-                    "flash": flash,
-                    "ram": self._arena,
-                    "instructions": total,
-                    "stack": stack,
-                }
-            return written[:-12]
-
-    def _counter(self) -> bytes:
-        """QEMU 9 dropped the first version of its interface for plugins, but nothing that ours uses."""
-        version = 1 if int(self._release.partition(".")[0]) < 9 else 2
-        flags = ["-O2", "-shared", "-fPIC", f"-DVERSION={version}", f"-DMARK={_MARK}", "-o", OUTPUT]
-        return build(
-            {"counter.c": (_HERE / "counter.c").read_bytes()}, [*host_compiler(), *flags, "counter.c"]
-        )
+        taken = len(calls).to_bytes(4, "little") + calls.tobytes()
+        room = len(calls) * self._outputs.itemsize + _FINDINGS_BYTES
+        with tempfile.TemporaryDirectory(prefix="qship-") as folder:
+            trace = self._emulator.run(self._program, taken, room, Path(folder), counts)
+        flash, stack, overran = np.frombuffer(trace.given[-_FINDINGS_BYTES:], "<u4").tolist()
+        if overran:
+            raise RuntimeError("it writes outside its arena")
+        if counts:
+            first, *marks, last = trace.marks
+            self.steps = list(zip(trace.steps, np.diff(marks)[::2].tolist(), strict=True))
+            self.measurements = {
+                "flash": flash,
+                "ram": self._arena,
+                "instructions": last - first,
+                "stack": stack,
+            }
+        return trace.given[:-_FINDINGS_BYTES]
 
 
 def _record(arrays: Sequence[tuple[str, int]]) -> np.dtype[np.void]:
