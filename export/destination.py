@@ -56,6 +56,7 @@ def deliver(
     target: Target,
     output: Path,
     content: bytes | Mapping[str, bytes | str],
+    shared: Mapping[str, str],
     outdated: Collection[str],
     reads: Reads,
 ) -> None:
@@ -65,4 +66,4 @@ def deliver(
         return
     for name in (*content, *outdated):
         check_output(output / name, GENERATED, reads.files, _ANOTHER_FOLDER)
-    replace_folder(output, content, [name for name in outdated if (output / name).exists()])
+    replace_folder(output, {**content, **shared}, [name for name in outdated if (output / name).exists()])

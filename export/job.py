@@ -76,7 +76,7 @@ def build(
                 handover = backend.hand_over(converted.file, replace(conversion.job, outdated=outdated))
     exported = summarise(converted, output, backend.size(converted.file), reference.engine, handover.rows)
     content = handover.content
-    deliver(target, output, content, [*handover.outdates, *outdated], reads)
+    deliver(target, output, content, handover.shared, [*handover.outdates, *outdated], reads)
     files = {output.name: content} if isinstance(content, bytes) else content
     return Built(exported, reads, files, converted.choice)
 

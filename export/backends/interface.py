@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
@@ -30,6 +30,7 @@ class Job:
     workers: Workers
     # That many samples and the reference's outputs for them, each stacked by call, as the model has them.
     examples: Callable[[int], tuple[list[Array], list[Array]]]
+    tokenizer: Callable[[], str] = str  # It gives a text model's tokenizer.json, or no text.
     outdated: Sequence[str] = ()  # Files in `output` that are replaced or removed, whatever name they bear.
 
 
@@ -38,6 +39,8 @@ class Handover:
     content: bytes | Mapping[str, bytes | str]  # A file, or a folder's files by relative path.
     rows: Sequence[Row] = ()
     outdates: Sequence[str] = ()  # Files of an earlier export into that folder, which must not stay.
+    # Files of the whole folder, which the back end has found free to write. No lock follows them.
+    shared: Mapping[str, str] = field(default_factory=dict)
 
 
 class Backend:

@@ -40,6 +40,15 @@ export interface Port {
   image?: { axes: "chw" | "hwc"; mean?: number[]; std?: number[] };
 }
 
+type PortWith<Key extends keyof Port> = Port & Required<Pick<Port, Key>>;
+
+export type InputPorts = Port[];
+
+export type OutputPorts = Port[];
+
+/** The inputs that a picture fits. */
+export type ImageNames = string[];
+
 export interface Detections {
   /** These outputs have a row for each detection, along that axis. */
   axes: Record<string, number>;
@@ -51,8 +60,8 @@ export interface Detections {
 }
 
 export interface Network {
-  inputs: Port[];
-  outputs: Port[];
+  inputs: InputPorts;
+  outputs: OutputPorts;
   dims: Dimension[];
   /** At each call, such an input takes what that output gave at the call before. */
   states: { input: string; output: string }[];
@@ -71,12 +80,14 @@ export interface Network {
 }
 
 export interface LoadOptions {
-  /** The .wasm file. By default, the one beside this module. */
+  /** The .wasm file, as an address, a path in Node.js, or its bytes. By default, the one beside this module. */
   wasm?: URL | string | BufferSource;
   /** The .tflite file, for a module that holds code alone. */
   weights?: URL | string | BufferSource;
   /** False gives the build whose results are the same on every processor. */
   relaxed?: boolean;
+  /** Called after each step of a run, with its number. `qship export inspect --profile` times the steps by it. */
+  onStep?: (step: number) => void;
 }
 
 /** The typed array of each dtype. */

@@ -19,6 +19,9 @@ const RANGES = {
   int32: [-(2 ** 31), 2 ** 31],
   int64: [-(2 ** 63), 2 ** 63],
 };
+const STAMP = ""; // An export puts its module's here.
+const BUNDLE_FOLDER =
+  /** @type {any} */ (globalThis).document?.currentScript?.src?.replace(/[^/]*$/, "") ?? "";
 const CUT_SHORT = "The .wasm file is cut short, or is not one of qship's.";
 const MATH = {
   logf: Math.log,
@@ -41,15 +44,57 @@ const ARITHMETIC = {
 
 /** @typedef {import("./loader.js").Port} Port */
 
-/** @param {URL | string | BufferSource} source @returns {Promise<Uint8Array<ArrayBuffer>>} */
-async function bytesOf(source) {
+/**
+ * @param {URL | string | BufferSource} source @param {RequestInit} [options]
+ * @returns {Promise<Uint8Array<ArrayBuffer>>}
+ */
+async function bytesOf(source, options) {
   if (ArrayBuffer.isView(source)) return new Uint8Array(source.buffer, source.byteOffset, source.byteLength);
   if (typeof source !== "string" && !(source instanceof URL)) return new Uint8Array(source);
   const files = /** @type {any} */ (globalThis).process?.getBuiltinModule?.("fs");
-  if (files && !/^(https?|data|blob):/.test(`${source}`)) return files.promises.readFile(source);
-  const response = await fetch(source);
+  if (files && !/^(https?|data|blob):/i.test(`${source}`)) {
+    return files.promises.readFile(/^file:/i.test(`${source}`) ? new URL(source) : source);
+  }
+  const response = await fetch(source, options).catch((cause) => {
+    const reasons = "the network, CORS, and connect-src in a Content Security Policy";
+    throw new Error(`${source} could not be fetched. Check ${reasons}.`, { cause });
+  });
   if (!response.ok) throw new Error(`${source} could not be fetched: status ${response.status}.`);
   return new Uint8Array(await response.arrayBuffer());
+}
+
+/** Bundlers look for this very expression. Some leave it no URL, and the file then lies beside the bundle. */
+function ownAddress() {
+  try {
+    return new URL("model.wasm", import.meta.url);
+  } catch {
+    return `${BUNDLE_FOLDER}model.wasm`;
+  }
+}
+
+/** A cache may hold the module of an earlier export. */
+async function ownModule() {
+  const address = ownAddress();
+  try {
+    const cached = await bytesOf(address);
+    const isCurrent = !STAMP || manifestOf(partsOf(cached)).stamp === STAMP;
+    return isCurrent ? cached : await bytesOf(address, { cache: "reload" });
+  } catch (cause) {
+    const remedy = `If a bundler left it behind, copy it to ${address}, or give it as load({ wasm }).`;
+    throw new Error(`${/** @type {Error} */ (cause).message} ${remedy}`, { cause });
+  }
+}
+
+/** @param {Record<string, Uint8Array>} parts */
+function manifestOf(parts) {
+  return JSON.parse(new TextDecoder().decode(parts.qship));
+}
+
+/** @param {Error} cause @returns {never} */
+function explainRefusal(cause) {
+  if (!/CSP|unsafe-eval/.test(cause.message)) throw cause;
+  const remedy = "Add 'wasm-unsafe-eval' to its script-src.";
+  throw new Error(`The page's Content Security Policy forbids WebAssembly. ${remedy}`, { cause });
 }
 
 /**
@@ -59,6 +104,7 @@ async function bytesOf(source) {
 function partsOf(bytes) {
   /** @type {Record<string, Uint8Array<ArrayBuffer>>} */
   const parts = {};
+  if (bytes[0] !== 0) throw new Error(CUT_SHORT); // Many servers answer a wrong address with a page.
   let at = 8;
   while (at < bytes.length) {
     const start = at++;
@@ -198,22 +244,24 @@ function crc32(bytes) {
 }
 
 /** @type {typeof import("./loader.js").load} */
-export async function load({ wasm, weights, relaxed = true } = {}) {
-  const content = await bytesOf(wasm ?? new URL("model.wasm", import.meta.url));
+export async function load({ wasm, weights, relaxed = true, onStep } = {}) {
+  const content = await (wasm ? bytesOf(wasm) : ownModule());
   const parts = partsOf(content);
-  const manifest = JSON.parse(new TextDecoder().decode(parts.qship));
+  const manifest = manifestOf(parts);
   if (!parts.weights && !manifest.weights) throw new Error(CUT_SHORT);
   const stored = parts.weights ?? (await bytesOf(weights ?? new ArrayBuffer(0)));
   if (manifest.weights && `${manifest.weights}` !== `${stored.length},${crc32(stored)}`) {
     throw new Error("These weights are not from the file that the module was compiled for.");
   }
   const quicker = relaxed && parts.relaxed && (await WebAssembly.compile(parts.relaxed).catch(() => null));
-  const module = quicker || (await WebAssembly.compile(parts.plain));
-  const code = /** @type {any} */ ((await WebAssembly.instantiate(module, { env: MATH })).exports);
-  if (code.miscompiles?.()) return load({ wasm: content, weights: stored, relaxed: false });
+  const module = quicker || (await WebAssembly.compile(parts.plain).catch(explainRefusal));
+  const env = { ...MATH, end_step: onStep ?? (() => {}) };
+  const code = /** @type {any} */ ((await WebAssembly.instantiate(module, { env })).exports);
+  if (code.miscompiles?.()) return load({ wasm: content, weights: stored, relaxed: false, onStep });
   const places = manifest.offsets.map((/** @type {number} */ offset) => code.base() + offset);
   new Uint8Array(code.memory.buffer).set(stored, places.pop());
   code.setup();
+  if (onStep) code.watch();
 
   const { inputs, outputs, dims = [] } = /** @type {import("./loader.js").Network} */ (manifest);
   /** @type {{ input: number, output: number, initial: string }[]} */

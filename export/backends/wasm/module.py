@@ -18,6 +18,7 @@ from export.backends.compiled.memory import MemoryPlan, aligned
 from export.backends.compiled.program import Program
 from export.backends.compiled.render import Renderer
 from export.backends.compiled.sizing import Sizing
+from export.backends.compiled.step_marks import marked
 from export.backends.compiled.syntax import C_TYPES
 from export.backends.compiled.values import Buffer
 from export.ir.graph import Graph
@@ -50,7 +51,7 @@ def wasm_module(graph: Graph, contract: Contract, name: str, weights_file: bytes
     program = compile_graph(graph, WASM, name, borrows_weights=weights_file is not None)
     weights = _Weights(weights_file)
     sizing = Sizing(graph)
-    source, offsets = _source(program, sizing, weights)
+    source, offsets, steps = _source(program, sizing, weights)
     if offsets[-1] + len(weights.content) > _LARGEST_MEMORY:
         raise BadInputError(f"{name} needs more than 2 GB of memory.", "Use smaller inputs.")
     with ThreadPoolExecutor() as pool:
@@ -60,6 +61,8 @@ def wasm_module(graph: Graph, contract: Contract, name: str, weights_file: bytes
         offsets=offsets,
         memory=offsets[-1] + len(weights.content),
         floats=program.has_floats,
+        stamp=f"{zlib.crc32(weights.content, zlib.crc32(plain + repr(contract).encode())):08x}",
+        steps=steps,
         **sizing.record(),
         **({"states": _states(contract)} if contract.states else {}),
         **({"weights": [len(weights_file), zlib.crc32(weights_file)]} if weights_file else {}),
@@ -99,8 +102,8 @@ class _Weights:
         return f"weights + {offset}" if 0 <= offset <= len(self.content) - buffer.nbytes else None
 
 
-def _source(program: Program, sizing: Sizing, weights: _Weights) -> tuple[bytes, list[int]]:
-    """Also returns where each input, each output and the weights begin, after the arena."""
+def _source(program: Program, sizing: Sizing, weights: _Weights) -> tuple[bytes, list[int], list[str]]:
+    """Also returns where each input, each output and the weights begin, and what each step is."""
     plan, ports = MemoryPlan(program), [*program.inputs, *program.outputs]
     offsets = [plan.size]
     for buffer in ports:
@@ -110,11 +113,17 @@ def _source(program: Program, sizing: Sizing, weights: _Weights) -> tuple[bytes,
     }
     renderer = Renderer(WASM, plan, pointers, weights.locate, sizing.words)
     setup, steps = renderer.statements(program.setup), sizing.body(renderer, program)
+    steps, labels = marked(steps, "{statement} if (is_watched) end_step({number});")
     text = f"""{renderer.definitions()}
 static _Alignas(64) uint8_t memory[{offsets[-1] + len(weights.content) + 16}];
 #define weights (memory + {offsets[-1]})
 
 __attribute__((export_name("base"))) void *base(void) {{ return memory; }}
+
+/* For a profile, the loader may ask to be called after each step. */
+static int is_watched;
+void end_step(int number);
+__attribute__((export_name("watch"))) void watch(void) {{ is_watched = 1; }}
 
 __attribute__((export_name("setup"))) void setup(void) {{
 {setup}}}
@@ -122,7 +131,7 @@ __attribute__((export_name("setup"))) void setup(void) {{
 __attribute__((export_name("run"))) {sizing.result} run({", ".join(sizing.declarations) or "void"}) {{
 {steps}}}
 """
-    return text.encode(), offsets
+    return text.encode(), offsets, labels
 
 
 def _build(source: bytes, flags: list[str]) -> bytes:

@@ -3,6 +3,7 @@
 import base64
 import json
 import string
+from collections.abc import Mapping
 from pathlib import Path
 
 from export.backends.compiled.samples import run_samples
@@ -11,7 +12,7 @@ from qship.arrays import Array
 from qship.formats.model_file import ModelFile
 
 
-def page_html(name: str, file: ModelFile, job: Job) -> str:
+def page_html(name: str, file: ModelFile, job: Job, modules: Mapping[str, str]) -> str:
     """It takes the names of inputs, outputs and dimensions from the module, so no user's text is in it."""
 
     def examples(count: int) -> list[Array]:

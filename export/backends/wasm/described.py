@@ -1,0 +1,54 @@
+"""What the settings say of the inputs, which the helper and the page need and a graph does not hold."""
+
+import math
+from dataclasses import replace
+
+from qship import BadInputError
+from qship.formats.contract import Contract
+from qship.settings.compiling import WasmSettings
+from verify.readers import path_of
+from verify.readers.sounds import GivenSounds
+
+_RATE_NAMES = ("sr", "sample_rate", "sampling_rate")
+_SOUND_TYPES = ("float32", "int16")
+
+
+def described(contract: Contract, settings: WasmSettings) -> Contract:
+    return _with_normalisation(_with_sample_rate(contract, settings), settings)
+
+
+def _with_sample_rate(contract: Contract, settings: WasmSettings) -> Contract:
+    """It belongs to the largest input that is no state."""
+    pinned = [settings.pinned.get(name) for name in _RATE_NAMES]
+    heard = settings.inputs.rate if isinstance(settings.inputs, GivenSounds) else None
+    rate = next((x for x in (settings.sample_rate, *pinned, heard) if isinstance(x, int) and x > 0), None)
+    inputs, states = list(contract.inputs), {pair.input for pair in contract.states}
+    places = [n for n, port in enumerate(inputs) if n not in states and port.real.dtype in _SOUND_TYPES]
+    if not places and settings.sample_rate:
+        raise BadInputError(
+            "The model takes no sound, which is float32 or int16.", "Leave out --sample-rate."
+        )
+    if places and rate:
+        place = max(places, key=lambda n: math.prod(inputs[n].stored.largest_shape))
+        inputs[place] = replace(inputs[place], sample_rate=rate)
+    return replace(contract, inputs=tuple(inputs))
+
+
+def _with_normalisation(contract: Contract, settings: WasmSettings) -> Contract:
+    """A .tflite file from another converter records none."""
+    is_stated = settings.pixel_mean is not None or settings.pixel_std is not None
+    samples, normalisation = path_of(settings.inputs), settings.normalisation()
+    if not (is_stated or (samples and samples.is_dir())):
+        return contract
+    inputs = list(contract.inputs)
+    for place in contract.picture_places:
+        port = inputs[place]
+        is_open = is_stated or not port.normalisation
+        if (
+            is_open
+            and not port.pixels
+            and port.real.dtype == "float32"
+            and normalisation.fits(port.real.shape)
+        ):
+            inputs[place] = replace(port, normalisation=normalisation)
+    return replace(contract, inputs=tuple(inputs))
