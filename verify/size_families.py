@@ -39,7 +39,9 @@ def with_sizes(evidence: Evidence, reference: Reference, demand: Demand, seed: i
     drawn = islice(other_sizes(dims, named, np.random.default_rng(seed)), 4 * MOST_SIZES)
     others = [sizes for sizes in distinct(drawn) if sizes not in telling][:MOST_SIZES]
     affordable = np.searchsorted(np.cumsum([values_at(specs, sizes) for sizes in others]), 2 * work)
-    if others := others[: max(FEWEST_SIZES, int(affordable))]:
+    branching = reference.ask("branching_sizes") if reference.traits.reads_sizes else []
+    others = distinct([*branching, *others[: max(FEWEST_SIZES, int(affordable))]])
+    if others := [sizes for sizes in others if sizes not in telling]:
         enough = sorted(others * -(-fewest // len(others)), key=others.index)
         families.append(replace(judging.family(enough, f"samples of {len(others)} sizes"), is_mixed=True))
     # A sum over an axis spreads most at its upper bound, and a mean at its lower. The scales must hold both.

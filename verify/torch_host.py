@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from qship import BadInputError
 from qship.arrays import Array
+from qship.dimensions import Sizes
 from qship.formats.contract import StatePair
 from qship.formats.detections import Detections
 from qship.formats.layers import Activation, without_wrappers
@@ -22,6 +23,7 @@ from qship.loading.operands import tensors_in
 from qship.loading.outputs import named_outputs
 from qship.runtimes.calls import invoke_each
 from verify.probabilities import probabilities_in
+from verify.size_branches import branching_sizes
 from verify.torch_probes import FirstAmongEquals, Jitter, TraitFinder, in_float64, in_scripts, op_name
 from verify.traits import Traits
 
@@ -64,6 +66,14 @@ class TorchHost:
             self.network.module(*tensors)
         finder.traits.may_have_scales |= self._is_opaque
         return finder.traits
+
+    def tokenizer(self) -> str:
+        """Give the text of its tokenizer.json, if it came with one."""
+        found = (getattr(layer, "qship_tokenizer", None) for layer in self.network.module.modules())
+        return next((each.to_str() for each in found if each), "")
+
+    def branching_sizes(self) -> list[Sizes]:
+        return branching_sizes(self.network.captured or self.network, self.traits.reads_values)
 
     def run_jittered(self, inputs: list[Array], amount: float, seed: int) -> tuple[list[Array], float]:
         with self._watched_by(Jitter(amount, seed, bool(self.network.captured))):

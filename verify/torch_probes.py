@@ -96,7 +96,10 @@ class TraitFinder(TorchFunctionMode):
     def _note_size_edges(self) -> None:
         """Python may branch on a size, and a trace keeps only the side that it took."""
         frame = sys._getframe(2)
+        while frame.f_back and frame.f_code.co_name in ("handle_torch_function", "__len__"):
+            frame = frame.f_back
         if not frame.f_code.co_filename.startswith(str(Path(torch.__file__).parent)):
+            self.traits.reads_sizes = True
             self.traits.size_edges += [x for x in numbers_in_reach(frame) if x not in self.traits.size_edges]
 
 

@@ -24,6 +24,7 @@ DYNAMIC_CALLS = {
 class Traits:
     edges: list[float] = field(default_factory=list)  # The constants in its comparisons and clamps.
     size_edges: list[float] = field(default_factory=list)  # The numbers in code that reads a size.
+    reads_sizes: bool = False  # Whether its own code reads a size, where some vary.
     tables: list[int] = field(default_factory=list)  # The sizes of its embeddings and one-hots.
     # For each input that the network normalises itself: what it makes of 0, and of 1.
     normalised: dict[int, tuple[Array, Array]] = field(default_factory=dict)

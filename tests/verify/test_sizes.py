@@ -150,10 +150,26 @@ def test_the_tracer_follows_sizes_through_python_and_pools(ship):
     assert "int" not in globals()
 
 
-def test_the_other_exporter_follows_such_a_size(ship):
-    network = Steps(lambda y: y.sum(1) / max(y.shape[1], 30))
-    path = ship(network, target="onnx", batch=1, **LENGTH).path
-    for size in (1, 29, 31, 200):
+def test_the_other_exporter_takes_over_and_computes_with_sizes_as_python_does(ship):
+    def finish(y):
+        n = y.shape[1]
+        return (
+            y[:, : math.floor(n * 0.7) + 1],
+            y[:, : math.ceil(n / 10 * 3)],
+            y * (1 / n) + 0.7 * n,
+            y / n**0.5,
+            y.sum(1) / max(n, 30),
+            2 / n - y,
+            torch.full((2,), 1 / n),
+            torch.arange(n) / (n / 2),
+            y.clamp(max=n / 99),
+            torch.add(y, y, alpha=1 / n),
+            torch.where(y > 1 / n, y, n / 3),
+            torch.linspace(0, n / 2, 4),
+        )
+
+    path = ship(network := Steps(finish), target="onnx", batch=1, **LENGTH).path
+    for size in range(1, 201):
         assert_right(path, network, torch.randn(1, size, 4))
 
 
@@ -163,6 +179,9 @@ def test_the_other_exporter_follows_such_a_size(ship):
         lambda y: -y if y.shape[1] == 177 else y,
         lambda y: -y if 150 < y.shape[1] < 153 else y,
         lambda y: -y if y.shape[1] % 2 else y,
+        lambda y: -y if y[:, ::2].shape[1] * 7 % 101 == 3 else y,
+        lambda y: -y if (n := len(y[0])) % 19 == 0 and n % 9 == 0 else y,
+        lambda y: -y if y.sum() > -1e30 and int(math.sqrt(y.shape[1]) * 100) == 1319 else y,
     ],
 )
 def test_a_branch_on_a_size_between_the_bounds_is_caught(ship, finish):

@@ -9,6 +9,7 @@ from torch import nn
 
 from export.capture.calls import READS, Place
 from export.capture.dynamo.rewrites import DYNAMO_REWRITES
+from export.capture.dynamo.size_floats import SIZE_FLOATS
 from export.capture.findings import Findings, Pinned
 from export.capture.preparing import FlatOutputs, example_batch, exporting, port_names
 from export.capture.rewrites.mode import Rewriting
@@ -54,6 +55,7 @@ def to_onnx(network: Network, batch: int | None, findings: Findings) -> bytes:
         axes = [{0: size, **own} for own in axes]
     shapes = (tuple(axes),) if any(axes) else None
     options = {"dynamic_shapes": shapes, "opset_version": _OPSET, **port_names(network)}
+    options["custom_translation_table"] = SIZE_FLOATS
     # The survey has passed these checks, which would fix the batch size of a packed sequence.
     unchecked = {x: lambda *_: None for x in network.module.modules() if isinstance(x, nn.RNNBase)}
     with exporting(network, "dynamo"), methods_replaced("check_forward_args", unchecked):

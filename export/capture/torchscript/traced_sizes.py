@@ -1,17 +1,23 @@
 """The tracer holds a size as a tensor, and forgets where it came from once Python makes a number of it."""
 
 import builtins
-import math
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-_MISSING = object()
+from qship.loading.conversions import Conversions, converting, replaced
+
+_TRACED: Conversions = {
+    "int": lambda x: x.long(),
+    "float": lambda x: x.double(),
+    "sqrt": lambda x: x.double().sqrt(),
+    "log": lambda x: x.double().log(),
+    "ceil": lambda x: x.double().ceil().long(),
+    "floor": lambda x: x.double().floor().long(),
+}
 
 
 class TracedSizes:
@@ -44,46 +50,10 @@ class TracedSizes:
         return value.float() if value in self and value.dtype == torch.float64 else value
 
 
-class _Conversion(type):
-    """Stands for `int` or `float`, and keeps a size in the trace."""
-
-    plain: type
-    sizes: TracedSizes
-
-    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        if len(args) == 1 and args[0] in cls.sizes:
-            return args[0].long() if cls.plain is int else args[0].double()
-        return cls.plain(*args, **kwargs)
-
-    def __instancecheck__(cls, value: object) -> bool:
-        return isinstance(value, cls.plain)
-
-
 @contextmanager
 def sizes_followed(network: nn.Module, sizes: TracedSizes) -> Iterator[None]:
     """Within this, `int`, `float` and some of `math` keep sizes in the trace, in the files of the layers."""
-
-    def following(plain: Callable[..., Any], traced: Callable[[Tensor], Tensor]) -> Callable[..., Any]:
-        return lambda x, *rest: traced(x.double()) if x in sizes and not rest else plain(x, *rest)
-
-    functions: dict[str, Callable[[Tensor], Tensor]] = {
-        "sqrt": torch.sqrt,
-        "log": torch.log,
-        "ceil": lambda x: x.ceil().long(),
-        "floor": lambda x: x.floor().long(),
-    }
-    names = {kind.__module__ for layer in network.modules() for kind in type(layer).__mro__}
-    own = [name for name in names if name.partition(".")[0] not in ("torch", "builtins", "qship", "export")]
-    with ExitStack() as undo:
-        for name, traced in functions.items():
-            undo.enter_context(_replaced(math, name, following(getattr(math, name), traced)))
-        for plain in (int, float):
-            members = {"plain": plain, "sizes": sizes, "dtype": np.dtype(plain)}
-            conversion = _Conversion(plain.__name__, (plain,), members)
-            for module in filter(None, map(sys.modules.get, own)):
-                if plain.__name__ not in vars(module):
-                    undo.enter_context(_replaced(module, plain.__name__, conversion))
-        undo.enter_context(_replaced(Tensor, "unflatten", _unflatten))
+    with converting(network, sizes.__contains__, _TRACED), replaced(Tensor, "unflatten", _unflatten):
         yield
 
 
@@ -105,18 +75,5 @@ def lengths_followed(batch: int | None) -> Iterator[None]:
         size = plain(x)
         return x.size(0) if batch in (size, None) and type(x) is Tensor else size
 
-    with _replaced(builtins, "len", length):
+    with replaced(builtins, "len", length):
         yield
-
-
-@contextmanager
-def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
-    before = vars(owner).get(name, _MISSING)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        if before is _MISSING:
-            delattr(owner, name)
-        else:
-            setattr(owner, name, before)
