@@ -12,6 +12,7 @@ from ai_edge_litert import schema_py_generated as schema
 from qship.arrays import Array, Shape
 from qship.formats.contract import Contract, Port
 from qship.formats.signature import Dims, TensorSpec
+from qship.formats.tflite_metadata import STANDARD_ENTRY, with_standard_metadata
 
 CONTRACT_ENTRY = "qship"  # The contract has this name among the file's metadata.
 
@@ -129,10 +130,12 @@ def read_tflite(content: bytes | mmap) -> TfliteGraph:
         x.index in output_names for _, x in outputs
     )
     contract = Contract(_ports(inputs), _ports(outputs), _evident_precision(ops))
-    for entry in model.metadata or ():
-        if _text(entry.name) == CONTRACT_ENTRY:
-            recorded = Contract.from_record(model.buffers[entry.buffer].data.tobytes(), contract.stored)
-            contract = _with_labels(recorded, content)
+    entries = {_text(entry.name): model.buffers[entry.buffer].data for entry in model.metadata or ()}
+    if CONTRACT_ENTRY in entries:
+        recorded = Contract.from_record(entries[CONTRACT_ENTRY].tobytes(), contract.stored)
+        contract = _with_labels(recorded, _text_files(content))
+    elif entries.get(STANDARD_ENTRY) is not None:
+        contract = with_standard_metadata(contract, entries[STANDARD_ENTRY].tobytes(), _text_files(content))
     key = _text(signature.signatureKey) if signature else None
     return TfliteGraph(_text(model.description), main, ops, inputs, outputs, contract, key, names_all)
 
@@ -187,17 +190,22 @@ def _evident_precision(ops: list[FileOp]) -> str:
     return "fp16" if any(tensor.dtype == "float16" for tensor in operands) else "fp32"
 
 
-def _with_labels(contract: Contract, content: bytes | mmap) -> Contract:
+def _text_files(content: bytes | mmap) -> dict[str, list[str]]:
+    """Gives the lines of each file in the zip archive that may end a model."""
     if content[-22:-18] != b"PK\x05\x06":  # A zip archive ends so.
-        return contract
+        return {}
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        outputs = tuple(
-            replace(port, labels=tuple(_text(archive.read(name)).split("\n")[:-1]))
-            if (name := labels_entry(index)) in archive.namelist()
-            else port
-            for index, port in enumerate(contract.outputs)
-        )
-    return replace(contract, outputs=outputs)
+        # Labels are stored plainly. Whatever is packed could unpack to any size.
+        names = [x.filename for x in archive.infolist() if x.compress_type == zipfile.ZIP_STORED]
+        return {name: _text(archive.read(name)).removesuffix("\n").split("\n") for name in names}
+
+
+def _with_labels(contract: Contract, files: dict[str, list[str]]) -> Contract:
+    outputs = [
+        replace(port, labels=tuple(files.get(labels_entry(index), ())))
+        for index, port in enumerate(contract.outputs)
+    ]
+    return replace(contract, outputs=tuple(outputs))
 
 
 def _text(raw: bytes | None) -> str:
