@@ -9,9 +9,22 @@ from qship.arrays import Array
 if TYPE_CHECKING:
     from onnx import ModelProto
 
+    from qship.formats.tflite_file import TfliteGraph
+
 # Runtimes add these up in different orders, fuse them, or approximate them.
 _ROUNDING = ("Conv", "Gemm", "MatMul", "Einsum", "Add", "Sum", "Mean", "Norm", "Softmax", "Average", "Resize")
 _ROUNDING_WHOLE = ("LSTM", "GRU", "RNN", "Exp", "Log", "Sin", "Cos", "Tanh", "Sigmoid", "Erf", "STFT", "DFT")
+_ROUNDING_TFLITE = (
+    "CONV",
+    "FULLY_CONNECTED",
+    "MATMUL",
+    "ADD",
+    "SUM",
+    "MEAN",
+    "AVERAGE",
+    "BILINEAR",
+    "SOFTMAX",
+)
 
 
 def jittered(values: Array, amount: float, rng: np.random.Generator) -> Array:
@@ -54,3 +67,35 @@ def onnx_jittered(model: "ModelProto", amount: float, rng: np.random.Generator) 
             ]
     graph.CopyFrom(helper.make_graph(nodes, graph.name, graph.input, graph.output, graph.initializer))
     return model.SerializeToString()
+
+
+def tflite_jittered(content: bytes, graph: "TfliteGraph", amount: float, rng: np.random.Generator) -> bytes:
+    """A MUL after each op that rounds gives every channel a gain of its own."""
+    import flatbuffers
+    from ai_edge_litert import schema_py_generated as schema
+
+    model = schema.ModelT.InitFromPackedBuf(content, 0)
+    for buffer in model.buffers:
+        if buffer.size:  # It lies after the flatbuffer, and would be lost.
+            buffer.data = np.frombuffer(content, np.uint8, buffer.size, buffer.offset)
+            buffer.offset = buffer.size = 0
+    code, main, operators = schema.OperatorCodeT(), model.subgraphs[0], []
+    code.builtinCode = code.deprecatedBuiltinCode = schema.BuiltinOperator.MUL
+    model.operatorCodes.append(code)
+    for op, operator in zip(graph.main.ops, main.operators, strict=True):
+        operators.append(operator)
+        rounds = any(name in op.name.upper() for name in _ROUNDING_TFLITE)
+        if rounds and [x.dtype for x in op.outputs] == ["float32"]:
+            result, plain = op.outputs[0], len(main.tensors)
+            gains, values, product = schema.TensorT(), schema.BufferT(), schema.OperatorT()
+            gains.shape, gains.buffer = [size or 1 for size in result.dims[-1:]], len(model.buffers)
+            noise = np.asarray(1 + amount * rng.standard_normal(gains.shape), np.float32)
+            values.data = np.frombuffer(noise.tobytes(), np.uint8)
+            product.opcodeIndex, product.inputs = len(model.operatorCodes) - 1, [plain, plain + 1]
+            operator.outputs, product.outputs = [plain], [result.index]
+            main.tensors += [main.tensors[result.index], gains]
+            model.buffers.append(values)
+            operators.append(product)
+    main.operators, builder = operators, flatbuffers.Builder(len(content))
+    builder.Finish(model.Pack(builder), b"TFL3")
+    return bytes(builder.Output())

@@ -18,7 +18,7 @@ from qship.formats.kinds import file_kind
 from qship.formats.model_file import ModelFile
 from qship.formats.signature import Signature, TensorSpec
 from qship.processes.workers import Local, Remote, Reply, WorkerError, Workers
-from qship.runtimes import PLAIN, RUNTIMES
+from qship.runtimes import PLAIN, RUNTIMES, Runtime
 from qship.runtimes.batches import fitting_batch, into_batches, out_of_batches
 from qship.runtimes.portability import XNNPACK_OP
 from qship.settings.precision import PRESETS
@@ -27,7 +27,7 @@ from qship.settings.shapes import require_modest_inputs
 from verify import builtin
 from verify.detectors import as_detector_file
 from verify.file_inputs import file_inputs, with_dimensions, with_pins
-from verify.file_jitter import jittered, onnx_jittered
+from verify.file_jitter import jittered, onnx_jittered, tflite_jittered
 from verify.probabilities import last_probabilities, probabilities_in
 from verify.samples import Range, values_per_sample
 from verify.sizes import largest, output_specs, probe_sizes, resized, sizes_of, values_at
@@ -204,10 +204,11 @@ class Reference:
             return lambda: self.wait(reply)[0]
         rng = np.random.default_rng(seed)
         moved = [jittered(array, amount, rng) for array in samples]
-        if not self.file.onnx:
-            return self.start_calls(moved)
-        content = onnx_jittered(self.file.onnx_with_weights(), amount, rng)
-        twin = replace(self, host=PLAIN["onnx"].open(self.workers, content, self.file.signature))
+        if self.file.tflite:
+            content = tflite_jittered(self.file.content, self.file.tflite, amount, rng)
+        else:
+            content = onnx_jittered(self.file.onnx_with_weights(), amount, rng)
+        twin = replace(self, host=_plainest(self.file).open(self.workers, content, self.file.signature))
         waiting = twin.start_calls(moved)
         twin.close()
         return waiting
@@ -289,17 +290,20 @@ def _with_exact_kernels(file: ModelFile) -> ModelFile:
     return ModelFile.of_onnx(with_unsigned_integers(file.onnx_with_weights()), file.path)
 
 
+def _plainest(file: ModelFile) -> Runtime:
+    needs_xnnpack = file.tflite and any(op.name == XNNPACK_OP for op in file.tflite.ops)
+    return RUNTIMES["litert"] if needs_xnnpack else PLAIN[file.kind]
+
+
 def _open_file(
     path: Path, options: ModelOptions, workers: Workers, given: tuple[TensorSpec, ...]
 ) -> Reference:
     require_file_options(options, path)
-    runtime = PLAIN[file_kind(path)]
-    runtime.worker(workers)
+    PLAIN[file_kind(path)].worker(workers)
     file = ModelFile.read(path)
     if options.only_outputs:
         file = with_only_outputs(file, options.only_outputs)
-    if file.tflite and any(op.name == XNNPACK_OP for op in file.tflite.ops):
-        runtime = RUNTIMES["litert"]
+    runtime = _plainest(file)
     if encoded := builtin.with_encoding(file, options):
         file, options = encoded, ModelOptions()
     file = _with_exact_kernels(with_pins(file, options))
