@@ -56,6 +56,10 @@ class Given:
         """These are tried last, and why they fail is not worth showing."""
         return other_readings(self._numbers())
 
+    def fills(self, specs: Sequence[TensorSpec]) -> bool:
+        """Tell whether a sample has enough for all these inputs. A picture or a clip fills one."""
+        return len(specs) <= max(1, len(self.readings()[0]))
+
     def one_by_one(self, inputs: int, seed: int) -> "Given":
         """Where sizes vary, numbered arrays are samples if they outnumber the model's inputs."""
         items = numbered_items(self._read())

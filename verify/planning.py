@@ -12,7 +12,7 @@ from qship import BadInputError
 from qship.arrays import Array
 from qship.dimensions import Dimension, bound_shapes
 from qship.domain import Domain
-from qship.formats.contract import Normalisation, Port
+from qship.formats.contract import Normalisation, Port, StatePair
 from qship.formats.kinds import file_kind
 from qship.formats.signature import TensorSpec, dimensions_of
 from qship.processes.workers import Workers
@@ -34,6 +34,7 @@ from verify.search import Search
 from verify.size_families import with_sizes
 from verify.sizes import resized
 from verify.source import Model
+from verify.state import candidate_pairs, found_pairs
 from verify.stateful import known_states, starts, with_state
 
 CALIBRATION_SAMPLES = 4096
@@ -105,10 +106,10 @@ def _takes_pixels(settings: Judging, demand: Demand) -> bool:
     return demand.pixels or is_stated or any(port.normalisation for port in demand.ports)
 
 
-def _storable_range(port: Port) -> Range | None:
-    """An input that is stored as integers can hold nothing else."""
+def _possible_range(port: Port) -> Range | None:
+    """An input of integers can hold nothing else, and a picture lies between black and white."""
     if port.scale is None:
-        return None
+        return port.normalisation.range if port.normalisation and port.real.dtype == "float32" else None
     limits = np.iinfo(port.stored.dtype)
     return (limits.min - port.zero_point) * port.scale, (limits.max - port.zero_point) * port.scale
 
@@ -188,6 +189,7 @@ class _Planner:
 
     def _from_given(self, given: Given) -> Evidence:
         demand, seed = self._demand, self._settings.seed
+        self._find_absent_states(given)
         absent = self._absent_states(given)
         specs = [spec for place, spec in enumerate(self._specs) if place not in absent]
         store = given.stored_for(specs, demand.exact_count, seed)
@@ -263,6 +265,23 @@ class _Planner:
         """Whether the model may have states that are not known yet."""
         return not (self._settings.states or self._demand.states)
 
+    def _find_absent_states(self, given: Given) -> None:
+        """Samples may lack an input, as recordings must, if its name or a recurrent layer shows a state."""
+        reference, known = self._reference, {place: pair.output for place, pair in self._states.items()}
+        others = [spec for place, spec in enumerate(self._specs) if place not in known]
+        if not self._searches or not candidate_pairs(reference.signature, known) or given.fills(others):
+            return
+
+        def run(samples: list[Array]) -> list[Array]:
+            return reference.start_tolerant(samples)().outputs
+
+        noise = Search(reference, self._stated).main(4, np.random.default_rng(self._settings.seed))
+        pairs, is_sure = found_pairs(
+            reference.signature, known, run, noise, is_real=False, is_recurrent=reference.traits.is_recurrent
+        )
+        if is_sure:
+            self._states |= {place: StatePair(place, index) for place, index in pairs.items()}
+
     def _absent_states(self, given: Given) -> list[int]:
         """Samples may leave out a state that is known, which then has its first value."""
         names = [spec.name for spec in given.readings()[0]] if self._states else []
@@ -288,7 +307,7 @@ class _Planner:
     def _generated(self) -> Evidence:
         demand, domain, seed = self._demand, self._built_in(None), self._settings.seed
         known, promised = self._places_drawn_by(domain), list(self._stated)
-        recorded = [port.checked or _storable_range(port) for port in demand.ports]
+        recorded = [port.checked or _possible_range(port) for port in demand.ports]
         if not known and not self._settings.input_ranges and len(recorded) == len(self._specs):
             self._stated = [span or stated for span, stated in zip(recorded, self._stated, strict=True)]
         others = [place for place in range(len(self._specs)) if place not in known]

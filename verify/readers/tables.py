@@ -45,6 +45,9 @@ class GivenTable(Given):
         kinds = ("float32", "int64") if (self._values % 1 == 0).all() else ("float32",)
         return [(TensorSpec("arr_0", (1, len(each)), kind),) for kind in kinds for each in self._choices]
 
+    def fills(self, specs: Sequence[TensorSpec]) -> bool:
+        return len(specs) == 1 or len(self._names) >= sum(math.prod(spec.unit_shape) for spec in specs)
+
     def one_by_one(self, inputs: int, seed: int) -> Given:
         return self
 
