@@ -69,7 +69,7 @@ class Conversion:
         self._variants: LoweredVariants | None = None
         require_able_target(reference, backend)
         self._batch = choose_batch(reference, self._backend)
-        self.job = Job(name, output, reference.workers, self._examples)
+        self.job = Job(name, output, reference.workers, self._examples, self._tokenizer)
 
     def run(self) -> Converted:
         try:
@@ -201,8 +201,8 @@ class Conversion:
         backend = self._backend
         if source.kind == backend.kind and getattr(self._settings, "dump_ir", False):
             note("--dump-ir prints nothing, since this TFLite file does not pass through qship's compiler.")
-        if source.kind == backend.kind == "onnx" and source.contract.states != self._evidence.pairs:
-            record_contract(model := source.onnx_with_weights(), self._with_states(source.contract))
+        if source.kind == backend.kind == "onnx" and source.contract != self._completed(source.contract):
+            record_contract(model := source.onnx_with_weights(), self._completed(source.contract))
             source = ModelFile.of_onnx(model, source.path)
         converted = self._adopt(source) if source.kind == backend.kind else self._convert(source)
         converted.limits = self._narrowed_inputs(converted.file)
@@ -242,7 +242,7 @@ class Conversion:
         observe: Observer = GraphDump() if settings.dump_ir else ignore
         if source.tflite:  # It is lowered and quantised already.
             observe("reading", graph := read_graph(source))
-            return Converted(backend.write(graph, self._with_states(source.contract), self.job))
+            return Converted(backend.write(graph, self._completed(source.contract), self.job))
         with progress("Converting"):
             graph, rewritten = self._lower(source, settings, observe)
         release_freed_memory()
@@ -254,7 +254,7 @@ class Conversion:
             quantiser = Quantiser(graph, settings, calibration, target, self._evidence.states)
             quantised = quantiser.at(settings, arrived_as)
         observe("quantising", quantised.graph)
-        contract = with_detections_recorded(self._with_states(quantised.contract), self._reference.detections)
+        contract = with_detections_recorded(self._completed(quantised.contract), self._reference.detections)
         if quantised.calibrated and PRESETS[contract.precision].is_integer:
             self._require_real_samples(contract.precision)
             contract = replace(contract, calibration="" if calibration.is_real else "random")
@@ -267,10 +267,10 @@ class Conversion:
         warnings = [RANDOM_INPUTS] if contract.calibration else []
         return Converted(file, quantised.notes + rewritten, warnings, costly)
 
-    def _with_states(self, contract: Contract) -> Contract:
-        places = contract.output_places
+    def _completed(self, contract: Contract) -> Contract:
+        places, settings = contract.output_places, self._settings
         pairs = (replace(pair, output=places[pair.output][0]) for pair in self._evidence.pairs)
-        return replace(contract, states=tuple(pairs))
+        return replace(contract, states=tuple(pairs)).made_with(settings.pinned, settings.only_outputs)
 
     def _stays_dynamic(self, source: ModelFile, settings: GraphSettings) -> bool:
         """Such a model rounds in PyTorch or ONNX too, so a float file could only be larger."""
@@ -350,6 +350,9 @@ class Conversion:
             )
             error.size = size
             raise error
+
+    def _tokenizer(self) -> str:
+        return "" if self._reference.file else self._reference.ask("tokenizer")
 
     def _examples(self, count: int) -> tuple[list[Array], list[Array]]:
         inputs = self._evidence.calibration.first(count)

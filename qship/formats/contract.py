@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any, Self, get_args
@@ -18,6 +18,7 @@ from qship.settings.precision import Precision
 
 RECORD_VERSION = 1
 BRIGHTEST = 255
+_LONGEST_PIN = 1000
 
 
 def channel_axis(shape: Dims) -> int:
@@ -198,6 +199,9 @@ class Contract:
     calibration: str = ""  # "random" if its scales were fitted to noise, only to try its size and speed.
     states: tuple[StatePair, ...] = ()
     detections: Detections | None = None
+    # The model's inputs that became constants. Each value is JSON text, which may hold an infinity.
+    pins: tuple[tuple[str, str], ...] = ()
+    only_outputs: tuple[str, ...] = ()  # The model's outputs that were kept, if others were dropped.
 
     @property
     def stored(self) -> Signature:
@@ -245,6 +249,12 @@ class Contract:
         port = self.inputs[pair.input]
         return port.to_stored(pair.start(port.real))
 
+    def made_with(self, pins: Mapping[str, Any], only_outputs: Sequence[str]) -> Self:
+        """A long value would swell a small file, so it is not recorded."""
+        texts = [(name, json.dumps(value)) for name, value in sorted(pins.items())]
+        short = tuple((name, text) for name, text in texts if len(text) <= _LONGEST_PIN)
+        return replace(self, pins=short, only_outputs=tuple(only_outputs))
+
     def record(self) -> str:
         """Gives JSON for a file to hold, without the names, types, shapes and labels that files have."""
         record: dict[str, Any] = {"version": RECORD_VERSION, "precision": self.precision}
@@ -259,6 +269,10 @@ class Contract:
             record["states"] = list(map(_state_entry, self.states))
         if self.detections:
             record["detections"] = self.detections.record()
+        if self.pins:
+            record["pins"] = dict(self.pins)
+        if self.only_outputs:
+            record["only_outputs"] = self.only_outputs
         return json.dumps(record, separators=(",", ":"))
 
     @classmethod
@@ -278,7 +292,9 @@ class Contract:
         states = tuple(_state(entry, stored) for entry in record.get("states", ()))
         precision, calibration = str(record["precision"]), str(record.get("calibration", ""))
         detections = Detections.from_record(record["detections"], stored) if "detections" in record else None
-        return cls(inputs, outputs, precision, calibration, states, detections)
+        pins = tuple((name, json.dumps(json.loads(text))) for name, text in record.get("pins", {}).items())
+        kept = tuple(map(str, record.get("only_outputs", ())))
+        return cls(inputs, outputs, precision, calibration, states, detections, pins, kept)
 
 
 def _joined(parts: list[Port]) -> TensorSpec:
