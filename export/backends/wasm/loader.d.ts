@@ -81,9 +81,9 @@ export interface Network {
 
 export interface LoadOptions {
   /** The .wasm file, as an address, a path in Node.js, or its bytes. By default, the one beside this module. */
-  wasm?: URL | string | BufferSource;
+  wasm?: URL | string | ArrayBuffer | ArrayBufferView;
   /** The .tflite file, for a module that holds code alone. */
-  weights?: URL | string | BufferSource;
+  weights?: URL | string | ArrayBuffer | ArrayBufferView;
   /** False gives the build whose results are the same on every processor. */
   relaxed?: boolean;
   /** Called after each step of a run, with its number. `qship export inspect --profile` times the steps by it. */

@@ -45,11 +45,13 @@ const ARITHMETIC = {
 /** @typedef {import("./loader.js").Port} Port */
 
 /**
- * @param {URL | string | BufferSource} source @param {RequestInit} [options]
+ * @param {URL | string | ArrayBuffer | ArrayBufferView} source @param {RequestInit} [options]
  * @returns {Promise<Uint8Array<ArrayBuffer>>}
  */
 async function bytesOf(source, options) {
-  if (ArrayBuffer.isView(source)) return new Uint8Array(source.buffer, source.byteOffset, source.byteLength);
+  if (ArrayBuffer.isView(source)) {
+    return new Uint8Array(/** @type {ArrayBuffer} */ (source.buffer), source.byteOffset, source.byteLength);
+  }
   if (typeof source !== "string" && !(source instanceof URL)) return new Uint8Array(source);
   const files = /** @type {any} */ (globalThis).process?.getBuiltinModule?.("fs");
   if (files && !/^(https?|data|blob):/i.test(`${source}`)) {
