@@ -1,3 +1,4 @@
+import compileall
 import os
 import platform
 import subprocess
@@ -11,6 +12,13 @@ ORIGINAL = ROOT.parent / "shared" / "data" / "model_793620001.pth"
 
 # Tests run in parallel processes, and threads within each would only fight over the cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def pytest_configure(config):
+    """Hundreds of tests start the command. Where bytecode is not cached, each would compile it anew."""
+    if sys.dont_write_bytecode and not hasattr(config, "workerinput"):
+        for package in ("qship", "model", "train", "verify", "export", "web_demo", "examples"):
+            compileall.compile_dir(ROOT / package, quiet=1)
 
 
 @pytest.fixture(autouse=True)

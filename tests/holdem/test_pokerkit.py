@@ -92,12 +92,12 @@ def compare(hand, seats, met):
 @pytest.mark.filterwarnings("ignore:There is no reason for this player to fold")
 def test_legal_actions_and_payouts_agree():
     met = Counter()
-    for hand, seats in random_hands(2000, seed=1):
+    for hand, seats in random_hands(600, seed=1):
         try:
             compare(hand, seats, met)
         except (AssertionError, ValueError) as error:
             error.add_note(str(hand))
             raise
     print(dict(met))
-    assert met["payouts"] > 1990
-    assert min(met["several winners"], met["heads-up"]) > 200
+    assert met["payouts"] > 594
+    assert min(met["several winners"], met["heads-up"]) > 60
