@@ -4,13 +4,13 @@ import ctypes
 import os
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from qship.arrays import Array
-from qship.formats.compiled import Compiled, Dimensions
+from qship.formats.compiled import Compiled, Dimensions, open_archive
 from qship.formats.signature import Signature
 from qship.runtimes.calls import invoke_each
 from qship.runtimes.toolchain import build, host_compiler, library_command, unusable, version_of
@@ -34,9 +34,30 @@ def largest_counts(model: Compiled) -> list[int]:
     return list(map(int, re.findall(macro, header, re.MULTILINE)))
 
 
+class _Unzipped(Mapping[str, bytes]):
+    """Reads a file whenever it is asked for, so that no large source is held while the compiler runs."""
+
+    def __init__(self, content: bytes | Path) -> None:
+        self._content = content
+        with open_archive(content) as archive:
+            self._names = archive.namelist()
+
+    def __getitem__(self, name: str) -> bytes:
+        with open_archive(self._content) as archive:
+            return archive.read(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
 class HostC:
-    def __init__(self, content: bytes, signature: Signature, flags: Sequence[str] = ()) -> None:
-        model, compiler = Compiled.unzip(content), host_compiler()
+    opens_paths = True
+
+    def __init__(self, content: bytes | Path, signature: Signature, flags: Sequence[str] = ()) -> None:
+        model, compiler = Compiled("c", _Unzipped(content)), host_compiler()
         self.version, self._outputs = version_of(compiler), signature.outputs
         self._dimensions = Dimensions(model.manifest)
         entry, size = entry_of(model)
