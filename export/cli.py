@@ -20,7 +20,8 @@ from verify.builtin import model_path
 def main(argv: Sequence[str], prog: str) -> int:
     parser = argparse.ArgumentParser(
         prog,
-        description="Export a PyTorch checkpoint. A file is written only once it has passed a parity check.",
+        description="Export a PyTorch, ONNX or Hugging Face model. Only a file that passes a parity check "
+        "is written.",
         epilog="Exit status: 0 done; 1 a check failed; 2 bad input; 3 something is not installed.",
     )
     commands = parser.add_subparsers(required=True, dest="target", metavar="COMMAND")

@@ -17,8 +17,8 @@ PACKAGES = {
 USAGE = """\
 usage: {prog} {{export,verify,build,check,train,web}} ...
 
-  export   turn a checkpoint into checked TFLite, ONNX, C or WebAssembly
-  verify   check exported files against their model on every runtime
+  export   turn a model into checked TFLite, ONNX, C or WebAssembly
+  verify   check exported files against their model, on the runtimes that you name
   build    export all the models that qship.toml lists
   check    verify them all, and hold them to their budgets
   train    train, rate and play Connect 4 networks

@@ -159,9 +159,10 @@ def _draw_worst(trial: Trial, samples: list[Array], measurement: Measurement, do
         place = int(np.nan_to_num(np.abs(actual - expected), nan=np.inf).argmax())
     start = 0 if len(expected) <= 8 else place
     name = signature.outputs[measurement.worst_output].name + (f"[{start}:]" if start else "")
+    engine, runtime = trial.reference.engine, trial.runtime.name
     lines = [
         f"{label:>16}: " + " ".join(f"{value:10.5g}" for value in values[start : start + 8])
-        for label, values in ((trial.reference.engine, expected), (trial.runtime.name, actual))
+        for label, values in ((engine if engine != runtime else "the model", expected), (runtime, actual))
     ]
     first = {name: x[0] for name, x in by_name(signature.inputs, samples).items()}
     shown = domain.show(first) if domain else ""

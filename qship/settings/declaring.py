@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 from qship.errors import BadInputError
 
 _PLAIN: dict[Any, Any] = {int: int, float: int | float, str: str | os.PathLike, NoneType: NoneType}
+_FIRST_GROUPS = ("reading MODEL", "the parity check", "inputs and outputs")  # --help leaves out an empty one.
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,9 @@ def flag_of(each: "Field[Any]") -> str:
 
 def add_flags(parser: argparse.ArgumentParser, kind: type[Settings]) -> None:
     """A flag that is not given leaves nothing in the parsed arguments."""
-    groups: dict[str, Any] = {"": parser}
+    # The usage line would otherwise list every setting, and fill a screen.
+    parser.usage = parser.format_usage().removeprefix("usage: ").rstrip().replace("%", "%%") + " [options]"
+    groups: dict[str, Any] = {"": parser, **{name: parser.add_argument_group(name) for name in _FIRST_GROUPS}}
     for each, declared in declarations(kind):
         if declared.group not in groups:
             groups[declared.group] = parser.add_argument_group(declared.group)
@@ -100,8 +103,8 @@ def add_flags(parser: argparse.ArgumentParser, kind: type[Settings]) -> None:
             how |= {"metavar": declared.metavar, "choices": choices_of(each) or None}
         usual = f" (default: {each.default})" if each.default and each.default is not True else ""
         groups[declared.group].add_argument(
-            flag_of(each),
             *filter(None, [declared.alias]),
+            flag_of(each),
             dest=each.name,
             default=argparse.SUPPRESS,
             help=(declared.about + usual).replace("%", "%%"),

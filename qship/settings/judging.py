@@ -79,7 +79,7 @@ class Judging(Limits, ImageSettings):
     domain: "str | Domain" = _parity(
         "auto", "what the model is for", metavar="auto|connect4|none|FILE.py:NAME", names_file=True
     )
-    seed: int = _parity(0, "of the generated samples", metavar="N", parse=natural_int)
+    seed: int = _parity(0, "draws the samples, and splits the given ones", metavar="N", parse=natural_int)
     strict: bool = _parity(False, "exit with status 1 on a warning")
 
     def __post_init__(self) -> None:

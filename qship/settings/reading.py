@@ -93,7 +93,7 @@ class ModelOptions(DetectionOptions):
     )
     arch_args: Mapping[str, Any] | Sequence[Any] | None = _reading(
         None,
-        "its arguments, as an object, a list or one value",
+        "its arguments: a JSON object or list, one value, or as in width=32",
         metavar="JSON",
         parse=_arguments,
         show=json.dumps,

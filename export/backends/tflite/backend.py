@@ -22,6 +22,7 @@ from qship.formats.model_file import ModelFile
 from qship.processes.workers import Workers
 from qship.runtimes.accelerators import ETHOS_U, GPU_DELEGATE, placement
 from qship.settings.exporting import ExportSettings, TfliteSettings
+from qship.settings.precision import PRESETS
 
 
 class Tflite(Backend):
@@ -50,9 +51,8 @@ class Tflite(Backend):
     def hand_over(self, file: ModelFile, job: Job) -> Handover:
         assert file.tflite
         npu, gpu = (placement(file.tflite, each).summary() for each in (ETHOS_U, GPU_DELEGATE))
-        return Handover(
-            file.content, [("NPU", npu), ("GPU", gpu), ("MediaPipe", mediapipe.needs(file.contract))]
-        )
+        rows = [("NPU", npu)] if PRESETS[file.precision].is_integer else []  # It runs no float op.
+        return Handover(file.content, [*rows, ("GPU", gpu), ("MediaPipe", mediapipe.needs(file.contract))])
 
     @property
     def _native_groups(self) -> bool:
