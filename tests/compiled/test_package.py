@@ -1,4 +1,4 @@
-"""The wasm folder as an npm package: installed, typed, bundled and run, and harmless to the files around it."""
+"""The wasm folder as an npm package: installed, typed, bundled and run, and harmless to other files."""
 
 import base64
 import json
@@ -346,8 +346,12 @@ def test_a_released_folder_becomes_a_package_and_takes_a_second_model(package, w
     (tmp_path / "package.json").write_text("{}")
     run_cleanly([program("npm"), "install", "--offline", "--silent", "--no-audit", "./out"], cwd=tmp_path)
     code = """
-        const nets = await Promise.all(["net-wasm", "net-wasm/model_2_groen.js"].map(async (x) => (await import(x)).load()));
-        console.log(JSON.stringify(nets.map((net) => [net.inputs[0].sampleRate, net.run({ image: [0, 0] }).scores[0]])));"""
+        const results = [];
+        for (const name of ["net-wasm", "net-wasm/model_2_groen.js"]) {
+          const net = await (await import(name)).load();
+          results.push([net.inputs[0].sampleRate, net.run({ image: [0, 0] }).scores[0]]);
+        }
+        console.log(JSON.stringify(results));"""
     bias = pytest.approx(flat.bias.item())
     assert in_node(tmp_path, code) == [[8000, bias], [None, bias]]
 
