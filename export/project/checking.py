@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from export.backends.c.backend import StandaloneC
 from export.backends.interface import Backend
 from export.job import per_sample
 from export.project.entries import Entry
@@ -36,6 +37,7 @@ class Checked:
     ram: int | None = None
     max_ram: int | None = None
     report: Report | None = None
+    emulated: str | None = None  # The runtime that has repeated the self-test's samples.
 
     def fail(self, problem: str, status: int = 1) -> None:
         self.problems.append(problem)
@@ -72,16 +74,25 @@ def check_entry(entry: Entry, lock: Lock, workers: Workers, strict: bool) -> Che
             _hold_to_budgets(backend, file, main, checked)
             plan = replace(
                 taken_from(per_sample(settings), CheckSettings),
-                runtimes=entry.runtimes or backend.runtimes,
+                runtimes=_runtimes(entry, backend),
                 strict=strict or settings.strict,
             )
             checked.report = check_files(lock.pinned(entry), [file], plan, workers)
             if any(result.status == "fail" for result in checked.report.results) and not changes:
                 checked.fail(f"{entry.output} is stale or wrong: it differs from {entry.model}. {rebuild}")
             checked.status = worst_status([checked.status, checked.report.status])
+            if isinstance(backend, StandaloneC) and not checked.status:
+                checked.emulated = backend.emulate_again(file, entry.output, workers)
     except QshipError as error:
         checked.fail(str(error), error.status)
     return checked
+
+
+def _runtimes(entry: Entry, backend: Backend) -> tuple[str, ...]:
+    """Only the gate's own runtime builds the kernels that `cpu` asks for."""
+    if getattr(entry.settings, "cpu", "generic") != "generic":
+        return (*entry.runtimes, *backend.runtimes)
+    return entry.runtimes or backend.runtimes
 
 
 def _reopen(backend: Backend, output: Path, checked: Checked, rebuild: str) -> ModelFile | None:

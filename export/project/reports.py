@@ -22,13 +22,16 @@ def table_row(checked: Checked) -> list[str]:
     results = checked.report.results if checked.report else []
     errors = [result.max_error for result in results if result.outputs]
     agreements = [result.decisions.agreement for result in results if result.decisions]
+    runtimes = [x.runtime if x.status == "pass" else f"{x.runtime} ({x.status})" for x in results]
+    if checked.emulated and checked.emulated not in runtimes:
+        runtimes.append(checked.emulated)
     return [
         checked.name,
         checked.output,
         _RESULTS[checked.status],
         _against(checked.size, checked.max_size),
         _against(checked.ram, checked.max_ram),
-        ", ".join(x.runtime if x.status == "pass" else f"{x.runtime} ({x.status})" for x in results) or "-",
+        ", ".join(runtimes) or "-",
         f"{max(errors):.1e}" if errors else "-",
         f"{min(agreements):.1%}" if agreements else "-",
     ]

@@ -16,7 +16,7 @@ from export.backends.compiled.machine import MACHINES
 from export.backends.compiled.program import Call
 from export.ir.graph import Graph, Op, Quantisation, Tensor, constant, fixed_at
 from export.ir.sizes import dimensions
-from qship.runtimes import RUNTIMES, emulated, tuned_c
+from qship.runtimes import emulated, tuned_c
 from tests.compiled import support
 from tests.compiled.graphs import Chain, random_values
 from tests.compiled.support import (
@@ -158,7 +158,8 @@ def cases(batch):
 
 def check(monkeypatch, cpu, target, batch=0):
     monkeypatch.setattr(support, "c_sources", functools.partial(c_sources, machine=MACHINES[cpu]))
-    has_floats = MACHINES[cpu].tile_size("QS_FLOAT_PANEL")  # Other cores take the portable kernels for them.
+    # Other cores take the portable kernels for floats, and x86-64-v4 has those of x86-64-v4-vnni.
+    has_floats = MACHINES[cpu].tile_size("QS_FLOAT_PANEL") and cpu != "x86-64-v4"
     assert_all_right(target, *([x for x in each if has_floats or not x.tolerance] for each in cases(batch)))
 
 
@@ -244,6 +245,7 @@ def test_a_chain_on_one_int8_tensor_is_computed_for_256_values():
     [
         ("rv32", "memory[NET_ARENA_SIZE] = 0;", "outside its arena"),
         ("cortex-m0", "__builtin_trap();", "faults"),
+        ("x86-64-v4", '__asm__ volatile("vpdpbusd %zmm0, %zmm0, %zmm0");', "faults"),
     ],
 )
 def test_the_emulator_sees_damage(cpu, damage, message):
@@ -252,10 +254,10 @@ def test_the_emulator_sees_damage(cpu, damage, message):
     model = c_sources(graph, contract := contract_of(graph), "net")
     model.files["net.c"] = model.files["net.c"].replace(b"(void)memory;", damage.encode())
     with pytest.raises(RuntimeError, match=message):
-        run_file(cpu, model.zip(), contract.stored, [np.ones((1, 4), np.float32)])
+        emulated.Emulated(model.zip(), contract.stored, cpu).run([np.ones((1, 4), np.float32)])
 
 
-@pytest.mark.parametrize("cpu", ["rv32", "cortex-m55"])
+@pytest.mark.parametrize("cpu", ["rv32", "cortex-m55", "x86-64-v4"])
 def test_what_the_emulator_counts_and_supplies(cpu):
     """The harness brings its own powf and rintf. A thousand more instructions count as a thousand."""
     x, e, power, whole = (Tensor((12,), "float32") for _ in range(4))
@@ -269,7 +271,7 @@ def test_what_the_emulator_counts_and_supplies(cpu):
         padded = type(model)(
             "c", {**model.files, "net.c": model.files["net.c"].replace(b"(void)memory;", added)}
         )
-        with closing(RUNTIMES[cpu].load(padded.zip(), contract.stored)) as runner:
+        with closing(emulated.Emulated(padded.zip(), contract.stored, cpu)) as runner:
             outputs, _ = runner.run([bases, exponents])
         counts.append(runner.measurements["instructions"])
     with np.errstate(all="ignore"):

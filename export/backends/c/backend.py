@@ -3,17 +3,20 @@
 from pathlib import Path
 
 from export.backends.c.emulating import repeat_on
-from export.backends.c.folder import own_files
-from export.backends.c.self_test import self_test
+from export.backends.c.folder import own_files, self_test_path
+from export.backends.c.self_test import self_test, stored_inputs
 from export.backends.c.sources import c_sources
 from export.backends.compiled.backend import CompilingBackend, as_file
 from export.backends.compiled.machine import MACHINES
+from export.backends.compiled.samples import run_samples
 from export.backends.interface import Handover, Job
 from export.backends.naming import c_name
 from export.ir.graph import Graph
+from qship import CheckFailedError
 from qship.formats.compiled import Compiled
 from qship.formats.contract import Contract
 from qship.formats.model_file import ModelFile
+from qship.processes.workers import Workers
 from qship.runtimes import RUNTIMES
 from qship.runtimes.c import entry_of
 from qship.runtimes.emulated import emulator_of
@@ -58,10 +61,24 @@ class StandaloneC(CompilingBackend):
         model = Compiled.unzip(file.for_runtimes)
         name, samples = model.manifest["name"], self.stored_samples(file, job)
         test = self_test(name, file.contract, samples)
-        files: dict[str, bytes | str] = {**model.files, f"self_test/{name}_self_test.c": test}
+        files: dict[str, bytes | str] = {**model.files, self_test_path(name): test}
         rows = [("arena", f"{entry_of(model)[1]:,} bytes"), ("files", ", ".join(files))]
         if self._processor:
             rows.insert(0, ("build with", f"-O3 {flags_for(self._processor, self._cpu)}"))
         if self._emulated:
             rows.insert(0, repeat_on(self._emulated, file, samples, job.workers))
         return Handover(files, rows, own_files(job.output, job.name))
+
+    def emulate_again(self, file: ModelFile, folder: Path, workers: Workers) -> str | None:
+        """Repeats the gate's last step on what was written, if it takes an emulator, and names that."""
+        if not self._emulated:
+            return None
+        path = folder / self_test_path(Compiled.unzip(file.for_runtimes).manifest["name"])
+        try:
+            inputs = stored_inputs(path.read_text("utf-8"), file.contract)
+        except (OSError, KeyError, ValueError, OverflowError):
+            raise CheckFailedError(f"{path} is missing or damaged.", "Build it again.") from None
+        repeat_on(
+            self._emulated, file, run_samples(file, lambda _: inputs, self.runtimes[0], workers), workers
+        )
+        return self._emulated.name

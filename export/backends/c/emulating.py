@@ -20,8 +20,8 @@ _TIMEOUT = 3600
 
 def repeat_on(runtime: Runtime, file: ModelFile, samples: Sequence[StoredSamples], workers: Workers) -> Row:
     """Raises unless it does. The row says what the first call cost."""
-    failure = f"The code fails on {runtime.name}, so nothing was written"
-    remedy = "Leave out --cpu, for the portable kernels."
+    failure = f"The code fails on {runtime.name}"
+    remedy = "Export it without --cpu, for the portable kernels."
     runner = runtime.open(workers, file.for_runtimes, file.signature)
     try:
         runner.created.result(_TIMEOUT)

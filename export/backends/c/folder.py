@@ -8,6 +8,10 @@ from export.backends.naming import c_name, identifier
 CMAKE = "CMakeLists.txt"
 
 
+def self_test_path(name: str) -> str:
+    return f"self_test/{name}_self_test.c"
+
+
 def own_files(folder: Path, model: str) -> list[str]:
     """What an earlier export of this model wrote there, for Micro or standalone, even as math.h."""
     return [each for name in {c_name(model), identifier(model)} for each in _files_of(folder, name)]
@@ -15,7 +19,7 @@ def own_files(folder: Path, model: str) -> list[str]:
 
 def _files_of(folder: Path, name: str) -> list[str]:
     names = [f"{name}{end}" for end in (".c", ".h", "_ops.h", "_example.cc")]
-    names += [f"self_test/{name}_self_test.c", CMAKE]
+    names += [self_test_path(name), CMAKE]
     texts = {each: (folder / each).read_bytes() for each in names if (folder / each).is_file()}
     return [
         each

@@ -1,5 +1,9 @@
 """A program that checks the compiled model on the user's own board."""
 
+import re
+
+import numpy as np
+
 from export.backends.c.sources import NOTICE, Parameter, parameters_of
 from export.backends.compiled.backend import StoredSamples
 from export.backends.compiled.syntax import initialiser, literal
@@ -58,6 +62,22 @@ int main(void) {{
 }}
 #endif
 """
+
+
+def stored_inputs(text: str, contract: Contract) -> list[Array]:
+    """Reads back each input's values at the largest sizes. Those at other sizes begin in the same way."""
+    found = dict(re.findall(r"stored\d+_(in_\w+)\[\] = \{(.*?)\};", text, re.DOTALL))
+    return [
+        np.array(list(map(_number, found[param.word].split(","))), param.port.stored.dtype)
+        for param in parameters_of(contract)[: len(contract.inputs)]
+    ]
+
+
+def _number(word: str) -> float:
+    if least := re.search(r"INT(\d+)_MIN", word):
+        return -(2 ** (int(least[1]) - 1))
+    word = word.strip()
+    return int(word) if word.lstrip("-").isdigit() else float(word.removesuffix("f"))
 
 
 def _initialiser(values: Array) -> str:

@@ -1,10 +1,16 @@
 /* What the tiles for AVX-512 share: floats, and all that follows the products of int8. */
 #pragma once
-#include <immintrin.h>
-
 #include "base.h"
 
-#ifndef __clang__ /* Otherwise gcc vectorises no loop that compares floats. No value changes. */
+#ifdef __clang__
+#include <immintrin.h>
+#else
+#pragma GCC diagnostic push /* In C++, gcc 12 warns of the vectors that its own header leaves undefined. */
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#include <immintrin.h>
+#pragma GCC diagnostic pop
+/* Otherwise gcc vectorises no loop that compares floats. No value changes. */
 #pragma GCC optimize("no-trapping-math")
 #endif
 
