@@ -24,6 +24,7 @@ _PROGRAMS = {
     "qemu-user": "qemu-aarch64",
     "qemu-system-arm": "qemu-system-arm",
     "bochs bochs-term": "bochs",
+    "espeak-ng": "espeak-ng",  # It speaks the samples of the zoo's test.
 }
 
 
