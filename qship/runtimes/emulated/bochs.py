@@ -9,15 +9,15 @@ from qship.runtimes.emulated.emulator import Trace, command_of, not_installed
 from qship.runtimes.processors import Emulation
 from qship.runtimes.toolchain import raise_shortage
 
-_ROM_BYTES = 2**16  # As in bochs.ld.
+_ROM_BYTES, _SIZE = 2**16, slice(0xFFEC, 0xFFF0)  # As in bochs.ld.
 _CYLINDER_BYTES = 16 * 63 * 512  # Bochs infers a disk's geometry from its size.
-# Only the terminal display needs no window and opens no port. Memory costs nothing until it is touched.
+# Only the terminal display needs no window and opens no port.
 _CONFIGURATION = """
 display_library: term
 romimage: file=rom.bin
 vgaromimage: file=vga.bin
 cpu: model={model}, ips=10000000, reset_on_triple_fault=0
-megs: 2048
+megs: {megabytes}
 ata0-master: type=disk, path=in.bin
 ata1-master: type=disk, path=out.bin
 port_e9_hack: enabled=1
@@ -37,7 +37,8 @@ class Bochs:
         self._emulation = emulation
 
     def run(self, program: bytes, taken: bytes, room: int, folder: Path, counts: bool) -> Trace:
-        (folder / "bochsrc").write_text(_CONFIGURATION.format(model=self._model))
+        megabytes = int.from_bytes(program[_SIZE], "little") // 2**20 + 2
+        (folder / "bochsrc").write_text(_CONFIGURATION.format(model=self._model, megabytes=megabytes))
         (folder / "rom.bin").write_bytes(program[:_ROM_BYTES])
         (folder / "vga.bin").write_bytes(bytes(512))
         _write_disk(folder / "in.bin", program[_ROM_BYTES:] + taken)
