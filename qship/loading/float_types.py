@@ -19,6 +19,17 @@ def other_float_types(module: nn.Module) -> list[torch.dtype]:
     return sorted(kinds, key=lambda kind: (-kind.itemsize, str(kind)))
 
 
+def note_as_stored(module: nn.Module) -> None:
+    """A checkpoint holds half precision to be small, as Ultralytics' do, and is widened before it is run."""
+    vars(module)["qship_was_stored"] = True
+
+
+def input_float_types(module: nn.Module) -> list[torch.dtype]:
+    """Return the types in which its user may feed it, likeliest first."""
+    was_stored = any("qship_was_stored" in vars(layer) for layer in module.modules())
+    return [torch.float32, *(x for x in other_float_types(module) if x == torch.float64 or not was_stored)]
+
+
 def taking_float32(module: nn.Module) -> nn.Module:
     """An ordinary network is returned as it is."""
     if not (kinds := other_float_types(module)):

@@ -21,6 +21,7 @@ from qship.loading.float_types import (
     AutocastFinder,
     Float32Wrapper,
     cast_floats,
+    input_float_types,
     other_float_types,
     taking_float32,
 )
@@ -102,7 +103,7 @@ class Network:
 
     def _run_as_the_user_does(self) -> None:
         """A model that runs on none of its own types was only stored in them."""
-        for kind in (torch.float32, *other_float_types(self.original)):
+        for kind in input_float_types(self.original):
             self._reference, self._float_type = self.original, kind
             with contextlib.suppress(BadInputError):
                 self._forward(self.example)

@@ -15,6 +15,7 @@ from qship import BadInputError
 from qship.formats.signature import show_shape
 from qship.loading.checkpoint import FORMAT, VERSION
 from qship.loading.companions import saved_arguments
+from qship.loading.float_types import note_as_stored
 from qship.loading.stale import Leeway
 from qship.loading.unsaved import refuse_unsaved_state
 from qship.loading.user_code import UserCode, call_factory, is_code_reference
@@ -50,6 +51,7 @@ def restore_network(
     if modules := {key: value for key, value in sets.items() if isinstance(value, nn.Module)}:
         _require_one(list(modules), path)
         module = next(iter(modules.values()))
+        note_as_stored(module)
         return module, type(module).__name__
     state_dicts = {key: value for key, value in sets.items() if isinstance(value, dict)} or {"": {}}
     arch = arch or _recognise(state_dicts, path, known)

@@ -187,3 +187,10 @@ def test_an_output_whose_size_depends_on_values_is_refused(export, threshold, tm
     module = Net(lambda x: x[..., :4][x[..., 4] > threshold])
     with pytest.raises(BadInputError, match=r"(?s)size depends on.*topk"):
         export(module, tmp_path / f"a.{export.__name__[3:]}", input_shapes=[(1, 6, 5)])
+
+
+def test_a_module_that_was_saved_in_half_precision_is_judged_in_float32(tmp_path):
+    module = nn.Sequential(nn.Linear(8, 8), nn.GELU(), nn.Linear(8, 4)).half().eval()
+    torch.save({"model": module}, tmp_path / "half.pt")
+    loaded = load_network(tmp_path / "half.pt", ModelOptions(trust_pickle=True, input_shapes=[X.shape]))
+    np.testing.assert_allclose(loaded.call([X.numpy()])[0], module.float()(X).detach(), atol=1e-6)
