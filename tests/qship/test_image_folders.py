@@ -5,6 +5,7 @@ import zlib
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from qship import BadInputError
@@ -72,3 +73,10 @@ def test_what_would_be_misread_is_refused(tmp_path, name, save, cause):
     save(tmp_path / name)
     with pytest.raises(BadInputError, match=f"{name} .*{cause}"):
         read(tmp_path)
+
+
+def test_pictures_serve_a_batch_that_varies(ship, tmp_path):
+    for number in range(4):
+        Image.fromarray(np.roll(RAMP, number).astype(np.uint8)).save(tmp_path / f"{number}.png")
+    shapes = {"input_shapes": [("n", 1, 4, 4)], "dims": {"n": range(1, 5)}}
+    assert not ship(torch.nn.Conv2d(1, 2, 3), target="onnx", inputs=tmp_path, **shapes).warnings
