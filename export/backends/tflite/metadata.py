@@ -13,13 +13,11 @@ import numpy as np
 from export.backends.tflite.mediapipe import would_be_misread
 from qship.formats.contract import Contract, Normalisation, Port, channel_axis
 from qship.formats.tflite_file import labels_entry
+from qship.formats.tflite_metadata import AXIS_LABELS, NORMALISATION
 
-STANDARD_ENTRY = "TFLITE_METADATA"
 Table = dict[int, Any]
 _FEATURES, _IMAGE = 1, 2  # ContentProperties
 _COLOUR_SPACES = {3: 1, 1: 2}  # RGB and GRAYSCALE, by the number of channels.
-_NORMALISATION = 1  # ProcessUnitOptions
-_AXIS_LABELS = 2  # AssociatedFileType
 
 
 def standard_metadata(contract: Contract) -> bytes | None:
@@ -61,12 +59,12 @@ def _input(port: Port) -> Table:
         # These tell a client what to do first, which for raw pixels is nothing.
         asked = Normalisation((0,), (1,)) if port.pixels else port.normalisation
         mean, std = np.array([asked.mean, asked.std], np.float32)
-        table[4] = [{0: _NORMALISATION, 1: {0: mean, 1: std}}]
+        table[4] = [{0: NORMALISATION, 1: {0: mean, 1: std}}]
     return table
 
 
 def _output(port: Port, index: int) -> Table:
-    return _tensor(port) | ({6: [{0: labels_entry(index), 2: _AXIS_LABELS}]} if port.labels else {})
+    return _tensor(port) | ({6: [{0: labels_entry(index), 2: AXIS_LABELS}]} if port.labels else {})
 
 
 def _tensor(port: Port) -> Table:

@@ -10,7 +10,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from export.backends.tflite.legalise.overwrites import without_overwrites
-from export.backends.tflite.metadata import STANDARD_ENTRY, standard_metadata, with_label_files
+from export.backends.tflite.metadata import standard_metadata, with_label_files
 from export.backends.tflite.sizes import stored_size, with_computed_sizes
 from export.backends.tflite.stored_weights import with_runnable_weights
 from export.backends.tflite.suppression import with_stable_suppression
@@ -23,6 +23,7 @@ from qship import BadInputError
 from qship.arrays import Array
 from qship.formats.contract import Contract
 from qship.formats.tflite_file import CONTRACT_ENTRY, OPTION_ENUMS
+from qship.formats.tflite_metadata import STANDARD_ENTRY
 
 ALIGNMENT = 16  # Runtimes read weights in place, with vector loads.
 _LARGEST_FILE = 2**31 - 2**24
