@@ -30,11 +30,14 @@ def skip_where_allowed(engine):
             pytest.skip(error.cause)
 
 
-def browser_for_tests(*packages):
-    """The body of a fixture."""
+def browser_for_tests(*packages, flags=()):
+    """The body of a fixture. With `flags`, it gives a browser of its own."""
     with skip_outside_ci():
         for package in packages:
             npm.fetch(package)
         browser = chromium.shared_browser()
+    if flags:
+        path = chromium.CHROMIUM.find()
+        browser = browser.browser_type.launch(executable_path=path, args=[*chromium.FLAGS, *flags])
     yield browser
     chromium.shut_down()

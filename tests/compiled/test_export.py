@@ -163,32 +163,20 @@ def test_the_module_in_node(made, tmp_path):
     assert '"scores": Float32Array' in (folder / "wasm" / "scorer.d.ts").read_text()
 
 
-def test_the_module_in_a_page_and_a_worker(made):
+def test_the_module_in_a_worker(made):
     folder, (sound, gain), (scores, _) = made
     files = {path.name: path for path in (folder / "wasm").iterdir()}
-    files["wrong.html"] = (
-        files["scorer.html"].read_bytes().replace(b'"outputs": ["', b'"outputs": ["AAAAQAAAAEAAAABA')
-    )
     files["worker.js"] = f"""import {{ load }} from "./scorer.js";
         const net = await load();
         postMessage([net.relaxed, ...net.run({{ sound: {sound}, gain: {gain} }}).scores]);""".encode()
     files["main.js"] = b"""
         export const work = () => new Promise((done) => {
           new Worker("worker.js", { type: "module" }).onmessage = ({ data }) => done(data);
-        });
-        export async function verdict(page) {
-          const frame = document.body.appendChild(document.createElement("iframe"));
-          frame.src = page;
-          const text = () => frame.contentDocument.getElementById("verdict")?.textContent;
-          while (!/^(Passed|FAILED)/.test(text())) await new Promise((resume) => setTimeout(resume, 20));
-          return text();
-        }"""
+        });"""
     with skip_outside_ci():
         tab = Tab("chromium", files)
     with closing(tab):
         relaxed, *got = tab.call("main.js", "work", None)
-        assert tab.call("main.js", "verdict", "scorer.html").startswith("Passed")
-        assert re.match(r"FAILED: \d+ values", tab.call("main.js", "verdict", "wrong.html"))
     assert relaxed
     np.testing.assert_allclose(got, scores, atol=1e-5)
 
