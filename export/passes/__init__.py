@@ -15,6 +15,7 @@ from export.passes.activations import fuse_activations
 from export.passes.channels import fold_channel_order
 from export.passes.constants import share_constants
 from export.passes.flatten import fold_flatten_order
+from export.passes.hard_swish import find_hard_swish
 from export.passes.loops import drop_unread_sequences
 from export.passes.reshapes import drop_reshapes
 from export.passes.scales import fold_scales_and_shifts
@@ -23,6 +24,7 @@ Pass = Callable[[Graph], Counter[str]]
 OPTIMISATIONS: tuple[Pass, ...] = (
     share_constants,  # The next ones must see which weights have several uses.
     drop_unread_sequences,
+    find_hard_swish,
     fold_scales_and_shifts,
     fuse_activations,
     fold_flatten_order,
