@@ -135,7 +135,12 @@ __attribute__((export_name("run"))) {sizing.result} run({", ".join(sizing.declar
 
 
 def _build(source: bytes, flags: list[str]) -> bytes:
-    compiling = [*zig_clang("wasm32", "wasm-wasi-musl"), *_FLAGS, *flags, "-c", "model.c", "-o", "model.o"]
+    clang, files = [*zig_clang("wasm32", "wasm-wasi-musl"), *_FLAGS, *flags], {"model.c": source}
+    if "-mrelaxed-simd" in flags:
+        # Clang writes `x < low ? low : x` as a relaxed maximum, which may lose a NaN. No flag turns that off.
+        assembly = build(files, [*clang, "-S", "model.c", "-o", OUTPUT])
+        files = {"model.s": assembly.replace(b".relaxed_min", b".pmin").replace(b".relaxed_max", b".pmax")}
+    compiling = [*clang, "-c", *files, "-o", "model.o"]
     linking = [
         "--no-entry",
         "--allow-undefined",
@@ -144,4 +149,4 @@ def _build(source: bytes, flags: list[str]) -> bytes:
         "-z",
         "stack-size=16384",
     ]
-    return build({"model.c": source}, compiling, [str(zig()), "wasm-ld", *linking, "model.o", "-o", OUTPUT])
+    return build(files, compiling, [str(zig()), "wasm-ld", *linking, "model.o", "-o", OUTPUT])

@@ -41,6 +41,7 @@ QS_INLINE qs_floats qs_add_product(qs_floats sum, qs_floats a, qs_floats b) { re
 
 /* Its own minimum and maximum would lose a NaN. */
 QS_INLINE qs_floats qs_limit_floats(qs_floats x, qs_floats low, qs_floats high) {
+  __asm__("" : "+w"(low)); /* Clang would compare with a scalar the other way round, which is true of NaN. */
   x = vpselq_f32(low, x, vcmpgtq_f32(low, x));
   return vpselq_f32(high, x, vcmpgtq_f32(x, high));
 }
