@@ -9,6 +9,7 @@ import numpy as np
 from export.backends.compiled import ops as _rules  # noqa: F401  Importing them fills the tables.
 from export.backends.compiled.branches import sink_into_branches
 from export.backends.compiled.builder import QUANTISED_RULES, RULES, Builder
+from export.backends.compiled.composites import with_composites
 from export.backends.compiled.fusion import fuse, same_scale
 from export.backends.compiled.machine import Machine
 from export.backends.compiled.ops.quantised import dequantised, quantised
@@ -67,7 +68,7 @@ def compile_graph(graph: Graph, machine: Machine, name: str, borrows_weights: bo
 
 
 def _compile_all(builder: Builder, items: Sequence[Op | Scan], gaps: Counter[str]) -> None:
-    for op in fuse(items, builder.producers, builder.readers):
+    for op in fuse(with_composites(items, builder.readers), builder.producers, builder.readers):
         if isinstance(op, Scan):
             with looping(builder, op):
                 _compile_all(builder, op.body, gaps)

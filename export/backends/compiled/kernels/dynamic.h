@@ -2,8 +2,7 @@
 #pragma once
 #include "dynamic_dot.h"
 
-#define QS_DYNAMIC_HEAD 4      /* A rounded row begins with this many words: its step, its offset and its first sum. */
-#define QS_ROUNDER 12582912.0f /* Adding 1.5 * 2^23 leaves the nearest whole number in the low bits. */
+#define QS_DYNAMIC_HEAD 4 /* A rounded row begins with this many words: its step, its offset and its first sum. */
 
 typedef struct {
   qs_vector low, high, poison; /* The last one is 0, or NaN once a value has not been finite. */

@@ -2,43 +2,60 @@
 #pragma once
 #include "base.h"
 
-/* exp(x) - 1 for |x| up to half of log(2), by Taylor's series. */
-QS_INLINE float qs_small_expm1(float x) {
-  const float tail = 1.0f / 24 + x * (1.0f / 120 + x * (1.0f / 720 + x * (1.0f / 5040)));
-  return x + x * x * (0.5f + x * (1.0f / 6 + x * tail));
+/* exp(x) - 1 for |x| up to half of log(2), within 4e-8 of its size. It serves floats and vectors, and `xx` is x * x. */
+#define QS_SMALL_EXPM1(x, xx) \
+  ((x) + (xx) * ((0.499999942f + (x) * 0.166664309f) + (xx) * ((0.041668004f + (x) * 0.00837418492f) + (xx) * 0.00138436196f)))
+/* x - n * log(2), with the logarithm in two parts, of which the first multiplies exactly. */
+#define QS_LESS_LOGARITHMS(x, n) (((x) - (n) * 0.693359375f) + (n) * 2.12194440e-4f)
+#define QS_LOG2_E 1.44269504f
+#define QS_ROUNDER 12582912.0f /* Adding 1.5 * 2^23 leaves the nearest whole number in the low bits. */
+
+/* exp(x) is 2^n * (1 + excess). */
+typedef struct {
+  uint32_t n;
+  float excess;
+} qs_exponential;
+
+QS_INLINE qs_exponential qs_split_exp(float x) {
+  const uint32_t n = qs_bits(x * QS_LOG2_E + QS_ROUNDER) - qs_bits(QS_ROUNDER);
+  const float rest = QS_LESS_LOGARITHMS(x, (float)(int32_t)n);
+  const qs_exponential parts = {n, QS_SMALL_EXPM1(rest, rest * rest)};
+  return parts;
 }
+
+/* It gives 0 for n = -127. */
+QS_INLINE float qs_two_to_the(uint32_t n) { return qs_from_bits((n + 127) << 23); }
 
 QS_INLINE float qs_exp(float x) {
-  const float bounded = qs_clampf(x, -104.0f, 89.0f);
-  /* Adding 1.5 * 2^23 leaves the nearest whole number in the low bits. */
-  const uint32_t n = qs_bits(bounded * 1.44269504f + 12582912.0f) - 0x4B400000u;
-  const float whole = (float)(int32_t)n;
-  const float rest = (bounded - whole * 0.693359375f) + whole * 2.12194440e-4f;
-  /* 2^n in two factors, so that results may be subnormal or infinite. */
-  const uint32_t half = (uint32_t)((int32_t)n >> 1);
-  return (1.0f + qs_small_expm1(rest)) * qs_from_bits((half + 127) << 23) * qs_from_bits((n - half + 127) << 23);
+  const qs_exponential e = qs_split_exp(qs_clampf(x, -104.0f, 89.0f));
+  const uint32_t half = (uint32_t)((int32_t)e.n >> 1); /* With two factors, results may be subnormal or infinite. */
+  return (1.0f + e.excess) * qs_two_to_the(half) * qs_two_to_the(e.n - half);
 }
 
-QS_INLINE float qs_expm1(float x) {
-  const float series = qs_small_expm1(x), direct = qs_exp(x) - 1.0f;
-  return fabsf(x) < 0.34f ? series : direct;
+/* exp(x) + addend, for x up to 0. An exponential below the normal floats counts as 0. */
+QS_INLINE float qs_exp_plus(float x, float addend) {
+  const qs_exponential e = qs_split_exp(x < -88.0f ? -88.0f : x);
+  const float power = qs_two_to_the(e.n);
+  return power * e.excess + (addend == 0.0f ? power : power + addend);
 }
 
 QS_INLINE float qs_logistic(float x) {
-  const float e = qs_exp(-fabsf(x));
+  const float e = qs_exp_plus(-fabsf(x), 0.0f);
   return (x < 0.0f ? e : 1.0f) / (1.0f + e);
 }
 
 QS_INLINE float qs_tanh(float x) {
-  const float e = qs_expm1(-2.0f * fabsf(x));
+  const float e = qs_exp_plus(-2.0f * fabsf(x), -1.0f);
   return copysignf(e / (e + 2.0f), x);
 }
 
-/* With formula 7.1.26 of Abramowitz and Stegun for erfc, which errs by at most 1.5e-7. */
+/* The normal distribution's tail is the square of a rational function, fitted so that the result errs by at most 2e-7
+ * before its last rounding. It reaches 0 at 6. */
 QS_INLINE float qs_gelu(float x) {
-  const float t = 1.0f / (1.0f + 0.3275911f * 0.70710678f * fabsf(x));
-  const float series = 0.254829592f + t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f)));
-  const float tail = 0.5f * t * series * qs_exp(-0.5f * x * x);
+  const float a = qs_from_bits((uint32_t)qs_min((int32_t)qs_bits(fabsf(x)), (int32_t)qs_bits(6.0f)));
+  const float above = 0.117851122f + a * (0.0109824789f + a * (-0.0257029159f + a * (0.00571001879f + a * -0.000379043664f)));
+  const float below = 1.0f + a * (0.32546161f + a * (-0.0241831441f + a * (0.0662443808f + a * (-0.00877353635f + a * 0.00275514806f))));
+  const float root = (6.0f - a) * above / below, tail = root * root;
   return x * (x < 0.0f ? tail : 1.0f - tail);
 }
 

@@ -1,5 +1,9 @@
 /* Vectors of 128 bits as gcc and clang write them, for each instruction set that has them. Each one includes its
  * own copy, so there is no `#pragma once`. */
+#ifndef __clang__ /* Otherwise gcc vectorises no loop that compares floats. No value changes. */
+#pragma GCC optimize("no-trapping-math")
+#endif
+
 #define QS_LANES 4
 typedef float qs_vector __attribute__((vector_size(16)));
 typedef int32_t qs_i32x4 __attribute__((vector_size(16)));

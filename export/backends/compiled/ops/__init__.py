@@ -2,10 +2,12 @@
 
 from export.backends.compiled.ops import (  # noqa: F401
     activation_tables,
+    attention,
     elementwise,
     indexing,
     layers,
     movement,
+    normalisation,
     pooling,
     quantised,
     reductions,

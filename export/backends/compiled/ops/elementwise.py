@@ -48,8 +48,8 @@ _FLOATS = {
     "EXP": "qs_exp({0})",
     "LOGISTIC": "qs_logistic({0})",
     "TANH": "qs_tanh({0})",
-    "ELU": "{0} < 0.0f ? qs_expm1({0}) : {0}",
-    "HARD_SWISH": "{0} * qs_clampf({0} + 3.0f, 0.0f, 6.0f) / 6.0f",
+    "ELU": "{0} < 0.0f ? qs_exp_plus({0}, -1.0f) : {0}",
+    "HARD_SWISH": "{0} * qs_clampf({0} + 3.0f, 0.0f, 6.0f) * (1.0f / 6)",
 }
 # U is the unsigned type of the same width, in which overflow wraps.
 _INTEGERS = {

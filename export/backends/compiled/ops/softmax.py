@@ -1,4 +1,4 @@
-"""Softmax along the last axis, as a few loops."""
+"""Softmax along the last axis."""
 
 import math
 from collections.abc import Callable
@@ -10,14 +10,16 @@ from export.backends.compiled.builder import QUANTISED_RULES, Builder, compiles
 from export.backends.compiled.fixed_point import params_of, stored_range
 from export.backends.compiled.ops.quantised import rescaled
 from export.backends.compiled.ops.reductions import reduced
+from export.backends.compiled.program import Argument, Call
 from export.backends.compiled.syntax import literal
-from export.backends.compiled.values import Value, View, apply, look_up, require, stored
+from export.backends.compiled.values import Value, View, allocate, apply, look_up, require, stored
 from export.ir.graph import Op
 from export.ir.qparams import QParams
 from export.ir.sizes import largest
 from qship.arrays import Array
 
 _MOST_INT8_CLASSES = 4095  # Beyond, the sum of their exponentials could overflow.
+_FEWEST_FOR_VECTORS = 32  # Shorter rows are quicker in loops, which take several of them at once.
 
 
 def _below_largest(b: Builder, op: Op, dtype: str) -> Value:
@@ -30,6 +32,11 @@ def _below_largest(b: Builder, op: Op, dtype: str) -> Value:
 @compiles("SOFTMAX LOG_SOFTMAX")
 def softmax(b: Builder, op: Op) -> Value:
     require(op.data.dtype == "float32", f"{op.data.dtype} values")
+    if op.code == "SOFTMAX" and op.option("beta") == 1 and largest(op.data.shape[-1]) >= _FEWEST_FOR_VECTORS:
+        x, y = b.memory(op.data), allocate("float32", *op.data.shape)
+        arguments: list[Argument] = [x, math.prod(x.shape[:-1]), x.shape[-1], y]
+        b.steps.append(Call("softmax.h", "qs_softmax", arguments, y, replaces=x))
+        return y
     shifted = _below_largest(b, op, "float32")
     powers: Value = apply(f"qs_exp({{0}} * {literal(float(op.options.get('beta', 1)))})", "float32", shifted)
     if op.code == "LOG_SOFTMAX":
