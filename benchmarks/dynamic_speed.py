@@ -1,75 +1,82 @@
-"""What int8-dynamic and int4-weights do to the time of one call, in a browser and on one thread."""
+"""all-MiniLM-L6-v2 as compiled WebAssembly, beside onnxruntime-web on its int8 file, on one thread.
+
+It needs `pip install huggingface_hub`, and downloads the model. One build serves every length.
+"""
 
 import argparse
 import tempfile
-from contextlib import ExitStack, closing
+from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import torch
-from torch import nn
+import onnxruntime
+from huggingface_hub import hf_hub_download
 
 import qship
-from benchmarks.compiled_browser import scripts
+from benchmarks.compiled_browser import Files, least_cpu_time, scripts
 from benchmarks.measuring import print_markdown
-from qship.formats.model_file import ModelFile
+from qship.arrays import Array
 from qship.runtimes.browser.tab import ENGINES, Tab
 
-RIVALS = ("qship", "qship, plain SIMD", "LiteRT.js")
-TURNS = 6
+MODEL, PEER = "Xenova/all-MiniLM-L6-v2", "onnxruntime-web"
+LONGEST, ROUNDS = 256, 8
 
 
-def networks() -> dict[str, tuple[nn.Module, tuple[int, ...]]]:
-    encoder = [nn.TransformerEncoderLayer(384, 12, 1536, batch_first=True) for _ in range(2)]
-    perceptron = [layer for _ in range(4) for layer in (nn.Linear(1024, 1024), nn.ReLU())]
-    convs = [layer for _ in range(3) for layer in (nn.Conv2d(64, 64, 3, padding=1), nn.ReLU())]
-    return {
-        "Encoder": (nn.Sequential(*encoder), (1, 32, 384)),
-        "Perceptron": (nn.Sequential(*perceptron), (1, 1024)),
-        "Convs": (nn.Sequential(*convs), (1, 64, 28, 28)),
-    }
+def sentence(length: int) -> dict[str, Array]:
+    """Common words between BERT's two marks. The last eighth is padding."""
+    ids, used = np.random.default_rng(0).integers(2000, 8000, (1, length)), length - length // 8
+    ids[0, 0], ids[0, used - 1], ids[0, used:] = 101, 102, 0
+    return {"input_ids": ids, "attention_mask": np.sign(ids), "token_type_ids": np.zeros_like(ids)}
 
 
-def opened(network: nn.Module, shape: tuple[int, ...], precision: str, folder: Path, browser: str) -> Tab:
-    options: dict[str, Any] = {
-        "inputs": {"x": torch.randn(8, *shape[1:])},
-        "precision": precision,
-        "verify": False,
-    }
-    wasm = next(qship.to_wasm(network, folder, **options).path.glob("*.wasm"))
-    tflite = qship.to_tflite(network, folder.with_suffix(".tflite"), **options)
-    files = {wasm.name: wasm, "net.js": wasm.with_suffix(".js"), "net.tflite": tflite.path}
-    tab, name = Tab(browser, files | scripts()), ModelFile.read(tflite.path).signature.inputs[0].name
-    for engine in RIVALS:
-        tab.call("race.js", "firstAnswer", {"engine": engine, "inputs": [{"name": name, "shape": shape}]})
-    return tab
+def exported(model: str, precision: str, folder: Path) -> Files:
+    shapes, dims = [(1, "n")] * 3, {"n": range(1, LONGEST + 1)}
+    qship.to_wasm(model, folder, input_shapes=shapes, dims=dims, precision=precision, verify=False)
+    wasm = next(folder.glob("*.wasm"))
+    return {f"{precision}/{wasm.name}": wasm, f"{precision}/net.js": wasm.with_suffix(".js")}
+
+
+def least_times(tab: Tab, engines: list[str]) -> dict[str, float]:
+    """The engines take turns. Gives each one's quickest call, in milliseconds."""
+    rounds = [
+        [tab.call("race.js", "burst", {"engine": x, "calls": 2}) for x in engines] for _ in range(ROUNDS)
+    ]
+    return dict(zip(engines, np.min(rounds, axis=0).tolist(), strict=True))
+
+
+def cosine(answer: list[float], expected: Array) -> float:
+    return float(np.dot(answer, expected) / np.linalg.norm(answer) / np.linalg.norm(expected))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--browser", choices=ENGINES, default="chromium")
-    parser.add_argument("--networks", nargs="+", default=["Encoder", "Perceptron", "Convs"])
-    parser.add_argument("--precisions", nargs="+", default=["fp32", "int8-dynamic", "int4-weights"])
+    parser.add_argument("--precisions", nargs="+", default=["int8-dynamic"])
+    parser.add_argument("--lengths", nargs="+", type=int, default=[16, 64, LONGEST])
+    parser.add_argument("--cpu-time", action="store_true", help="in place of the clock, on a busy machine")
     args, rows = parser.parse_args(), []
-    torch.manual_seed(0)
-    for title in args.networks:
-        network, shape = networks()[title]
-        with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
-            tabs = {
-                name: stack.enter_context(
-                    closing(opened(network.eval(), shape, name, Path(scratch, name), args.browser))
-                )
-                for name in args.precisions
-            }
-            turns = [
-                {name: tab.call("race.js", "race", {"rounds": 15}) for name, tab in tabs.items()}
-                for _ in range(TURNS)
-            ]
-        for name in tabs:
-            least = [np.min([turn[name][engine] for turn in turns]) for engine in RIVALS]
-            rows.append([title, name, *(f"{milliseconds:.2f}" for milliseconds in least)])
-    print_markdown(["Network", "Precision", *(f"{name}, ms" for name in RIVALS)], rows)
+    model, rounded = (hf_hub_download(MODEL, f"onnx/{name}.onnx") for name in ("model", "model_quantized"))
+    files = scripts() | {"race.js": Path(__file__).with_suffix(".js"), "net.onnx": Path(rounded)}
+    builds = {
+        f"{precision}{suffix}": {"folder": precision, "relaxed": not suffix}
+        for precision in args.precisions
+        for suffix in ("", ", plain SIMD")
+    }
+    engines, reference = [*builds, PEER], onnxruntime.InferenceSession(model)
+    with tempfile.TemporaryDirectory() as scratch:
+        for precision in args.precisions:
+            files |= exported(model, precision, Path(scratch, precision))
+        with closing(Tab(args.browser, files)) as tab:
+            tab.call("race.js", "open", {"builds": builds, "peer": PEER})
+            for length in args.lengths:
+                inputs = sentence(length)
+                answers = tab.call("race.js", "feed", {name: x[0].tolist() for name, x in inputs.items()})
+                expected = reference.run(None, inputs)[0].ravel()
+                times = (least_cpu_time if args.cpu_time else least_times)(tab, engines)
+                cells = (f"{times[x]:.1f} ({cosine(answers[x], expected):.4f})" for x in engines)
+                rows.append([str(length), *cells, f"{times[PEER] / times[engines[0]]:.2f}"])
+    print("One call in ms, and the cosine of its tokens to those of the float model.\n")
+    print_markdown(["Tokens", *engines, f"Times {PEER}'s speed"], rows)
 
 
 if __name__ == "__main__":
