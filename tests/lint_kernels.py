@@ -14,6 +14,7 @@ _X86, _AARCH64 = "--target=x86_64-linux-musl", "--target=aarch64-linux-musl"
 _BUILDS = (
     (MACHINES["cortex-a72"], "x86_64-linux-musl", f"{_X86} -DQS_PORTABLE"),
     (MACHINES["x86-64-v3"], "x86_64-linux-musl", f"{_X86} -march=x86-64-v3"),
+    (MACHINES["x86-64-v3-vnni"], "x86_64-linux-musl", f"{_X86} -march=alderlake"),
     (MACHINES["x86-64-v4"], "x86_64-linux-musl", f"{_X86} -march=x86-64-v4"),
     (MACHINES["x86-64-v4-vnni"], "x86_64-linux-musl", f"{_X86} -march=cascadelake"),
     (MACHINES["cortex-a72"], "aarch64-linux-musl", _AARCH64),

@@ -37,6 +37,7 @@ _BOARD = (
 _SOFT_CALLS = "-mfloat-abi=softfp"  # Zig's library takes floats in core registers, whatever its target.
 _FPV5 = "-mthumb -mfpu=fpv5-sp-d16"
 _AVX2 = "__AVX2__ __FMA__ __F16C__ __BMI2__"
+_EVEX = "-mno-avxvnni -mavx512vnni -mavx512vl"  # Bochs 2.7 has those products only in AVX-512's encoding.
 _AVX512 = f"{_AVX2} __AVX512F__ __AVX512BW__ __AVX512CD__ __AVX512DQ__ __AVX512VL__"
 
 
@@ -45,9 +46,13 @@ def _named(flags: str, names: str) -> dict[str, str]:
     return {name: flags.format(name) for name in names.split()}
 
 
-def _x86(name: str, flags: str, alias: str, relatives: str, model: str, macros: str) -> Processor:
+def _x86(
+    name: str, flags: str, alias: str, relatives: str, model: str, macros: str, emulated: str = ""
+) -> Processor:
     zig = "-target x86_64-freestanding -mcpu=x86_64_v3"
-    emulation = Emulation("x86_64-none-elf", "x86_64-linux-musl", zig, f"bochs {model}", "bochs bochs-term")
+    emulation = Emulation(
+        "x86_64-none-elf", "x86_64-linux-musl", zig, f"bochs {model}", "bochs bochs-term", emulated
+    )
     return Processor(name, flags, {alias: flags, **_named("-march={}", relatives)}, emulation, macros)
 
 
@@ -122,9 +127,18 @@ PROCESSORS = {
             "x86-64-v3",
             "-march=x86-64-v3",
             "avx2",
-            "haswell broadwell skylake alderlake znver1 znver2 znver3",
+            "haswell broadwell skylake znver1 znver2 znver3",
             "corei7_haswell_4770",
             _AVX2,
+        ),
+        _x86(
+            "x86-64-v3-vnni",
+            "-march=x86-64-v3 -mavxvnni",
+            "avx-vnni",
+            "alderlake raptorlake meteorlake arrowlake lunarlake",
+            "corei7_icelake_u",
+            f"{_AVX2} __AVXVNNI__",
+            _EVEX,
         ),
         _x86("x86-64-v4", "-march=x86-64-v4", "avx512", "skylake-avx512", "corei7_skylake_x", _AVX512),
         _x86(

@@ -60,10 +60,12 @@ def test_each_relative_has_the_instructions_of_its_row(processor):
 @pytest.mark.parametrize(
     ("flag", "nearest", "emulated"),
     [
-        ("znver4", "x86-64-v4-vnni", []),
-        ("skylake-avx512", "x86-64-v4", ["x86-64-v4-vnni"]),
-        ("alderlake", "x86-64-v3", ["x86-64-v4", "x86-64-v4-vnni"]),
-        ("ivybridge", "generic", ["x86-64-v3", "x86-64-v4", "x86-64-v4-vnni"]),
+        ("znver5", "x86-64-v4-vnni", ""),
+        ("znver4", "x86-64-v4-vnni", "v3-vnni"),
+        ("skylake-avx512", "x86-64-v4", "v3-vnni v4-vnni"),
+        ("alderlake", "x86-64-v3-vnni", "v4 v4-vnni"),
+        ("haswell", "x86-64-v3", "v3-vnni v4 v4-vnni"),
+        ("ivybridge", "generic", "v3 v3-vnni v4 v4-vnni"),
     ],
 )
 def test_native_is_the_best_that_the_machine_runs(flag, nearest, emulated, monkeypatch):
@@ -71,7 +73,8 @@ def test_native_is_the_best_that_the_machine_runs(flag, nearest, emulated, monke
     monkeypatch.setattr(host, "_native_flag", lambda *_: f"-march={flag}")
     monkeypatch.setattr(host, "_native_macros", host._native_macros.__wrapped__)
     assert host.nearest_processor() == nearest
-    assert [name for name, x in RUNTIMES.items() if name.startswith("x86") and x.most_samples] == emulated
+    slow = [name for name, x in RUNTIMES.items() if name.startswith("x86") and x.most_samples]
+    assert slow == [f"x86-64-{level}" for level in emulated.split()]
 
 
 def test_check_runs_the_emulator_too(tmp_path, monkeypatch, capsys):

@@ -158,8 +158,8 @@ def cases(batch):
 
 def check(monkeypatch, cpu, target, batch=0):
     monkeypatch.setattr(support, "c_sources", functools.partial(c_sources, machine=MACHINES[cpu]))
-    # Other cores take the portable kernels for floats, and x86-64-v4 has those of x86-64-v4-vnni.
-    has_floats = MACHINES[cpu].tile_size("QS_FLOAT_PANEL") and cpu != "x86-64-v4"
+    # Other cores take the portable kernels for floats, and these two have those of a neighbour.
+    has_floats = MACHINES[cpu].tile_size("QS_FLOAT_PANEL") and cpu not in ("x86-64-v3-vnni", "x86-64-v4")
     assert_all_right(target, *([x for x in each if has_floats or not x.tolerance] for each in cases(batch)))
 
 

@@ -67,7 +67,8 @@ _BY_NAME = {
     "cortex-a72": replace(_LARGE, tiles="tiles_neon_pairs.h"),
     "cortex-a76": replace(_LARGE, tiles="tiles_neon_dot.h"),
     "rv32": replace(_SMALL, tiles="tiles_rv32.h"),
-    "x86-64-v3": replace(_LARGE, tiles="tiles_avx2.h"),
+    "x86-64-v3": replace(_LARGE, tiles="tiles_avx2_pairs.h"),
+    "x86-64-v3-vnni": replace(_LARGE, tiles="tiles_avx2_dot.h"),
     "x86-64-v4": replace(_LARGE, tiles="tiles_avx512_pairs.h"),
     "x86-64-v4-vnni": replace(_LARGE, tiles="tiles_avx512_dot.h"),
 }

@@ -1,18 +1,8 @@
-/* Tiles for x86-64 with AVX2. Its product of bytes saturates, so int8 inputs are widened and multiplied in pairs. */
+/* What the tiles for AVX2 share: floats, and all that follows the products of int8. */
 #pragma once
-#include "base.h"
-
-#define QS_FLOAT_ROWS 6
-#define QS_FLOAT_PANEL 16
-#define QS_INT_ROWS 6
-#define QS_INT_LANES 8
-#define QS_INT_VECTORS 2
-#define QS_GROUP 2
-#define QS_ADJACENT 2
-#define QS_PATCH_BYTES 2
-
-#if QS_HAS_INTRINSICS && defined(__AVX2__) && defined(__FMA__) && defined(__F16C__)
 #include <immintrin.h>
+
+#include "base.h"
 
 #ifndef __clang__ /* Otherwise gcc vectorises no loop that compares floats. No value changes. */
 #pragma GCC optimize("no-trapping-math")
@@ -43,15 +33,9 @@ QS_INLINE qs_floats qs_limit_floats(qs_floats x, qs_floats low, qs_floats high) 
 
 #define QS_HAS_INT_TILES
 #define QS_GROUPS 2
-typedef int16_t qs_patch_value;
 typedef __m256i qs_ints, qs_group, qs_int_weights;
 typedef int32_t qs_int_sums __attribute__((vector_size(32)));
-typedef const int16_t *qs_groups;
-
-QS_INLINE qs_int_weights qs_load_int_weights(const int8_t *from) { return _mm256_cvtepi8_epi16(qs_load_128(from)); }
-
-#define QS_WIDENED_AT_ONCE 16
-QS_INLINE void qs_widen_some(int16_t *to, const int8_t *from) { _mm256_storeu_si256((__m256i *)(void *)to, qs_load_int_weights(from)); }
+typedef const qs_patch_value *qs_groups;
 
 QS_INLINE qs_ints qs_load_ints(const int32_t *from) { return qs_load_256(from); }
 
@@ -67,21 +51,15 @@ QS_INLINE qs_int_sums qs_begin_sums(const int32_t *bias) { return (qs_int_sums)q
 
 QS_INLINE qs_ints qs_end_sums(qs_int_sums sums) { return (qs_ints)sums; }
 
-QS_INLINE qs_group qs_load_group(const int16_t *x) {
+QS_INLINE qs_group qs_load_group(const qs_patch_value *x) {
   int32_t word;
   memcpy(&word, x, sizeof word);
   return qs_same_ints(word);
 }
 
-QS_INLINE qs_groups qs_load_groups(const int16_t *x) { return x; }
+QS_INLINE qs_groups qs_load_groups(const qs_patch_value *x) { return x; }
 
-QS_INLINE qs_group qs_group_of(qs_groups groups, int index) { return qs_load_group(groups + 2 * index); }
-
-QS_INLINE qs_int_sums qs_multiply_group(qs_int_sums sums, qs_group x, qs_int_weights w) {
-  sums += (qs_int_sums)_mm256_madd_epi16(x, w);
-  __asm__("" : "+x"(sums)); /* The C compiler would otherwise add up products first, and run out of registers. */
-  return sums;
-}
+QS_INLINE qs_group qs_group_of(qs_groups groups, int index) { return qs_load_group(groups + QS_GROUP * index); }
 
 typedef struct {
   __m256i even, odd, places, halves;
@@ -123,35 +101,7 @@ QS_INLINE void qs_store_int8(int8_t *y, const qs_ints *x, int vectors, qs_limits
   memcpy(y, &bytes, (size_t)vectors * 8);
 }
 
-/* Channels 0 to 3 and 8 to 11, and then the others, as unpacking leaves them. */
+/* The channels of a depthwise panel, in whatever order suits the products. */
 typedef struct {
   qs_ints a, b;
-} qs_two_ints, qs_tap_weights;
-
-QS_INLINE qs_two_ints qs_load_two_ints(const int32_t *from) {
-  const __m256i first = qs_load_256(from), second = qs_load_256(from + 8);
-  const qs_two_ints two = {_mm256_permute2x128_si256(first, second, 0x20), _mm256_permute2x128_si256(first, second, 0x31)};
-  return two;
-}
-
-QS_INLINE qs_two_ints qs_paired(__m256i first, __m256i second) {
-  const qs_two_ints two = {_mm256_unpacklo_epi16(first, second), _mm256_unpackhi_epi16(first, second)};
-  return two;
-}
-
-QS_INLINE qs_tap_weights qs_load_tap_weights(const int8_t *from) { return qs_paired(qs_load_int_weights(from), qs_load_int_weights(from + 16)); }
-
-QS_INLINE qs_two_ints qs_add_two_taps(qs_two_ints sums, const int16_t *first, const int16_t *second, qs_tap_weights w) {
-  const qs_two_ints x = qs_paired(qs_load_256(first), qs_load_256(second));
-  sums.a = (qs_ints)qs_multiply_group((qs_int_sums)sums.a, x.a, w.a);
-  sums.b = (qs_ints)qs_multiply_group((qs_int_sums)sums.b, x.b, w.b);
-  return sums;
-}
-
-QS_INLINE qs_two_ints qs_add_one_tap(qs_two_ints sums, const int16_t *x, qs_tap_weights w) { return qs_add_two_taps(sums, x, x, w); }
-
-QS_INLINE void qs_store_two_int8(int8_t *y, qs_two_ints x, qs_limits limits) {
-  const __m128i bytes = qs_narrowed(x.a, x.b, limits);
-  memcpy(y, &bytes, sizeof bytes);
-}
-#endif
+} qs_two_ints;

@@ -27,12 +27,6 @@ QS_INLINE qs_int_sums qs_multiply_group(qs_int_sums sums, qs_group x, qs_int_wei
   return (qs_int_sums)_mm512_dpbusd_epi32((__m512i)sums, x, w);
 }
 
-/* A tap's 32 channels are loaded into both halves of a vector, which takes no shuffle. Each lane's weights are zero
- * but for one of its four channels: `a` takes the first in its lower half and the second in its upper, and `b` the others. */
-typedef struct {
-  qs_two_ints first, second;
-} qs_tap_weights;
-
 QS_INLINE __m512i qs_load_twice(const void *from) { return _mm512_broadcast_i64x4(qs_load_256(from)); }
 
 QS_INLINE qs_two_ints qs_load_two_ints(const int32_t *from) {
@@ -49,23 +43,7 @@ QS_INLINE qs_two_ints qs_weights_of_tap(const int8_t *from) {
   return two;
 }
 
-QS_INLINE qs_tap_weights qs_load_tap_weights(const int8_t *from) {
-  const qs_tap_weights w = {qs_weights_of_tap(from), qs_weights_of_tap(from + 32)};
-  return w;
-}
-
-QS_INLINE qs_two_ints qs_add_tap(qs_two_ints sums, const uint8_t *from, qs_two_ints w) {
-  const __m512i x = qs_load_twice(from);
-  sums.a = _mm512_dpbusd_epi32(sums.a, x, w.a);
-  sums.b = _mm512_dpbusd_epi32(sums.b, x, w.b);
-  return sums;
-}
-
-QS_INLINE qs_two_ints qs_add_one_tap(qs_two_ints sums, const uint8_t *x, qs_tap_weights w) { return qs_add_tap(sums, x, w.first); }
-
-QS_INLINE qs_two_ints qs_add_two_taps(qs_two_ints sums, const uint8_t *first, const uint8_t *second, qs_tap_weights w) {
-  return qs_add_tap(qs_add_tap(sums, first, w.first), second, w.second);
-}
+#include "tiles_dot_taps.h"
 
 QS_INLINE void qs_store_two_int8(int8_t *y, qs_two_ints x, qs_limits limits) {
   static const int16_t order[] = {0, 16, 4,  20, 1, 17, 5,  21, 2,  18, 6,  22, 3,  19, 7,  23,
