@@ -1,8 +1,10 @@
-"""What an export and a check give back. The fields of `Report` are its JSON."""
+"""What an export and a check give back. The fields of `Report`, but for `grounds`, are its JSON."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
+
+from qship.grounds import Grounds
 
 Status = Literal["pass", "fail", "unavailable"]
 # The histogram counts errors per decade: up to 1e-9, up to 1e-8, ..., and over 1.
@@ -82,6 +84,7 @@ class Result:
     diagnosis: Diagnosis | None = None
     measurements: dict[str, int] = field(default_factory=dict)  # What the runtime counts, such as its RAM.
     domain_measure: dict[str, float] = field(default_factory=dict)  # Its mean, under its name.
+    grounds: Grounds = field(default_factory=Grounds, repr=False, compare=False)
 
     @property
     def max_error(self) -> float:

@@ -29,6 +29,7 @@ from verify.completing import completed
 from verify.detectors import as_exported
 from verify.diagnose import diagnose
 from verify.evidence import Demand, Evidence
+from verify.illustrating import illustrate
 from verify.planning import open_evidence
 from verify.session import run_trials
 from verify.source import LiveModule, Model, start_torch
@@ -82,12 +83,15 @@ def check_files(
         )
         states = max((file.contract.real_states for file in files), key=len)
         demand = Demand(precision, USUAL_SAMPLES, plan.boards, ports=ports, states=states)
-        reference, evidence = open_evidence(model, completed(model, plan, workers, ports), workers, demand)
+        settings = completed(model, plan, workers, ports)
+        reference, evidence = open_evidence(model, settings, workers, demand)
         closing.callback(reference.close)
         trials = [Trial(reference, file, runtime, plan.timeout, plan.browser) for file, runtime in pairs]
         for trial in trials:
             closing.callback(trial.close)
         outcome = run_trials(reference, trials, evidence, plan)
+        for trial in trials:
+            illustrate(trial, settings.normalisation())
         for file in files:
             failed = [trial for trial in trials if trial.file is file and trial.result.status == "fail"]
             _explain(failed, evidence, model, plan, save_worst)

@@ -9,6 +9,7 @@ import numpy as np
 from qship.arrays import Array
 from qship.formats.detections import Detections
 from qship.formats.signature import Signature
+from qship.grounds import Ruling
 from qship.results import Decisions
 from qship.settings.judging import Limits
 from verify.decisions import Tally
@@ -86,6 +87,7 @@ class Matching:
         """Gives the outputs with nothing left in them to judge but the values of exact pairs."""
         for sample in range(len(expected[0])):
             self._require_padding(actual, sample)
+            self._require_numbers(expected, actual, sample)
         if self.fault:
             return actual
         wanted, found = self._tables(expected), self._tables(actual)
@@ -109,17 +111,19 @@ class Matching:
         self._tally(pairs, wanted, found, columns, excused)
         return result
 
-    def problems(self, is_real: bool) -> Iterator[str]:
-        """On real samples, the share of detections that agree is judged as any decision is."""
-        if not self.is_rounded:
-            return
-        means = self._errors / max(self._paired, 1)
-        if means.max() > MEAN * TOLERANCES[self._precision].variation and self._limits.atol is None:
+    def rulings(self, is_real: bool) -> Iterator[Ruling]:
+        """These are for a rounded file. On real samples, the share that agrees is judged as a decision is."""
+        means, limit = self._errors / max(self._paired, 1), MEAN * TOLERANCES[self._precision].variation
+        if self._paired and self._limits.atol is None:
             name = self._names[self._owners[int(means.argmax())]]
-            yield f"the detections' {name} are off by {means.max():.0%} of their size on average"
-        least = self._limits.min_agreement or LEAST_ON_GUESSES
-        if not is_real and self.decisions.changed > MARGIN and self.decisions.agreement < least:
-            yield f"only {self.decisions.agreement:.1%} of the detections are the same"
+            found = f"the detections' {name} are off by {means.max():.1%} of their size on average"
+            yield Ruling("detections", "", found, f"{limit:.1%}", found if means.max() > limit else "")
+        if not is_real:
+            least, agreement = self._limits.min_agreement or LEAST_ON_GUESSES, self.decisions.agreement
+            is_low = self.decisions.changed > MARGIN and agreement < least
+            problem = f"only {agreement:.1%} of the detections are the same" if is_low else ""
+            allowed = f"at least {least:.1%} agree, or at most {MARGIN} change"
+            yield Ruling("decisions", "", str(self.decisions), allowed, problem)
 
     def _fail(self, sample: int, fault: str) -> None:
         if not self.fault:
@@ -133,6 +137,12 @@ class Matching:
         for place, axis in self._axes.items():
             if np.moveaxis(outputs[place], axis, 1)[sample, int(count) :].any():
                 self._fail(sample, f"the file's {self._names[place]} has rows beyond its count of {count:,}")
+
+    def _require_numbers(self, expected: list[Array], actual: list[Array], sample: int) -> None:
+        """A row with NaN finds no partner, and would pass for one of the few that rounding may lose."""
+        for place in self._axes:
+            if np.isfinite(expected[place][sample]).all() and not np.isfinite(actual[place][sample]).all():
+                self._fail(sample, f"the file's {self._names[place]} holds NaN or infinity")
 
     @np.errstate(all="ignore")
     def _require_suppressed(self, rows: Array, sample: int) -> None:

@@ -70,11 +70,15 @@ class OutputMeasure:
         self.classes = Classes(profile) if not main and (is_rounded or self.is_exact) else None
         self._has_cosines = not main and (profile.kind == "embedding" if is_rounded else profile.is_embedding)
         self.count = self.beyond = self.samples = self.samples_beyond = 0
-        self.is_broken = False
+        self.not_finite = self.excused = 0  # Values. Those that are excused would otherwise be beyond.
         self.furthest = 0.0  # That the reference has been from its centre.
         # The largest share of an allowance, and its index, error and atol.
         self.worst: tuple[float, tuple[int, ...], float, float] = 0.0, (), 0.0, 0.0
         self.cosines = np.array([0.0, 0.0, 1.0])  # Their count, their sum and the least.
+
+    @property
+    def is_broken(self) -> bool:
+        return self.not_finite > 0
 
     def compare(self, want: Array, got: Array) -> Iterator[tuple[slice, Array, Array, Array]]:
         """For each block of the flattened output: its errors, what is allowed of each, and rtol's part."""
@@ -109,13 +113,15 @@ class OutputMeasure:
                 np.searchsorted(ERROR_EDGES, error.ravel()), minlength=len(errors.histogram)
             )
             errors.histogram = (decades + errors.histogram).tolist()
-            self.is_broken |= bool(np.isinf(error).any())
+            self.not_finite += int(np.isinf(error).sum())
             self.count += error.size
             total = error.sum(where=np.isfinite(error))
             errors.mean_error += float(total - error.size * errors.mean_error) / self.count
             share = error / np.maximum(allowed, 1e-60)
             if excused is not None:
-                share[excused.reshape(len(want), -1)[:, part]] = 0
+                is_excused = excused.reshape(len(want), -1)[:, part]
+                self.excused += int((share[is_excused] > 1).sum())
+                share[is_excused] = 0
             self.beyond += int((share > 1).sum())
             shares, at = np.maximum(shares, share.max(axis=1)), int(share.argmax())
             place = tuple(map(int, np.unravel_index(part.start + at % share.shape[1], want.shape[1:])))
@@ -187,6 +193,10 @@ class Measurement:
             self.worst, self.worst_output = [x[worst : worst + 1] for x in inputs], self.matching.outputs[0]
             self.worst_values = expected[self.worst_output][worst], actual[self.worst_output][worst]
         return aligned
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.count or self.fault or self.unstable)
 
     @property
     def where(self) -> str:

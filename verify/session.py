@@ -50,7 +50,7 @@ def run_trials(reference: Reference, trials: Sequence[Trial], evidence: Evidence
         if trial.result.status == "pass":
             found = verdict(trial.measurements, session.standard(trial))
             trial.result.outputs, trial.result.decisions = found.outputs, found.decisions
-            trial.blamed = found.blamed
+            trial.blamed, trial.result.grounds = found.blamed, found.grounds
             if trial.measurements:
                 trial.result.domain_measure = trial.measurements[0].domain_measure
             if found.problem:

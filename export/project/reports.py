@@ -10,17 +10,23 @@ from export.project.checking import Checked, worst_status
 from qship import __version__
 from qship.terminal.console import print_table
 from verify.reports.data import json_text, junit_suite, junit_text, report_data
-from verify.reports.page import html_page, html_section
-from verify.reports.text import explanation
+from verify.reports.page import INTRODUCTION, html_page, html_section, html_table
+from verify.reports.text import explanation, is_compared, show_error
 
 FORMAT, VERSION = "qship-check-report", 1
 HEADER = ("model", "output", "result", "bytes", "RAM", "runtimes", "max error", "same choice")
 _RESULTS = {0: "pass", 1: "FAIL", 2: "error", 3: "unavailable"}
+_LEGEND = (
+    "<p><small>A model passes if its output exists, was built from today's sources, agrees with the model "
+    "and fits its budgets. Bytes and RAM are the file's size and working memory, each beside its budget if "
+    "it has one. Max error is the largest difference from the model in any value, and same choice is the "
+    "share of samples on which both make the same decision.</small></p>"
+)
 
 
 def table_row(checked: Checked) -> list[str]:
     results = checked.report.results if checked.report else []
-    errors = [result.max_error for result in results if result.outputs]
+    errors = [result.max_error for result in results if any(map(is_compared, result.outputs))]
     agreements = [result.decisions.agreement for result in results if result.decisions]
     runtimes = [x.runtime if x.status == "pass" else f"{x.runtime} ({x.status})" for x in results]
     if checked.emulated and checked.emulated not in runtimes:
@@ -32,7 +38,7 @@ def table_row(checked: Checked) -> list[str]:
         _against(checked.size, checked.max_size),
         _against(checked.ram, checked.max_ram),
         ", ".join(runtimes) or "-",
-        f"{max(errors):.1e}" if errors else "-",
+        show_error(max(errors)) if errors else "-",
         f"{min(agreements):.1%}" if agreements else "-",
     ]
 
@@ -90,12 +96,12 @@ def as_junit(models: Sequence[Checked]) -> str:
 
 
 def as_html(models: Sequence[Checked]) -> str:
-    rows = "".join(f"<tr>{''.join(f'<td>{escape(cell)}</td>' for cell in table_row(x))}</tr>" for x in models)
-    header = "".join(f"<th>{name}</th>" for name in HEADER)
     verdict = "fail" if any(checked.status for checked in models) else "pass"
     body = [
         f'<h1 class="{verdict}">{tally(models)}</h1>',
-        f'<div class="scroll"><table><tr>{header}</tr>{rows}</table></div>',
+        INTRODUCTION,
+        html_table(HEADER, ([escape(cell) for cell in table_row(checked)] for checked in models)),
+        _LEGEND,
     ]
     for checked in models:
         body.append(f"<hr><h2>{escape(checked.name)}</h2>")

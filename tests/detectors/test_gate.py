@@ -49,6 +49,11 @@ FAULTS = {
     "twice the count": {"output": "count", "body": "NEW = Add(old, old)"},
     "larger boxes": {"output": "boxes", "body": scaled(1.2)},
     "lower scores": {"output": "scores", "body": scaled(0.88)},
+    "a rare NaN": {
+        "output": "boxes",
+        "body": "k = Constant<value_float=40.0>()  a = Add(old, k)  b = Sqrt(a)  c = Sub(b, b)"
+        "  NEW = Add(old, c)",
+    },
 }
 SMALL_FAULTS = {
     "a slightly other overlap": {"operand": (3, np.float32([0.43]))},

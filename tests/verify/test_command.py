@@ -62,10 +62,10 @@ def test_a_failure_is_reported_everywhere_and_replays(run, tmp_path, exported):
         (name, True),
         (str(exported["tflite"]), False),
     ]
+    assert "grounds" not in report["results"][0]
     page = (tmp_path / "r.html").read_text()
     assert "&lt;b&gt;&amp;[red]" in page
-    assert "<svg" in page
-    assert not any(text in page for text in ("<b>", "<script", "http"))
+    assert not any(text in page for text in ("<b>&", "<script", "://"))
 
     failed = report["results"][0]
     assert failed["diagnosis"]["replay"].startswith("python -m verify ")

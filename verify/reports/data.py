@@ -22,7 +22,10 @@ def as_json(report: Report) -> str:
 
 def report_data(report: Report) -> dict[str, Any]:
     head = {"format": FORMAT, "version": VERSION, "qship": __version__, "passed": report.passed}
-    return head | asdict(report) | {"histogram_edges": ERROR_EDGES}
+    content = asdict(report)
+    for result in content["results"]:
+        del result["grounds"]
+    return head | content | {"histogram_edges": ERROR_EDGES}
 
 
 def json_text(content: dict[str, Any]) -> str:

@@ -1,95 +1,190 @@
 """The report as one HTML page, with no script and nothing to fetch."""
 
-import math
+from collections.abc import Iterable, Sequence
 from html import escape
+from importlib.resources import files
 
-from qship.results import ERROR_EDGES, OutputErrors, Report, Result
-from verify.reports.text import HEADER, explanation, headline, remarks, table_row, tally
+from qship.grounds import Ruling
+from qship.results import OutputErrors, Report, Result
+from verify.reports import figures
+from verify.reports.terms import FIGURES, KEPT, MEASUREMENTS, PRECISIONS, RULES
+from verify.reports.text import STATUS_WORDS, checked_range, left_out, offered_atol, show_error, tally
 
-_STYLE = """
-:root { color-scheme: light dark; --line: #8884; --bar: light-dark(#2f6fdb, #78a9ff);
-  --pass: light-dark(#17692f, #6fdc8c); --fail: light-dark(#b3261e, #ff8389);
-  --unavailable: light-dark(#7a5a00, #f1c21b); }
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 70rem; margin: 2rem auto; padding: 0 1rem; }
-h1 { margin-bottom: 0 } h3 { font-size: 1rem; margin-bottom: .3rem } p, h3, li { overflow-wrap: anywhere }
-.scroll, pre { overflow-x: auto } pre { background: #8881; padding: .8rem; border-radius: 6px }
-table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }
-th, td { padding: .35rem .6rem; border-bottom: 1px solid var(--line); text-align: right; white-space: nowrap }
-:is(th, td):nth-child(-n+3) { text-align: left }
-.pass { color: var(--pass) } .fail { color: var(--fail) } .unavailable { color: var(--unavailable) }
-.plots { display: grid; grid-template-columns: repeat(auto-fill, minmax(20rem, 1fr)); gap: 1.5rem }
-figure { margin: 0 } figcaption { overflow-wrap: anywhere } rect { fill: var(--bar) }
-svg text { font-size: 10px; fill: currentColor; text-anchor: middle }
-line { stroke: var(--fail); stroke-dasharray: 3 }
-"""
-_BAR, _FLOOR = 30, 110  # A bar's width and the baseline, in the plot's units.
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_HEADINGS = {0: ("pass", "Passed"), 1: ("fail", "Failed"), 3: ("unavailable", "Not fully checked")}
+INTRODUCTION = (
+    "<p>qship ran each exported file beside the model that it came from, on the same sample inputs, and "
+    "compared their outputs. A file is tried on one or more runtimes, which are the programs that run it. "
+    "A pass holds for the samples that were tried, and is no proof for all inputs.</p>"
+)
 
 
 def as_html(report: Report) -> str:
-    verdict = "pass" if report.passed else "fail"
-    heading = f'<h1>Parity: <span class="{verdict}">{tally(report)}</span></h1>'
-    return html_page(f"Parity of {report.model.path}", heading + html_section(report, level=2))
+    kind, word = _HEADINGS[report.status]
+    heading = f'<h1><span class="{kind}">{word}</span> <small>{tally(report)}</small></h1>'
+    return html_page(f"Parity of {report.model.path}", heading + INTRODUCTION + html_section(report, level=2))
 
 
 def html_page(title: str, body: str) -> str:
+    """`qship.storage.outputs` knows a report by how it begins, up to its title."""
     return f"""<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
-<title>{escape(title)}</title><style>{_STYLE}</style>
+<title>{escape(title)}</title>
+<meta http-equiv="Content-Security-Policy" content="{_POLICY}"><link rel="icon" href="data:,">
+<style>{files(__package__).joinpath("page.css").read_text(encoding="utf-8")}</style>
 <main>{body}</main></html>
 """
 
 
+def html_table(header: Sequence[str], rows: Iterable[Sequence[str]], kind: str = "") -> str:
+    """The cells are HTML. Each knows its column's name, since a phone has no room for a header."""
+    lines = [
+        f'<table class="{kind}"><thead><tr>{"".join(f"<th>{name}</th>" for name in header)}</tr></thead>'
+    ]
+    for first, *rest in rows:
+        cells = (f'<td data-name="{name}">{cell}</td>' for name, cell in zip(header[1:], rest, strict=True))
+        lines.append(f'<tr><th scope="row">{first}</th>{"".join(cells)}</tr>')
+    return "\n".join(lines) + "</table>"
+
+
 def html_section(report: Report, level: int) -> str:
-    rows = "".join(_row(result) for result in report.results)
-    notes = "".join(
-        f"<h3>{escape(result.file)} on {escape(result.runtime)}</h3><pre>{escape(chr(10).join(lines))}</pre>"
-        for result in report.results
-        if (lines := explanation(result))
+    parts = [f'<p><b class="unavailable">Warning:</b> {escape(x)}</p>' for x in report.warnings]
+    if report.fails_on_warnings:
+        parts.append('<p class="fail">No file failed a rule, but --strict makes a warning a failure.</p>')
+    # Failures come first. A file's runtimes nearly always fail for one reason, so one of each is open.
+    results, opened = sorted(report.results, key=lambda x: (x.status != "fail", not x.diagnosis)), set[str]()
+    if len(results) > 1:
+        parts.append(f"<ul>{''.join(f'<li>{_name(result)}</li>' for result in results)}</ul>")
+    for result in results:
+        is_open = result.file not in opened and result.status == results[0].status
+        opened.add(result.file)
+        parts.append(_result(result, is_open, level))
+    return "\n".join([*parts, _title("What was compared", level), _compared(report)])
+
+
+def _compared(report: Report) -> str:
+    versions = dict.fromkeys(f"{x.runtime} {x.runtime_version}" for x in report.results if x.runtime_version)
+    facts = [
+        ("Model", f"{report.model.path} on {report.reference}", "Its outputs count as the right ones."),
+        ("Samples", report.inputs, ""),
+        ("Checked on", checked_range(report.coverage), "The lowest and highest value of each input."),
+        ("Left out", left_out(report.coverage), "The model has no steady answer there to compare with."),
+        ("Runtimes", ", ".join(versions), ""),
+    ]
+    facts += [(f"SHA-256 of {x.path}", x.sha256 or "", "") for x in (report.model, *report.files)]
+    return _facts(facts)
+
+
+def _result(result: Result, is_open: bool, level: int) -> str:
+    grounds = result.grounds
+    parts = [
+        f"<details{' open' if is_open else ''}><summary>{_name(result)}</summary>",
+        _decision(result),
+    ]
+    if diagnosis := result.diagnosis:
+        parts += [f"<p>{escape(finding)}</p>" for finding in diagnosis.findings]
+    parts.append(_plots(figures.slice_chart(x) for x in grounds.slices if max(x.bars) > 1))
+    parts.append(_worst_sample(result, level))
+    if grounds.rulings:
+        scope = f"These figures are from {grounds.samples}."
+        if grounds.other_families:
+            scope += f" The file also passed on further sets of samples, {grounds.other_families} in all."
+        rows = map(_ruling_row, sorted(grounds.rulings, key=lambda ruling: not ruling.problem))
+        parts += [
+            _title("The rules", level),
+            f"<p>A file must pass every rule. {escape(scope)}</p>",
+            html_table(("Rule", "Result", "Found", "Limit"), rows, "rules"),
+        ]
+    judged = {ruling.output for ruling in grounds.rulings}
+    parts += [_output(result, errors, level) for errors in result.outputs if errors.name in judged]
+    parts += [_title("The run", level), _run(result)]
+    return "\n".join(parts) + "</details>"
+
+
+def _name(result: Result) -> str:
+    return f"{_status(result.status)} {escape(result.file)} on {escape(result.runtime)}"
+
+
+def _decision(result: Result) -> str:
+    if result.status == "pass":
+        return "<p>The file passed every rule below.</p>"
+    failed = next((ruling for ruling in result.grounds.rulings if ruling.problem), None)
+    if failed:
+        lead = f"It fails the rule “{RULES[failed.rule][0]}”:"
+    else:
+        lead = "It could not be compared:" if result.status == "fail" else "This runtime could not be used:"
+    return f"<p><b>{lead}</b> {escape(result.reason)}</p>"
+
+
+def _worst_sample(result: Result, level: int) -> str:
+    sample, diagnosis, parts = result.grounds.worst, result.diagnosis, []
+    if sample:
+        parts.append(_plots([*map(figures.picture, sample.pictures), figures.values_chart(sample)]))
+    if diagnosis and diagnosis.worst_input:
+        # Its last three lines list the values that the chart shows.
+        shown = diagnosis.worst_input.rsplit("\n", 3)[0]
+        parts.append(f"<pre>{escape(shown)}</pre>")
+    if diagnosis and diagnosis.replay:
+        parts.append(f"<p>This command runs that sample again:</p><pre>{escape(diagnosis.replay)}</pre>")
+    return _title("The sample with the worst error", level) + "".join(parts) if parts else ""
+
+
+def _ruling_row(ruling: Ruling) -> list[str]:
+    name, meaning = RULES[ruling.rule]
+    if ruling.output:
+        name += f" in {ruling.output}"
+    return [
+        f"{escape(name)} <small>{escape(meaning)}</small>",
+        _status("fail" if ruling.problem else "pass"),
+        escape(ruling.found or ruling.problem),
+        escape(ruling.limit or "-"),
+    ]
+
+
+def _output(result: Result, errors: OutputErrors, level: int) -> str:
+    grounds = result.grounds
+    values = {
+        "Largest error": show_error(errors.max_error, ".3g"),
+        "Mean error": show_error(errors.mean_error, ".3g"),
+        "atol": f"{errors.atol:.3g}",
+        "rtol": f"{errors.rtol:.2g}",
+    }
+    if any(x.problem and (x.rule, x.output) == ("values", errors.name) for x in grounds.rulings):
+        values["Passes at"] = offered_atol(result.outputs)
+    plots = [figures.histogram(errors, grounds.not_finite.get(errors.name, 0))]
+    plots += [figures.slice_chart(x) for x in grounds.slices if x.output == errors.name and max(x.bars) <= 1]
+    facts = [(name, value, FIGURES[name]) for name, value in values.items()]
+    facts.append(("Kept", errors.kept, " ".join(text for word, text in KEPT.items() if word in errors.kept)))
+    return _title(f"Errors in {errors.name}", level) + _facts(facts) + _plots(plots)
+
+
+def _run(result: Result) -> str:
+    facts = [("Precision", result.precision, f"The file has {PRECISIONS[result.precision]}.")]
+    if result.latency_ms:
+        note = "The mean while other runtimes worked beside it, so it is rough."
+        facts.append(("Time for a call", f"{result.latency_ms:.3g} ms", note))
+    facts += [(name, f"{count:,}", MEASUREMENTS.get(name, "")) for name, count in result.measurements.items()]
+    return _facts(facts)
+
+
+def _facts(facts: Iterable[tuple[str, str, str]]) -> str:
+    """Each is a name, a value and an explanation. One without a value is left out."""
+    entries = (
+        f"<div><dt>{escape(name)}</dt><dd>{escape(value)} <small>{escape(meaning)}</small></dd></div>"
+        for name, value, meaning in facts
+        if value
     )
-    plots = "".join(_plot(result, errors) for result in report.results for errors in result.outputs)
-    facts = [f"{file.path}: SHA-256 {file.sha256}" for file in (report.model, *report.files) if file.sha256]
-    facts += dict.fromkeys(f"{r.runtime} {r.runtime_version}" for r in report.results if r.runtime_version)
-    warnings = "".join(
-        f'<p class="unavailable"><strong>Warning:</strong> {escape(x)}</p>' for x in report.warnings
-    )
-    return f"""
-<p>Reference: {"<br>".join(map(escape, [headline(report), *remarks(report)]))}</p>
-{warnings}
-<div class="scroll"><table><tr>{"".join(f"<th>{name}</th>" for name in HEADER)}</tr>{rows}</table></div>
-{notes}
-<h{level}>Errors</h{level}>
-<p>How many values have an absolute error in each decade. Heights are logarithmic.</p>
-<div class="plots">{plots}</div>
-<h{level}>What was run</h{level}><ul>{"".join(f"<li>{escape(fact)}</li>" for fact in facts)}</ul>
-"""
+    return f"<dl>{''.join(entries)}</dl>"
 
 
-def _row(result: Result) -> str:
-    cells = [f"<td>{escape(cell)}</td>" for cell in table_row(result)]
-    cells[2] = cells[2].replace("<td>", f'<td class="{result.status}">')
-    return f"<tr>{''.join(cells)}</tr>"
+def _plots(plots: Iterable[str]) -> str:
+    joined = "".join(plots)
+    return f'<div class="plots">{joined}</div>' if joined else ""
 
 
-def _plot(result: Result, errors: OutputErrors) -> str:
-    tallest, shapes = math.log1p(max(*errors.histogram, 1)), []
-    for index, count in enumerate(errors.histogram):
-        height, left = 80 * math.log1p(count) / tallest, index * _BAR
-        if count:
-            shapes.append(
-                f'<rect x="{left + 1}" y="{_FLOOR - height:.1f}" width="{_BAR - 2}" height="{height:.1f}"/>'
-            )
-            shapes.append(f'<text x="{left + _BAR / 2}" y="{_FLOOR - height - 3:.1f}">{count}</text>')
-    lowest = round(math.log10(ERROR_EDGES[0]))
-    for index in range(len(ERROR_EDGES)):
-        shapes.append(f'<text x="{(index + 1) * _BAR}" y="{_FLOOR + 14}">1e{lowest + index}</text>')
-    if errors.atol:
-        x = _BAR * min(max(math.log10(errors.atol) - lowest + 1, 0.5), len(errors.histogram) - 0.5)
-        shapes.append(
-            f'<line x1="{x:.1f}" x2="{x:.1f}" y1="12" y2="{_FLOOR}"/><text x="{x:.1f}" y="9">atol</text>'
-        )
-    caption = escape(f"{errors.name} of {result.file} on {result.runtime}")
-    return (
-        f'<figure><svg viewBox="0 0 {_BAR * len(errors.histogram)} 130" role="img" '
-        f'aria-label="Errors in {caption}">'
-        f"{''.join(shapes)}</svg><figcaption>{caption}</figcaption></figure>"
-    )
+def _status(status: str) -> str:
+    return f'<b class="{status}">{STATUS_WORDS[status]}</b>'
+
+
+def _title(text: str, level: int) -> str:
+    return f'<h{level} class="title">{escape(text)}</h{level}>'

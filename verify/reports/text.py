@@ -18,7 +18,7 @@ HEADER = (
     "near-ties",
     "ms/call",
 )
-STATUS_WORDS = {"pass": "pass", "fail": "FAIL", "unavailable": "unavailable"}
+STATUS_WORDS: dict[str, str] = {"pass": "pass", "fail": "FAIL", "unavailable": "unavailable"}
 
 
 def offered_atol(outputs: Sequence[OutputErrors]) -> str:
@@ -36,15 +36,24 @@ def kept(result: Result) -> list[str]:
     return lines + [f"{output.name}: {output.kept}" for output in result.outputs if output.kept]
 
 
+def is_compared(errors: OutputErrors) -> bool:
+    """An output of the wrong shape has no errors, which must not read as a match."""
+    return any(errors.histogram)
+
+
+def show_error(error: float, form: str = ".1e") -> str:
+    return format(error, form) if math.isfinite(error) else "NaN/inf"
+
+
 def table_row(result: Result) -> list[str]:
     """Errors are those of the output that is closest to failing."""
     row = [result.file, result.runtime, STATUS_WORDS[result.status]]
-    if not result.outputs:
+    if not any(map(is_compared, result.outputs)):
         return row + ["-"] * (len(HEADER) - len(row))
     errors = max(
         result.outputs, key=lambda output: (output.passing_atol / (output.atol or 1e-30), output.max_error)
     )
-    row += [f"{value:.1e}" for value in (errors.max_error, errors.mean_error, errors.atol)]
+    row += [show_error(value) for value in (errors.max_error, errors.mean_error, errors.atol)]
     row.append(offered_atol(result.outputs) or "-")
     choices = result.decisions
     row += [f"{choices.agreement:.1%}", str(choices.near_ties)] if choices else ["-", "-"]
