@@ -1,13 +1,10 @@
-"""docs/recipes.md, followed to the letter with small trained networks."""
+"""docs/recipes.md, followed to the letter in another folder, with qship installed as its users have it."""
 
-import os
 import re
 import runpy
 import shutil
 import subprocess
-import sys
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,10 +12,13 @@ import torch
 from PIL import Image
 from torch.nn import functional as F
 
+from export.project.entries import read_entries
+from export.project.lock import Lock
 from tests import detector
 from tests.browser_support import browser_for_tests
 from tests.conftest import ROOT
 from tests.detectors.support import overlap, wanted
+from tests.installations import installed
 from tests.web_demo.support import serving
 
 NETWORK = """\
@@ -51,21 +51,31 @@ def features(count, seed):
 def loader():
     return DataLoader(TensorDataset(*features(200, 1)), batch_size=32)
 """
+TEXTS = [
+    "The train leaves at noon.",
+    "We sell red shoes.",
+    "How do I reset my password?",
+    "A dog barks in the garden.",
+    "Heavy rain is expected tomorrow.",
+    "Crème brûlée <b>costs</b> €4.50",
+]
+# The gate never saw these. They have accents, other scripts, no token, and more tokens than the model takes.
+QUERIES = ["I can't log in!", "Will it be wet?", "NAÏVE dessert 甜点 🍮", " ", "puppies and kittens, " * 30]
 
 
 class Recipe:
-    def __init__(self, heading, folder):
+    def __init__(self, heading, folder, environment):
         sections = (ROOT / "docs" / "recipes.md").read_text().split("\n## ")
         [section] = [text for text in sections if text.startswith(heading)]
-        self.blocks, self.folder = dict(re.findall(r"```(\w+)\n(.*?)```", section, re.DOTALL)), folder
+        self.blocks = dict(re.findall(r"```(\w+)\n(.*?)```", section, re.DOTALL))
+        self.folder, self._environment = folder, environment
 
     def run(self, script, given=None):
-        path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-        options = {"cwd": self.folder, "env": os.environ | {"PATH": path}, "input": given, "text": True}
+        options = {"cwd": self.folder, "env": self._environment, "input": given, "text": True}
         done = subprocess.run(["bash", "-ec", script], capture_output=True, **options)
         assert done.returncode == 0, done.stdout + done.stderr
         if script == self.blocks["sh"]:
-            assert ("dynamo" in done.stderr) == ("broken_torchscript" in os.environ.get("PYTHONPATH", ""))
+            assert ("dynamo" in done.stderr) == ("PYTHONPATH" in self._environment)
         return done.stdout
 
     def train(self, name, source, x, classes):
@@ -79,14 +89,21 @@ class Recipe:
         torch.save(network.state_dict(), self.folder / f"{name}.pth")
 
 
-@pytest.fixture(autouse=True, params=["torchscript works", "torchscript fails"])
-def _torchscript(request, monkeypatch):
-    if request.param == "torchscript fails":
-        monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests/capture/broken_torchscript"), prepend=os.pathsep)
+@pytest.fixture
+def recipe_for(request, tmp_path, tmp_path_factory):
+    """Each recipe runs from the wheel. The quickest also run from git, on PyTorch's other exporter."""
+    source = getattr(request, "param", "wheel")
+    environment = installed(source, tmp_path_factory) | {"npm_config_prefer_offline": "true"}
+    if source == "git":
+        environment["PYTHONPATH"] = str(ROOT / "tests/capture/broken_torchscript")
+    return lambda heading: Recipe(heading, tmp_path, environment)
 
 
-def test_an_image_classifier_for_android(tmp_path):
-    recipe, rng = Recipe("An image classifier", tmp_path), np.random.default_rng(0)
+from_both = pytest.mark.parametrize("recipe_for", ["wheel", "git"], indirect=True)
+
+
+def test_an_image_classifier_for_android(recipe_for, tmp_path):
+    recipe, rng = recipe_for("An image classifier"), np.random.default_rng(0)
     classes = np.arange(93) % 3
     photos = (rng.uniform(0, 150, (93, 96, 96, 3)) + 100 * np.eye(3)[classes, None, None]).astype(np.uint8)
     (tmp_path / "photos").mkdir()
@@ -107,8 +124,9 @@ def test_an_image_classifier_for_android(tmp_path):
     assert recipe.run("for n in 0 1 2; do python classify.py $n.jpg; done").split() == ["0", "1", "2"]
 
 
-def test_a_keyword_spotter_for_a_microcontroller(tmp_path):
-    recipe = Recipe("A keyword spotter", tmp_path)
+@from_both
+def test_a_keyword_spotter_for_a_microcontroller(recipe_for, tmp_path):
+    recipe = recipe_for("A keyword spotter")
     (tmp_path / "data.py").write_text(FEATURES)
     (tmp_path / "listen.c").write_text(recipe.blocks["c"])
     features = runpy.run_path(str(tmp_path / "data.py"))["features"]
@@ -124,10 +142,11 @@ def browser():
     yield from browser_for_tests()
 
 
-def test_a_policy_in_a_web_page(tmp_path, browser):
+@from_both
+def test_a_policy_in_a_web_page(recipe_for, tmp_path, browser):
     from stable_baselines3 import PPO
 
-    recipe, agent = Recipe("An RL policy", tmp_path), PPO("MlpPolicy", "CartPole-v1", n_steps=512, seed=0)
+    recipe, agent = recipe_for("An RL policy"), PPO("MlpPolicy", "CartPole-v1", n_steps=512, seed=0)
     agent.learn(1024).save(tmp_path / "cartpole")
     recipe.run(recipe.blocks["sh"])
     (tmp_path / "site" / "index.html").write_text(recipe.blocks["html"])
@@ -140,8 +159,39 @@ def test_a_policy_in_a_web_page(tmp_path, browser):
         )
 
 
-def test_a_detector_on_a_raspberry_pi(tmp_path):
-    recipe = Recipe("A detector", tmp_path)
+def test_semantic_search_in_a_web_page(recipe_for, tmp_path, browser, monkeypatch):
+    from sentence_transformers import SentenceTransformer
+
+    recipe, project = recipe_for("Semantic search"), tmp_path / "qship.toml"
+    (tmp_path / "texts.txt").write_text("\n".join(TEXTS) + "\n")
+    recipe.run(recipe.blocks["sh"])
+    monkeypatch.chdir(tmp_path)
+    (entry,), lock = read_entries(project, []), Lock(project)
+    name, _, commit = lock.pinned(entry).as_posix().partition("@")
+    assert (name, len(commit), lock.changes_since_build(entry)) == (entry.model.as_posix(), 40, [])
+    library = SentenceTransformer(name.removeprefix("hf:"), revision=commit, device="cpu")
+    library.max_seq_length = 64
+    queries, texts = library.encode(QUERIES), library.encode(TEXTS)
+
+    html = recipe.blocks["html"].replace("</script>", "globalThis.embed = embed;</script>")
+    (tmp_path / "site" / "index.html").write_text(html)
+    with serving(tmp_path / "site") as server, browser.new_page() as page:
+        page.set_default_timeout(120_000)
+        page.goto(server.url)
+        for query, scores in zip(QUERIES, queries @ texts.T, strict=True):
+            page.get_by_role("searchbox").fill(query)
+            assert page.get_by_role("listitem").all_inner_texts() == [TEXTS[n] for n in np.argsort(-scores)]
+        embeddings = page.evaluate("(texts) => texts.map((text) => [...embed(text)])", QUERIES + TEXTS)
+    np.testing.assert_allclose(embeddings, [*queries, *texts], atol=1e-5)
+
+    project.write_text(project.read_text().replace(f'"{name}"', f'"{name}@v2"'))
+    (entry,) = read_entries(project, [])
+    assert lock.pinned(entry) == entry.model
+    assert "another model" in lock.changes_since_build(entry)[0]
+
+
+def test_a_detector_on_a_raspberry_pi(recipe_for, tmp_path):
+    recipe = recipe_for("A detector")
     shutil.copy(detector.__file__, tmp_path / "shapes.py")
     torch.save(detector.trained().state_dict(), tmp_path / "shapes.pth")
     (tmp_path / "detect.c").write_text(recipe.blocks["c"])

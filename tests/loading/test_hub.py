@@ -24,7 +24,6 @@ from tests.conftest import ROOT
 
 WORDS = "the a cat dog sat ran on under mat tree quickly slowly and then".split()  # noqa: SIM905
 TINY = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
-MINILM = "hf:sentence-transformers/all-MiniLM-L6-v2"
 
 
 def run_file(path, inputs):
@@ -180,30 +179,6 @@ def test_a_changed_folder_makes_its_output_stale(classifier, workers, tmp_path, 
     with (folder / "model.safetensors").open("ab") as weights:
         weights.write(b"\0")
     assert lock.changes_since_build(entry) == ["mood.v1/model.safetensors has changed since it was built"]
-
-
-def test_minilm_embeds_as_its_library_does_and_the_lock_pins_it(run, tmp_path, monkeypatch):
-    from sentence_transformers import SentenceTransformer
-
-    (tmp_path / "few.txt").write_text(
-        "How old are you?\nThe train leaves at noon.\nRain.\nWe sell red shoes.\n"
-    )
-    saved = run("qship", "export", "onnx", MINILM, "--inputs", "few.txt", "--dim", "tokens=1..24", "--save")
-    assert saved.returncode == 0, saved.stderr
-    monkeypatch.chdir(tmp_path)
-    (entry,), lock = read_entries(tmp_path / "qship.toml", []), Lock(tmp_path / "qship.toml")
-    name, _, commit = lock.pinned(entry).as_posix().partition("@")
-    assert (name, len(commit), lock.changes_since_build(entry)) == (MINILM, 40, [])
-    library = SentenceTransformer(name.removeprefix("hf:"), revision=commit, device="cpu")
-    sentences = ["A dog barks.", "Semantic search finds sentences that mean the same thing."]
-    inputs = library.tokenizer(sentences, padding=True, return_tensors="np")
-    np.testing.assert_allclose(run_file(entry.output, inputs)[0], library.encode(sentences), atol=1e-5)
-
-    project = tmp_path / "qship.toml"
-    project.write_text(project.read_text().replace(f'"{MINILM}"', f'"{MINILM}@v2"'))
-    (entry,) = read_entries(project, [])
-    assert lock.pinned(entry) == entry.model
-    assert "another model" in lock.changes_since_build(entry)[0]
 
 
 def test_a_stored_lock_still_pins_its_commit(monkeypatch):
