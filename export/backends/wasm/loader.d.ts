@@ -86,7 +86,7 @@ export interface LoadOptions {
   weights?: URL | string | ArrayBuffer | ArrayBufferView;
   /** False gives the build whose results are the same on every processor. */
   relaxed?: boolean;
-  /** Called after each step of a run, with its number. `qship export inspect --profile` times the steps by it. */
+  /** For a profile, it is called with -1 before a run's first step, and with each step's number after it. */
   onStep?: (step: number) => void;
 }
 

@@ -62,10 +62,9 @@ def wasm_module(graph: Graph, contract: Contract, name: str, weights_file: bytes
         memory=offsets[-1] + len(weights.content),
         floats=program.has_floats,
         stamp=f"{zlib.crc32(weights.content, zlib.crc32(plain + repr(contract).encode())):08x}",
-        steps=steps,
         **sizing.record(),
         **({"states": _states(contract)} if contract.states else {}),
-        **({"weights": [len(weights_file), zlib.crc32(weights_file)]} if weights_file else {}),
+        **({"weights": [len(weights_file), zlib.crc32(weights_file)]} if weights_file else {"steps": steps}),
     )
     parts: dict[str, bytes | bytearray] = {"relaxed": relaxed} if relaxed != plain else {}
     parts["qship"] = manifest.encode()
@@ -129,6 +128,7 @@ __attribute__((export_name("setup"))) void setup(void) {{
 {setup}}}
 
 __attribute__((export_name("run"))) {sizing.result} run({", ".join(sizing.declarations) or "void"}) {{
+  if (is_watched) end_step(-1);
 {steps}}}
 """
     return text.encode(), offsets, labels
