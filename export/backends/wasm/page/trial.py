@@ -9,7 +9,7 @@ from qship.formats.contract import Contract, Port, channel_axis
 
 _MOST_TYPED = 4096  # Values of one input, which may be pasted as a list.
 _MOST_BESIDE = 32  # Values of an input beside the picture or the sound.
-# Where the file records nothing, a smaller array is more likely a board, or features.
+# Where the file records nothing, a smaller array more likely holds features.
 _LEAST_SIDE, _LEAST_FRAME, _LEAST_CLIP = 16, 160, 4000
 
 
