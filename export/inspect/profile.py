@@ -1,8 +1,10 @@
-"""`inspect --profile`: what each step of a model's standalone C costs."""
+"""`inspect --profile`: what each step of a model's standalone C or WebAssembly costs."""
 
 import ctypes
-import re
+import json
+import subprocess
 import tempfile
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from export.backends import TARGETS
+from export.backends.compiled.step_marks import marked
 from export.job import run_export
 from qship import BadInputError
 from qship.arrays import Array
@@ -22,12 +25,13 @@ from qship.runtimes.c import HostC
 from qship.runtimes.emulated import Emulated
 from qship.runtimes.host import is_emulated, tuned
 from qship.runtimes.processors import processor_named
+from qship.runtimes.wasm import node
 from qship.settings.compiling import CSettings
 from qship.settings.declaring import changed
 from qship.settings.reading import ModelOptions
 from qship.terminal.console import print_table
 
-_STEP = re.compile(r"^ +(.*?\b(qs_\w+)\(.*) /\* (\w+) ([\dx]*) \*/$", re.MULTILINE)  # As render.py writes it.
+_HOST = Path(__file__).with_name("profile_host.js")
 _ROUNDS = 30
 _CLOCK = """
 #include <time.h>
@@ -67,15 +71,18 @@ class Profile:
             for x in self.steps
         ]
         rows.append(["total", "", "", f"{total:,.{digits}f}", ""])
-        print(f"\nOne call of its standalone C, for --cpu {self.cpu}:\n")
+        code = "WebAssembly, in Node.js" if self.cpu == "wasm" else f"standalone C, for --cpu {self.cpu}"
+        print(f"\nOne call of its {code}:\n")
         print_table(("op", "shape", "kernel", self.unit, "share"), rows, left=(0, 1, 2))
 
 
 def profile_of(path: Path, options: ModelOptions, cpu: str | None) -> Profile:
     """A model is compiled first. A compiled folder runs on the processor that it was written for."""
     main = None if is_hub_model(path) else Compiled.find(path)
-    if main and main.suffix != ".c":
-        raise BadInputError("--profile measures standalone C.", "Give the model that this was exported from.")
+    if main and main.suffix == ".wasm":
+        if cpu:
+            raise BadInputError("WebAssembly is timed on this machine's processor.", "Leave out --cpu.")
+        return _measure_wasm(path, Compiled.read(main))
     model = Compiled.read(main) if main else _compiled(path, options, cpu or "native")
     cpu = cpu or (model.manifest.get("cpu", "generic") if main else "native")
     with Worker() as worker:
@@ -96,18 +103,13 @@ def _compiled(path: Path, options: ModelOptions, cpu: str) -> Compiled:
 
 def measure(model: Compiled, cpu: str) -> Profile:
     (name, source), (header, text) = model.files.items()
-    found: list[re.Match[str]] = []
-
-    def marked(step: re.Match[str]) -> str:
-        found.append(step)
-        return f"qs_mark(); {step[1]} qs_end_step({len(found) - 1});"
-
-    body, processor = _STEP.sub(marked, source.decode()), processor_named(cpu)
-    if not found:
+    body, labels = marked(source.decode(), "qs_mark(); {statement} qs_end_step({number});")
+    if not labels:
         raise BadInputError(f"{name} does not name its steps.", "Export it again.")
+    processor = processor_named(cpu)
     is_counted = processor and is_emulated(processor)
     top = (
-        "void qs_mark(void), qs_end_step(int);\n" if is_counted else _CLOCK.replace("STEPS", str(len(found)))
+        "void qs_mark(void), qs_end_step(int);\n" if is_counted else _CLOCK.replace("STEPS", str(len(labels)))
     )
     content = Compiled("c", {name: (top + body).encode(), header: text}).zip()
     signature = model.contract.stored
@@ -115,16 +117,41 @@ def measure(model: Compiled, cpu: str) -> Profile:
         core = Emulated(content, signature, processor.name)
         core.run(_noise(signature))
         numbers, counts = np.reshape(core.steps, (-1, 2)).astype(np.int64).T
-        costs: Array = np.bincount(numbers, counts, len(found))
+        costs: Array = np.bincount(numbers, counts, len(labels))
     else:
         flags = tuned(processor) if processor else []
         with closing(HostC(content, signature, ["-std=c11", *flags])) as host:
-            costs = 1e6 * _least_seconds(host, _noise(signature), len(found))
-    steps = [
-        Step(step[3], step[4], re.sub(r"^qs_|_\d+$", "", step[2]), cost)
-        for step, cost in zip(found, costs.tolist(), strict=True)
-    ]
-    return Profile(cpu, "instructions" if is_counted else "microseconds", steps)
+            costs = 1e6 * _least_seconds(host, _noise(signature), len(labels))
+    return Profile(cpu, "instructions" if is_counted else "microseconds", _steps(labels, costs.tolist()))
+
+
+def _measure_wasm(path: Path, model: Compiled) -> Profile:
+    """It runs in Node.js, at its largest sizes."""
+    if not (labels := model.manifest.get("steps")):
+        raise BadInputError(f"{path} does not name its steps.", "Export it again.")
+    signature, (_, loader) = model.contract.stored, model.files
+    inputs = _noise(signature)
+    sizes = signature.sizes_of([x.shape[1:] for x in inputs])
+    with tempfile.TemporaryDirectory(prefix="qship-") as folder:
+        files = {f".input{index}": x.tobytes() for index, x in enumerate(inputs)}
+        files |= {**model.files, ".host.js": _HOST.read_bytes(), "package.json": b'{"type": "module"}'}
+        for name, content in files.items():
+            Path(folder, name).write_bytes(content)
+        request = {
+            "loader": Path(folder, loader).as_uri(),
+            "steps": len(labels),
+            "rounds": _ROUNDS,
+            "sizes": sizes,
+        }
+        command = [node(), ".host.js", json.dumps(request)]
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise BadInputError(f"{path} does not run in Node.js.", "Export it again.")
+    return Profile("wasm", "microseconds", _steps(labels, [1000 * x for x in json.loads(done.stdout)]))
+
+
+def _steps(labels: Sequence[tuple[str, str, str]], costs: Sequence[float]) -> list[Step]:
+    return [Step(*label, cost) for label, cost in zip(labels, costs, strict=True)]
 
 
 def _noise(signature: Signature) -> list[Array]:

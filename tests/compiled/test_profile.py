@@ -7,7 +7,9 @@ import pytest
 
 from export.backends.c.sources import c_sources
 from export.backends.compiled.machine import MACHINES
+from export.backends.wasm.backend import wasm_files
 from export.inspect import show_file
+from export.ir.sizes import dimensions
 from qship import BadInputError
 from qship.runtimes import RUNTIMES
 from qship.settings.reading import ModelOptions
@@ -53,3 +55,17 @@ def test_a_model_is_compiled_and_timed(tmp_path, capsys):
     assert found["unit"] == "microseconds" and large > 2 * small > 0
     with pytest.raises(BadInputError, match="Add --profile"):
         show_file(path, ModelOptions(), None, netron=False, cpu="rv32")
+
+
+def test_a_wasm_folder_is_timed_at_its_largest_sizes(tmp_path, capsys):
+    dims = {"h": range(1, 25)}
+    shape, layers = (1, *dimensions(dims).values(), 24, 16), [(32, 5, 1, "SAME"), (8, 1, 1, "SAME")]
+    network = stack(np.random.default_rng(0), "float32", shape, layers, dims)
+    for name, content in wasm_files(network, contract_of(network), "net").files.items():
+        (tmp_path / name).write_bytes(content)
+    found = profiled(tmp_path, capsys)
+    assert [x["shape"] for x in found["steps"]] == ["1x24x24x32", "1x24x24x8"]
+    large, small = (x["cost"] for x in found["steps"])
+    assert found["cpu"] == "wasm" and large > 100 and large > 5 * small > 0
+    with pytest.raises(BadInputError, match="Leave out --cpu"):
+        profiled(tmp_path, capsys, "rv32")
