@@ -1,15 +1,18 @@
 """The shapes that get a kernel of their own, at the edges of what each one takes."""
 
+import functools
 import itertools
 
 import numpy as np
 import pytest
 
+from export.backends.c.sources import c_sources
 from export.backends.compiled import compile_graph
-from export.backends.compiled.machine import GENERIC, WASM
+from export.backends.compiled.machine import GENERIC, MACHINES, WASM
 from export.backends.compiled.memory import MemoryPlan
 from export.backends.compiled.program import Call
 from export.ir.graph import Graph, constant
+from tests.compiled import support
 from tests.compiled.graphs import Chain, random_values
 from tests.compiled.support import Case, assert_all_right, file_of, run_file
 
@@ -51,17 +54,23 @@ def sparse(rng, rows, weights, adds):
 
 def graphs(rng):
     yield layer(rng, "CONV_2D", (1, 5, 6, 16), (3, 3), "SAME", adds=True, groups=2)
+    for size, padding in ((16, "SAME"), (17, "VALID"), (29, "SAME")):
+        yield layer(rng, "CONV_2D", (2 - size % 2, size, size, 48), (3, 3), padding, stride=2)
+    for taps, stride, channels in ((5, 1, 16), (5, 2, 17), (7, 1, 19), (7, 2, 16), (2, 3, 33), (3, 1, 3)):
+        yield layer(rng, "DEPTHWISE_CONV_2D", (2, 5, 19, channels), (3, taps), "SAME", stride)
     for rows, weights, adds in itertools.product((2, 10), ("float32", "float16", "int8"), (False, True)):
         yield sparse(rng, rows, weights, adds)
     for n, padding, adds in itertools.product((6, 7, 19), ("SAME", "VALID"), (False, True)):
         yield layer(rng, "CONV_2D", (1 + adds, n, 5, 16), (3, 1), padding, adds=adds)
         yield layer(rng, "CONV_2D", (1 + adds, 4, n, 17), (1, 3), padding, adds=adds)
-        yield layer(rng, "CONV_2D", (1 + adds, 8, n, 12), (3, 3), padding, adds=adds)
+        yield layer(rng, "CONV_2D", (1 + adds, 9, n, 36), (3, 3), padding, adds=adds)
         yield layer(rng, "DEPTHWISE_CONV_2D", (2, 6, 2 * n - 9, 8), (3, 3), padding, stride=1 + adds)
 
 
-@pytest.mark.parametrize("target", ["wasm", "wasm-simd"])
-def test_fast_paths(target):
+@pytest.mark.parametrize("target", ["wasm", "wasm-simd", "gcc"])
+def test_fast_paths(target, monkeypatch):
+    """Under gcc's sanitisers, the tiles of the widest vectors run in portable C."""
+    monkeypatch.setattr(support, "c_sources", functools.partial(c_sources, machine=MACHINES["x86-64-v4"]))
     rng, cases = np.random.default_rng(0), []
     for graph in graphs(rng):
         file, inputs = file_of(graph), [random_values(rng, graph.inputs["x"])]
@@ -79,8 +88,8 @@ def test_they_are_taken():
     ]
     assert sum(call.function == "qs_sparse" for call in calls) == 12
     assert sum(call.repeats == (4,) for call in calls) == 24
-    assert sum(call.function == "qs_winograd" for call in calls) >= 10
-    assert sum(call.arguments[0].fields.get("run", 1) > 1 for call in calls) == 12
+    assert len({call.function for call in calls if call.header == "tiled_winograd.h"}) == 3
+    assert len({call.function for call in calls if call.header == "tiled_depthwise.h"}) == 6
 
 
 def test_a_depthwise_layer_works_nearly_in_place():

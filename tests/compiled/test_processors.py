@@ -229,8 +229,8 @@ def test_the_tiles_are_taken(cpu):
     found = {name.removeprefix("qs_tiled_") for name in called(joined(x.graph for x in cases(0)[0]))}
     assert found >= {"int8", "depthwise_int8"}
     if MACHINES[cpu].tile_size("QS_FLOAT_PANEL"):
-        assert found >= {"float32", "float16", "scaled", "depthwise_float", "pack"}
-    assert ("winograd" in found) == MACHINES[cpu].has_spare_memory
+        assert found >= {"float32", "float16", "scaled", "depthwise_3_by_1_float", "pack"}
+    assert ("qs_winograd_4x4" in found) == MACHINES[cpu].has_spare_memory
     odd = [called(x.graph) for x in cases(0)[0][-4:-1]]
     assert odd == [["qs_tiled_int8"], ["qs_conv_int8"], ["qs_conv_int8"]]
 

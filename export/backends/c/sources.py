@@ -10,6 +10,7 @@ from export.backends.compiled import compile_graph
 from export.backends.compiled.backend import initial_values
 from export.backends.compiled.machine import GENERIC, Machine
 from export.backends.compiled.memory import MemoryPlan
+from export.backends.compiled.program import ALIGNMENT
 from export.backends.compiled.render import Renderer
 from export.backends.compiled.sizing import Sizing
 from export.backends.compiled.syntax import C_TYPES, SizeVariables, c_words, literal
@@ -69,12 +70,14 @@ def c_sources(graph: Graph, contract: Contract, name: str, machine: Machine = GE
         f"  (void){param.word};\n" for x, param in zip(program.inputs, params, strict=False) if x not in read
     )
     not_finite = "#define QS_NOT_FINITE\n\n" if _needs_non_finite(graph) else ""
+    slack = program.alignment - ALIGNMENT  # Users promise no more than the least alignment.
+    skip = f" + (0 - (uintptr_t)arena) % {program.alignment}" if slack else ""
     source = f"""{NOTICE}
 #include "{name}.h"
 
 {not_finite}{renderer.definitions()}
 {signature} {{
-  uint8_t *const memory = (uint8_t *)arena;
+  uint8_t *const memory = (uint8_t *)arena{skip};
   (void)memory;
 {unused}{steps}}}
 {_shape_functions(name, params, sizing)}"""
@@ -86,7 +89,7 @@ def c_sources(graph: Graph, contract: Contract, name: str, machine: Machine = GE
         floats=program.has_floats,
         **sizing.record(),
     )
-    header = _header(name, contract, sizing, plan.size, signature, manifest)
+    header = _header(name, contract, sizing, plan.size + slack, signature, manifest)
     return Compiled("c", {f"{name}.c": source.encode(), f"{name}.h": header.encode()})
 
 

@@ -59,7 +59,7 @@ def compile_graph(graph: Graph, machine: Machine, name: str, borrows_weights: bo
             f"{name} has ops that do not compile:{lines}",
             "Export it again without them, or run it on LiteRT.",
         )
-    program = Program(inputs, outputs, builder.steps)
+    program = Program(inputs, outputs, builder.steps, alignment=machine.alignment)
     program.drop_unused_steps()
     if machine.unpacks_on_loading:
         program.hoist_constant_steps()

@@ -6,6 +6,8 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from export.backends.compiled.program import ALIGNMENT
+
 HEADERS = Path(__file__).parent / "kernels"
 
 
@@ -32,7 +34,6 @@ INSTRUCTION_SETS = (
 class Machine:
     # The C compiler takes the first of these whose condition holds, or else portable C.
     instruction_sets: tuple[InstructionSet, ...]
-    has_vectors: bool = False  # Every build has vectors of four floats.
     has_spare_memory: bool = False  # Memory may be spent for speed.
     cached_floats: int = 0  # This many inputs stay in the first cache beside a panel of weights.
     # Weights are widened and packed into memory once, when they are loaded. Otherwise they stay `const`.
@@ -40,6 +41,7 @@ class Machine:
     # The header with the tiles of a processor that is known. Built for another one, they run in portable C.
     tiles: str = ""
     band_bytes: int = 0  # A tiled layer copies about this much of its input at a time.
+    alignment: int = ALIGNMENT  # Of each buffer. A vector that straddles two lines of the cache is slow.
     cpu: str = "generic"  # Its name for `--cpu`.
 
     def tile_size(self, macro: str) -> int:
@@ -50,7 +52,6 @@ class Machine:
 GENERIC = Machine(INSTRUCTION_SETS)  # Standalone C may be built for anything, down to a microcontroller.
 WASM = Machine(
     (WASM_SIMD,),
-    has_vectors=True,
     has_spare_memory=True,
     cached_floats=4096,
     unpacks_on_loading=True,
@@ -59,6 +60,7 @@ WASM = Machine(
 )
 _SMALL = replace(GENERIC, band_bytes=3 * 2**10)
 _LARGE = replace(GENERIC, has_spare_memory=True, cached_floats=4096, band_bytes=2**17)
+_X86 = replace(_LARGE, alignment=64)
 _BY_NAME = {
     "generic": GENERIC,
     "cortex-m0": replace(_SMALL, tiles="tiles_thumb1.h"),
@@ -67,10 +69,10 @@ _BY_NAME = {
     "cortex-a72": replace(_LARGE, tiles="tiles_neon_pairs.h"),
     "cortex-a76": replace(_LARGE, tiles="tiles_neon_dot.h"),
     "rv32": replace(_SMALL, tiles="tiles_rv32.h"),
-    "x86-64-v3": replace(_LARGE, tiles="tiles_avx2_pairs.h"),
-    "x86-64-v3-vnni": replace(_LARGE, tiles="tiles_avx2_dot.h"),
-    "x86-64-v4": replace(_LARGE, tiles="tiles_avx512_pairs.h"),
-    "x86-64-v4-vnni": replace(_LARGE, tiles="tiles_avx512_dot.h"),
+    "x86-64-v3": replace(_X86, tiles="tiles_avx2_pairs.h"),
+    "x86-64-v3-vnni": replace(_X86, tiles="tiles_avx2_dot.h"),
+    "x86-64-v4": replace(_X86, tiles="tiles_avx512_pairs.h"),
+    "x86-64-v4-vnni": replace(_X86, tiles="tiles_avx512_dot.h"),
 }
 MACHINES = {name: replace(machine, cpu=name) for name, machine in _BY_NAME.items()}
 

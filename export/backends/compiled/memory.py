@@ -14,8 +14,8 @@ from export.ir.sizes import smallest
 _MOST_RETRIES = 40
 
 
-def aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
+def aligned(size: int, alignment: int = ALIGNMENT) -> int:
+    return -(-size // alignment) * alignment
 
 
 @dataclass(eq=False)
@@ -30,7 +30,8 @@ class _Life:
 class MemoryPlan:
     def __init__(self, program: Program) -> None:
         steps = list(flattened([*program.setup, *program.steps]))
-        self._lives = _lives([*program.setup, *program.steps], len(list(flattened(program.setup))))
+        self._alignment = program.alignment
+        self._lives = _lives(program)
         _outlast_blocks(list(self._lives.values()), [*program.setup, *program.steps], 0)
         self._homes: dict[Buffer, Buffer] = {}
         self._work_in_place(steps)
@@ -75,7 +76,8 @@ class MemoryPlan:
                 view, lead = step.trail.source, step.trail.lead
                 source, target = (self._lives.get(self.home(x.buffer)) for x in (view, step.target))
                 if source and target and source.last == time == target.first:
-                    lead = min(aligned(lead - smallest(view.offset) * view.buffer.itemsize), target.size)
+                    lead -= smallest(view.offset) * view.buffer.itemsize
+                    lead = min(aligned(lead, self._alignment), target.size)
                     source.clashes[target] = (-source.size, lead)
                     target.clashes[source] = (-lead, source.size)
 
@@ -89,12 +91,13 @@ def _uses(steps: Sequence[Step], flags: Sequence[Buffer] = ()) -> Iterator[list[
             yield [*flags, *step.reads, *step.writes]
 
 
-def _lives(steps: Sequence[Step], setup: int) -> dict[Buffer, _Life]:
+def _lives(program: Program) -> dict[Buffer, _Life]:
     lives: dict[Buffer, _Life] = {}
-    for time, buffers in enumerate(_uses(steps)):
+    setup = len(list(flattened(program.setup)))
+    for time, buffers in enumerate(_uses([*program.setup, *program.steps])):
         for buffer in buffers:
             if buffer.role == "arena":
-                life = lives.setdefault(buffer, _Life(aligned(buffer.nbytes), time, time))
+                life = lives.setdefault(buffer, _Life(aligned(buffer.nbytes, program.alignment), time, time))
                 life.last = math.inf if life.first < setup <= time else time
     return lives
 

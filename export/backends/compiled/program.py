@@ -150,6 +150,7 @@ class Program:
     outputs: list[Buffer]
     steps: list[Step]
     setup: list[Step] = field(default_factory=list)  # What runs once, when the weights are loaded.
+    alignment: int = ALIGNMENT  # Some machines want more.
 
     @property
     def has_floats(self) -> bool:

@@ -8,7 +8,7 @@ from export.backends.compiled.long_strings import as_string, suits_string
 from export.backends.compiled.loops import LoopWriter
 from export.backends.compiled.machine import HEADERS, Machine, defined, instruction_set_header
 from export.backends.compiled.memory import MemoryPlan
-from export.backends.compiled.program import Argument, Block, Call, Loop, Step, Struct
+from export.backends.compiled.program import ALIGNMENT, Argument, Block, Call, Loop, Step, Struct
 from export.backends.compiled.syntax import C_TYPES, SizeVariables, initialiser, literal
 from export.backends.compiled.values import Buffer, View
 
@@ -104,14 +104,16 @@ class Renderer:
     def _constant(self, buffer: Buffer) -> str:
         data, count = buffer.data, buffer.count + (_OVERREAD if buffer.dtype == "int8" else 0)
         assert data is not None
+        alignment = self._machine.alignment
+        prefix = f"QS_ALIGNED({alignment}) " if alignment > ALIGNMENT else ""
 
         def write(name: str) -> str:
             is_long = suits_string(buffer, self.constant_bytes)
             self.constant_bytes += buffer.nbytes
             if is_long:
                 self._headers["long_strings.h"] = None
-                return as_string(buffer, name, count)
-            return f"static const {C_TYPES[buffer.dtype]} {name}[{count}] = {initialiser(data)};"
+                return prefix + as_string(buffer, name, count)
+            return f"{prefix}static const {C_TYPES[buffer.dtype]} {name}[{count}] = {initialiser(data)};"
 
         return self._define("constant", (buffer.dtype, hashlib.sha256(data.tobytes()).digest()), write)
 

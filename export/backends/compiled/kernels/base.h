@@ -20,9 +20,13 @@
 #define QS_HAS_INTRINSICS 1
 /* Has an integer or a pointer computed where it is written. Otherwise the C compiler would run out of registers. */
 #define QS_PIN(x) __asm__ volatile("" : "+r"(x))
+#define QS_USUALLY(condition) __builtin_expect(condition, 1)
+#define QS_ALIGNED(bytes) __attribute__((aligned(bytes)))
 #else
 #define QS_HAS_INTRINSICS 0
 #define QS_PIN(x) (void)0
+#define QS_USUALLY(condition) (condition)
+#define QS_ALIGNED(bytes)
 #endif
 
 #if defined(__cplusplus) || defined(_MSC_VER)
@@ -56,7 +60,7 @@
 #elif defined(__clang__)
 #define QS_UNROLLED _Pragma("clang loop unroll(full)")
 #elif defined(__GNUC__) && __GNUC__ >= 8
-#define QS_UNROLLED _Pragma("GCC unroll 16")
+#define QS_UNROLLED _Pragma("GCC unroll 32")
 #else
 #define QS_UNROLLED
 #endif

@@ -27,54 +27,6 @@ QS_INLINE void qs_depthwise_vectors(const qs_depthwise_shape *shape, int32_t lin
   qs_store(y + 3 * QS_LANES, qs_limit(d, low, high));
 }
 
-typedef struct {
-  qs_vector a, b, c;
-} qs_three;
-
-QS_INLINE qs_three qs_load_three(const float *from, int32_t step) {
-  const qs_three three = {qs_load(from), qs_load(from + step), qs_load(from + 2 * step)};
-  return three;
-}
-
-QS_INLINE qs_vector qs_add_column(qs_vector sum, qs_three x, qs_three w) {
-  return qs_pinned(qs_multiply_add(x.c, w.c, qs_multiply_add(x.b, w.b, qs_multiply_add(x.a, w.a, sum))));
-}
-
-/* Pixels whose nine taps all lie inside the image. The weights stay in registers, and each column of the image
- * is read once for all the pixels that it touches. */
-QS_KERNEL void qs_depthwise_inside(const qs_depthwise_shape *shape, int32_t count, const float *image,
-                                   const float *weights, const float *bias, float *out) {
-  const int32_t channels = shape->window.channels, down = shape->window.x.size * channels;
-  const int skips = shape->window.x.stride == 2;
-  const qs_vector low = qs_splat(shape->low), high = qs_splat(shape->high);
-  for (int32_t c = 0; c < channels; c += QS_LANES) {
-    const qs_three left = qs_load_three(weights + c, 3 * channels);
-    const qs_three middle = qs_load_three(weights + channels + c, 3 * channels);
-    const qs_three right = qs_load_three(weights + 2 * channels + c, 3 * channels);
-    const float *x = image + c;
-    float *y = out + c;
-    qs_vector sum = qs_add_column(qs_load(bias + c), qs_load_three(x, down), left);
-    if (skips) {
-      for (int32_t i = 0; i < count; i++, y += channels) {
-        sum = qs_add_column(sum, qs_load_three(x += channels, down), middle);
-        const qs_three column = qs_load_three(x += channels, down);
-        qs_store(y, qs_limit(qs_add_column(sum, column, right), low, high));
-        sum = qs_add_column(qs_load(bias + c), column, left);
-      }
-      continue;
-    }
-    qs_three column = qs_load_three(x += channels, down);
-    qs_vector next = qs_add_column(qs_load(bias + c), column, left);
-    sum = qs_add_column(sum, column, middle);
-    for (int32_t i = 0; i < count; i++, y += channels) {
-      column = qs_load_three(x += channels, down);
-      qs_store(y, qs_limit(qs_add_column(sum, column, right), low, high));
-      sum = qs_add_column(next, column, middle);
-      next = qs_add_column(qs_load(bias + c), column, left);
-    }
-  }
-}
-
 QS_KERNEL void qs_depthwise_float(const qs_depthwise_shape *given, const float *image, const float *weights,
                                   const float *bias, float *y) {
   const qs_depthwise_shape shape = *given; /* A copy, which no store can be thought to change. */
@@ -85,13 +37,6 @@ QS_KERNEL void qs_depthwise_float(const qs_depthwise_shape *given, const float *
     const int32_t lines = patch.y.last - patch.y.first, taps = patch.x.last - patch.x.first;
     const float *x = image + patch.offset;
     const float *w = weights + (lines && taps ? patch.y.first * window->x.taps + patch.x.first : 0) * channels;
-    if (shape.run > 1 && lines == 3 && taps == 3) {
-      const int32_t inside = (window->x.size - 3 - patch.x.position) / window->x.stride + 1;
-      const int32_t count = qs_min(inside, shape.run);
-      qs_depthwise_inside(given, count, x, weights, bias, y);
-      pixel += count - 1, y += (count - 1) * channels;
-      continue;
-    }
     int32_t c = 0;
     for (; c + 4 * QS_LANES <= channels; c += 4 * QS_LANES)
       qs_depthwise_vectors(&shape, lines, taps, x + c, w + c, bias + c, y + c, 4);

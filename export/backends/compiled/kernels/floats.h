@@ -16,7 +16,7 @@ QS_INLINE qs_floats qs_floats_of_bytes(const int8_t *from) { return qs_load_byte
 
 QS_INLINE void qs_store_floats(float *to, qs_floats x) { qs_store(to, x); }
 
-QS_INLINE qs_floats qs_add_product(qs_floats sum, qs_floats a, qs_floats b) { return qs_multiply_add(a, b, sum); }
+QS_INLINE qs_floats qs_add_product(qs_floats sum, qs_floats a, qs_floats b) { return qs_pinned(qs_multiply_add(a, b, sum)); }
 
 /* NaN passes through. */
 QS_INLINE qs_floats qs_limit_floats(qs_floats x, qs_floats low, qs_floats high) { return qs_limit(x, low, high); }

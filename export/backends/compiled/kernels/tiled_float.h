@@ -127,8 +127,6 @@ QS_KERNEL void qs_panel_of_bytes(const qs_float_panel *panel, int32_t width) { q
 
 QS_KERNEL int qs_next_float_block(const qs_walk *walk, const float *image, float *band, qs_cursor *block) {
   const qs_widths widths = {sizeof(float), sizeof(float)};
-  /* The band has room to begin at a whole vector, so that none straddles two lines of the cache. */
-  if (band) band += (0 - (uintptr_t)band) % sizeof(qs_floats) / sizeof(float);
   return qs_next_block(walk, image, 0, widths, band, block);
 }
 
@@ -190,59 +188,4 @@ QS_KERNEL void qs_tiled_pack(const float *matrix, int32_t outputs, int32_t depth
         for (float *to = panel + i, *const end = to + (depth - 1) * width; to <= end; to += width, from += depth_stride) *to = *from;
       }
   }
-}
-
-/* A depthwise panel has half the width. Its weights lie as [tap][channel], after its biases. */
-QS_INLINE void qs_float_taps(const qs_tiled_float_shape *shape, const qs_cursor *block, const float *image, const float *weights,
-                             float *y, int32_t step, int32_t taps, int is_held) {
-  enum { VECTORS = QS_FLOAT_VECTORS / 2 };
-  const qs_floats low = qs_same_floats(shape->low), high = qs_same_floats(shape->high);
-  const int32_t *const starts = block->starts;
-  qs_floats held[10 * VECTORS];
-  ptrdiff_t at[9];
-  if (is_held) {
-    QS_UNROLLED for (int t = 0; t < 10; t++) {
-      QS_UNROLLED for (int v = 0; v < VECTORS; v++) held[t * VECTORS + v] = qs_load_floats(weights + (t * VECTORS + v) * QS_FLOAT_LANES);
-    }
-    QS_UNROLLED for (int t = 0; t < 9; t++) at[t] = starts[t];
-  }
-  QS_PLAIN_LOOP
-  for (const int32_t *place = block->places, *const end = place + block->rows; place < end; place++, y += step)
-    QS_UNROLLED for (int v = 0; v < VECTORS; v++) {
-      const float *const x = image + *place + v * QS_FLOAT_LANES, *w = weights + v * QS_FLOAT_LANES;
-      qs_floats sum;
-      if (is_held) {
-        sum = held[v];
-        QS_UNROLLED for (int t = 0; t < 9; t++) sum = qs_add_product(sum, qs_load_floats(x + at[t]), held[(t + 1) * VECTORS + v]);
-      } else {
-        sum = qs_load_floats(w);
-        for (int32_t t = 0; t < taps; t++) sum = qs_add_product(sum, qs_load_floats(x + starts[t]), qs_load_floats(w += QS_HALF_PANEL));
-      }
-      qs_store_floats(y + v * QS_FLOAT_LANES, qs_limit_floats(sum, low, high));
-    }
-}
-
-QS_KERNEL void qs_float_nine_taps(const qs_tiled_float_shape *shape, const qs_cursor *block, const float *x, const float *weights,
-                                  float *y, int32_t step) {
-  qs_float_taps(shape, block, x, weights, y, step, 9, 1);
-}
-
-QS_KERNEL void qs_float_any_taps(const qs_tiled_float_shape *shape, const qs_cursor *block, const float *x, const float *weights,
-                                 float *y, int32_t step) {
-  qs_float_taps(shape, block, x, weights, y, step, shape->walk.runs, 0);
-}
-
-QS_KERNEL void qs_tiled_depthwise_float(const qs_tiled_float_shape *shape, const float *image, const float *weights, float *y,
-                                        int32_t *table, float *band, float *spare) {
-  const int32_t outputs = shape->walk.outputs, taps = shape->walk.runs;
-  qs_cursor block;
-  qs_begin_walk(&shape->walk, table, &block);
-  while (qs_next_float_block(&shape->walk, image, band, &block))
-    for (int32_t c = 0; c < outputs; c += QS_HALF_PANEL) {
-      float *const results = y + block.first * outputs + c;
-      const int is_whole = c + QS_HALF_PANEL <= outputs;
-      (taps == 9 ? qs_float_nine_taps : qs_float_any_taps)(shape, &block, (const float *)block.x + c, weights + c * (taps + 1),
-                                                           is_whole ? results : spare, is_whole ? outputs : QS_HALF_PANEL);
-      if (!is_whole) qs_copy_columns(results, 4 * outputs, spare, 4 * QS_HALF_PANEL, block.rows, 4 * (outputs - c));
-    }
 }

@@ -18,7 +18,9 @@ typedef struct {
 } qs_tiled_int8_shape;
 
 #ifndef QS_HAS_LAST_RESCALING /* It need be exact only for results within 256 of zero. */
-QS_INLINE qs_ints qs_rescaled_for_int8(qs_ints x, qs_scaling by) { return qs_rescaled(x, by); }
+QS_INLINE void qs_rescale_for_int8(qs_ints *x, const qs_scaling *by, int vectors) {
+  QS_UNROLLED for (int v = 0; v < vectors; v++) x[v] = qs_rescaled(x[v], by[v]);
+}
 #endif
 
 /* What all the tiles of one panel have in common. */
@@ -84,8 +86,8 @@ QS_INLINE void qs_int_tile(const qs_int_panel *panel, const int32_t *places, int
   }
   QS_UNROLLED for (int i = 0; i < rows; i++, y += panel->step) {
     qs_ints results[QS_INT_VECTORS];
-    QS_UNROLLED for (int v = 0; v < vectors; v++)
-      results[v] = qs_rescaled_for_int8(qs_end_sums(sums[i][v]), panel->scaling[v]);
+    QS_UNROLLED for (int v = 0; v < vectors; v++) results[v] = qs_end_sums(sums[i][v]);
+    qs_rescale_for_int8(results, panel->scaling, vectors);
     qs_store_int8(y, results, vectors, panel->limits);
   }
 }
@@ -140,14 +142,20 @@ QS_KERNEL void qs_tiled_add(const qs_add_shape *given, const int8_t *own, const 
   const qs_scaling last = qs_uniform_scaling(&add.sum);
   const qs_limits limits = qs_limits_of(add.sum.zero, add.low, add.high);
   const int32_t own_bits = qs_addend_bits(&add.own), other_bits = qs_addend_bits(&add.other);
+#ifdef QS_HAS_ESTIMATED_SUMS
+  const qs_sum_estimate estimate = qs_sum_estimate_of(&add, first, own_bits, second, other_bits, last);
+#endif
   QS_PLAIN_LOOP
-  for (; count >= QS_INT_PANEL; count -= QS_INT_PANEL, y += QS_INT_PANEL) {
+  for (; count >= QS_INT_PANEL; count -= QS_INT_PANEL, own += QS_INT_PANEL, other += QS_INT_PANEL, y += QS_INT_PANEL) {
     qs_ints results[QS_INT_VECTORS];
-    QS_UNROLLED for (int v = 0; v < QS_INT_VECTORS; v++, own += QS_INT_LANES, other += QS_INT_LANES) {
-      const qs_ints a = qs_rescaled(qs_raised(own, add.own.zero, own_bits), first);
-      const qs_ints b = qs_rescaled(qs_raised(other, add.other.zero, other_bits), second);
-      results[v] = qs_rescaled_for_int8(qs_add_ints(a, b), last);
-    }
+#ifdef QS_HAS_ESTIMATED_SUMS
+    if (!QS_USUALLY(qs_estimate_sums(own, other, &estimate, results)))
+#endif
+      QS_UNROLLED for (int v = 0; v < QS_INT_VECTORS; v++) {
+        const qs_ints a = qs_rescaled(qs_raised(own + v * QS_INT_LANES, add.own.zero, own_bits), first);
+        const qs_ints b = qs_rescaled(qs_raised(other + v * QS_INT_LANES, add.other.zero, other_bits), second);
+        results[v] = qs_rescaled(qs_add_ints(a, b), last);
+      }
     qs_store_int8(y, results, QS_INT_VECTORS, limits);
   }
   if (count) qs_add_int8(given, own, other, count, y);
@@ -198,7 +206,7 @@ QS_INLINE void qs_int_taps(const qs_tiled_int8_shape *shape, const qs_cursor *bl
                            const int8_t *weights, const int32_t *parameters, int8_t *y, int32_t step, int32_t taps, int is_held) {
   const qs_two_ints bias = qs_load_two_ints(parameters), multipliers = qs_load_two_ints(parameters + QS_TAP_PANEL);
   const qs_two_ints places = qs_load_two_ints(parameters + 2 * QS_TAP_PANEL);
-  const qs_scaling first = qs_scaling_of(multipliers.a, places.a), second = qs_scaling_of(multipliers.b, places.b);
+  const qs_scaling scaling[] = {qs_scaling_of(multipliers.a, places.a), qs_scaling_of(multipliers.b, places.b)};
   const qs_limits limits = qs_limits_of(shape->output_zero, shape->low, shape->high);
   const int32_t *const starts = block->starts;
   qs_tap_weights held[5];
@@ -227,8 +235,9 @@ QS_INLINE void qs_int_taps(const qs_tiled_int8_shape *shape, const qs_cursor *bl
         sums = qs_add_two_taps(sums, x + start[0], x + start[1], qs_load_tap_weights(w));
       if (taps & 1) sums = qs_add_one_tap(sums, x + *start, qs_load_tap_weights(w));
     }
-    sums.a = qs_rescaled_for_int8(sums.a, first);
-    sums.b = qs_rescaled_for_int8(sums.b, second);
+    qs_ints results[] = {sums.a, sums.b};
+    qs_rescale_for_int8(results, scaling, 2);
+    sums.a = results[0], sums.b = results[1];
     qs_store_two_int8(y, sums, limits);
   }
 }

@@ -4,6 +4,7 @@
 
 #define QS_FLOAT_ROWS 3
 #define QS_FLOAT_PANEL 8
+#define QS_LINE_PIXELS 4
 #define QS_INT_ROWS 1
 #define QS_INT_LANES 4
 #define QS_INT_VECTORS 1

@@ -1,8 +1,10 @@
-/* Tiles for int8 in WebAssembly, whose browsers mostly have 16 registers. Inputs are widened and multiplied in pairs,
+/* Tiles for WebAssembly, whose browsers mostly have 16 registers. int8 inputs are widened and multiplied in pairs,
  * since the relaxed product of bytes reads them differently on each processor. */
 #pragma once
 #include "base.h"
 
+#define QS_FLOAT_ROWS 4
+#define QS_FLOAT_PANEL 8
 #define QS_INT_ROWS 4
 #define QS_INT_LANES 4
 #define QS_INT_VECTORS 2
@@ -47,19 +49,18 @@ QS_INLINE qs_int_sums qs_multiply_group(qs_int_sums sums, qs_group x, qs_int_wei
 }
 
 typedef struct {
-  v128_t factors, safe; /* The whole factor as a float, and how far from a whole number its product may be trusted. */
+  v128_t factors, moved; /* As floats: the whole factor, and how far from zero rounding twice moves a product. */
   v128_t multipliers, halves, kept, steps;
 } qs_scaling;
 
 QS_INLINE v128_t qs_power_of_two(v128_t exponents) { return wasm_i32x4_shl(qs_add_ints(exponents, wasm_i32x4_const_splat(127)), 23); }
 
-/* Rounding twice moves a result by at most half of 2^-places, and floats err by less than 2^-13 within int8's reach. */
 QS_INLINE qs_scaling qs_scaling_of(qs_ints multipliers, qs_ints places) {
   const v128_t unit = qs_power_of_two(wasm_i32x4_sub(wasm_i32x4_const_splat(-31), places));
   const v128_t moved = qs_power_of_two(wasm_v128_not(places));
   const v128_t halves = wasm_i32x4_trunc_sat_f32x4(qs_power_of_two(wasm_i32x4_sub(places, wasm_i32x4_const_splat(1))));
   const qs_scaling by = {wasm_f32x4_mul(wasm_f32x4_convert_i32x4(multipliers), unit),
-                         wasm_f32x4_sub(wasm_f32x4_const_splat(0.5f - 1.0f / 8192), moved),
+                         moved,
                          multipliers,
                          halves,
                          wasm_i32x4_neg(qs_add_ints(halves, halves)),
@@ -89,14 +90,62 @@ QS_INLINE qs_ints qs_whole_numbers(v128_t x) {
 
 QS_INLINE qs_ints qs_rescaled(qs_ints x, qs_scaling by) { return qs_whole_numbers(qs_rescaled_exactly(x, by)); }
 
-/* One float product gives the same result, unless it lies near a half. */
+QS_INLINE v128_t qs_add_float_product(v128_t sum, v128_t a, v128_t b) {
+  return (v128_t)qs_multiply_add((qs_vector)a, (qs_vector)b, (qs_vector)sum);
+}
+
+/* Rounds one or two vectors, and says whether all were less than `safe` from a whole number. */
+QS_INLINE int qs_round_safely(const v128_t *x, int vectors, v128_t safe, qs_ints *results) {
+  v128_t furthest;
+  QS_UNROLLED for (int v = 0; v < vectors; v++) {
+    const v128_t nearest = wasm_f32x4_nearest(x[v]), distance = wasm_f32x4_abs(wasm_f32x4_sub(x[v], nearest));
+    furthest = v ? wasm_i32x4_max(furthest, distance) : distance; /* Positive floats are ordered as their bits are. */
+    results[v] = qs_whole_numbers(nearest);
+  }
+  return !wasm_i32x4_bitmask(wasm_i32x4_gt(furthest, safe));
+}
+
+/* Floats give the same results, unless one lies near a half. They err by less than 2^-13 within int8's reach. */
 #define QS_HAS_LAST_RESCALING
-QS_INLINE qs_ints qs_rescaled_for_int8(qs_ints x, qs_scaling by) {
-  const v128_t product = wasm_f32x4_mul(wasm_f32x4_convert_i32x4(x), by.factors);
-  v128_t nearest = wasm_f32x4_nearest(product);
-  if (__builtin_expect(wasm_v128_any_true(wasm_f32x4_gt(wasm_f32x4_abs(wasm_f32x4_sub(product, nearest)), by.safe)), 0))
-    nearest = qs_rescaled_exactly(x, by);
-  return qs_whole_numbers(nearest);
+QS_INLINE void qs_rescale_for_int8(qs_ints *x, const qs_scaling *by, int vectors) {
+  v128_t products[2], results[2];
+  QS_UNROLLED for (int v = 0; v < vectors; v++) {
+    const v128_t moved = wasm_v128_or(wasm_v128_and(x[v], wasm_i32x4_const_splat(INT32_MIN)), by[v].moved);
+    products[v] = qs_add_float_product(moved, wasm_f32x4_convert_i32x4(x[v]), by[v].factors);
+  }
+  if (!QS_USUALLY(qs_round_safely(products, vectors, wasm_f32x4_const_splat(0.5f - 1.0f / 8192), results)))
+    QS_UNROLLED for (int v = 0; v < vectors; v++) results[v] = qs_rescaled(x[v], by[v]);
+  QS_UNROLLED for (int v = 0; v < vectors; v++) x[v] = results[v];
+}
+
+/* An ADD in floats, likewise. */
+#define QS_HAS_ESTIMATED_SUMS
+typedef struct {
+  v128_t zeros[2], factors[2], safe;
+} qs_sum_estimate;
+
+/* Each addend's rounding moves the sum by less than the last factor, and rounding that twice by `moved`. */
+QS_INLINE qs_sum_estimate qs_sum_estimate_of(const qs_add_shape *add, qs_scaling own, int32_t own_bits, qs_scaling other,
+                                             int32_t other_bits, qs_scaling sum) {
+  const float last = wasm_f32x4_extract_lane(sum.factors, 0);
+  const float a = wasm_f32x4_extract_lane(own.factors, 0) * (float)(1 << own_bits) * last;
+  const float b = wasm_f32x4_extract_lane(other.factors, 0) * (float)(1 << other_bits) * last;
+  const float error = (a + b + 1.0f) / 8192 + 2 * last + wasm_f32x4_extract_lane(sum.moved, 0);
+  const qs_sum_estimate estimate = {{wasm_i16x8_splat((int16_t)add->own.zero), wasm_i16x8_splat((int16_t)add->other.zero)},
+                                    {wasm_f32x4_splat(a), wasm_f32x4_splat(b)},
+                                    wasm_f32x4_splat(0.5f - error)};
+  return estimate;
+}
+
+QS_INLINE int qs_estimate_sums(const int8_t *own, const int8_t *other, const qs_sum_estimate *by, qs_ints *results) {
+  const v128_t a = wasm_i16x8_sub(wasm_i16x8_load8x8(own), by->zeros[0]), b = wasm_i16x8_sub(wasm_i16x8_load8x8(other), by->zeros[1]);
+  v128_t sums[2];
+  QS_UNROLLED for (int v = 0; v < 2; v++) {
+    const v128_t first = wasm_f32x4_convert_i32x4(v ? wasm_i32x4_extend_high_i16x8(a) : wasm_i32x4_extend_low_i16x8(a));
+    const v128_t second = wasm_f32x4_convert_i32x4(v ? wasm_i32x4_extend_high_i16x8(b) : wasm_i32x4_extend_low_i16x8(b));
+    sums[v] = qs_add_float_product(wasm_f32x4_mul(first, by->factors[0]), second, by->factors[1]);
+  }
+  return qs_round_safely(sums, 2, by->safe, results);
 }
 
 typedef struct {

@@ -23,7 +23,6 @@ typedef struct {
 typedef struct {
   qs_window window;
   float low, high;
-  int32_t run; /* How many pixels of a line may be written before all of them are read. Over 1 only for 3x3. */
 } qs_depthwise_shape;
 
 /* The taps from `first` up to `last` lie inside the image, and tap `first` reads `position`. */

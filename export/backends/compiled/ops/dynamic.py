@@ -6,8 +6,7 @@ from export.backends.compiled.builder import Builder
 from export.backends.compiled.machine import defined
 from export.backends.compiled.ops import winograd
 from export.backends.compiled.ops.conv import Conv, Kernel, Tile
-from export.backends.compiled.ops.float_layers import operands
-from export.backends.compiled.ops.float_weights import rounded
+from export.backends.compiled.ops.float_weights import operands, rounded
 from export.backends.compiled.ops.row_major import is_plain_product
 from export.backends.compiled.program import Struct
 from export.backends.compiled.values import View, allocate, stored

@@ -5,35 +5,40 @@ import numpy as np
 from export.backends.compiled.builder import Builder
 from export.backends.compiled.machine import Machine
 from export.backends.compiled.ops.conv import Conv, Kernel, Tile
-from export.backends.compiled.ops.float_weights import LANES, floats
+from export.backends.compiled.ops.float_weights import operands
 from export.backends.compiled.ops.products import block_of
+from export.backends.compiled.ops.tiled_floats import has_tiles, tiling_of
 from export.backends.compiled.program import Struct
-from export.backends.compiled.values import View, allocate, require, stored
+from export.backends.compiled.values import View, allocate, stored
 from export.ir.sizes import largest
 
-
-def operands(b: Builder, layer: Conv) -> tuple[View, View | None, View | None, View]:
-    """Returns the input, the bias, the residual and the output, all in memory."""
-    x, y = layer.image(b), allocate("float32", *layer.window.output_shape(layer.outputs))
-    bias = b.contiguous(floats(b, layer.bias)) if layer.bias else None
-    residual = b.memory(layer.residual) if layer.residual else None
-    require(not residual or residual.dtype == "float32", "operands of different types")
-    return x, bias, residual, y
+_UNROLLED = {(3, 1), (3, 2), (5, 1), (5, 2), (7, 1)}  # The taps and strides of tiled_depthwise.h.
 
 
-def suits_runs(b: Builder, layer: Conv) -> bool:
-    """Computing a run of pixels at once costs a line of memory more, which a microcontroller would miss."""
-    window = layer.window
-    is_usual = all((axis.taps, axis.dilation) == (3, 1) and axis.stride <= 2 for axis in (window.y, window.x))
-    return b.machine.has_spare_memory and layer.depthwise and is_usual and window.channels % LANES == 0
+def _depthwise(b: Builder, layer: Conv, kernel: Kernel, block: int) -> View:
+    x, bias, _, y = operands(b, layer)
+    shape, bias = (
+        Struct("qs_depthwise_shape", layer.float_fields()),
+        bias or stored(np.zeros(layer.outputs), "float32"),
+    )
+    arguments = [shape, x, *kernel.pack(b, layer, kernel.tile), bias, y]
+    return kernel.call(b, arguments, y, trail=layer.trail(x, block, copies_first=False))
 
 
 def depthwise(b: Builder, layer: Conv, kernel: Kernel) -> View:
-    (x, bias, _, y), run = operands(b, layer), kernel.tile.pixels
-    shape = Struct("qs_depthwise_shape", {**layer.float_fields(), "run": run})
-    bias = bias or stored(np.zeros(layer.outputs), "float32")
-    trail = layer.trail(x, layer.window.x.out_size if run > 1 else 1, copies_first=False)
-    return kernel.call(b, [shape, x, *kernel.pack(b, layer, kernel.tile), bias, y], y, trail=trail)
+    return _depthwise(b, layer, kernel, 1)
+
+
+def suits_lines(b: Builder, layer: Conv) -> bool:
+    """Without tiles it may be for a microcontroller, which would miss the line of memory that this costs."""
+    return layer.depthwise and has_tiles(b.machine) and layer.outputs >= tiling_of(b.machine).narrow
+
+
+def depthwise_lines(b: Builder, layer: Conv, kernel: Kernel) -> View:
+    x = layer.window.x
+    if x.dilation == 1 and (x.taps, x.stride) in _UNROLLED:
+        kernel = kernel._replace(function=f"qs_tiled_depthwise_{x.taps}_by_{x.stride}_float")
+    return _depthwise(b, layer, kernel, x.out_size)
 
 
 def _block(machine: Machine, layer: Conv, tile: Tile) -> int:

@@ -13,7 +13,7 @@ from export.backends.compiled.moves import reshaped
 from export.backends.compiled.ops.conv import Conv, Tile
 from export.backends.compiled.ops.quantised import dequantised
 from export.backends.compiled.program import Call, Struct
-from export.backends.compiled.values import View, allocate, stored
+from export.backends.compiled.values import View, allocate, require, stored
 from export.ir.graph import Tensor
 from export.ir.nibbles import real_values
 
@@ -46,6 +46,15 @@ def floats(b: Builder, tensor: Tensor) -> View:
     return b.once(("floats", source), unpack)
 
 
+def operands(b: Builder, layer: Conv) -> tuple[View, View | None, View | None, View]:
+    """Returns the input, the bias, the residual and the output, all in memory."""
+    x, y = layer.image(b), allocate("float32", *layer.window.output_shape(layer.outputs))
+    bias = b.contiguous(floats(b, layer.bias)) if layer.bias else None
+    residual = b.memory(layer.residual) if layer.residual else None
+    require(not residual or residual.dtype == "float32", "operands of different types")
+    return x, bias, residual, y
+
+
 def by_tap(b: Builder, layer: Conv, tile: Tile) -> list[View]:
     return [b.contiguous(layer.arrange(floats(b, layer.weights)))]
 
@@ -71,11 +80,18 @@ def stay_int8(b: Builder, layer: Conv) -> bool:
 
 def small_panels(b: Builder, layer: Conv, tile: Tile) -> list[View]:
     """The weights stay in 16 or 8 bits in flash. Those in 8 bits are followed by the scale of each output."""
-    source = as_stored(b, layer.weights)
-    result = [_group_panels(b, layer, b.view(source), tile)]
-    if source.dtype == "int8" and source.quantisation:
-        result.append(stored(np.broadcast_to(source.quantisation.scale.ravel(), layer.outputs), "float32"))
-    return result
+    return [_group_panels(b, layer, b.view(as_stored(b, layer.weights)), tile), *scales(b, layer)]
+
+
+def scales(b: Builder, layer: Conv) -> list[View]:
+    """Gives the scale of each output, if the weights have any."""
+    found = as_stored(b, layer.weights).quantisation
+    return [stored(np.broadcast_to(found.scale.ravel(), layer.outputs), "float32")] if found else []
+
+
+def may_be_packed_now(b: Builder, outputs: int, padded: int) -> bool:
+    """Weights wait until they are loaded if they lie in another file, or would make a download grow."""
+    return not b.machine.unpacks_on_loading or (padded == outputs and not b.borrows_weights)
 
 
 def _group_panels(b: Builder, layer: Conv, weights: View, tile: Tile) -> View:
@@ -89,8 +105,7 @@ def packed(b: Builder, weights: View, tile: Tile) -> View:
     depth, panel, padded = height * width * channels, tile.outputs, rounded(outputs, tile.outputs)
 
     def pack() -> View:
-        is_free = padded == outputs and not b.borrows_weights  # The download does not grow.
-        if (array := weights.array) is not None and (is_free or not b.machine.unpacks_on_loading):
+        if (array := weights.array) is not None and may_be_packed_now(b, outputs, padded):
             firsts = np.minimum(np.arange(0, outputs, panel), max(outputs - panel, 0))
             columns = np.minimum(firsts[:, None] + np.arange(panel), outputs - 1)
             return stored(array.reshape(-1, outputs, depth)[:, columns].swapaxes(2, 3).reshape(*batch, -1))

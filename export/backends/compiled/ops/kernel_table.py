@@ -1,7 +1,15 @@
 """The kernels for layers with weights. A layer gets the first one of its type that suits it."""
 
 from export.backends.compiled.builder import Builder
-from export.backends.compiled.ops import dynamic, row_major, sparse, tiled_floats, tiled_integers, winograd
+from export.backends.compiled.ops import (
+    dynamic,
+    row_major,
+    sparse,
+    tiled_floats,
+    tiled_integers,
+    winograd,
+    winograd_lines,
+)
 from export.backends.compiled.ops import float_layers as floats
 from export.backends.compiled.ops import float_weights as weights
 from export.backends.compiled.ops import integer_layers as integers
@@ -25,10 +33,12 @@ KERNELS = (
            suits=dynamic.suits, pack=dynamic.panels, tile=dynamic.TILE),
     Kernel("sparse.h", "qs_sparse", "float32", sparse.linear,
            suits=sparse.suits, pack=sparse.nonzero_weights),
-    Kernel("tiled_float.h", "qs_tiled_depthwise_float", "float32", tiled_floats.depthwise,
-           suits=tiled_floats.suits_depthwise, pack=tiled_floats.taps),
-    Kernel("tiled_winograd.h", "qs_tiled_winograd", "float32", tiled_floats.winograd,
-           suits=tiled_floats.suits_winograd, pack=tiled_floats.points),
+    Kernel("tiled_depthwise.h", "qs_tiled_depthwise_1_by_1_float", "float32", floats.depthwise_lines,
+           suits=floats.suits_lines, pack=weights.by_tap),
+    Kernel(winograd.HEADER, "qs_winograd_2x2", "float32", winograd.emit,
+           suits=winograd.suits, pack=winograd.points),
+    FLOAT_PRODUCT._replace(emit=winograd_lines.line, suits=winograd_lines.suits_line,
+                           pack=winograd_lines.line_weights),
     Kernel("tiled_float.h", "qs_tiled_float16", "float32", tiled_floats.conv,
            suits=tiled_floats.suits_halves, pack=tiled_floats.small_panels),
     Kernel("tiled_float.h", "qs_tiled_scaled", "float32", tiled_floats.conv,
@@ -39,14 +49,8 @@ KERNELS = (
            suits=tiled_integers.suits_depthwise, pack=tiled_integers.panels),
     Kernel("tiled_int8.h", "qs_tiled_int8", "int8", tiled_integers.emit,
            suits=tiled_integers.suits_conv, pack=tiled_integers.panels),
-    # The three lines of a run of 14 pixels stay in the first cache.
-    Kernel("depthwise_float.h", "qs_depthwise_float", "float32", floats.depthwise,
-           suits=floats.suits_runs, pack=weights.by_tap, tile=Tile(pixels=14)),
     Kernel("depthwise_float.h", "qs_depthwise_float", "float32", floats.depthwise,
            suits=_is_depthwise, pack=weights.by_tap),
-    Kernel("winograd.h", "qs_winograd", "float32", winograd.square,
-           suits=winograd.suits_square, pack=weights.panels, tile=FLOAT_TILE, scratch=winograd.room),
-    FLOAT_PRODUCT._replace(emit=winograd.line, suits=winograd.suits_line, pack=winograd.line_weights),
     Kernel("conv_float.h", "qs_conv_float16", "float32", floats.conv,
            suits=weights.stay_float16, pack=weights.small_panels, tile=FLOAT_TILE, scratch=floats.patches),
     Kernel("conv_float.h", "qs_conv_scaled", "float32", floats.conv,

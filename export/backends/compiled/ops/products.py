@@ -16,7 +16,7 @@ from export.ir.sizes import broadcast_shapes, largest
 
 def float_products(b: Builder, kernel: Kernel, left: View, right: View) -> View:
     """Multiplies (..., rows, depth) by (..., outputs, depth)."""
-    if tiled_floats.has_tiles(b.machine):
+    if tiled_floats.has_own_tiles(b.machine):
         return tiled_floats.products(b, left, right)
     (rows, depth), outputs = left.shape[-2:], right.shape[-2]
     batch = broadcast_shapes(left.shape[:-2], right.shape[:-2])

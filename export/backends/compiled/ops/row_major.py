@@ -4,8 +4,7 @@ import numpy as np
 
 from export.backends.compiled.builder import Builder
 from export.backends.compiled.ops.conv import Conv, Kernel, Tile
-from export.backends.compiled.ops.float_layers import operands
-from export.backends.compiled.ops.float_weights import as_stored
+from export.backends.compiled.ops.float_weights import as_stored, operands
 from export.backends.compiled.ops.nibbles import stored_nibbles
 from export.backends.compiled.program import Struct
 from export.backends.compiled.values import View, allocate, stored

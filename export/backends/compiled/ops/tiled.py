@@ -13,6 +13,8 @@ from export.backends.compiled.values import View, allocate
 from export.ir.sizes import largest, smallest, varies
 from qship.arrays import Array
 
+_MOST_TILES = 16  # In a block. More would gain nothing, and cost room for results that wait.
+
 
 class Tiling(NamedTuple):
     """What a tiled kernel takes at a time."""
@@ -22,8 +24,6 @@ class Tiling(NamedTuple):
     narrow: int  # The last panel has this many outputs, if no more are left.
     group: int = 1  # Inputs. A run is rounded up to a multiple, with weights of zero.
     band: str = "float32"  # The type of the values in the band.
-    slack: int = 0  # The kernel may skip so many of them, to align the band.
-    most_tiles: int = 16  # In a block. More would gain nothing, and cost room for results that wait.
 
     def padded(self, outputs: int) -> int:
         return rounded(outputs, self.narrow)
@@ -54,7 +54,7 @@ class Walk:
         is_as_stored = is_exact and tiling.band == dtype and all(map(_stays_inside, (y, x)))
         self.line = channels * (x.size if is_as_stored else _reach(x, x.out_size))
         itemsize = np.dtype(tiling.band).itemsize
-        tiles = tiling.most_tiles if machine.has_spare_memory else -(-32 // tiling.rows)
+        tiles = _MOST_TILES if machine.has_spare_memory else -(-32 // tiling.rows)
         self.block, self.lines = min(tiles * tiling.rows, largest(window.pixels)), 0
         if window.is_pointwise:
             # Once a block is copied, its results may overwrite it. That halves a microcontroller's arena.
@@ -70,7 +70,7 @@ class Walk:
             self.lines = -(-height // -(-height // max(fitting, 1)))  # All bands are about equal.
             self.block = min(self.block, self.lines * largest(x.out_size))
             self._band = _reach(y, self.lines) * largest(self.line)
-        self._band = 0 if is_as_stored else self._band + largest(self.run - values) + tiling.slack
+        self._band = 0 if is_as_stored else self._band + largest(self.run - values)
 
     @property
     def is_affordable(self) -> bool:

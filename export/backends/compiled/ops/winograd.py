@@ -1,146 +1,116 @@
-"""Convolutions with three taps by Winograd's method, which trades multiplications for additions.
+"""3x3 convolutions in float by Winograd's method, which trades multiplications for additions."""
 
-Its only factors are halves, so whole numbers stay exact. It enlarges the weights, once they are loaded.
-"""
+import math
+from typing import NamedTuple
 
-from collections.abc import Sequence
+import numpy as np
 
 from export.backends.compiled.builder import Builder
-from export.backends.compiled.machine import Machine
-from export.backends.compiled.moves import reshaped, sliced
+from export.backends.compiled.moves import reshaped
+from export.backends.compiled.ops import tiled_floats
 from export.backends.compiled.ops.conv import Conv, Kernel, Tile
-from export.backends.compiled.ops.elementwise import activated
-from export.backends.compiled.ops.float_layers import operands
-from export.backends.compiled.ops.float_weights import FLOAT_TILE, LANES, floats, rounded
-from export.backends.compiled.ops.products import float_products
-from export.backends.compiled.ops.windows import Axis, Geometry
-from export.backends.compiled.program import Call, Struct
-from export.backends.compiled.values import Value, View, allocate, apply, stored
-from export.ir.sizes import largest, maximum, minimum, smallest
+from export.backends.compiled.ops.float_weights import floats, rounded
+from export.backends.compiled.ops.windows import Geometry
+from export.backends.compiled.program import Argument, Call, Struct
+from export.backends.compiled.values import View, allocate, stored
+from export.ir.sizes import largest
+from qship.arrays import Array
 
-_CACHED_VALUES = 2**15  # Beyond, the passes over a whole line's transforms cost more than they save.
-
-
-def _has_three_taps(axis: Axis) -> bool:
-    return (axis.taps, axis.stride, axis.dilation) == (3, 1, 1)
+HEADER = "tiled_winograd.h"
+_MOST_TILES = 6  # In a block. Their sums stay in the first cache.
+# What a point costs beside its products, in multiply-adds for each input channel and each output.
+_SPREADING, _GATHERING = 5, 4
+_READING = 12  # Reading weights from memory takes as long as using them so many times.
 
 
-def _tiles(window: Geometry) -> int:
-    return window.batch * -(-window.y.out_size // 2) * -(-window.x.out_size // 2)
+class Method(NamedTuple):
+    function: str
+    stride: int
+    side: int  # Of a square of outputs.
+    points: int  # Along each axis.
+    factors: Array  # Winograd's G, from three taps to the points whose weights differ.
+
+    def squares(self, window: Geometry) -> int:
+        return window.batch * -(-window.y.out_size // self.side) * -(-window.x.out_size // self.side)
+
+    def cost(self, layer: Conv) -> int:
+        """Estimates one image's time, in multiply-adds."""
+        window, channels = layer.window, layer.window.channels
+        each = channels * layer.outputs + _SPREADING * channels + _GATHERING * layer.outputs
+        weights = len(self.factors) ** 2 * channels * layer.outputs
+        return largest(self.squares(window) // window.batch) * self.points**2 * each + _READING * weights
 
 
-def _affords(machine: Machine, layer: Conv) -> bool:
-    return machine.has_spare_memory and machine.unpacks_on_loading and not layer.repeats
+def _factors_at(*points: float) -> Array:
+    """The last point is infinity."""
+    scales = [math.prod(x - other for other in points if other != x) for x in points]
+    return np.vstack([np.vander(points, 3, increasing=True) / np.c_[scales], [0, 0, 1]])
 
 
-def suits_square(b: Builder, layer: Conv) -> bool:
+_METHODS = (
+    Method("qs_winograd_2x2", 1, 2, 4, np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])),
+    Method("qs_winograd_4x4", 1, 4, 6, _factors_at(0, 0.625, -0.625, 1.5, -1.5)),  # QS_NEAR and QS_FAR.
+    Method("qs_winograd_strided", 2, 2, 5, np.array([[1, 0, 0], [1, 0, 1], [0, 0, 1], [0, 1, 0]])),
+)
+
+
+def _method(layer: Conv) -> Method | None:
+    """Gives the quickest one, if it is quicker than plain products."""
     window = layer.window
-    if not (_affords(b.machine, layer) and b.machine.has_vectors) or window.channels % LANES:
+    axes = {(axis.taps, axis.stride, axis.dilation) for axis in (window.y, window.x)}
+    plain = window.depth * layer.outputs * (largest(window.pixels // window.batch) + _READING)
+    quicker = [x for x in _METHODS if axes == {(3, x.stride, 1)} and x.cost(layer) < plain]
+    return min(quicker, key=lambda x: x.cost(layer), default=None)
+
+
+def suits(b: Builder, layer: Conv) -> bool:
+    """It enlarges the weights, so it is not for those that were asked to be small in the code."""
+    if not (b.machine.has_spare_memory and tiled_floats.suits_floats(b, layer)):
         return False
-    fits = all(map(_has_three_taps, (window.y, window.x))) and layer.outputs % LANES == 0
-    pays = 16 * rounded(largest(_tiles(window)), FLOAT_TILE.pixels) < 0.8 * 9 * largest(window.pixels)
-    return fits and pays and layer.outputs >= FLOAT_TILE.outputs
+    if layer.weights.data is None and not b.machine.unpacks_on_loading:
+        return False
+    narrow = tiled_floats.tiling_of(b.machine).narrow
+    return layer.window.channels % narrow == layer.outputs % narrow == 0 and _method(layer) is not None
 
 
-def _block(layer: Conv, tile: Tile) -> int:
-    return min(rounded(largest(_tiles(layer.window)), tile.pixels), 4 * tile.pixels)
+def points(b: Builder, layer: Conv, tile: Tile) -> list[View]:
+    method, arranged = _method(layer), layer.arrange(floats(b, layer.weights))
+    assert method
+    factors, outputs, channels = method.factors, layer.outputs, layer.window.channels
+
+    def spread() -> View:
+        if not b.machine.unpacks_on_loading:
+            values = np.einsum(
+                "py,oyxc,qx->opqc", factors, np.asarray(arranged.array), factors, optimize=True
+            )
+            return tiled_floats.in_panels(b, reshaped(stored(values, "float32"), [outputs, values[0].size]))
+        (panels,), target = (
+            tiled_floats.panels(b, layer, tile),
+            allocate("float32", len(factors) ** 2, channels, outputs),
+        )
+        arguments: list[Argument] = [
+            panels,
+            outputs,
+            channels,
+            stored(factors, "float32"),
+            len(factors),
+            target,
+        ]
+        b.steps.append(Call(HEADER, "qs_spread_weights", arguments, target))
+        return target
+
+    return [b.once((method.function, arranged), spread)]
 
 
-def room(machine: Machine, layer: Conv, tile: Tile) -> list[View | None]:
-    """Gives room for a row of zeros, and for the transformed inputs and the sums of one block."""
-    depth, outputs = layer.window.channels, rounded(layer.outputs, tile.outputs)
-    return [allocate("float32", depth + 16 * _block(layer, tile) * (depth + outputs))]
-
-
-def square(b: Builder, layer: Conv, kernel: Kernel) -> View:
-    """Computes F(2x2, 3x3), with 16 products for four outputs in place of 36."""
-    (x, bias, residual, y), tile = operands(b, layer), kernel.tile
-    outputs, tiles, block = rounded(layer.outputs, tile.outputs), _tiles(layer.window), _block(layer, tile)
-    sizes = {"outputs": layer.outputs, "padded_outputs": outputs, "tiles": tiles, "block": block}
+def emit(b: Builder, layer: Conv, kernel: Kernel) -> View:
+    method, tiling = _method(layer), tiled_floats.tiling_of(b.machine)
+    assert method
+    (x, bias, residual, y), squares = tiled_floats.operands(b, layer), method.squares(layer.window)
+    blocks = -(-largest(squares) // (_MOST_TILES * tiling.rows))
+    block = rounded(-(-largest(squares) // blocks), tiling.rows)  # All blocks are about equal.
+    work = method.points**2 * (block + 1) * (tiling.panel + layer.window.channels)
+    scratch = [allocate("int32", block), allocate("float32", work)]
+    sizes = {"outputs": layer.outputs, "squares": squares, "block": block}
     shape = Struct("qs_winograd_shape", {**layer.float_fields(), **sizes})
-    (panels,), scratch = kernel.pack(b, layer, tile), kernel.scratch(b.machine, layer, tile)
-
-    def transform() -> View:
-        matrices = allocate("float32", 16, layer.window.channels, outputs)
-        b.steps.append(Call(kernel.header, f"{kernel.function}_weights", [shape, panels, matrices], matrices))
-        return matrices
-
-    arguments = shape, x, b.once(("winograd", panels), transform), bias, residual, y, *scratch
-    return kernel.call(b, arguments, y, scratch=scratch, replaces=residual)
-
-
-def suits_line(b: Builder, layer: Conv) -> bool:
-    window = layer.window
-    along, across = (window.x, window.y) if window.y.is_plain else (window.y, window.x)
-    if not (_affords(b.machine, layer) and _has_three_taps(along) and across.is_plain):
-        return False
-    if largest(along.out_size) < 4 or smallest(along.out_size) == 0:
-        return False
-    pixels = largest(window.pixels)
-    is_padded_plainly = 0 <= along.padding <= 1 and along.out_size - along.padding < along.size
-    is_small = pixels * (window.channels + layer.outputs) <= _CACHED_VALUES
-    return is_padded_plainly and is_small and min(window.channels, layer.outputs, pixels) >= 16
-
-
-def line(b: Builder, layer: Conv, kernel: Kernel) -> View:
-    """Computes F(2, 3), with four products for two outputs in place of six. Loops do all but the products."""
-    x, bias, residual, y = operands(b, layer)
-    window, depth, outputs = layer.window, layer.window.channels, layer.outputs
-    along, inner = (window.x, 1) if window.y.is_plain else (window.y, window.x.size)
-    outer, tiles = window.pixels // along.out_size // inner, -(-along.out_size // 2)
-    x = reshaped(x, [outer, along.size, inner * depth])
-    spread = allocate("float32", 4, outer, tiles, inner * depth)
-
-    def tap(number: int, start: int, stop: int, outside: Sequence[int]) -> View:
-        if number in outside:
-            return stored(0, "float32")
-        first = 2 * start + number - along.padding
-        return sliced(x, 1, slice(first, first + 2 * (stop - start), 2))
-
-    for point, (one, sign, other) in enumerate([(0, "-", 2), (1, "+", 2), (2, "-", 1), (1, "-", 3)]):
-        # Only the first and the last tile can reach into the padding.
-        early, late = sorted((one, other))
-        start, stop = int(early < along.padding), minimum(tiles, (along.size + along.padding + 1 - late) // 2)
-        low, high = minimum(start, stop), maximum(start, stop)
-        for part in (
-            (0, low, [early]),
-            (low, start, [early, late]),
-            (start, high, []),
-            (high, tiles, [late]),
-        ):
-            if part[0] != part[1]:
-                value = apply(f"{{0}} {sign} {{1}}", "float32", tap(one, *part), tap(other, *part))
-                b.store(sliced(_part(spread, point), 1, slice(*part[:2])), value)
-
-    (matrices,) = kernel.pack(b, layer, kernel.tile)
-    products = float_products(b, kernel, reshaped(spread, [4, outer * tiles * inner, depth]), matrices)
-    products = reshaped(products, [4, outer, tiles, inner, outputs])
-    shape = [outer, along.out_size, inner, outputs]
-    for first, template in enumerate(["{0} + {1} + {2}", "{0} - {1} - {2}"]):
-        target = sliced(reshaped(y, shape), 1, slice(first, None, 2))
-        terms = [sliced(_part(products, first + n), 1, slice(target.shape[1])) for n in range(3)]
-        total: Value = apply(template, "float32", *terms)
-        for more in (bias, residual and sliced(reshaped(residual, shape), 1, slice(first, None, 2))):
-            total = apply("{0} + {1}", "float32", total, more) if more else total
-        b.store(target, activated(total, layer.activation))
-    return y
-
-
-def _part(view: View, index: int) -> View:
-    return reshaped(sliced(view, 0, slice(index, index + 1)), view.shape[1:])
-
-
-def line_weights(b: Builder, layer: Conv, tile: Tile) -> list[View]:
-    weights, shape = layer.arrange(floats(b, layer.weights)), [layer.outputs, 3, layer.window.channels]
-    return [b.once(("line", weights), lambda: _spread_weights(b, b.reshape(weights, shape)))]
-
-
-def _spread_weights(b: Builder, weights: Value) -> View:
-    outputs, _, depth = weights.shape
-    taps = [reshaped(sliced(weights, 1, slice(n, n + 1)), [outputs, depth]) for n in range(3)]
-    matrices = allocate("float32", 4, outputs, depth)
-    b.store(_part(matrices, 0), taps[0])
-    b.store(_part(matrices, 1), apply("({0} + {2} + {1}) * 0.5f", "float32", *taps))
-    b.store(_part(matrices, 2), apply("({0} + {2} - {1}) * 0.5f", "float32", *taps))
-    b.store(_part(matrices, 3), taps[2])
-    return matrices
+    arguments = [shape, x, *kernel.pack(b, layer, kernel.tile), bias, residual, y, *scratch]
+    return kernel._replace(function=method.function).call(b, arguments, y, scratch=scratch, replaces=residual)
