@@ -7,13 +7,15 @@ import numpy as np
 from qship.arrays import Array
 
 if TYPE_CHECKING:
-    from onnx import ModelProto
+    from onnx import ModelProto, NodeProto
 
     from qship.formats.tflite_file import TfliteGraph
 
 # Runtimes add these up in different orders, fuse them, or approximate them.
 _ROUNDING = ("Conv", "Gemm", "MatMul", "Einsum", "Add", "Sum", "Mean", "Norm", "Softmax", "Average", "Resize")
 _ROUNDING_WHOLE = ("LSTM", "GRU", "RNN", "Exp", "Log", "Sin", "Cos", "Tanh", "Sigmoid", "Erf", "STFT", "DFT")
+# Over thousands of terms, float32 loses the small ones, which no shake of the result shows.
+_LONG_SUMS = ("Softmax", "LogSoftmax", "ReduceSum", "ReduceMean")
 _ROUNDING_TFLITE = (
     "CONV",
     "FULLY_CONNECTED",
@@ -52,12 +54,13 @@ def onnx_jittered(model: "ModelProto", amount: float, rng: np.random.Generator) 
         if x.type.tensor_type.elem_type == TensorProto.FLOAT
     }
     for node in graph.node:
-        nodes.append(node)
         name = node.output[0]
+        steps = _in_float64(node) if node.op_type in _LONG_SUMS and name in floats else [node]
+        nodes += steps
         rounds = node.op_type in _ROUNDING_WHOLE or any(x in node.op_type for x in _ROUNDING)
         if rounds and name in floats:
             plain, noise = f"{name}.plain", f"{name}.noise"
-            node.output[0] = plain
+            steps[-1].output[0] = plain
             seed = float(rng.integers(2**20))
             nodes += [
                 helper.make_node(
@@ -67,6 +70,18 @@ def onnx_jittered(model: "ModelProto", amount: float, rng: np.random.Generator) 
             ]
     graph.CopyFrom(helper.make_graph(nodes, graph.name, graph.input, graph.output, graph.initializer))
     return model.SerializeToString()
+
+
+def _in_float64(node: "NodeProto") -> list["NodeProto"]:
+    from onnx import TensorProto, helper
+
+    source, name = node.input[0], node.output[0]
+    node.input[0], node.output[0] = f"{name}.operand", f"{name}.wide"
+    return [
+        helper.make_node("Cast", [source], [node.input[0]], to=TensorProto.DOUBLE),
+        node,
+        helper.make_node("Cast", [node.output[0]], [name], to=TensorProto.FLOAT),
+    ]
 
 
 def tflite_jittered(content: bytes, graph: "TfliteGraph", amount: float, rng: np.random.Generator) -> bytes:
