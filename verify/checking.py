@@ -26,11 +26,11 @@ from qship.terminal.command import command_line
 from qship.terminal.console import warn
 from verify.builtin import home_of
 from verify.completing import completed
-from verify.detectors import as_exported
 from verify.diagnose import diagnose
 from verify.evidence import Demand, Evidence
 from verify.illustrating import illustrate
 from verify.planning import open_evidence
+from verify.recorded import as_exported
 from verify.session import run_trials
 from verify.source import LiveModule, Model, start_torch
 from verify.tolerance import TOLERANCES
@@ -56,7 +56,7 @@ def check_files(
             ModelFile.read(x) if isinstance(x, Path) else x
             for x in dict.fromkeys(paths or _files_beside(model))
         ]
-        plan = as_exported(plan, files)
+        plan = as_exported(model, plan, files)
         pairs = [(file, runtime) for file in files for runtime in runtimes if runtime.kind == file.kind]
         if not paths:
             files = [file for file in files if any(file is paired for paired, _ in pairs)]

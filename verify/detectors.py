@@ -84,7 +84,7 @@ def _recorded(detections: Detections) -> dict[str, object]:
     return settings
 
 
-def as_exported(options: Options, files: Sequence[ModelFile]) -> Options:
+def with_recorded_detections(options: Options, files: Sequence[ModelFile]) -> Options:
     """What the user leaves unsaid is as the file records it."""
     detections = next((file.contract.detections for file in files if file.contract.detections), None)
     if not detections:

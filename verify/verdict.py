@@ -26,6 +26,10 @@ RANDOM_INPUTS = (
     "RANDOM INPUTS: this file only shows size and speed, and its accuracy is not judged. "
     "For a file to ship, give real samples with --inputs."
 )
+_NO_DETECTIONS = (
+    "the model itself detects nothing in these samples, so they prove nothing: give --inputs that hold its "
+    "objects, and check their normalisation. With --nms, a lower --score-threshold finds more"
+)
 _VARY_THEM = "give varied samples with --inputs, and check that the weights are trained"
 
 
@@ -78,6 +82,8 @@ def _stillness(measured: list[Measurement], standard: Standard) -> Iterator[str]
     if sum(each.count for each in measured) > 1 and not any(
         x.furthest for each in measured for x in each.outputs
     ):
+        if main.matching and not main.matching.decisions.count:
+            yield _NO_DETECTIONS
         yield f"the inputs never move the reference's output, so they prove nothing: {_VARY_THEM}"
     is_fitted = PRESETS[standard.precision].is_integer and main.family.is_real
     if is_fitted and standard.limits.atol is None and not main.domain_measure:
