@@ -163,6 +163,6 @@ def processor_named(name: str) -> Processor | None:
     if name != "generic":
         raise BadInputError(
             f"There is no cpu {name!r}.",
-            f"Choose from: generic, {', '.join(PROCESSORS)}. docs/processors.md lists their relatives.",
+            f"Choose from: generic, {', '.join(PROCESSORS)}. docs/compiling.md lists their relatives.",
         )
     return None

@@ -80,7 +80,7 @@ def run_all():
     return results
 
 
-def tables(results):
+def listing(results):
     totals = Counter()
     for outcomes in results.values():
         totals.update({name: len(cases) for name, cases in outcomes.items()})
@@ -90,17 +90,24 @@ def tables(results):
         f"Another {totals['rounded']}, which allow no absolute error in a LogSoftmax near 0, "
         "are off by under 1e-7."
     ]
+    lines += [
+        "",
+        "Each op is followed by its cases that are right, out of all its cases, and by any limit.",
+        "",
+    ]
     for family in FAMILIES:
-        lines += ["", f"## {family.__doc__}", "", "| Op | Right | Refused | Limits |", "|---|--:|--:|---|"]
-        for name, lowering in sorted(LOWERINGS.items()):
-            if lowering.function.__module__ == family.__name__:
-                right, refused = (len(results[name][kind]) for kind in ("right", "refused"))
-                lines.append(f"| {name} | {right} | {refused} | {lowering.limits} |")
+        names = sorted(name for name, x in LOWERINGS.items() if x.function.__module__ == family.__name__)
+        lines.append(f"- **{family.__doc__}:** {', '.join(entry(name, results[name]) for name in names)}.")
     return "\n".join(lines) + "\n"
 
 
+def entry(name, outcomes):
+    counts = f"{name} {len(outcomes['right'])}/{sum(map(len, outcomes.values()))}"
+    return f"{counts} ({LOWERINGS[name].limits})" if LOWERINGS[name].limits else counts
+
+
 def page(results):
-    return f"{PAGE.read_text().partition(MARK)[0]}{MARK}\n\n{tables(results)}"
+    return f"{PAGE.read_text().partition(MARK)[0]}{MARK}\n\n{listing(results)}"
 
 
 if __name__ == "__main__":
