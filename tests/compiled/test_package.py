@@ -356,6 +356,15 @@ def test_a_released_folder_becomes_a_package_and_takes_a_second_model(package, w
     assert in_node(tmp_path, code) == [[8000, bias], [None, bias]]
 
 
+def test_a_stored_package_opens():
+    folder = ROOT / "tests/samples/compiled-v1-package"
+    contract = ModelFile.read(folder).contract
+    image, audio = contract.inputs
+    assert (image.normalisation, audio.sample_rate) == (Normalisation((127.5,), (63.75,)), 8000)
+    assert contract.outputs[0].labels == ("light", "sound")
+    assert may_write_package_json("net", folder, [])
+
+
 OURS = "// Written by qship. Changes are lost at the next export.\n"
 
 

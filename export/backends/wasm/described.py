@@ -4,13 +4,12 @@ import math
 from dataclasses import replace
 
 from qship import BadInputError
-from qship.formats.contract import Contract
+from qship.formats.contract import Contract, Port
 from qship.settings.compiling import WasmSettings
 from verify.readers import path_of
 from verify.readers.sounds import GivenSounds
 
 _RATE_NAMES = ("sr", "sample_rate", "sampling_rate")
-_SOUND_TYPES = ("float32", "int16")
 
 
 def described(contract: Contract, settings: WasmSettings) -> Contract:
@@ -18,12 +17,12 @@ def described(contract: Contract, settings: WasmSettings) -> Contract:
 
 
 def _with_sample_rate(contract: Contract, settings: WasmSettings) -> Contract:
-    """It belongs to the largest input that is no state."""
+    """It belongs to the largest input that is neither a state nor a known picture."""
     pinned = [settings.pinned.get(name) for name in _RATE_NAMES]
     heard = settings.inputs.rate if isinstance(settings.inputs, GivenSounds) else None
     rate = next((x for x in (settings.sample_rate, *pinned, heard) if isinstance(x, int) and x > 0), None)
     inputs, states = list(contract.inputs), {pair.input for pair in contract.states}
-    places = [n for n, port in enumerate(inputs) if n not in states and port.real.dtype in _SOUND_TYPES]
+    places = [n for n, port in enumerate(inputs) if n not in states and _may_be_sound(port)]
     if not places and settings.sample_rate:
         raise BadInputError(
             "The model takes no sound, which is float32 or int16.", "Leave out --sample-rate."
@@ -32,6 +31,10 @@ def _with_sample_rate(contract: Contract, settings: WasmSettings) -> Contract:
         place = max(places, key=lambda n: math.prod(inputs[n].stored.largest_shape))
         inputs[place] = replace(inputs[place], sample_rate=rate)
     return replace(contract, inputs=tuple(inputs))
+
+
+def _may_be_sound(port: Port) -> bool:
+    return port.real.dtype in ("float32", "int16") and not port.normalisation
 
 
 def _with_normalisation(contract: Contract, settings: WasmSettings) -> Contract:
@@ -43,12 +46,7 @@ def _with_normalisation(contract: Contract, settings: WasmSettings) -> Contract:
     inputs = list(contract.inputs)
     for place in contract.picture_places:
         port = inputs[place]
-        is_open = is_stated or not port.normalisation
-        if (
-            is_open
-            and not port.pixels
-            and port.real.dtype == "float32"
-            and normalisation.fits(port.real.shape)
-        ):
+        takes_it = port.real.dtype == "float32" and not port.pixels and normalisation.fits(port.real.shape)
+        if takes_it and (is_stated or not port.normalisation):
             inputs[place] = replace(port, normalisation=normalisation)
     return replace(contract, inputs=tuple(inputs))

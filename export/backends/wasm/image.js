@@ -63,9 +63,14 @@ function withChannels(picture, channels) {
   for (let at = 0, to = 0; at < from.length; at += step, to += channels) {
     const alpha = step === 4 ? from[at + 3] : 255;
     const ground = 255 * (255 - alpha);
-    const red = over255(from[at] * alpha + ground);
-    const green = over255(from[at + next] * alpha + ground);
-    const blue = over255(from[at + 2 * next] * alpha + ground);
+    let red = from[at];
+    let green = from[at + next];
+    let blue = from[at + 2 * next];
+    if (ground) {
+      red = over255(red * alpha + ground);
+      green = over255(green * alpha + ground);
+      blue = over255(blue * alpha + ground);
+    }
     if (channels === 1) {
       data[to] = (red * 19595 + green * 38470 + blue * 7471 + 32768) >> 16;
     } else {
@@ -98,19 +103,22 @@ function filterAt(centre, reach, side) {
  */
 function resizedAlong(picture, box, axis, size) {
   const { data: from, width, height, channels, [axis]: side } = picture;
-  const [lines, stride, offset] = axis === "width" ? [height, channels, box.x] : [1, width * channels, box.y];
+  const lines = axis === "width" ? height : 1;
+  const stride = axis === "width" ? channels : width * channels;
+  const offset = axis === "width" ? box.x : box.y;
   const start = Math.fround(offset);
   const scale = Math.fround(Math.fround(offset + box[axis]) - start) / size;
   const filters = Array.from({ length: size }, (_, n) =>
     filterAt(start + (n + 0.5) * scale, Math.max(scale, 1), side),
   );
-  const data = new Uint8ClampedArray(lines * size * stride);
+  const data = new Uint8Array(lines * size * stride);
   for (let line = 0, to = 0; line < lines; line++) {
     for (const { first, weights } of filters) {
       for (let within = 0; within < stride; within++) {
         let sum = 1 << (WEIGHT_BITS - 1);
         let at = (line * side + first) * stride + within;
-        for (let n = 0; n < weights.length; n++, at += stride) sum += from[at] * weights[n];
+        for (let n = 0; n < weights.length; n++, at += stride)
+          sum = (sum + Math.imul(from[at], weights[n])) | 0;
         data[to++] = sum >> WEIGHT_BITS;
       }
     }

@@ -82,7 +82,9 @@ async function ownModule() {
     const isCurrent = !STAMP || manifestOf(partsOf(cached)).stamp === STAMP;
     return isCurrent ? cached : await bytesOf(address, { cache: "reload" });
   } catch (cause) {
-    const remedy = `If a bundler left it behind, copy it to ${address}, or give it as load({ wasm }).`;
+    const remedy = `${address}`.includes("/.vite/")
+      ? "Before Vite 8, list the package in optimizeDeps.exclude."
+      : `If a bundler left it behind, copy it to ${address}, or give it as load({ wasm }).`;
     throw new Error(`${/** @type {Error} */ (cause).message} ${remedy}`, { cause });
   }
 }
