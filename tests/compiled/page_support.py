@@ -132,10 +132,7 @@ class Visitor:
         return self.verdict()
 
     def verdict(self):
-        verdict = self.page.wait_for_selector("#verdict[class]")
-        if verdict.get_attribute("class") == "passed":
-            self.page.wait_for_selector("#trial")
-        return verdict.inner_text()
+        return self.page.wait_for_selector("#verdict[class]").inner_text()
 
     def give(self, path, until="The model"):
         self.page.set_input_files("input[type=file]", path)

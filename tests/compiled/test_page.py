@@ -20,6 +20,7 @@ from qship.formats.signature import TensorSpec
 from tests.browser_support import browser_for_tests
 from tests.compiled import page_support as support
 from tests.compiled.page_support import PHONE, RATE, Visitor, tone, write_sound
+from tests.conftest import ROOT
 from tests.lowering.direct import captured
 
 HOSTILE = ["<img src=//example.invalid/a onerror=throw(1)>", "</script><h1>$name &amp;", "w" * 90]
@@ -356,6 +357,15 @@ def test_a_failure_looks_unlike_a_pass_and_offers_nothing(vector, visit, site, h
     assert visitor.page.inner_text(".signature code") == HOSTILE[1]
 
 
+def test_a_released_page_is_replaced_and_a_large_input_is_only_described(publish, visit, site):
+    (site / "large").mkdir()
+    shutil.copyfile(ROOT / "tests" / "samples" / "page-v1.html", site / "large" / "large.html")
+    visitor = visit(publish("large", nn.AdaptiveAvgPool1d(1), (1, 80, 100)), **PHONE)
+    assert visitor.page.is_hidden("#trial")
+    assert "float32 (1,80,100)" in visitor.page.inner_text(".signature")
+    assert (site / "large" / "large.html").stat().st_size < 20_000
+
+
 def test_a_new_export_gets_past_the_cache(vector, publish, visit, site, host):
     folder = shutil.copytree(site / "vector", site / "again")
     visitor, network = visit(f"{host}again/vector.html"), nn.Linear(4, 2)
@@ -387,6 +397,7 @@ def port(shape, dtype="float32", **fields):
         ([port((1, 80, 3000))], False, None),
         ([port((1, 1, 64), sample_rate=8000)], False, "sound"),
         ([port((1, Dimension.of("n", "400..16000")))], False, "sound"),
+        ([port((1, 1000), sample_rate=250)], False, "numbers"),
         ([port((1, 784))], False, "numbers"),
         ([port((1, 8)), port((1, 256))], True, "numbers"),
         ([port((1, Dimension.of("tokens", "1..8192")), "int32")], False, "numbers"),

@@ -18,6 +18,10 @@ _FITTED_TO_NOISE = (
     '<p class="warning">This model\'s scales were fitted to noise, only to try its size and speed. '
     "Its results mean nothing.</p>"
 )
+_NO_TRIAL = (
+    "<p>This page cannot make its inputs: they are not one picture, one channel of sound or a few numbers. "
+    "Your own code can call it, as shown below.</p>"
+)
 
 
 def page_html(name: str, file: ModelFile, job: Job, modules: Mapping[str, str]) -> str:
@@ -33,6 +37,7 @@ def page_html(name: str, file: ModelFile, job: Job, modules: Mapping[str, str]) 
         size=f"{len(module) / 1e6:.1f} MB" if len(module) >= 1e6 else f"{len(module) / 1e3:.0f} KB",
         precision=escape(contract.precision),
         warning=_FITTED_TO_NOISE if contract.calibration == "random" else "",
+        excuse="" if trial.kind else _NO_TRIAL,
         signature=signature_table(contract),
         usage=escape(usage_example(name, contract, trial), quote=False),
         style=compact_style(),

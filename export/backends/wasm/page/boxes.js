@@ -38,6 +38,18 @@ function rowsOf({ shape, values }, axis, count) {
   );
 }
 
+/** A longer row may begin with something else, such as its picture's index. @param {number[][]} rows */
+function withoutLead(rows) {
+  if (rows[0].length === 4) return rows;
+  const starts = rows[0].slice(3, 11).map((_, at) => [at, `#${at}`]);
+  const first = stated("box-at", {
+    label: "In its row, a box begins at",
+    usual: "0",
+    options: Object.fromEntries(starts),
+  });
+  return rows.map((row) => row.slice(Number(first)));
+}
+
 /**
  * Boxes that all fit in two pixels can only be fractions of the input's sides.
  * @param {number[][]} corners @param {Scene} scene
@@ -80,7 +92,7 @@ export function detectionsView({ axes, count, head }, outputs, scene) {
   const boxes =
     columns.find(({ rows }) => rows[0].length === 4) ?? columns.find(({ rows }) => rows[0].length > 4);
   const toCorners = boxes && TO_CORNERS[head ? "xyxy" : stated("boxes", BOX_FORMAT)];
-  const placed = toCorners ? inPicture(boxes.rows.map(toCorners), scene) : [];
+  const placed = toCorners ? inPicture(withoutLead(boxes.rows).map(toCorners), scene) : [];
   const names = Array.from({ length: found }, (_, row) =>
     classes ? labelOf(classes.port, classes.rows[row][0]) : `Row ${row + 1}`,
   );

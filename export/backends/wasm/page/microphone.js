@@ -1,6 +1,9 @@
 // Gives a microphone's sound at the model's sample rate. Firefox cannot connect it to a context of another
 // rate than its own, so the page resamples.
 
+import { pause } from "./dom.js";
+
+const PATIENCE = 10000;
 const ZERO_CROSSINGS = 16;
 const PASSBAND = 0.94;
 
@@ -64,7 +67,14 @@ export async function listen(stream, rate, hear) {
   tap.port.onmessage = ({ data }) => hear(resample(data));
   // It plays silence. Safari runs only what leads to the speakers.
   context.createMediaStreamSource(stream).connect(tap).connect(context.destination);
-  await context.resume();
+  // Without a device for output, Firefox never answers.
+  await Promise.race([context.resume(), pause(PATIENCE)]);
+  if (context.state !== "running") {
+    context.close();
+    throw new Error(
+      "This browser does not start its sound system, so the microphone is silent. A file works.",
+    );
+  }
   return () => {
     tap.port.onmessage = null;
     return context.close();

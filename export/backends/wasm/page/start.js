@@ -117,7 +117,6 @@ async function trustedNetwork() {
   const { net, wrong } = await checkedNetwork(loader, wasm);
   if (wrong)
     return announce("failed", `FAILED: ${wrong} values of the self-check are wrong in this browser.`);
-  announce("passed", "Passed its self-check in this browser.");
   return net;
 }
 
@@ -126,7 +125,8 @@ export async function start(offer) {
   const net = await trustedNetwork().catch((error) =>
     announce("failed", `FAILED to load the model: ${error.message}`),
   );
-  if (!net || !offer) return;
-  await guarded(offer)(net);
-  byId("trial").hidden = false;
+  if (!net) return;
+  if (offer) await guarded(offer)(net);
+  byId("trial").hidden = !offer;
+  announce("passed", "Passed its self-check in this browser.");
 }

@@ -13,6 +13,8 @@ export class SoundStream {
   /** The sound itself, and then each output. @type {import("./plot.js").Track[]} */
   tracks = [];
   calls = 0;
+  /** How many samples it was given. */
+  heard = 0;
 
   /**
    * @param {import("../loader.js").Network} net @param {import("../loader.js").Port} port
@@ -31,6 +33,7 @@ export class SoundStream {
   /** @param {ArrayLike<number>} samples From -1 to 1. */
   hear(samples) {
     const { length, hop } = this.framing;
+    this.heard += samples.length;
     for (let at = 0; at < samples.length; at++) {
       this.frame[this.filled++] = samples[at];
       if (this.filled < length) continue;
@@ -43,7 +46,10 @@ export class SoundStream {
   /** Silence completes the last call. */
   finish() {
     const { length, hop } = this.framing;
-    if (this.filled > length - hop) this.hear(new Float32Array(length - this.filled));
+    if (this.filled > length - hop) {
+      this.frame.fill(0, this.filled);
+      this.call();
+    }
   }
 
   call() {

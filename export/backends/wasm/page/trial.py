@@ -11,6 +11,7 @@ _MOST_TYPED = 4096  # Values of one input, which may be pasted as a list.
 _MOST_BESIDE = 32  # Values of an input beside the picture or the sound.
 # Where the file records nothing, a smaller array more likely holds features.
 _LEAST_SIDE, _LEAST_FRAME, _LEAST_CLIP = 16, 160, 4000
+_RATES = range(8000, 96001)  # Every browser decodes sound at these.
 
 
 @dataclass(frozen=True)
@@ -59,4 +60,6 @@ def _is_likely_sound(port: Port, contract: Contract) -> bool:
         return False
     if len(contract.stored.dims) > int(_varies(port.real.shape)):
         return False
-    return bool(port.sample_rate) or length >= (_LEAST_FRAME if contract.states else _LEAST_CLIP)
+    if port.sample_rate:
+        return port.sample_rate in _RATES
+    return length >= (_LEAST_FRAME if contract.states else _LEAST_CLIP)

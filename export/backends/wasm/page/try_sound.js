@@ -15,22 +15,30 @@ const RATE = {
   help: "The file does not record this, or that the input is sound. Speech is often at 16000. A wrong rate gives wrong results.",
 };
 
+/** The least allowed size that holds `wanted`. @param {import("../loader.js").Dimension} dim @param {number} wanted */
+function sizeToHold({ min, max, step = 1, sizes }, wanted) {
+  if (sizes) return sizes.find((size) => size >= wanted) ?? max;
+  return Math.min(min + step * Math.ceil(Math.max(wanted - min, 0) / step), max);
+}
+
 /**
+ * Where the length may vary, a call takes a whole recording if it can, or else a second.
  * @param {import("../loader.js").Network} net @param {import("../loader.js").Port} port
+ * @param {number} [recorded] The number of samples in the recording.
  * @returns {import("./stream.js").Framing}
  */
-function framingOf({ dims: [dim] }, port) {
-  const rateText = String(port.sampleRate ?? stated("rate", RATE));
-  const [whole, fresh] = ["Samples in each call", "New samples in each call"];
-  const length = dim
-    ? wholeNumber(stated("length", { label: whole, usual: String(dim.max) }), whole, dim.min, dim.max)
-    : countOf(port.shape.map(Number));
-  const help = `The file does not record whether calls overlap. With fewer than ${length}, each call begins with the end of the one before, as Silero VAD's do with 512 of 576.`;
-  const hopText = dim ? String(length) : stated("hop", { label: fresh, usual: String(length), help });
+function framingOf({ dims: [dim], states }, port, recorded) {
+  const rate = port.sampleRate ?? wholeNumber(stated("rate", RATE), RATE.label, 8000, 96000);
+  if (dim) {
+    const length = sizeToHold(dim, states.length ? rate / 10 : (recorded ?? rate));
+    return { rate, length, hop: length };
+  }
+  const [length, label] = [countOf(port.shape.map(Number)), "New samples in each call"];
+  const help = `The file does not record whether calls overlap. With fewer than ${length}, each call begins with the end of the one before. Silero VAD takes 512 new ones in 576.`;
   return {
+    rate,
     length,
-    hop: wholeNumber(hopText, fresh, 1, length),
-    rate: wholeNumber(rateText, RATE.label, 8000, 96000),
+    hop: wholeNumber(stated("hop", { label, usual: String(length), help }), label, 1, length),
   };
 }
 
@@ -58,11 +66,12 @@ start((net) => {
   /** Work on an earlier one ends, since all share the model's state. @type {SoundStream | null} */
   let current = null;
 
-  function begin() {
+  /** @param {number} [recorded] */
+  function begin(recorded) {
     current = null;
     save.hidden = true;
     byId("results").replaceChildren();
-    const framing = framingOf(net, port);
+    const framing = framingOf(net, port, recorded);
     const { inputs, caution } = readFields(fields);
     say(caution, caution ? "warning" : "");
     current = new SoundStream(net, port, framing, inputs);
@@ -71,19 +80,21 @@ start((net) => {
 
   /** @param {SoundStream} stream */
   function conclude(stream) {
-    const { calls, framing } = stream;
+    const { calls, heard, framing } = stream;
     const { caution } = readFields(fields);
-    const done = `The model heard ${stream.span().to.toFixed(1)} s at ${framing.rate} Hz, in ${calls} calls.`;
+    const done = `The model heard ${(heard / framing.rate).toFixed(1)} s at ${framing.rate} Hz, in ${calls} ${calls === 1 ? "call" : "calls"}.`;
     say(`${done} ${caution}`.trim(), caution ? "warning" : "");
     save.hidden = !calls;
   }
 
   /** @param {File} file */
   async function hearFile(file) {
-    const stream = begin();
+    const waiting = begin();
+    const sound = await decodedSound(file, waiting.framing.rate);
+    if (waiting !== current) return;
+    const stream = begin(sound.length);
+    const { hop } = stream.framing;
     say(`Listening to ${file.name}…`);
-    const { rate, hop } = stream.framing;
-    const sound = await decodedSound(file, rate);
     let rested = performance.now();
     for (let at = 0; at < sound.length && stream === current; at += hop) {
       stream.hear(sound.subarray(at, at + hop));

@@ -68,7 +68,8 @@ export function valuesView(tensor) {
   const isVector = shape.filter((size) => size > 1).length === 1 && !isWhole(port);
   const isNamed = port.labels?.length === values.length;
   const canRank = isVector && !values.some(Number.isNaN);
-  if (canRank && (isNamed || (!port.labels && values.length > MOST_LISTED))) return ranking(tensor);
+  const mayBeClasses = values.length > MOST_LISTED || addsUpToOne(values, port.scale);
+  if (canRank && (port.labels ? isNamed : mayBeClasses)) return ranking(tensor);
   if (values.length <= MOST_LISTED) {
     const rows = Array.from(values, (x, place) => [isNamed ? labelOf(port, place) : `#${place}`, figure(x)]);
     return block(port.name, table(["Index", "Value"], rows));
