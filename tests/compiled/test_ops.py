@@ -88,3 +88,13 @@ def test_single_ops(seed, target, micro):
         pytest.skip("Micro has no build for this platform")
     assert len(cases(seed)) >= 200
     assert_all_right(target, cases(seed))
+
+
+def test_sums_in_int16_are_micro_s_on_many_values(micro):
+    """A factor that is rounded to float32 first changes one value in some thousands."""
+    if not micro:
+        pytest.skip("Micro has no build for this platform")
+    rng = np.random.default_rng(5)
+    assert_all_right(
+        "c", [case_of(random_op(code, "int16", None, rng), rng, 200) for code in ("SUB", "ADD") * 2]
+    )

@@ -69,10 +69,9 @@ def quantise(b: Builder, op: Op) -> Value:
 def sum_factors(op: Op) -> tuple[int, list[float]]:
     """Gives the bits by which an ADD or SUB raises its operands, and their factors and the result's."""
     bits = 15 if op.output.dtype == "int16" else 20
-    number = float if op.code == "ADD" else np.float32
-    x, y, result = (number(params_of(tensor).scale) for tensor in (*op.inputs, op.output))
+    x, y, result = (float(params_of(tensor).scale) for tensor in (*op.inputs, op.output))
     common = 2 * max(x, y)
-    return bits, [float(x / common), float(y / common), float(common / (2**bits * result))]
+    return bits, [x / common, y / common, common / (2**bits * result)]
 
 
 def _operand_params(op: Op) -> list[QParams]:
