@@ -1,6 +1,7 @@
 """MLPerf Tiny's models as standalone C on emulated processors, beside the peers' instructions."""
 
 import argparse
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,7 @@ PEERS = {
     "cortex-a76": ("LiteRT", (714_405, 1_504_454, 1_931_670, 4_708_003)),
     "rv32": ("`generic`", (16_358_430, 71_141_703, 50_380_770)),
 }
+X86 = ("x86-64-v3", "x86-64-v3-vnni", "x86-64-v4", "x86-64-v4-vnni")  # The first is the peer of the others.
 
 
 def measure(file: ModelFile, cpu: str) -> Emulated:
@@ -37,15 +39,18 @@ def measure(file: ModelFile, cpu: str) -> Emulated:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="where MLPerf Tiny's .tflite files are")
-    parser.add_argument("--cpus", nargs="+", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--cpus", nargs="+", choices=[*PEERS, *X86[1:]], default=[*PEERS, *X86[1:]])
     args, rows = parser.parse_args(), []
+    files, versions = [ModelFile.read(args.folder / f"{name}.tflite") for name in MODELS], set()
+    avx2 = cache(lambda: [measure(file, X86[0]).measurements["instructions"] for file in files])
     for cpu in args.cpus:
-        peer, counts = PEERS[cpu]
-        for name, theirs in zip(MODELS, counts, strict=False):
-            found = (core := measure(ModelFile.read(args.folder / f"{name}.tflite"), cpu)).measurements
+        peer, counts = (f"`{X86[0]}`", avx2()) if cpu in X86 else PEERS[cpu]
+        for name, file, theirs in zip(MODELS, files, counts, strict=False):
+            found = (core := measure(file, cpu)).measurements
+            versions.add(core.version)
             sizes = (f"{found[key]:,}" for key in ("instructions", "ram", "flash"))
             rows.append([cpu, name, *sizes, peer, f"{theirs:,}", f"{found['instructions'] / theirs:.2f}"])
-    print(core.version)
+    print(*sorted(versions), sep="\n")
     print_markdown(
         ["cpu", "Model", "Instructions", "Arena", "Flash", "Peer", "Its instructions", "Ratio"], rows
     )

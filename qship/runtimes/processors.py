@@ -23,9 +23,7 @@ class Emulation:
 class Processor:
     name: str  # A runtime of the same name runs its kernels.
     flags: str  # They make gcc or clang build those kernels.
-    relatives: Mapping[str, str] = field(
-        default_factory=dict
-    )  # These take the same kernels, with other flags.
+    relatives: Mapping[str, str] = field(default_factory=dict)  # They take the same kernels, by these flags.
     emulation: Emulation | None = None
     macros: str = ""  # A machine whose compiler defines these for it needs no emulator.
 
@@ -37,7 +35,6 @@ _BOARD = (
 _SOFT_CALLS = "-mfloat-abi=softfp"  # Zig's library takes floats in core registers, whatever its target.
 _FPV5 = "-mthumb -mfpu=fpv5-sp-d16"
 _AVX2 = "__AVX2__ __FMA__ __F16C__ __BMI2__"
-_EVEX = "-mno-avxvnni -mavx512vnni -mavx512vl"  # Bochs 2.7 has those products only in AVX-512's encoding.
 _AVX512 = f"{_AVX2} __AVX512F__ __AVX512BW__ __AVX512CD__ __AVX512DQ__ __AVX512VL__"
 
 
@@ -46,13 +43,13 @@ def _named(flags: str, names: str) -> dict[str, str]:
     return {name: flags.format(name) for name in names.split()}
 
 
-def _x86(
-    name: str, flags: str, alias: str, relatives: str, model: str, macros: str, emulated: str = ""
-) -> Processor:
-    zig = "-target x86_64-freestanding -mcpu=x86_64_v3"
-    emulation = Emulation(
-        "x86_64-none-elf", "x86_64-linux-musl", zig, f"bochs {model}", "bochs bochs-term", emulated
-    )
+def _x86(name: str, flags: str, alias: str, relatives: str, model: str, macros: str) -> Processor:
+    """Bochs 2.7 faults on a gather from the upper 16 registers, and has VNNI only in AVX-512's encoding."""
+    emulated = "-mno-gather -mno-scatter"
+    if "-mavxvnni" in flags:
+        emulated += " -mno-avxvnni -mavx512vnni -mavx512vl"
+    zig, command = "-target x86_64-freestanding -mcpu=x86_64_v3", f"bochs {model}"
+    emulation = Emulation("x86_64-none-elf", "x86_64-linux-musl", zig, command, "bochs bochs-term", emulated)
     return Processor(name, flags, {alias: flags, **_named("-march={}", relatives)}, emulation, macros)
 
 
@@ -123,6 +120,7 @@ PROCESSORS = {
                 "qemu-user",
             ),
         ),
+        # `native` takes the last of these that this machine has.
         _x86(
             "x86-64-v3",
             "-march=x86-64-v3",
@@ -138,7 +136,6 @@ PROCESSORS = {
             "alderlake raptorlake meteorlake arrowlake lunarlake",
             "corei7_icelake_u",
             f"{_AVX2} __AVXVNNI__",
-            _EVEX,
         ),
         _x86("x86-64-v4", "-march=x86-64-v4", "avx512", "skylake-avx512", "corei7_skylake_x", _AVX512),
         _x86(

@@ -190,7 +190,9 @@ def test_built_by_gcc(cpu, command, monkeypatch):
 
     def by_gcc(files, model, *rest):
         if rest:
-            own = [x for x in model if x.startswith(("-m", "model"))][:-1]
+            own = [
+                x for x in model if x.startswith(("-m", "model")) and not x.endswith(("gather", "scatter"))
+            ][:-1]
             model = [program(name), *flags, *STRICT, "-O1", "-c", *own, "-o", "model.o"]
         return build(files, model, *rest)
 

@@ -45,6 +45,7 @@ QS_INLINE float qs_sum_of_lanes(qs_floats x) {
   return lanes[0];
 }
 
+#ifndef QS_HAS_LOAD_REST
 /* The last values of a row, which fill no vector, and then `filler`. */
 QS_INLINE qs_floats qs_load_rest(const float *from, int32_t count, float filler) {
   float lanes[QS_FLOAT_LANES];
@@ -52,6 +53,7 @@ QS_INLINE qs_floats qs_load_rest(const float *from, int32_t count, float filler)
   for (int32_t i = 0; i < QS_FLOAT_LANES; i++) lanes[i] = i < count ? from[i] : filler;
   return qs_load_floats(lanes);
 }
+#endif
 
 /* A long sum is taken in parts of this many values, so that it keeps its digits. */
 #define QS_SUMMED_AT_ONCE (128 * QS_FLOAT_LANES)

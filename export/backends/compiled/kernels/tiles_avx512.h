@@ -36,6 +36,11 @@ QS_INLINE qs_floats qs_same_floats(float x) { return _mm512_set1_ps(x); }
 
 QS_INLINE qs_floats qs_load_floats(const float *from) { return _mm512_loadu_ps(from); }
 
+#define QS_HAS_LOAD_REST
+QS_INLINE qs_floats qs_load_rest(const float *from, int32_t count, float filler) {
+  return _mm512_mask_loadu_ps(qs_same_floats(filler), (__mmask16)((1 << count) - 1), from);
+}
+
 QS_INLINE qs_floats qs_floats_of_halves(const uint16_t *from) { return _mm512_cvtph_ps(qs_load_256(from)); }
 
 QS_INLINE qs_floats qs_floats_of_bytes(const int8_t *from) { return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(qs_load_128(from))); }

@@ -12,7 +12,11 @@ typedef uint8_t qs_patch_value;
 typedef int8_t qs_patch_value;
 #endif
 
+#if QS_INT_LANES > 4 /* Unrolled, so many would take the C compiler three times as long. */
+#define QS_EACH_LANE for (int lane = 0; lane < QS_INT_LANES; lane++)
+#else
 #define QS_EACH_LANE QS_UNROLLED for (int lane = 0; lane < QS_INT_LANES; lane++)
+#endif
 
 /* One value for each of QS_INT_LANES outputs. */
 typedef struct {
