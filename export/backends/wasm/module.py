@@ -21,6 +21,7 @@ from export.backends.compiled.sizing import Sizing
 from export.backends.compiled.step_marks import marked
 from export.backends.compiled.syntax import C_TYPES
 from export.backends.compiled.values import Buffer
+from export.backends.wasm.assembly import repaired
 from export.ir.graph import Graph
 from export.lowering.from_tflite import read_graph
 from qship import BadInputError
@@ -135,12 +136,9 @@ __attribute__((export_name("run"))) {sizing.result} run({", ".join(sizing.declar
 
 
 def _build(source: bytes, flags: list[str]) -> bytes:
-    clang, files = [*zig_clang("wasm32", "wasm-wasi-musl"), *_FLAGS, *flags], {"model.c": source}
-    if "-mrelaxed-simd" in flags:
-        # Clang writes `x < low ? low : x` as a relaxed maximum, which may lose a NaN. No flag turns that off.
-        assembly = build(files, [*clang, "-S", "model.c", "-o", OUTPUT])
-        files = {"model.s": assembly.replace(b".relaxed_min", b".pmin").replace(b".relaxed_max", b".pmax")}
-    compiling = [*clang, "-c", *files, "-o", "model.o"]
+    clang = [*zig_clang("wasm32", "wasm-wasi-musl"), *_FLAGS, *flags]
+    assembly = repaired(build({"model.c": source}, [*clang, "-S", "model.c", "-o", OUTPUT]).decode())
+    files, compiling = {"model.s": assembly.encode()}, [*clang, "-c", "model.s", "-o", "model.o"]
     linking = [
         "--no-entry",
         "--allow-undefined",

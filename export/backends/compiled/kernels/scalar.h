@@ -97,11 +97,22 @@ QS_INLINE int32_t qs_to_int32(float x) { return fabsf(x) < 2147483648.0f ? (int3
 
 QS_INLINE int64_t qs_to_int64(float x) { return fabsf(x) < 9223372036854775808.0f ? (int64_t)x : INT64_MIN; }
 
+/* Conversions of integers that lie within 2^22 of zero. */
+#if defined(__wasm_simd128__) && !defined(__FAST_MATH__) /* There the casts take many instructions, or leave the vectors. */
+QS_INLINE float qs_small_to_float(int32_t x) { return qs_from_bits(qs_bits(QS_ROUNDER) + (uint32_t)x) - QS_ROUNDER; }
+
+QS_INLINE int32_t qs_small_to_int(float x) { return (int32_t)(qs_bits(truncf(x) + QS_ROUNDER) - qs_bits(QS_ROUNDER)); }
+#else
+QS_INLINE float qs_small_to_float(int32_t x) { return (float)x; }
+
+QS_INLINE int32_t qs_small_to_int(float x) { return (int32_t)x; }
+#endif
+
 /* Halves round away from zero. NaN gives `low`. */
 QS_INLINE int32_t qs_round_within(float x, float low, float high) {
   x = x > low ? x : low;
   x = x < high ? x : high;
-  return (int32_t)(x + copysignf(0.49999997f, x));
+  return qs_small_to_int(x + copysignf(0.49999997f, x));
 }
 
 /* A divisor of 0 gives 0, where C would trap. */

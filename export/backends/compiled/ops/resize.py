@@ -55,7 +55,7 @@ def nearest(b: Builder, op: Op) -> Value:
     value = b.read(op.data)
     for axis in (2, 1):
         if _varies(op, axis):
-            template = "qs_round_within({0}, 0.0f, 2e9f)" if op.option("alignCorners") else "{0}"
+            template = "{0} + 0.49999997f" if op.option("alignCorners") else "{0}"
             places = apply(template, "int32", _computed(op, axis, _centre_text(op), "float32"))
             value = gathered(b, value, axis, b.contiguous(places))
         else:
