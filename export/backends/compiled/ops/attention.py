@@ -3,8 +3,6 @@
 import math
 from typing import NamedTuple, TypeVar
 
-import numpy as np
-
 from export.backends.compiled.builder import Builder, compiles
 from export.backends.compiled.composites import Attention, scalar_in
 from export.backends.compiled.machine import defined
@@ -63,7 +61,7 @@ def attention(b: Builder, op: Op) -> Value:
     is_shared = b.machine.has_spare_memory and largest(key_count) > 4 * block
     panels = math.ceil(min(_QUERIES_AT_ONCE, largest(count)) / panel) if is_shared else 1
     scratch = allocate("float32", panel * (2 + block + panels * (2 + depth + value_depth)))
-    y = _result(op.output.shape, factors)
+    y = _result(op.output.shape, [b.read(x) for x in op.inputs[:3]])
     strides = zip(("query", "key", "value", "output"), (*factors, y), strict=True)
     fields = {
         **{"queries": count, "keys": key_count, "depth": depth, "value_depth": value_depth},
@@ -186,10 +184,11 @@ def _outline(value: object) -> object:
     return value
 
 
-def _result(shape: tuple[int, ...], factors: list[View]) -> View:
+def _result(shape: tuple[int, ...], factors: list[Value]) -> View:
     """If the heads were cut from rows, they will be joined to rows again, so they are stored that way."""
     rank = len(shape)
-    if rank < 3 or not any(0 < largest(x.strides[-3]) < largest(x.strides[-2]) for x in factors):
+    strides = [x.strides[-3:] for factor in factors for x in views(factor) if len(x.shape) >= 3]
+    if not any(0 < largest(head) < max(map(largest, within)) for head, *within in strides):
         return allocate("float32", *shape)
     order = [*range(rank - 3), rank - 2, rank - 3, rank - 1]
-    return transposed(allocate("float32", *np.array(shape, object)[order]), order)
+    return transposed(allocate("float32", *(shape[axis] for axis in order)), order)
