@@ -28,6 +28,7 @@ _BUILDS = (
 _INCLUDED_BY_CONDITION = ("vectors.h", "paired_products.h", "isa_", "tiles_")
 # These are written for sizes that only some machines have.
 _NEEDS = {
+    "tiled_dynamic.h": "QS_FLOAT_PANEL",
     "tiled_float.h": "QS_FLOAT_PANEL",
     "tiled_winograd.h": "QS_FLOAT_PANEL",
     "tiled_int8.h": "QS_INT_ROWS",

@@ -1,18 +1,23 @@
 """Dynamic layers, int4 weights and tables, in C and WebAssembly."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
+from export.backends.c.sources import c_sources
+from export.backends.compiled import compile_graph
+from export.backends.compiled.machine import MACHINES
 from export.ir.graph import Graph, Op, Quantisation, Tensor, constant, fixed_at
 from export.ir.nibbles import real_values
 from export.ir.sizes import dimensions
 from export.lowering.from_tflite import read_graph
 from qship.formats.compiled import Compiled
 from qship.formats.model_file import ModelFile
+from tests.compiled import support
 from tests.compiled.support import Case, assert_all_right, file_of, run_file
 from tests.integer.direct import quantised
 from tests.integer.embeddings import WIDTH, WORDS, language_model, tagger, tokens
@@ -101,6 +106,24 @@ def test_the_kernels_give_what_float32_gives(target):
     graphs = {f"{kind} {shape}": layer(rng, shape, kind) for kind in shapes for shape in shapes[kind]}
     graphs |= {f"tied {kind}": tied(rng, kind) for kind in ("float32", "float16", "int8", "int4", "blocks")}
     cases = [[case(rng, name, graph, rows) for name, graph in graphs.items()] for rows in (1, 7, 70)]
+    assert_all_right(target, *cases)
+
+
+@pytest.mark.parametrize(
+    ("cpu", "target"),
+    [
+        *((x, x) for x in ("x86-64-v3", "x86-64-v4-vnni", "cortex-a72", "cortex-m55")),
+        ("x86-64-v4-vnni", "gcc"),
+    ],
+)
+def test_dynamic_layers_on_each_processor_s_tiles(cpu, target, monkeypatch):
+    monkeypatch.setattr(support, "c_sources", partial(c_sources, machine=MACHINES[cpu]))
+    rng = np.random.default_rng(0)
+    shapes = [(32, 16), (3, 21), (51, 61), (48, 2, 2, 13)]
+    graphs = {f"int8 {shape}": layer(rng, shape, "int8") for shape in shapes}
+    for graph in graphs.values():
+        assert compile_graph(graph, MACHINES[cpu], "net").steps[-1].function == "qs_tiled_dynamic"
+    cases = [[case(rng, name, graph, rows) for name, graph in graphs.items()] for rows in (1, 11, 70)]
     assert_all_right(target, *cases)
 
 

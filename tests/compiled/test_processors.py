@@ -109,6 +109,14 @@ def silu(rng):
     return Graph({"x": x}, {"y": y}, ops)
 
 
+def lone_add(rng):
+    """No layer takes it over, and it is then rescaled by a table."""
+    chain = Chain(rng, "int8")
+    x, other, total, y = (chain.tensor((1, 7, 311)) for _ in range(4))
+    ops = [Op("ADD", [x, other], [total], {"potScaleInt16": False}), Op("QUANTIZE", [total], [y])]
+    return Graph({"x": x, "other": other}, {"y": y}, ops)
+
+
 def graphs(batch):
     rng = np.random.default_rng(batch)
     for index, kind in enumerate(KINDS * 2):
@@ -135,6 +143,7 @@ def graphs(batch):
             rng, dtype, (*dimensions(DIMS).values(), 16), [(16, 3, 1, "SAME"), (0, 3, 2, "SAME")], DIMS
         )
     yield silu(rng)
+    yield lone_add(np.random.default_rng(batch))
     yield from (with_odd_channels(rng, fault) for fault in ("dead", "gain", "-128"))
     yield products(rng)
 

@@ -54,11 +54,10 @@ def _is_uniform(leaf: View | Address) -> bool:
 
 
 def _is_costly(value: object) -> bool:
-    """Plain integer arithmetic vectorises, and is as quick as a table. Floats and look-ups are not."""
-    operands = value.operands if isinstance(value, Expression) else ()
-    inner = [x for x in operands if isinstance(x, Expression)]
-    return any(
-        x.dtype == "float32" or isinstance(x.operands[0], Address) or _is_costly(x)
-        for x in inner
-        if x.operands
+    """Plain integer arithmetic is as quick as a table. Floats, rescaling and look-ups are not."""
+    if not isinstance(value, Expression):
+        return False
+    inner = [x for x in value.operands if isinstance(x, Expression) and x.operands]
+    return "qs_rescale(" in value.template or any(
+        x.dtype == "float32" or isinstance(x.operands[0], Address) or _is_costly(x) for x in inner
     )

@@ -1,22 +1,9 @@
 /* Convolutions and linear layers between floats that multiply in int8. Each pixel's patch is rounded to its own range. */
 #pragma once
 #include "dynamic_dot.h"
+#include "row_range.h"
 
 #define QS_DYNAMIC_HEAD 4 /* A rounded row begins with this many words: its step, its offset and its first sum. */
-
-typedef struct {
-  qs_vector low, high, poison; /* The last one is 0, or NaN once a value has not been finite. */
-} qs_extent;
-
-QS_INLINE qs_extent qs_extend(qs_extent extent, const float *eight) {
-  for (int i = 0; i < QS_DYNAMIC_STEP; i += QS_LANES) {
-    const qs_vector x = qs_load(eight + i);
-    extent.low = qs_limit(extent.low, qs_splat(-QS_INFINITY), x);
-    extent.high = qs_limit(extent.high, x, qs_splat(QS_INFINITY));
-    extent.poison += x * qs_splat(0.0f);
-  }
-  return extent;
-}
 
 QS_INLINE void qs_round_eight(int32_t *words, const float *eight, float factor, float offset) {
   float rounded[QS_DYNAMIC_STEP];
@@ -25,27 +12,17 @@ QS_INLINE void qs_round_eight(int32_t *words, const float *eight, float factor, 
   qs_encode_eight(words, rounded);
 }
 
-/* x is about step * (input + offset). The range has 253 steps, so that no rounding leads beyond 127. */
 QS_KERNEL void qs_round_row(const float *x, int32_t depth, int32_t *row) {
   const int32_t whole = depth - depth % QS_DYNAMIC_STEP;
-  float tail[QS_DYNAMIC_STEP] = {0}, lows[QS_LANES], highs[QS_LANES], poisons[QS_LANES];
-  float low = 0.0f, high = 0.0f, poison = 0.0f;
-  qs_extent extent = {qs_splat(0.0f), qs_splat(0.0f), qs_splat(0.0f)};
+  const qs_row_range range = qs_range_of_row(x, depth);
+  const float factor = 1.0f / range.step;
+  float tail[QS_DYNAMIC_STEP] = {0};
   QS_PLAIN_LOOP
   for (int32_t k = whole; k < depth; k++) tail[k - whole] = x[k];
-  for (int32_t k = 0; k < depth; k += QS_DYNAMIC_STEP) extent = qs_extend(extent, k < whole ? x + k : tail);
-  qs_store(lows, extent.low), qs_store(highs, extent.high), qs_store(poisons, extent.poison);
-  for (int i = 0; i < QS_LANES; i++) {
-    low = lows[i] < low ? lows[i] : low;
-    high = highs[i] > high ? highs[i] : high;
-    poison += poisons[i];
-  }
-  const float step = qs_clampf(high / 253.0f - low / 253.0f, 1e-35f, QS_INFINITY) + poison, factor = 1.0f / step;
-  const float offset = (float)(qs_round_within(low * factor, -254.0f, 0.0f) + 127);
   int32_t *words = row + QS_DYNAMIC_HEAD, count = 0;
   for (int32_t k = 0; k < depth; k += QS_DYNAMIC_STEP, count += QS_DYNAMIC_STEP / 2)
-    qs_round_eight(words + count, k < whole ? x + k : tail, factor, offset);
-  row[0] = (int32_t)qs_bits(step), row[1] = (int32_t)qs_bits(offset), row[2] = qs_first_sum(words, count);
+    qs_round_eight(words + count, k < whole ? x + k : tail, factor, range.offset);
+  row[0] = (int32_t)qs_bits(range.step), row[1] = (int32_t)qs_bits(range.offset), row[2] = qs_first_sum(words, count);
 }
 
 /* One panel of weights, and where its results go. The last panel may have fewer outputs than it has room for. */
@@ -80,32 +57,41 @@ QS_INLINE void qs_finish_row(const qs_conv_shape *shape, const qs_dynamic_panel 
   }
 }
 
-QS_KERNEL void qs_dynamic_rows(const qs_conv_shape *shape, const qs_dynamic_panel *panel, const int32_t *rows, int32_t count,
-                               int32_t stride) {
-  const int32_t step = shape->output_stride, quad = 4 * QS_DYNAMIC_PANEL;
-  int32_t at = 0;
-  for (; count >= QS_DYNAMIC_ROWS; count -= QS_DYNAMIC_ROWS, rows += QS_DYNAMIC_ROWS * stride, at += QS_DYNAMIC_ROWS * step) {
+QS_INLINE void qs_dynamic_tiles(const qs_conv_shape *shape, const qs_dynamic_panel *panel, const int32_t *rows, int32_t count,
+                                int32_t stride, qs_dot_form form) {
+  const int32_t step = shape->output_stride;
+  for (int32_t at = 0; count >= QS_DYNAMIC_ROWS; count -= QS_DYNAMIC_ROWS, rows += QS_DYNAMIC_ROWS * stride, at += QS_DYNAMIC_ROWS * step) {
     const int32_t *second = rows + stride, *third = second + stride, *fourth = third + stride;
     qs_sums a = qs_start_sums(rows[2]), b = qs_start_sums(second[2]), c = qs_start_sums(third[2]), d = qs_start_sums(fourth[2]);
     const int8_t *weights = panel->weights;
-    for (const int32_t *x = rows + QS_DYNAMIC_HEAD; x != second; x += 4, weights += 2 * quad) {
-      const int32_t *xb = x + stride, *xc = xb + stride, *xd = xc + stride;
-      qs_quads w = qs_load_quads(weights);
-      a = qs_add_quad(a, w, x), b = qs_add_quad(b, w, xb), c = qs_add_quad(c, w, xc), d = qs_add_quad(d, w, xd);
-      w = qs_load_quads(weights + quad);
-      a = qs_add_quad(a, w, x + 2), b = qs_add_quad(b, w, xb + 2), c = qs_add_quad(c, w, xc + 2), d = qs_add_quad(d, w, xd + 2);
+    const int32_t *xb = second + QS_DYNAMIC_HEAD, *xc = third + QS_DYNAMIC_HEAD, *xd = fourth + QS_DYNAMIC_HEAD;
+    for (const int32_t *x = rows + QS_DYNAMIC_HEAD; x != second; x += 2, xb += 2, xc += 2, xd += 2, weights += QS_QUAD_BYTES) {
+      const qs_quads w = qs_load_quads(weights);
+      a = qs_add_quad(a, w, x, form), b = qs_add_quad(b, w, xb, form);
+      c = qs_add_quad(c, w, xc, form), d = qs_add_quad(d, w, xd, form);
     }
     qs_finish_row(shape, panel, a, rows, at);
     qs_finish_row(shape, panel, b, second, at + step);
     qs_finish_row(shape, panel, c, third, at + 2 * step);
     qs_finish_row(shape, panel, d, fourth, at + 3 * step);
   }
-  for (; count > 0; count--, rows += stride, at += step) {
-    qs_sums sums = qs_start_sums(rows[2]);
+}
+
+QS_KERNEL void qs_dynamic_rows(const qs_conv_shape *shape, const qs_dynamic_panel *panel, const int32_t *rows, int32_t count,
+                               int32_t stride) {
+  if (qs_quickest_form() == QS_TWO_STEPS)
+    qs_dynamic_tiles(shape, panel, rows, count, stride, QS_TWO_STEPS);
+  else
+    qs_dynamic_tiles(shape, panel, rows, count, stride, QS_ONE_STEP);
+  for (int32_t i = count - count % QS_DYNAMIC_ROWS; i < count; i++) {
+    const int32_t *const row = rows + i * stride;
+    qs_sums sums = qs_start_sums(row[2]);
     const int8_t *weights = panel->weights;
-    for (const int32_t *x = rows + QS_DYNAMIC_HEAD; x != rows + stride; x += 4, weights += 2 * quad)
-      sums = qs_add_quad(qs_add_quad(sums, qs_load_quads(weights), x), qs_load_quads(weights + quad), x + 2);
-    qs_finish_row(shape, panel, sums, rows, at);
+    for (const int32_t *x = row + QS_DYNAMIC_HEAD; x != row + stride; x += 4, weights += 2 * QS_QUAD_BYTES) {
+      sums = qs_add_quad(sums, qs_load_quads(weights), x, QS_ONE_STEP);
+      sums = qs_add_quad(sums, qs_load_quads(weights + QS_QUAD_BYTES), x + 2, QS_ONE_STEP);
+    }
+    qs_finish_row(shape, panel, sums, row, i * shape->output_stride);
   }
 }
 

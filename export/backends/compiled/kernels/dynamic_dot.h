@@ -8,6 +8,14 @@
 #define QS_DYNAMIC_PANEL 8
 #define QS_DYNAMIC_ROWS 4
 #define QS_DYNAMIC_STEP 8 /* Rows are padded to a multiple of this many inputs. */
+#define QS_QUAD_BYTES (4 * QS_DYNAMIC_PANEL)
+
+/* Relaxed wasm has two forms of the product, which give the same sums. Which is quicker depends on the processor. */
+typedef enum { QS_ONE_STEP, QS_TWO_STEPS } qs_dot_form;
+
+#ifndef __wasm_relaxed_simd__
+QS_INLINE qs_dot_form qs_quickest_form(void) { return QS_ONE_STEP; }
+#endif
 
 /* Each variant has these functions:
  * qs_encode_eight takes eight floats whose low bits hold an input from -127 to 127, and gives their four words.
@@ -35,7 +43,8 @@ QS_INLINE void qs_encode_eight(int32_t *words, const float *rounded) {
   memcpy(words, inputs, sizeof inputs);
 }
 
-QS_INLINE qs_sums qs_add_quad(qs_sums sums, qs_quads w, const int32_t *words) {
+QS_INLINE qs_sums qs_add_quad(qs_sums sums, qs_quads w, const int32_t *words, qs_dot_form form) {
+  (void)form;
   int16_t x[4];
   memcpy(x, words, sizeof x);
   for (int i = 0; i < QS_DYNAMIC_PANEL; i++, w += 4)
@@ -84,6 +93,12 @@ __attribute__((export_name("miscompiles"))) int qs_miscompiles(void) {
   return qs_relaxed_dot(operands[0], operands[1], (qs_dot_sums)operands[2])[0] != 101;
 }
 
+/* A product that saturates is x86's without VNNI. Browsers make the one step out of five instructions there. */
+QS_INLINE qs_dot_form qs_quickest_form(void) {
+  static volatile qs_dot_words operands[3] = {{0x7F7F}, {0xFFFF}, {0}};
+  return qs_relaxed_dot(operands[0], operands[1], (qs_dot_sums)operands[2])[0] == INT16_MAX ? QS_TWO_STEPS : QS_ONE_STEP;
+}
+
 QS_INLINE void qs_encode_eight(int32_t *words, const float *rounded) {
   const qs_dot_bytes x = __builtin_shufflevector((qs_dot_bytes)qs_load(rounded), (qs_dot_bytes)qs_load(rounded + 4), 0, 8,
                                                  4, 12, 0, 8, 4, 12, 16, 24, 20, 28, 16, 24, 20, 28);
@@ -103,8 +118,15 @@ QS_INLINE int32_t qs_first_sum(const int32_t *words, int32_t count) {
   return (int32_t)(0 - sums[0] - sums[2]);
 }
 
-QS_INLINE qs_dot_sums qs_dot_quad(qs_dot_sums sums, qs_dot_weights w, const int32_t *words) {
-  sums = qs_relaxed_dot(w ^ qs_splat_word(words[1]), qs_splat_word(words[0]), sums);
+QS_INLINE qs_dot_sums qs_dot_quad(qs_dot_sums sums, qs_dot_weights w, const int32_t *words, qs_dot_form form) {
+  const qs_dot_words flipped = w ^ qs_splat_word(words[1]), sizes = qs_splat_word(words[0]);
+  if (form == QS_ONE_STEP) {
+    sums = qs_relaxed_dot(flipped, sizes, sums);
+  } else {
+    const qs_i16x8 ones = {1, 1, 1, 1, 1, 1, 1, 1};
+    const qs_i16x8 pairs = __builtin_wasm_relaxed_dot_i8x16_i7x16_s_i16x8((qs_dot_bytes)flipped, (qs_dot_bytes)sizes);
+    sums += (qs_dot_sums)qs_multiply_pairs(pairs, ones);
+  }
   return (qs_dot_sums)qs_pinned((qs_vector)sums);
 }
 #elif defined(__ARM_FEATURE_DOTPROD)
@@ -114,7 +136,8 @@ QS_INLINE void qs_encode_eight(int32_t *words, const float *rounded) {
                        (qs_bits(rounded[i + 1]) & 255) << 16 | qs_bits(rounded[i + 3]) << 24);
 }
 
-QS_INLINE qs_dot_sums qs_dot_quad(qs_dot_sums sums, qs_dot_weights w, const int32_t *words) {
+QS_INLINE qs_dot_sums qs_dot_quad(qs_dot_sums sums, qs_dot_weights w, const int32_t *words, qs_dot_form form) {
+  (void)form;
   __asm__("sdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(w), "w"(qs_splat_word(*words)));
   return sums;
 }
@@ -149,7 +172,8 @@ QS_INLINE qs_dot_sums qs_dot_pair(qs_dot_shorts w, int32_t pair) {
 #endif
 }
 
-QS_INLINE qs_dot_sums qs_dot_quad(qs_dot_sums sums, qs_dot_weights w, const int32_t *words) {
+QS_INLINE qs_dot_sums qs_dot_quad(qs_dot_sums sums, qs_dot_weights w, const int32_t *words, qs_dot_form form) {
+  (void)form;
   sums += qs_dot_pair(w.first, words[0]) + qs_dot_pair(w.second, words[1]);
 #ifdef __wasm_simd128__
   sums = (qs_dot_sums)qs_pinned((qs_vector)sums);
@@ -179,10 +203,10 @@ QS_INLINE qs_sums qs_start_sums(int32_t start) {
   return sums;
 }
 
-QS_INLINE qs_sums qs_add_quad(qs_sums sums, qs_quads w, const int32_t *words) {
+QS_INLINE qs_sums qs_add_quad(qs_sums sums, qs_quads w, const int32_t *words, qs_dot_form form) {
   const int32_t quad[2] = {words[0], words[1]};
-  sums.left = qs_dot_quad(sums.left, w.left, quad);
-  if (QS_DOT_BYTES == 16) sums.right = qs_dot_quad(sums.right, w.right, quad);
+  sums.left = qs_dot_quad(sums.left, w.left, quad, form);
+  if (QS_DOT_BYTES == 16) sums.right = qs_dot_quad(sums.right, w.right, quad, form);
   return sums;
 }
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from export.backends.compiled.builder import Builder
 from export.backends.compiled.machine import defined
-from export.backends.compiled.ops import winograd
+from export.backends.compiled.ops import winograd, winograd_lines
 from export.backends.compiled.ops.conv import Conv, Kernel, Tile
 from export.backends.compiled.ops.float_weights import operands, rounded
 from export.backends.compiled.ops.row_major import is_plain_product
@@ -31,7 +31,7 @@ def suits(b: Builder, layer: Conv) -> bool:
 
 def _is_quicker_in_float(b: Builder, layer: Conv) -> bool:
     is_small = min(layer.outputs, layer.window.depth) < _FEWEST_THAT_PAY
-    return is_small or winograd.suits_square(b, layer) or winograd.suits_line(b, layer)
+    return is_small or winograd.suits(b, layer) or winograd_lines.suits_line(b, layer)
 
 
 def panels(b: Builder, layer: Conv, tile: Tile) -> list[View]:
@@ -53,6 +53,11 @@ def panels(b: Builder, layer: Conv, tile: Tile) -> list[View]:
     ]
 
 
+def shape_of(layer: Conv, block: int) -> Struct:
+    sizes = {"depth": layer.window.depth, "outputs": layer.outputs, "output_stride": layer.outputs}
+    return Struct("qs_conv_shape", {**layer.float_fields(), **sizes, "block": block})
+
+
 def conv(b: Builder, layer: Conv, kernel: Kernel) -> View:
     (x, bias, residual, y), window, tile = operands(b, layer), layer.window, kernel.tile
     words = _HEAD + rounded(window.depth, tile.depth) // 2
@@ -64,8 +69,6 @@ def conv(b: Builder, layer: Conv, kernel: Kernel) -> View:
         None if window.is_pointwise else allocate("float32", window.depth),
         allocate("int32", block * words),
     ]
-    sizes = {"depth": window.depth, "outputs": layer.outputs, "output_stride": layer.outputs, "block": block}
-    shape = Struct("qs_conv_shape", {**layer.float_fields(), **sizes})
     bias = bias or stored(np.zeros(layer.outputs), "float32")
-    arguments = [shape, x, *kernel.pack(b, layer, tile), bias, residual, y, *scratch]
+    arguments = [shape_of(layer, block), x, *kernel.pack(b, layer, tile), bias, residual, y, *scratch]
     return kernel.call(b, arguments, y, scratch=scratch, replaces=residual)

@@ -7,7 +7,7 @@ from export.backends.compiled.fixed_point import multiplier_of, params_of, store
 from export.backends.compiled.machine import Machine, defined
 from export.backends.compiled.ops.conv import Conv, Kernel, Tile
 from export.backends.compiled.ops.float_weights import rounded
-from export.backends.compiled.ops.quantised import sum_factors
+from export.backends.compiled.ops.quantised import add_shape
 from export.backends.compiled.program import Argument, Call, Struct
 from export.backends.compiled.values import CHANNEL, View, allocate, require, stored
 from export.ir.qparams import QParams
@@ -119,12 +119,5 @@ def _channels(b: Builder, layer: Conv, result: QParams) -> View:
 
 
 def addition(layer: Conv) -> Struct:
-    add = layer.add
-    assert add
-    require(all(x.dtype == "int8" for x in add.inputs), "operands of different types")
-    pairs = zip(map(params_of, (*add.inputs, add.output)), sum_factors(add)[1], strict=True)
-    parts = [(each.zero_point, *multiplier_of(factor)) for each, factor in pairs]
-    require(parts[2][2] <= 0, "scales too far apart")
-    own, (low, high) = add.inputs.index(layer.result), stored_range(params_of(add.output), add.activation)
-    fields = {"own": parts[own], "other": parts[1 - own], "sum": parts[2]}
-    return Struct("qs_add_shape", {**fields, "low": low, "high": high})
+    assert layer.add
+    return add_shape(layer.add, layer.add.inputs.index(layer.result))

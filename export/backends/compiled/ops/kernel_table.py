@@ -5,6 +5,7 @@ from export.backends.compiled.ops import (
     dynamic,
     row_major,
     sparse,
+    tiled_dynamic,
     tiled_floats,
     tiled_integers,
     winograd,
@@ -29,6 +30,8 @@ FLOAT_PRODUCT = Kernel("conv_float.h", "qs_conv_float32", "float32", floats.conv
 KERNELS = (
     Kernel("row_major.h", "qs_conv_row_major", "float32", row_major.conv,
            suits=row_major.suits, pack=row_major.rows, tile=Tile(pixels=4, outputs=2)),
+    Kernel("tiled_dynamic.h", "qs_tiled_dynamic", "float32", tiled_dynamic.conv,
+           suits=tiled_dynamic.suits, pack=tiled_dynamic.panels),
     Kernel("dynamic.h", "qs_conv_dynamic", "float32", dynamic.conv,
            suits=dynamic.suits, pack=dynamic.panels, tile=dynamic.TILE),
     Kernel("sparse.h", "qs_sparse", "float32", sparse.linear,

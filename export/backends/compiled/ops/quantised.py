@@ -8,11 +8,15 @@ from export.backends.compiled.builder import QUANTISED_RULES, Builder, compiles
 from export.backends.compiled.fixed_point import multiplier_of, params_of, stored_range
 from export.backends.compiled.ops.elementwise import converted, template_of
 from export.backends.compiled.ops.nibbles import widened
+from export.backends.compiled.program import Argument, Call, Struct
 from export.backends.compiled.syntax import literal
-from export.backends.compiled.values import Value, apply, require, stored
+from export.backends.compiled.values import Value, allocate, apply, require, stored
 from export.ir.graph import Op, Tensor
 from export.ir.ops import CLAMPS
 from export.ir.qparams import QParams
+from export.ir.sizes import largest
+
+_FEWEST_FOR_TILES = 64
 
 
 def rescaled(text: str, real: Any) -> str:
@@ -38,7 +42,8 @@ def dequantised(value: Value, tensor: Tensor) -> Value:
         return converted(value, "float32")
     shape = [params.scale.size if axis == params.axis else 1 for axis in range(len(tensor.shape))]
     scale = stored(params.scale.reshape(shape), "float32")
-    return apply(f"((float){{0}} - {literal(float(params.zero_point))}) * {{1}}", "float32", value, scale)
+    real = "qs_small_to_float({0})" if np.dtype(tensor.dtype).itemsize <= 2 else "(float){0}"
+    return apply(f"({real} - {literal(float(params.zero_point))}) * {{1}}", "float32", value, scale)
 
 
 def quantised(value: Value, tensor: Tensor) -> Value:
@@ -74,6 +79,31 @@ def sum_factors(op: Op) -> tuple[int, list[float]]:
     return bits, [x / common, y / common, common / (2**bits * result)]
 
 
+def add_shape(op: Op, own: int) -> Struct:
+    """Describes an int8 ADD to a kernel, which takes operand number `own` first."""
+    require(all(x.dtype == "int8" for x in op.inputs), "operands of different types")
+    pairs = zip(map(params_of, (*op.inputs, op.output)), sum_factors(op)[1], strict=True)
+    parts = [(each.zero_point, *multiplier_of(factor)) for each, factor in pairs]
+    require(parts[2][2] <= 0, "scales too far apart")
+    low, high = stored_range(params_of(op.output), op.activation)
+    fields = {"own": parts[own], "other": parts[1 - own], "sum": parts[2]}
+    return Struct("qs_add_shape", {**fields, "low": low, "high": high})
+
+
+def suits_tiled_add(op: Op) -> bool:
+    """Its result must be shifted, and an operand whose factor rounds to zero would be mistaken."""
+    *operands, (_, shift) = map(multiplier_of, sum_factors(op)[1])
+    return shift < 0 and all(x[1] < 0 or x == (2**30, 0) for x in operands)
+
+
+def _adds_in_tiles(b: Builder, op: Op) -> bool:
+    """No C compiler vectorises the rescaling, but the tiles have instructions for it."""
+    has_vectors = b.machine.tile_size("QS_INT_LANES") >= 4
+    is_plain = all((x.dtype, x.shape) == ("int8", op.output.shape) for x in (*op.inputs, op.output))
+    is_long = largest(op.output.size) >= _FEWEST_FOR_TILES
+    return op.code == "ADD" and has_vectors and is_plain and is_long and suits_tiled_add(op)
+
+
 def _operand_params(op: Op) -> list[QParams]:
     for tensor in op.inputs:
         require(tensor.dtype in ("int8", "uint8", "int16"), f"quantised {tensor.dtype} values")
@@ -87,6 +117,11 @@ def _result(b: Builder, op: Op, text: str, activation: str = "NONE") -> Value:
 
 @compiles("ADD SUB", QUANTISED_RULES)
 def add(b: Builder, op: Op) -> Value:
+    if _adds_in_tiles(b, op):
+        (own, other), total = map(b.memory, op.inputs), allocate("int8", *op.output.shape)
+        arguments: list[Argument] = [add_shape(op, 0), own, other, op.output.size, total]
+        b.steps.append(Call("tiled_int8.h", "qs_tiled_add", arguments, total, replaces=other))
+        return total
     bits, factors = sum_factors(op)
     x, y = (
         rescaled(f"{centred(n, params)} * {2**bits}", factors[n])

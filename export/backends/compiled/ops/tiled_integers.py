@@ -7,7 +7,7 @@ from export.backends.compiled.fixed_point import multiplier_of, params_of, resca
 from export.backends.compiled.machine import Machine
 from export.backends.compiled.ops.conv import Conv, Kernel, Tile
 from export.backends.compiled.ops.integer_layers import addition, factors_of, int8_weights
-from export.backends.compiled.ops.quantised import sum_factors
+from export.backends.compiled.ops.quantised import suits_tiled_add
 from export.backends.compiled.ops.row_major import is_a_table
 from export.backends.compiled.ops.tiled import Tiling, Walk
 from export.backends.compiled.program import Argument, Struct
@@ -15,7 +15,7 @@ from export.backends.compiled.values import View, allocate, stored
 from qship.arrays import Array
 
 
-def _tiling(machine: Machine, depthwise: bool) -> Tiling:
+def tiling_of(machine: Machine, depthwise: bool = False) -> Tiling:
     names = "QS_INT_ROWS", "QS_INT_LANES", "QS_INT_VECTORS", "QS_GROUP", "QS_PATCH_BYTES"
     rows, lanes, vectors, group, size = map(machine.tile_size, names)
     band = "uint8" if machine.tile_size("QS_PATCH_OFFSET") else f"int{8 * size}"
@@ -25,7 +25,7 @@ def _tiling(machine: Machine, depthwise: bool) -> Tiling:
 
 
 def _walk(b: Builder, layer: Conv) -> Walk:
-    tiling = _tiling(b.machine, layer.depthwise)
+    tiling = tiling_of(b.machine, layer.depthwise)
     return Walk(b.machine, layer.window, "int8", layer.outputs, tiling, layer.depthwise)
 
 
@@ -61,10 +61,8 @@ def _prepared(b: Builder, layer: Conv) -> tuple[Array, Array] | None:
 def _may_be_tiled(b: Builder, layer: Conv) -> bool:
     if not b.machine.tile_size("QS_INT_ROWS") or b.borrows_weights or layer.repeats:
         return False
-    if layer.add:  # Its result must be shifted, and an operand whose factor rounds to zero would be mistaken.
-        *operands, (_, shift) = map(multiplier_of, sum_factors(layer.add)[1])
-        if shift >= 0 or any(x[1] >= 0 and x != (2**30, 0) for x in operands):
-            return False
+    if layer.add and not suits_tiled_add(layer.add):
+        return False
     return _walk(b, layer).is_affordable and _prepared(b, layer) is not None
 
 
@@ -77,23 +75,29 @@ def suits_depthwise(b: Builder, layer: Conv) -> bool:
     return layer.depthwise and _may_be_tiled(b, layer)
 
 
+def in_groups(machine: Machine, panels: list[Array]) -> View:
+    """Lays out panels of weights, each with its outputs first, as the tiles read them."""
+    lanes, group, adjacent = map(machine.tile_size, ("QS_INT_LANES", "QS_GROUP", "QS_ADJACENT"))
+    cut = (panel.reshape(len(panel) // lanes, lanes, -1, group // adjacent, adjacent) for panel in panels)
+    return stored(np.concatenate([panel.transpose(2, 0, 3, 1, 4).ravel() for panel in cut]))
+
+
 def panels(b: Builder, layer: Conv, tile: Tile) -> list[View]:
     """Gives the weights and the parameters."""
-    prepared, tiling, walk = _prepared(b, layer), _tiling(b.machine, layer.depthwise), _walk(b, layer)
+    prepared, tiling, walk = _prepared(b, layer), tiling_of(b.machine, layer.depthwise), _walk(b, layer)
     assert prepared
     weights, parameters = prepared
     if layer.depthwise:
-        parts = [panel.T for panel in tiling.panels(np.pad(weights, [(0, 0), (0, walk.runs % 2)]))]
+        taps = tiling.panels(np.pad(weights, [(0, 0), (0, walk.runs % 2)]))
+        packed = stored(np.concatenate([panel.T.ravel() for panel in taps]))
     else:
-        lanes, adjacent = map(b.machine.tile_size, ("QS_INT_LANES", "QS_ADJACENT"))
         runs = weights.reshape(layer.outputs, walk.runs, -1)
         runs = np.pad(runs, [(0, 0), (0, 0), (0, walk.run - runs.shape[2])])
-        shape = lanes, walk.runs * walk.run // tiling.group, tiling.group // adjacent, adjacent
-        parts = [panel.reshape(-1, *shape).transpose(2, 0, 3, 1, 4) for panel in tiling.panels(runs)]
+        packed = in_groups(b.machine, tiling.panels(runs))
     parameters[:, 0] -= b.machine.tile_size("QS_PATCH_OFFSET") * weights.sum(1, np.int32)
     tables = tiling.panels(parameters)
     tables[-1][:, 2] = np.maximum(tables[-1][:, 2], 1)  # Outputs to spare are shifted too.
-    return [stored(np.concatenate([x.ravel() for x in each])) for each in (parts, [x.T for x in tables])]
+    return [packed, stored(np.concatenate([table.T.ravel() for table in tables]))]
 
 
 def emit(b: Builder, layer: Conv, kernel: Kernel) -> View:
