@@ -39,7 +39,9 @@ def illustrate(trial: Trial, stated: Normalisation) -> None:
             grounds.slices.append(_slice_errors(output.errors.name, shares, ratios))
             if index == measurement.worst_output and ratios.max() > 1:
                 lost = shares, int(ratios.argmax())
-    if trial.blamed and measurement.worst_values and measurement.worst_values[0].size:
+    # After an output of the wrong shape, any worst values are those of an earlier sample.
+    is_misshapen = measurement.fault and not measurement.matching
+    if trial.blamed and not is_misshapen and measurement.worst_values and measurement.worst_values[0].size:
         grounds.worst = _worst_sample(trial, measurement, lost, stated)
 
 

@@ -22,7 +22,8 @@ INTRODUCTION = (
 def as_html(report: Report) -> str:
     kind, word = _HEADINGS[report.status]
     heading = f'<h1><span class="{kind}">{word}</span> <small>{tally(report)}</small></h1>'
-    return html_page(f"Parity of {report.model.path}", heading + INTRODUCTION + html_section(report, level=2))
+    section = html_section(report, level=2, unfolds_passes=True)
+    return html_page(f"Parity of {report.model.path}", heading + INTRODUCTION + section)
 
 
 def html_page(title: str, body: str) -> str:
@@ -47,7 +48,7 @@ def html_table(header: Sequence[str], rows: Iterable[Sequence[str]], kind: str =
     return "\n".join(lines) + "</table>"
 
 
-def html_section(report: Report, level: int) -> str:
+def html_section(report: Report, level: int, unfolds_passes: bool = False) -> str:
     parts = [f'<p><b class="unavailable">Warning:</b> {escape(x)}</p>' for x in report.warnings]
     if report.fails_on_warnings:
         parts.append('<p class="fail">No file failed a rule, but --strict makes a warning a failure.</p>')
@@ -55,10 +56,12 @@ def html_section(report: Report, level: int) -> str:
     results, opened = sorted(report.results, key=lambda x: (x.status != "fail", not x.diagnosis)), set[str]()
     if len(results) > 1:
         parts.append(f"<ul>{''.join(f'<li>{_name(result)}</li>' for result in results)}</ul>")
+    unfolded = "pass" if unfolds_passes and report.passed else "fail"
     for result in results:
-        is_open = result.file not in opened and result.status == results[0].status
-        opened.add(result.file)
-        parts.append(_result(result, is_open, level))
+        is_open = result.status == unfolded and result.file not in opened
+        if is_open:
+            opened.add(result.file)
+        parts.append(_result(result, is_open or result.status == "unavailable", level))
     return "\n".join([*parts, _title("What was compared", level), _compared(report)])
 
 
@@ -106,6 +109,8 @@ def _name(result: Result) -> str:
 
 
 def _decision(result: Result) -> str:
+    if result.status == "pass" and not result.grounds.rulings:
+        return "<p>The file ran, but no rule on its accuracy applies to these samples.</p>"
     if result.status == "pass":
         return "<p>The file passed every rule below.</p>"
     failed = next((ruling for ruling in result.grounds.rulings if ruling.problem), None)
@@ -122,7 +127,7 @@ def _worst_sample(result: Result, level: int) -> str:
         parts.append(_plots([*map(figures.picture, sample.pictures), figures.values_chart(sample)]))
     if diagnosis and diagnosis.worst_input:
         # Its last three lines list the values that the chart shows.
-        shown = diagnosis.worst_input.rsplit("\n", 3)[0]
+        shown = diagnosis.worst_input.rsplit("\n", 3)[0] if sample else diagnosis.worst_input
         parts.append(f"<pre>{escape(shown)}</pre>")
     if diagnosis and diagnosis.replay:
         parts.append(f"<p>This command runs that sample again:</p><pre>{escape(diagnosis.replay)}</pre>")
@@ -154,7 +159,8 @@ def _output(result: Result, errors: OutputErrors, level: int) -> str:
     plots = [figures.histogram(errors, grounds.not_finite.get(errors.name, 0))]
     plots += [figures.slice_chart(x) for x in grounds.slices if x.output == errors.name and max(x.bars) <= 1]
     facts = [(name, value, FIGURES[name]) for name, value in values.items()]
-    facts.append(("Kept", errors.kept, " ".join(text for word, text in KEPT.items() if word in errors.kept)))
+    terms = [text for word, text in KEPT.items() if word in errors.kept]
+    facts.append(("Kept", errors.kept, " ".join(["This is a summary; the rules above decide.", *terms])))
     return _title(f"Errors in {errors.name}", level) + _facts(facts) + _plots(plots)
 
 

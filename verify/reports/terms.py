@@ -30,7 +30,7 @@ RULES: dict[Rule, tuple[str, str]] = {
     "values": (
         "Values are close",
         "Each value may be off by atol + rtol × the model's value, so a large value may be off by more "  # noqa: RUF001
-        "than atol.",
+        "than atol. The worst value is the one with the largest error for its tolerance.",
     ),
     "labels": ("Labels agree", "Whole numbers and flags are the same as the model's, or they are wrong."),
     "mean": ("The mean error is small", "A file may not be a little wrong everywhere."),
