@@ -41,7 +41,9 @@ def networks(args: argparse.Namespace, folder: Path) -> Iterator[tuple[str, Any,
             torch.save(getattr(classes, name)().state_dict(), path := folder / f"{model}.pth")
             yield title, path, {"arch": f"benchmarks.networks:{name}", "input_shapes": [shape]}
         elif Path(model).stem == "silero_vad":
-            yield "Silero VAD", model, {"input_shapes": [(1, 576), (2, 1, 128)], "pin": {"sr": 16000}}
+            # Every engine is handed the state, so no export need run it until it settles.
+            shapes = [(1, 576), (2, 1, 128)]
+            yield "Silero VAD", model, {"input_shapes": shapes, "pin": {"sr": 16000}, "states": ["none"]}
         else:
             yield Path(model).stem, model, {}
 
@@ -51,9 +53,11 @@ def _in_precision(options: dict[str, Any], precision: str) -> dict[str, Any]:
     if precision == "int8" and "pin" in options:  # Silero's spectra span too much for one fixed scale.
         precision = "int8-dynamic"
     options = {**options, "precision": precision, "verify": False}
-    if precision == "int8" and "input_shapes" in options:
-        ((_, *sizes),) = options["input_shapes"]
-        options["inputs"] = np.random.default_rng(0).normal(0, 1, (16, *sizes)).astype(np.float32)
+    if precision.startswith("int8") and "input_shapes" in options:
+        (_, *sizes), *states = options["input_shapes"]
+        rng, shapes = np.random.default_rng(0), [sizes, *states]
+        arrays = [rng.normal(0, 1, (16, *shape)).astype(np.float32) for shape in shapes]
+        options["inputs"] = dict(zip(("input", "state"), arrays, strict=True)) if states else arrays[0]
     return options
 
 
