@@ -6,17 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from export.backends.compiled.builder import Builder
-from export.backends.compiled.moves import reshaped
 from export.backends.compiled.ops import tiled_floats
 from export.backends.compiled.ops.conv import Conv, Kernel, Tile
 from export.backends.compiled.ops.float_weights import floats, rounded
 from export.backends.compiled.ops.windows import Geometry
-from export.backends.compiled.program import Argument, Call, Struct
+from export.backends.compiled.program import Call, Struct
 from export.backends.compiled.values import View, allocate, stored
 from export.ir.sizes import largest
 from qship.arrays import Array
 
 HEADER = "tiled_winograd.h"
+_FEWEST_CHANNELS = 16  # With fewer, beginning and ending each tile takes what the method saves.
 _MOST_TILES = 6  # In a block. Their sums stay in the first cache.
 # What a point costs beside its products, in multiply-adds for each input channel and each output.
 _SPREADING, _GATHERING = 5, 4
@@ -69,8 +69,8 @@ def suits(b: Builder, layer: Conv) -> bool:
         return False
     if layer.weights.data is None and not b.machine.unpacks_on_loading:
         return False
-    narrow = tiled_floats.tiling_of(b.machine).narrow
-    return layer.window.channels % narrow == layer.outputs % narrow == 0 and _method(layer) is not None
+    narrow, widths = tiled_floats.tiling_of(b.machine).narrow, (layer.window.channels, layer.outputs)
+    return all(x >= _FEWEST_CHANNELS and x % narrow == 0 for x in widths) and _method(layer) is not None
 
 
 def points(b: Builder, layer: Conv, tile: Tile) -> list[View]:
@@ -78,28 +78,18 @@ def points(b: Builder, layer: Conv, tile: Tile) -> list[View]:
     assert method
     factors, outputs, channels = method.factors, layer.outputs, layer.window.channels
 
-    def spread() -> View:
-        if not b.machine.unpacks_on_loading:
-            values = np.einsum(
-                "py,oyxc,qx->opqc", factors, np.asarray(arranged.array), factors, optimize=True
-            )
-            return tiled_floats.in_panels(b, reshaped(stored(values, "float32"), [outputs, values[0].size]))
-        (panels,), target = (
-            tiled_floats.panels(b, layer, tile),
-            allocate("float32", len(factors) ** 2, channels, outputs),
-        )
-        arguments: list[Argument] = [
-            panels,
-            outputs,
-            channels,
-            stored(factors, "float32"),
-            len(factors),
-            target,
-        ]
+    def now() -> View:
+        spread = np.einsum("py,oyxc,qx->opqc", factors, np.asarray(arranged.array), factors, optimize=True)
+        return tiled_floats.in_panels(b, stored(spread.reshape(outputs, -1), "float32"))
+
+    def on_loading() -> View:
+        (panels,), count = tiled_floats.panels(b, layer, tile), len(factors)
+        target = allocate("float32", count**2, channels, outputs)
+        arguments = panels, outputs, channels, stored(factors, "float32"), count, target
         b.steps.append(Call(HEADER, "qs_spread_weights", arguments, target))
         return target
 
-    return [b.once((method.function, arranged), spread)]
+    return [b.once((method.function, arranged), on_loading if b.machine.unpacks_on_loading else now)]
 
 
 def emit(b: Builder, layer: Conv, kernel: Kernel) -> View:
