@@ -66,6 +66,17 @@ def stack(rng, dtype, shape, layers, dims=None):
     return chain.graph
 
 
+def grouped(rng, dtype, channels, outputs, taps):
+    """Its three groups fill no whole number of panels."""
+    chain = Chain(rng, dtype)
+    chain.x = chain.tensor((2, 7, 9, channels))
+    chain.graph = Graph({"x": chain.x})
+    inputs = [chain.x, *chain.parameters((outputs, taps, taps, channels // 3), 0)]
+    chain.emit("CONV_2D", inputs, chain.tensor((2, 7, 9, outputs)), padding="SAME", strideH=1, strideW=1)
+    chain.graph.outputs["y"] = chain.x
+    return chain.graph
+
+
 def with_odd_channels(rng, fault):
     """A layer that the tiles must either repair or leave to other kernels."""
     graph = stack(rng, "int8", (1, 5, 5, 16), [(8, 3, 1, "SAME")])
@@ -142,6 +153,8 @@ def graphs(batch):
         yield stack(
             rng, dtype, (*dimensions(DIMS).values(), 16), [(16, 3, 1, "SAME"), (0, 3, 2, "SAME")], DIMS
         )
+        for channels, outputs, taps in ((12, 72, 3), (48, 15, 1)):
+            yield grouped(rng, dtype, channels, outputs, taps)
     yield silu(rng)
     yield lone_add(np.random.default_rng(batch))
     yield from (with_odd_channels(rng, fault) for fault in ("dead", "gain", "-128"))

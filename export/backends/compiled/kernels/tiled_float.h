@@ -1,4 +1,4 @@
-/* Tiled convolutions, matrix products and depthwise layers in float. A panel's weights lie as [input][output]. */
+/* Tiled convolutions and matrix products in float. A panel's weights lie as [input][output]. */
 #pragma once
 #include "floats.h"
 #include "product.h"
@@ -135,41 +135,52 @@ QS_INLINE const float *qs_no_bias(void) {
   return zeros;
 }
 
+/* Each group has panels of its own, and the walk counts the outputs of one. */
 QS_INLINE void qs_tiled_conv(const qs_tiled_float_shape *shape, const float *image, const void *weights, const float *scales,
                              const float *bias, const float *residual, float *y, int32_t *table, float *band, float *spare,
-                             qs_storage storage) {
-  const int32_t outputs = shape->walk.outputs, depth = shape->walk.runs * shape->walk.run;
+                             int32_t groups, qs_storage storage) {
+  const qs_walk *walk = &shape->walk;
+  const int32_t outputs = walk->outputs, depth = walk->runs * walk->run, step = groups * outputs;
+  const int32_t padded = (outputs + QS_HALF_PANEL - 1) / QS_HALF_PANEL * QS_HALF_PANEL;
   qs_cursor block;
-  qs_begin_walk(&shape->walk, table, &block);
-  while (qs_next_float_block(&shape->walk, image, band, &block))
-    for (int32_t c = 0; c < outputs; c += QS_FLOAT_PANEL) {
-      const int32_t at = block.first * outputs + c, width = qs_panel_width(outputs - c, QS_FLOAT_PANEL, QS_HALF_PANEL);
-      const int is_whole = c + width <= outputs;
-      qs_float_panel panel = {(const float *)block.x, block.places, block.starts, block.rows, shape->walk.runs, shape->walk.run,
-                              qs_skip_weights(weights, c * depth, storage), scales ? scales + c : 0, bias ? bias + c : qs_no_bias(),
-                              residual ? residual + at : 0, y + at, outputs, shape->low, shape->high};
-      if (!is_whole) {
-        if (residual) qs_copy_columns(spare, 4 * width, residual + at, 4 * outputs, block.rows, 4 * (outputs - c));
-        panel.residual = residual ? spare : 0, panel.y = spare, panel.step = width;
+  qs_begin_walk(walk, table, &block);
+  while (qs_next_float_block(walk, image, band, &block))
+    for (int32_t group = 0; group < groups; group++)
+      for (int32_t c = 0; c < outputs; c += QS_FLOAT_PANEL) {
+        const int32_t at = block.first * step + group * outputs + c, first = group * padded + c;
+        const int32_t width = qs_panel_width(outputs - c, QS_FLOAT_PANEL, QS_HALF_PANEL);
+        const int is_whole = c + width <= outputs;
+        qs_float_panel panel = {(const float *)block.x + group * walk->run, block.places, block.starts, block.rows, walk->runs, walk->run,
+                                qs_skip_weights(weights, first * depth, storage), scales ? scales + first : 0,
+                                bias ? bias + first : qs_no_bias(), residual ? residual + at : 0, y + at, step, shape->low, shape->high};
+        if (!is_whole) {
+          if (residual) qs_copy_columns(spare, 4 * width, residual + at, 4 * step, block.rows, 4 * (outputs - c));
+          panel.residual = residual ? spare : 0, panel.y = spare, panel.step = width;
+        }
+        (storage == QS_FLOATS ? qs_panel_of_floats : storage == QS_HALVES ? qs_panel_of_halves : qs_panel_of_bytes)(&panel, width);
+        if (!is_whole) qs_copy_columns(y + at, 4 * step, spare, 4 * width, block.rows, 4 * (outputs - c));
       }
-      (storage == QS_FLOATS ? qs_panel_of_floats : storage == QS_HALVES ? qs_panel_of_halves : qs_panel_of_bytes)(&panel, width);
-      if (!is_whole) qs_copy_columns(y + at, 4 * outputs, spare, 4 * width, block.rows, 4 * (outputs - c));
-    }
 }
 
 QS_KERNEL void qs_tiled_float32(const qs_tiled_float_shape *shape, const float *image, const float *weights, const float *bias,
                                 const float *residual, float *y, int32_t *table, float *band, float *spare) {
-  qs_tiled_conv(shape, image, weights, 0, bias, residual, y, table, band, spare, QS_FLOATS);
+  qs_tiled_conv(shape, image, weights, 0, bias, residual, y, table, band, spare, 1, QS_FLOATS);
+}
+
+QS_KERNEL void qs_tiled_grouped_float32(const qs_tiled_float_shape *shape, const float *image, const float *weights,
+                                        const float *bias, const float *residual, float *y, int32_t *table, float *band,
+                                        float *spare) {
+  qs_tiled_conv(shape, image, weights, 0, bias, residual, y, table, band, spare, shape->walk.window.channels / shape->walk.run, QS_FLOATS);
 }
 
 QS_KERNEL void qs_tiled_float16(const qs_tiled_float_shape *shape, const float *image, const uint16_t *weights,
                                 const float *bias, const float *residual, float *y, int32_t *table, float *band, float *spare) {
-  qs_tiled_conv(shape, image, weights, 0, bias, residual, y, table, band, spare, QS_HALVES);
+  qs_tiled_conv(shape, image, weights, 0, bias, residual, y, table, band, spare, 1, QS_HALVES);
 }
 
 QS_KERNEL void qs_tiled_scaled(const qs_tiled_float_shape *shape, const float *image, const int8_t *weights, const float *scales,
                                const float *bias, const float *residual, float *y, int32_t *table, float *band, float *spare) {
-  qs_tiled_conv(shape, image, weights, scales, bias, residual, y, table, band, spare, QS_BYTES);
+  qs_tiled_conv(shape, image, weights, scales, bias, residual, y, table, band, spare, 1, QS_BYTES);
 }
 
 /* Lays out in panels a matrix that another layer has computed. */

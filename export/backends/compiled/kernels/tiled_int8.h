@@ -10,6 +10,7 @@
 
 #define QS_INT_PANEL (QS_INT_VECTORS * QS_INT_LANES)
 #define QS_FEWEST_VECTORS ((QS_INT_VECTORS + 1) / 2)
+#define QS_NARROW_PANEL (QS_FEWEST_VECTORS * QS_INT_LANES)
 #define QS_TAP_PANEL (2 * QS_INT_LANES)
 
 typedef struct {
@@ -166,6 +167,18 @@ QS_KERNEL int qs_next_int8_block(const qs_tiled_int8_shape *shape, const int8_t 
   return qs_next_block(&shape->walk, image, shape->input_zero, widths, band, block);
 }
 
+/* A block meets the panels of `outputs` outputs. Pixels of results lie `step` apart. */
+QS_INLINE void qs_int_panels(const qs_tiled_int8_shape *shape, const qs_cursor *block, const int8_t *weights, const int32_t *parameters,
+                             int8_t *y, int32_t outputs, int32_t depth, int32_t step, int8_t *spare) {
+  int32_t c = 0;
+  for (; c + QS_INT_PANEL <= outputs; c += QS_INT_PANEL) qs_int_panel_wide(shape, block, weights + c * depth, parameters + 3 * c, y + c, step);
+  if (c == outputs) return;
+  const int32_t width = qs_panel_width(outputs - c, QS_INT_PANEL, QS_NARROW_PANEL);
+  (width == QS_INT_PANEL ? qs_int_panel_wide : qs_int_panel_narrow)(shape, block, weights + c * depth, parameters + 3 * c,
+                                                                    spare ? spare : y + c, spare ? width : step);
+  if (spare) qs_copy_columns(y + c, step, spare, width, block->rows, outputs - c);
+}
+
 /* With an `add`, results pass through `held` and are added to `residual`. */
 QS_KERNEL void qs_tiled_int8(const qs_tiled_int8_shape *shape, const int8_t *image, const int8_t *weights,
                              const int32_t *parameters, int8_t *y, int32_t *table, qs_patch_value *band, int8_t *spare,
@@ -175,17 +188,26 @@ QS_KERNEL void qs_tiled_int8(const qs_tiled_int8_shape *shape, const int8_t *ima
   qs_begin_walk(&shape->walk, table, &block);
   while (qs_next_int8_block(shape, image, band, &block)) {
     int8_t *const results = add ? held : y + block.first * outputs;
-    int32_t c = 0;
-    for (; c + QS_INT_PANEL <= outputs; c += QS_INT_PANEL)
-      qs_int_panel_wide(shape, &block, weights + c * depth, parameters + 3 * c, results + c, outputs);
-    if (c < outputs) {
-      const int32_t width = qs_panel_width(outputs - c, QS_INT_PANEL, QS_FEWEST_VECTORS * QS_INT_LANES);
-      (width == QS_INT_PANEL ? qs_int_panel_wide : qs_int_panel_narrow)(
-          shape, &block, weights + c * depth, parameters + 3 * c, spare ? spare : results + c, spare ? width : outputs);
-      if (spare) qs_copy_columns(results + c, outputs, spare, width, block.rows, outputs - c);
-    }
+    qs_int_panels(shape, &block, weights, parameters, results, outputs, depth, outputs, spare);
     if (add) qs_tiled_add(add, held, residual + block.first * outputs, block.rows * outputs, y + block.first * outputs);
   }
+}
+
+/* Each group has panels of its own, and the walk counts the outputs of one. */
+QS_KERNEL void qs_tiled_grouped_int8(const qs_tiled_int8_shape *shape, const int8_t *image, const int8_t *weights,
+                                     const int32_t *parameters, int8_t *y, int32_t *table, qs_patch_value *band, int8_t *spare,
+                                     int32_t groups) {
+  const int32_t outputs = shape->walk.outputs, depth = shape->walk.runs * shape->walk.run;
+  const int32_t padded = (outputs + QS_NARROW_PANEL - 1) / QS_NARROW_PANEL * QS_NARROW_PANEL;
+  qs_cursor block;
+  qs_begin_walk(&shape->walk, table, &block);
+  while (qs_next_int8_block(shape, image, band, &block))
+    for (int32_t group = 0; group < groups; group++) {
+      qs_cursor own = block;
+      own.x = (const qs_patch_value *)block.x + shape->walk.window.channels / groups * group;
+      qs_int_panels(shape, &own, weights + group * padded * depth, parameters + 3 * group * padded,
+                    y + (block.first * groups + group) * outputs, outputs, depth, groups * outputs, spare);
+    }
 }
 
 /* Moves on from tap `t` of the 3x3 patch at `x`. */

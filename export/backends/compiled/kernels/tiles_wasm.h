@@ -102,7 +102,7 @@ QS_INLINE int qs_round_safely(const v128_t *x, int vectors, v128_t safe, qs_ints
     furthest = v ? wasm_i32x4_max(furthest, distance) : distance; /* Positive floats are ordered as their bits are. */
     results[v] = qs_whole_numbers(nearest);
   }
-  return !wasm_i32x4_bitmask(wasm_i32x4_gt(furthest, safe));
+  return !wasm_v128_any_true(wasm_f32x4_gt(furthest, safe));
 }
 
 /* Floats give the same results, unless one lies near a half. They err by less than 2^-13 within int8's reach. */

@@ -1,4 +1,7 @@
-"""The kernels for layers with weights. A layer gets the first one of its type that suits it."""
+"""The kernels for layers with weights. A layer gets the first one of its type that suits it.
+
+A row's `emit` may call a variant of its function, for the layer's taps and stride.
+"""
 
 from export.backends.compiled.builder import Builder
 from export.backends.compiled.ops import (
@@ -48,6 +51,10 @@ KERNELS = (
            suits=tiled_floats.suits_bytes, pack=tiled_floats.small_panels),
     Kernel("tiled_float.h", "qs_tiled_float32", "float32", tiled_floats.conv,
            suits=tiled_floats.suits_floats, pack=tiled_floats.panels),
+    Kernel("tiled_float.h", "qs_tiled_grouped_float32", "float32", tiled_floats.conv,
+           suits=tiled_floats.suits_groups, pack=tiled_floats.panels),
+    Kernel("tiled_int8.h", "qs_tiled_grouped_int8", "int8", tiled_integers.emit,
+           suits=tiled_integers.suits_groups, pack=tiled_integers.panels),
     Kernel("tiled_int8.h", "qs_tiled_depthwise_int8", "int8", tiled_integers.emit,
            suits=tiled_integers.suits_depthwise, pack=tiled_integers.panels),
     Kernel("tiled_int8.h", "qs_tiled_int8", "int8", tiled_integers.emit,

@@ -1,5 +1,6 @@
 """What the tiled kernels share: their walk over an image, as tiled.h takes it, and their panels."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -28,10 +29,12 @@ class Tiling(NamedTuple):
     def padded(self, outputs: int) -> int:
         return rounded(outputs, self.narrow)
 
-    def panels(self, array: Array) -> list[Array]:
-        """Cuts along the first axis, which has the outputs. Zeros fill the last panel."""
-        array = np.pad(array, [(0, self.padded(len(array)) - len(array)), *[(0, 0)] * (array.ndim - 1)])
-        return [array[first : first + self.panel] for first in range(0, len(array), self.panel)]
+    def panels(self, array: Array, groups: int = 1) -> list[Array]:
+        """Cuts along the first axis, which has the outputs. Zeros fill each group's last panel."""
+        outputs = len(array) // groups
+        padding = [(0, self.padded(outputs) - outputs), *[(0, 0)] * (array.ndim - 1)]
+        padded = (np.pad(group, padding) for group in np.split(array, groups))
+        return [x[first : first + self.panel] for x in padded for first in range(0, outputs, self.panel)]
 
 
 class Walk:
@@ -44,9 +47,15 @@ class Walk:
         tiling: Tiling,
         depthwise: bool = False,
     ) -> None:
-        self.window, self._outputs, self._tiling, self._dtype = window, outputs, tiling, dtype
-        y, x, channels = window.y, window.x, window.channels
-        self.runs = y.taps * (x.taps if depthwise or x.dilation > 1 else 1)
+        """It passes all the channels, even where a patch takes those of one group, which has `outputs`."""
+        self.window, self._outputs, self._tiling, self._dtype = (
+            replace(window, groups=1),
+            outputs,
+            tiling,
+            dtype,
+        )
+        y, x, channels = window.y, window.x, window.pixel_stride
+        self.runs = y.taps * (x.taps if depthwise or x.dilation > 1 or window.groups > 1 else 1)
         values = window.depth // self.runs
         self.run = tiling.padded(values) if depthwise else rounded(values, tiling.group)
         # A kernel may read past a run's end, and so past the last one, which only a band has room for.

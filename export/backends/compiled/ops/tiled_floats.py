@@ -37,12 +37,20 @@ def has_own_tiles(machine: Machine) -> bool:
 
 
 def _walk(b: Builder, layer: Conv) -> Walk:
-    return Walk(b.machine, layer.window, "float32", layer.outputs, tiling_of(b.machine))
+    return Walk(b.machine, layer.window, "float32", layer.group_outputs, tiling_of(b.machine))
 
 
 def suits_floats(b: Builder, layer: Conv) -> bool:
     gains = has_own_tiles(b.machine) if layer.window.is_pointwise else has_tiles(b.machine)
     return gains and not (layer.depthwise or layer.repeats) and _walk(b, layer).is_affordable
+
+
+def suits_groups(b: Builder, layer: Conv) -> bool:
+    """Weights that stay in 16 or 8 bits are left to conv_float.h."""
+    if not (layer.repeats and has_tiles(b.machine) and b.machine.has_spare_memory):
+        return False
+    is_small = float_weights.stay_float16(b, layer) or float_weights.stay_int8(b, layer)
+    return not is_small and _walk(b, layer).is_affordable
 
 
 def suits_halves(b: Builder, layer: Conv) -> bool:
@@ -74,7 +82,7 @@ def in_panels(b: Builder, matrices: View) -> View:
 
 
 def _weights_in_panels(b: Builder, layer: Conv, weights: View) -> View:
-    arranged, shape = layer.arrange(weights), [layer.outputs, layer.window.depth]
+    arranged, shape = layer.arrange(weights), [*layer.repeats, layer.group_outputs, layer.window.depth]
 
     def pack() -> View:
         if (array := arranged.array) is not None and not b.borrows_weights:
@@ -86,12 +94,12 @@ def _weights_in_panels(b: Builder, layer: Conv, weights: View) -> View:
     return b.once(("tiled layer", arranged), pack)
 
 
-def _by_output(b: Builder, values: View) -> View:
+def _by_output(b: Builder, layer: Conv, values: View) -> View:
     """Gives one value for each output of whole panels."""
-    count, values = math.prod(values.shape), b.contiguous(values)
-    return (
-        values if tiling_of(b.machine).padded(count) == count else in_panels(b, reshaped(values, [count, 1]))
-    )
+    count, values = layer.group_outputs, b.contiguous(values)
+    if tiling_of(b.machine).padded(count) == count:
+        return values
+    return in_panels(b, reshaped(values, [*layer.repeats, count, 1]))
 
 
 def panels(b: Builder, layer: Conv, tile: Tile) -> list[View]:
@@ -103,7 +111,7 @@ def small_panels(b: Builder, layer: Conv, tile: Tile) -> list[View]:
     weights = b.view(as_stored(b, layer.weights))
     return [
         _weights_in_panels(b, layer, weights),
-        *(_by_output(b, x) for x in float_weights.scales(b, layer)),
+        *(_by_output(b, layer, x) for x in float_weights.scales(b, layer)),
     ]
 
 
@@ -115,7 +123,7 @@ def _shape(walk: Walk, activation: str) -> Struct:
 def operands(b: Builder, layer: Conv) -> tuple[View, View | None, View | None, View]:
     """Returns the input, the bias in whole panels, the residual and the output."""
     x, bias, residual, y = float_weights.operands(b, layer)
-    return x, bias and _by_output(b, bias), residual, y
+    return x, bias and _by_output(b, layer, bias), residual, y
 
 
 def conv(b: Builder, layer: Conv, kernel: Kernel) -> View:

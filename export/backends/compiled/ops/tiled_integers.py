@@ -26,7 +26,7 @@ def tiling_of(machine: Machine, depthwise: bool = False) -> Tiling:
 
 def _walk(b: Builder, layer: Conv) -> Walk:
     tiling = tiling_of(b.machine, layer.depthwise)
-    return Walk(b.machine, layer.window, "int8", layer.outputs, tiling, layer.depthwise)
+    return Walk(b.machine, layer.window, "int8", layer.group_outputs, tiling, layer.depthwise)
 
 
 def _prepared(b: Builder, layer: Conv) -> tuple[Array, Array] | None:
@@ -59,7 +59,7 @@ def _prepared(b: Builder, layer: Conv) -> tuple[Array, Array] | None:
 
 
 def _may_be_tiled(b: Builder, layer: Conv) -> bool:
-    if not b.machine.tile_size("QS_INT_ROWS") or b.borrows_weights or layer.repeats:
+    if not b.machine.tile_size("QS_INT_ROWS") or b.borrows_weights:
         return False
     if layer.add and not suits_tiled_add(layer.add):
         return False
@@ -68,7 +68,16 @@ def _may_be_tiled(b: Builder, layer: Conv) -> bool:
 
 def suits_conv(b: Builder, layer: Conv) -> bool:
     """Tiling would copy weights that are a table too."""
-    return not layer.depthwise and _may_be_tiled(b, layer) and not is_a_table(b, layer.weights)
+    return (
+        not (layer.depthwise or layer.repeats)
+        and _may_be_tiled(b, layer)
+        and not is_a_table(b, layer.weights)
+    )
+
+
+def suits_groups(b: Builder, layer: Conv) -> bool:
+    """Each group is padded to whole panels, which a microcontroller could not afford."""
+    return bool(layer.repeats) and b.machine.has_spare_memory and _may_be_tiled(b, layer)
 
 
 def suits_depthwise(b: Builder, layer: Conv) -> bool:
@@ -86,17 +95,18 @@ def panels(b: Builder, layer: Conv, tile: Tile) -> list[View]:
     """Gives the weights and the parameters."""
     prepared, tiling, walk = _prepared(b, layer), tiling_of(b.machine, layer.depthwise), _walk(b, layer)
     assert prepared
-    weights, parameters = prepared
+    (weights, parameters), groups = prepared, layer.window.groups
     if layer.depthwise:
         taps = tiling.panels(np.pad(weights, [(0, 0), (0, walk.runs % 2)]))
         packed = stored(np.concatenate([panel.T.ravel() for panel in taps]))
     else:
         runs = weights.reshape(layer.outputs, walk.runs, -1)
         runs = np.pad(runs, [(0, 0), (0, 0), (0, walk.run - runs.shape[2])])
-        packed = in_groups(b.machine, tiling.panels(runs))
+        packed = in_groups(b.machine, tiling.panels(runs, groups))
     parameters[:, 0] -= b.machine.tile_size("QS_PATCH_OFFSET") * weights.sum(1, np.int32)
-    tables = tiling.panels(parameters)
-    tables[-1][:, 2] = np.maximum(tables[-1][:, 2], 1)  # Outputs to spare are shifted too.
+    tables = tiling.panels(parameters, groups)
+    for table in tables:
+        table[:, 2] = np.maximum(table[:, 2], 1)  # Outputs to spare are shifted too.
     return [packed, stored(np.concatenate([table.T.ravel() for table in tables]))]
 
 
@@ -108,7 +118,9 @@ def emit(b: Builder, layer: Conv, kernel: Kernel) -> View:
     shape = Struct("qs_tiled_int8_shape", {"walk": walk.fields(), **zeros, "low": low, "high": high})
     scratch, residual = walk.scratch(), b.memory(layer.residual) if layer.residual else None
     arguments: list[Argument] = [shape, x, *kernel.pack(b, layer, kernel.tile), y, *scratch]
-    if not layer.depthwise:
+    if layer.repeats:
+        arguments.append(layer.window.groups)
+    elif not layer.depthwise:
         scratch.append(residual and allocate("int8", walk.block * layer.outputs))
         arguments += [residual and addition(layer), residual, scratch[-1]]
     return kernel.call(b, arguments, y, scratch=scratch, replaces=residual, trail=walk.trail(layer, x))
