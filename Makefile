@@ -1,9 +1,10 @@
 PYTHON ?= python3
 MODEL ?= pretrained
+ZOO_VENV ?= .bench/zoo-venv
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: export demo test lint bench docs browser compilers
+.PHONY: export demo test lint bench zoo docs browser compilers
 
 export: .venv/installed
 	$(BIN)/qship export tflite "$(MODEL)"
@@ -26,6 +27,9 @@ lint: .venv/installed-dev node_modules/.package-lock.json compilers
 
 bench: .venv/installed-dev browser
 	$(BIN)/python -m benchmarks.peers $(if $(TINYNN),--tinynn "$(TINYNN)") $(if $(ORIGINAL),--original "$(ORIGINAL)")
+
+zoo: $(ZOO_VENV)/installed
+	$(ZOO_VENV)/bin/python -m benchmarks.zoo $(ZOO)
 
 docs: .venv/installed-dev
 	$(BIN)/python -m tests.export.conformance
@@ -50,6 +54,14 @@ $(BIN)/python:
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) ".[dev]"
 	touch $@ .venv/installed .venv/installed-compile
+
+# torchvision needs a newer torch than the tests have.
+$(ZOO_VENV)/installed: pyproject.toml constraints.txt benchmarks/zoo/requirements.txt
+	$(PYTHON) -m venv $(ZOO_VENV)
+	grep -v '^torch==' constraints.txt > $(ZOO_VENV)/constraints.txt
+	$(ZOO_VENV)/bin/python -m pip install --quiet --constraint $(ZOO_VENV)/constraints.txt \
+	    --requirement benchmarks/zoo/requirements.txt --editable ".[hub,compile,browser]"
+	touch $@
 
 node_modules/.package-lock.json: package-lock.json
 	@command -v npm >/dev/null || { echo "npm is missing: install Node.js 20 or later."; exit 3; }

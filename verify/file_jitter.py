@@ -41,7 +41,7 @@ def onnx_jittered(model: "ModelProto", amount: float, rng: np.random.Generator) 
     from onnx import TensorProto, helper, numpy_helper, shape_inference
 
     model = shape_inference.infer_shapes(model)
-    graph, nodes = model.graph, []
+    graph, nodes = model.graph, list["NodeProto"]()
     # Some converters, such as Paddle's, hold all the weights in nodes.
     held = [node.attribute[0].t for node in graph.node if node.op_type == "Constant"]
     for tensor in (*graph.initializer, *held):
