@@ -11,7 +11,7 @@ from pathlib import Path
 
 IMPORT = re.compile(r'^import (\{[^}]*\}) from "\./([\w.-]+)";$', re.MULTILINE)
 EXPORT = re.compile(r"^export ((?:async )?(?:function|class|const) (\w+))", re.MULTILINE)
-STYLESHEET = re.compile(r' *<link rel="stylesheet" href="([\w.-]+)">\n')
+STYLESHEET = re.compile(r' *<link rel="stylesheet" href="([\w.-]+)[^"]*">\n')
 COMMENT = re.compile(r"/\*.*?\*/ ?|(?:^| )// [^\n]*|^//$|<!--.*?-->", re.DOTALL | re.MULTILINE)
 
 

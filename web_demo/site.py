@@ -17,20 +17,29 @@ if TYPE_CHECKING:
 
 PAGE = Path(__file__).parent / "page"
 LITERT_LOADER = Path(browser.__file__).with_name("litert.js")  # Fetched only where it is needed.
-MODEL, ENGINE, SERVICE_WORKER = "model.tflite", "engine.wasm", "service-worker.js"
+MODEL, ENGINE = "model.tflite", "engine.wasm"
+# The build's hash takes this word's place. Each file of code ends with it, so that the service worker can
+# tell one that is cut short or of another build. A checksum would not survive a minifying host, or an edit.
+UNBUILT = "unbuilt"
+STAMPS = {
+    "page.css": f':root {{ --stamp: "qship-{UNBUILT}"; }}\n',
+    "main.js": f'self.stamp = "qship-{UNBUILT}";\n',
+    "worker.js": f'self.stamp = "qship-{UNBUILT}";\n',
+}
 
 
 def script_folders() -> tuple[Path, ...]:
     from export.backends.wasm import LOADER  # Too slow to import for --help.
 
-    return PAGE, LOADER.parent
+    return PAGE, LOADER.parent, LITERT_LOADER.parent
 
 
 def _page_files() -> dict[str, bytes]:
     texts = bundle_page(PAGE / "index.html")
-    texts |= {
-        name: bundle_script(name, script_folders()) for name in ("main.js", "worker.js", SERVICE_WORKER)
-    }
+    for name in ("main.js", "worker.js", "service-worker.js"):
+        texts[name] = bundle_script(name, script_folders())
+    for name, stamp in STAMPS.items():
+        texts[name] += stamp
     copies = {path.name: path.read_bytes() for path in (PAGE / "icon.svg", LITERT_LOADER)}
     return {name: text.encode() for name, text in texts.items()} | copies
 
@@ -46,22 +55,25 @@ def site_files(opponent: "Opponent", engines: Engines) -> dict[str, bytes]:
         "format": FORMAT,
         "version": VERSION,
         "model": {
-            "url": MODEL,
-            "bytes": len(opponent.content),
+            **_download(MODEL, opponent.content),
             "name": opponent.name,
             "precision": opponent.precision,
         },
-        "engine": {"url": ENGINE, "bytes": len(compiled)} if compiled else None,
+        "engine": _download(ENGINE, compiled) if compiled else None,
         "runtime": litert.manifest if litert else None,
         "files": file_names(litert) + ([ENGINE] if compiled else []),
         "check": {"games": opponent.games, "expected": [asdict(each) for each in opponent.expected]},
     }
-    files = {
-        MANIFEST: json.dumps(manifest, allow_nan=False).encode(),
+    page = _page_files()
+    build = hashlib.sha256(b"".join([json.dumps(manifest).encode(), *page.values()])).hexdigest()[:16]
+    return {
+        MANIFEST: json.dumps(manifest | {"build": build}, allow_nan=False).encode(),
         MODEL: opponent.content,
         **({ENGINE: compiled} if compiled else {}),
-        **_page_files(),
+        **{name: content.replace(UNBUILT.encode(), build.encode()) for name, content in page.items()},
+        **(litert.files if litert else {}),
     }
-    build = hashlib.sha256(b"".join(files.values())).hexdigest()[:16]
-    files[SERVICE_WORKER] = files[SERVICE_WORKER].replace(b'"unbuilt"', f'"{build}"'.encode())
-    return files | (litert.files if litert else {})
+
+
+def _download(name: str, content: bytes) -> dict[str, str | int]:
+    return {"url": name, "bytes": len(content), "sha256": hashlib.sha256(content).hexdigest()}

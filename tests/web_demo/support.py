@@ -19,6 +19,7 @@ WEIGHTS, BIAS = _RNG.normal(0, 0.1, (7, 42)), _RNG.normal(0, 0.1, 7)
 TIMEOUT_MS = 60_000
 PHONE = {"viewport": {"width": 360, "height": 640}, "has_touch": True, "is_mobile": True}
 WON_GAME = "12233434464"
+LOVES_COLUMN_7 = (np.zeros((7, 42)), np.arange(7))
 on_both_engines = pytest.mark.parametrize("engine", ["compiled", "litert"])
 on_litert = pytest.mark.parametrize("engine", ["litert"])
 # The page holds each reply back for a moment, which would add minutes to the tests.
@@ -56,6 +57,11 @@ def game_ending_in(result):
             return moves
 
 
+def requested(name):
+    """A pattern for `route`. The page adds its build to each address."""
+    return f"**/{name}*"
+
+
 def write_linear(path, weights=WEIGHTS, bias=BIAS, batch=1):
     path.write_bytes(linear_player(weights, bias, batch)[0])
     return path
@@ -71,10 +77,6 @@ def check_and_play(visitor, url, precision):
     assert visitor.text("#model-size").endswith(f", {precision}")
     assert len(visitor.play("4")) == 2
     return visitor.text("#check-detail")
-
-
-def hang_up(handler):
-    handler.close_connection = True
 
 
 @contextmanager
@@ -146,6 +148,13 @@ class Visitor:
             "([selector, text]) => document.querySelector(selector).textContent.includes(text)",
             arg=[selector, text],
         )
+
+    def left_games(self):
+        """What the list says of each, the latest first."""
+        self.page.click("#show-games")
+        rows = self.page.locator("#games-list li").all_text_contents()
+        self.page.keyboard.press("Escape")
+        return rows
 
     def pick_file(self, name, content):
         self.page.set_input_files("#own-file", {"name": name, "mimeType": "text/plain", "buffer": content})

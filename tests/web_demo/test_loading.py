@@ -1,5 +1,6 @@
-"""The self-check, missing files, the visitor's own file, offline play and the CDN."""
+"""The self-check, missing files, the visitor's own file and the CDN."""
 
+import hashlib
 import json
 
 import numpy as np
@@ -9,19 +10,18 @@ from tests.conftest import ROOT
 from tests.tiny_tflite import linear_player, packs_booleans
 from tests.web_demo.support import (
     BIAS,
+    LOVES_COLUMN_7,
     WEIGHTS,
     build,
-    hang_up,
     linear_reply,
-    on_both_engines,
     on_litert,
     position_of,
+    requested,
     serving,
     write_linear,
 )
 from web_demo.runtime import CDN, FOLDER
 
-LOVES_COLUMN_7 = (np.zeros((7, 42)), np.arange(7))
 DROP = """([name, bytes]) => {
     const dataTransfer = new DataTransfer();
     dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
@@ -30,19 +30,17 @@ DROP = """([name, bytes]) => {
     }
 }"""
 WASM = f"{FOLDER}/litert_wasm_internal.wasm"
-HAS_COPIES = "async urls => (await Promise.all(urls.map((url) => caches.match(url)))).every(Boolean)"
-KEPT_COPIES = "navigator.serviceWorker.ready.then(() => caches.keys())"
 
 
-def put_unpreparable_model(site):
-    (site / "model.tflite").write_bytes(content := packs_booleans()[0])
+def put_model(site, content):
+    (site / "model.tflite").write_bytes(content)
     manifest = json.loads((site / "qship-site.json").read_text())
-    manifest["model"]["bytes"] = len(content)
+    manifest["model"] |= {"bytes": len(content), "sha256": hashlib.sha256(content).hexdigest()}
     (site / "qship-site.json").write_text(json.dumps(manifest))
 
 
 def change_a_bias(site):
-    write_linear(site / "model.tflite", bias=BIAS + np.eye(7)[6] * 1e-3)
+    put_model(site, linear_player(WEIGHTS, BIAS + np.eye(7)[6] * 1e-3)[0])
 
 
 def change_a_stored_output(site):
@@ -53,11 +51,12 @@ def change_a_stored_output(site):
 
 FAULTS = [
     ("litert", "self-check failed", change_a_bias),
-    ("litert", "not supported by pack", put_unpreparable_model),
+    ("litert", "not supported by pack", lambda site: put_model(site, packs_booleans()[0])),
     ("litert", "internal.wasm is not the file", lambda site: (site / WASM).write_text("<p>")),
     ("compiled", "self-check failed", change_a_stored_output),
     ("compiled", "not from the file that the module was compiled for", change_a_bias),
     ("compiled", "engine.wasm is not the file", lambda site: (site / "engine.wasm").write_text("<p>")),
+    ("compiled", "model.tflite is not the", lambda site: write_linear(site / "model.tflite", -WEIGHTS)),
     ("compiled", "model.tflite is missing", lambda site: (site / "model.tflite").unlink()),
     ("compiled", "worker.js did not load", lambda site: (site / "worker.js").unlink()),
 ]
@@ -78,7 +77,9 @@ def test_a_fault_is_shown_and_play_stops(visit, site_copy, message, spoil):
 @pytest.mark.parametrize(("status", "remedy"), [(None, "Check your connection"), (503, "Try again later")])
 def test_a_failed_download_is_not_blamed_on_the_build(visit, url, status, remedy):
     visitor = visit(service_workers="block")
-    visitor.context.route("**/model.tflite", lambda r: r.fulfill(status=status) if status else r.abort())
+    visitor.context.route(
+        requested("model.tflite"), lambda r: r.fulfill(status=status) if status else r.abort()
+    )
     problem = visitor.open(url).text("#problem")
     assert remedy in problem
     assert "build" not in problem
@@ -123,7 +124,7 @@ def test_the_visitors_own_file(visit, url):
     assert visitor.play("3") == f"{game}273" + linear_reply(f"{game}273")
 
 
-def test_a_visitors_model_that_overflows_in_mid_game_and_is_then_lost_by_a_reload(visit, url):
+def test_a_visitors_model_that_overflows_in_mid_game(visit, url):
     weights = np.zeros((7, 42))
     # Only this board, and none of the self-check's, matches enough cells to pass the largest float32.
     weights[2] = position_of(game := "111111777777").boards().ravel() * 3e37
@@ -134,50 +135,44 @@ def test_a_visitors_model_that_overflows_in_mid_game_and_is_then_lost_by_a_reloa
     visitor.wait_for_text("#problem", "mine.tflite cannot play on.")
     assert "infinity for column 3. Train or export it again." in visitor.text("#problem")
     assert visitor.text("#check") == "Stopped"
-    visitor.page.reload()
-    assert "To go on against mine.tflite" in visitor.loaded().text("#notice")
-    visitor.page.reload()
-    assert not visitor.loaded().page.is_visible("#notice")
+    visitor.page.click("#problem-site-model")
+    assert visitor.play("4") == f"{game}4" + linear_reply(f"{game}4")
 
 
-@on_both_engines
-def test_offline_after_one_visit_and_a_rebuild_replaces_the_copy(visit, site_copy, tmp_path, monkeypatch):
+def test_after_a_reload_no_other_model_replies_in_place_of_the_visitors(visit, url):
+    visitor, mine = visit().open(url), linear_player(*LOVES_COLUMN_7)[0]
+    page = visitor.page
+
+    def reload_at(moves):
+        page.evaluate("moves => history.replaceState(null, '', `#moves=${moves}`)", moves)
+        page.reload()
+        return visitor.loaded().settled()
+
+    visitor.pick_file("mine.tflite", mine)
+    visitor.wait_for_text("#model-name", "mine.tflite")
+    assert reload_at("4") == "47" != "4" + linear_reply("4")
+
+    visitor.pick_file("large.tflite", mine + bytes(3_000_000))
+    visitor.wait_for_text("#model-name", "large.tflite")
+    assert reload_at("4") == "4"
+    assert "This game is against large.tflite." in visitor.text("#problem")
+    with page.expect_file_chooser() as chooser:
+        page.click("#problem-pick-file")
+    chooser.value.set_files({"name": "mine.tflite", "mimeType": "text/plain", "buffer": mine})
+    visitor.wait_for_text("#log", "47")
+
+    page.click("#use-site-model")
+    assert page.evaluate("document.activeElement.id") == "pick-file"
+    assert reload_at("4") == "4" + linear_reply("4")
+
+
+def test_the_released_pages_note_of_a_visitors_file_is_honoured(visit, url):
     visitor = visit()
-    with serving(site_copy) as server:
-        visitor.open(server.url)
-        visitor.page.wait_for_function("navigator.serviceWorker.controller")
-        (old,) = visitor.page.evaluate(KEPT_COPIES)
-
-        def reply_with_the_host_gone():
-            visitor.page.goto("about:blank")
-            visitor.context.new_cdp_session(visitor.page).send("Network.clearBrowserCache")
-            with monkeypatch.context() as patch:
-                patch.setattr(server.RequestHandlerClass, "do_GET", hang_up)
-                return visitor.open(f"{server.url}index.html?from=friend#moves=4").settled()
-
-        assert reply_with_the_host_gone() == "4" + linear_reply("4") != "47"
-
-        assert build(write_linear(tmp_path / "new.tflite", *LOVES_COLUMN_7), "-o", site_copy) == 0
-        assert visitor.open(server.url).text("#model-name") == "new.tflite"
-        visitor.page.evaluate("navigator.serviceWorker.ready.then(worker => worker.update()).then(() => {})")
-        while old in (copies := visitor.page.evaluate(KEPT_COPIES)):
-            visitor.page.wait_for_timeout(50)
-        assert len(copies) == 1
-        assert reply_with_the_host_gone() == "47"
-
-
-def test_a_compiled_site_keeps_litert_offline_once_a_visitor_has_needed_it(visit, site_copy, monkeypatch):
-    visitor, mine = visit(), linear_player(*LOVES_COLUMN_7)[0]
-    with serving(site_copy) as server:
-        visitor.open(server.url).pick_file("mine.tflite", mine)
-        visitor.wait_for_text("#model-name", "mine.tflite")
-        while not visitor.page.evaluate(HAS_COPIES, ["engine.wasm", "litert.js", WASM, f"{FOLDER}/index.js"]):
-            visitor.page.wait_for_timeout(50)
-        monkeypatch.setattr(server.RequestHandlerClass, "do_GET", hang_up)
-        visitor.context.new_cdp_session(visitor.page).send("Network.clearBrowserCache")
-        visitor.open(server.url).pick_file("mine.tflite", mine)
-        visitor.wait_for_text("#model-name", "mine.tflite")
-        assert visitor.play("1") == "17"
+    visitor.context.add_init_script("sessionStorage[`qship own file ${location.pathname}`] = 'old.tflite'")
+    assert visitor.open(f"{url}#moves=4").settled() == "4"
+    assert "against old.tflite" in visitor.text("#problem")
+    visitor.page.click("#problem-site-model")
+    assert visitor.settled() == "4" + linear_reply("4")
 
 
 def test_a_site_built_without_npm_plays_and_says_what_it_lacks(visit, tmp_path, monkeypatch, capsys, sites):
@@ -199,7 +194,8 @@ def test_browsers_without_relaxed_simd_get_the_compat_build(visit, url):
     visitor = visit(service_workers="block")
     refuse = "WebAssembly.validate = () => false;"
     visitor.context.route(
-        "**/worker.js", lambda route: route.fulfill(response=(r := route.fetch()), body=refuse + r.text())
+        requested("worker.js"),
+        lambda route: route.fulfill(response=(r := route.fetch()), body=refuse + r.text()),
     )
     assert visitor.open(url).text("#check") == "Self-check passed"
     assert [each.rpartition("/")[2] for each in visitor.requests if each.endswith(".wasm")] == [

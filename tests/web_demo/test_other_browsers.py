@@ -1,66 +1,26 @@
 """The page in Firefox and WebKit, through the drivers that `verify --browser` uses."""
 
-import json
-import time
-
 import pytest
 
 from qship.runtimes.browser.tab import ENGINES
 from tests.browser_support import skip_where_allowed
-from tests.web_demo.support import (
-    HURRY,
-    TIMEOUT_MS,
-    game_ending_in,
-    hang_up,
-    linear_reply,
-    on_both_engines,
-    serving,
-)
-
-
-class Page:
-    def __init__(self, window):
-        self.window = window
-
-    def evaluate(self, expression):
-        return json.loads(
-            self.window.evaluate(f"async () => JSON.stringify(await ({expression}) ?? null)", "")
-        )
-
-    def wait_for(self, expression):
-        deadline = time.monotonic() + TIMEOUT_MS / 1000
-        while not (value := self.evaluate(expression)):
-            assert time.monotonic() < deadline, (expression, self.text("#announcer"))
-            time.sleep(0.02)
-        return value
-
-    def text(self, selector):
-        return self.evaluate(f"document.querySelector('{selector}').textContent")
-
-    def open(self, url):
-        self.window.goto("about:blank")
-        self.window.goto(url)
-        self.wait_for("document.querySelector('#check').dataset.state !== 'loading'")
-        assert self.text("#check") == "Self-check passed", self.text("#problem")
-        self.evaluate(f"(() => {{ {HURRY} }})()")
-
-    def play(self, digit):
-        self.evaluate(f"document.querySelectorAll('.column')[{digit} - 1].click()")
-        self.wait_for("document.querySelector('#play').dataset.state !== 'network'")
-        return self.text("#log")
+from tests.web_demo import touch
+from tests.web_demo.hosts import EVERY_FILE, bad_host, breaks_off, stalls
+from tests.web_demo.pages import FirefoxPage, Page
+from tests.web_demo.support import game_ending_in, on_both_engines
 
 
 @pytest.fixture(scope="module", params=["firefox", "webkit"])
 def page(request):
     with skip_where_allowed(request.param), ENGINES[request.param]() as window:
-        yield Page(window)
+        yield (FirefoxPage if request.param == "firefox" else Page)(window)
 
 
 @on_both_engines
-def test_loading_a_whole_game_its_analysis_and_offline_use(page, engine, linear_site, monkeypatch):
+def test_loading_a_whole_game_its_analysis_and_offline_use(page, engine, linear_site):
     game = game_ending_in("loss")
-    with serving(linear_site.parent) as server:
-        page.open(url := f"{server.url}site/")
+    with bad_host(linear_site) as host:
+        page.open(url := host.url)
         assert engine in page.text("#model-runtime").lower()
         for ply in range(0, len(game), 2):
             assert page.play(game[ply]) == game[: ply + 2]
@@ -68,8 +28,15 @@ def test_loading_a_whole_game_its_analysis_and_offline_use(page, engine, linear_
         page.wait_for("document.querySelector('#log .decisive') !== null")
 
         page.wait_for("Boolean(navigator.serviceWorker.controller)")
-        monkeypatch.setattr(server.RequestHandlerClass, "do_GET", hang_up)
-        page.open(url)
-        assert page.play("4") == "4" + linear_reply("4")
-        page.open(f"{url}#level=search&moves=1727")
-        assert page.play("3") == "172734"
+        with (
+            host.failing(stalls, EVERY_FILE) if engine == "compiled" else host.failing(breaks_off, EVERY_FILE)
+        ):
+            page.open(f"{url}#level=search&moves=1727")
+            assert page.play("3") == "172734"
+
+
+@pytest.mark.parametrize("page", ["firefox"], indirect=True)
+def test_touch_and_layout(page, url):
+    page.open(url)
+    touch.check_layout(page)
+    touch.check_double_taps(page)

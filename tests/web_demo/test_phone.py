@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.web_demo import touch
+from tests.web_demo.pages import ChromiumPage
 from tests.web_demo.support import PHONE, WON_GAME, linear_reply
 
 on_both_sides = pytest.mark.parametrize("size", [(360, 640), (640, 360)])
@@ -29,6 +31,22 @@ def test_a_notice_is_in_view_stays_clear_of_the_turn_and_goes_with_the_next_move
     assert visitor.box(".status")[3] < top < bottom <= size[1]
     visitor.play("4")
     assert not visitor.page.is_visible("#notice")
+
+
+def test_touch_and_layout(visit, url):
+    page = ChromiumPage(visit(**PHONE).open(url).page)
+    touch.check_layout(page)
+    touch.check_double_taps(page)
+
+
+def test_the_way_back_to_a_game_is_in_view_wherever_it_was_left(visit, url):
+    visitor = visit(**phone((320, 568))).open(f"{url}#moves=4453")
+    visitor.page.tap("[name=first][value=network]")
+    _, top, _, bottom = visitor.box("#restore")
+    assert 0 < top < bottom <= 568
+    visitor.page.tap("#restore")
+    assert visitor.settled() == "4453"
+    assert visitor.box(".status")[1] >= -1
 
 
 def test_a_double_tap_is_one_move_without_motion_too(visit, url):

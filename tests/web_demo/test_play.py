@@ -6,7 +6,23 @@ import pytest
 from qship import NotInstalledError
 from tests.browser_support import skip_outside_ci
 from tests.conftest import ROOT
-from tests.web_demo.support import PHONE, WON_GAME, game_ending_in, linear_q, linear_reply, on_both_engines
+from tests.web_demo.support import (
+    PHONE,
+    WON_GAME,
+    game_ending_in,
+    linear_q,
+    linear_reply,
+    on_both_engines,
+    requested,
+)
+
+MISSED_BLOCK = "4141424"
+
+
+def shown_values(page):
+    page.wait_for_selector(".value:not(:empty)")
+    texts = page.locator(".value").all_text_contents()
+    return np.array([float(text.replace("\N{MINUS SIGN}", "-") or "nan") for text in texts])
 
 
 @pytest.mark.parametrize(
@@ -36,11 +52,12 @@ def test_a_whole_game(visit, url, result, headline, device):
 @on_both_engines
 def test_the_first_move_is_taken_while_the_runtime_loads_and_no_webgpu_is_needed(visit, url):
     visitor, held = visit(service_workers="block"), []
-    visitor.context.route("**/*.wasm", lambda route: held.append(route))
+    visitor.context.route(requested("*.wasm"), lambda route: held.append(route))
     no_webgpu = """delete WorkerNavigator.prototype.gpu;
         for (const name of Object.getOwnPropertyNames(self)) if (name.startsWith("GPU")) delete self[name];"""
     visitor.context.route(
-        "**/worker.js", lambda route: route.fulfill(response=(r := route.fetch()), body=no_webgpu + r.text())
+        requested("worker.js"),
+        lambda route: route.fulfill(response=(r := route.fetch()), body=no_webgpu + r.text()),
     )
     visitor.page.goto(url)
     visitor.page.keyboard.press("4")
@@ -77,21 +94,46 @@ def test_starting_undoing_and_going_back_to_an_abandoned_game(visit, url):
     assert visitor.play("Enter") == "7" + linear_reply("7")
 
 
-def test_an_abandoned_game_has_a_way_back_on_the_page(visit, url):
+def test_every_game_that_was_left_can_be_reached_again(visit, url):
     visitor = visit().open(f"{url}#moves=4453")
     page = visitor.page
-    assert not page.is_visible("#restore")
+    assert not page.is_visible("#show-games")
     page.check("[name=first][value=network]")
     page.check("[name=first][value=you]")
-    other = visitor.play("1")
     page.click("#restore")
+    assert (visitor.settled(), page.is_visible("#show-games")) == ("4453", False)
+
+    visitor.follow(f"moves={MISSED_BLOCK}&first=network&level=easy")
+    visitor.follow(f"moves={WON_GAME}")
+    page.click("#undo")  # It leaves the finished game.
+    page.click("#undo")
+    visitor.follow("moves=9")
+    visitor.play("1")
+    page.goto("about:blank")
+    assert visitor.open(url).left_games() == [
+        "Unfinished You started · 2 moves · network level",
+        "Unfinished You started · 8 moves · network level",
+        "You won You started · 11 moves · network level",
+        "The network won The network started · 7 moves · easy level",
+        "Unfinished You started · 4 moves · network level",
+    ]
+    reached = []
+    for _ in range(6):
+        page.click("#show-games")
+        page.keyboard.press("1")  # The board is out of reach behind the list.
+        page.locator("#games-list button").last.click()
+        reached.append(visitor.settled())
+    assert reached == ["4453", MISSED_BLOCK, WON_GAME, WON_GAME[:8], "1" + linear_reply("1"), "4453"]
+
+
+def test_a_game_that_was_left_is_kept_where_storage_is_blocked(visit, url):
+    visitor = visit()
+    visitor.context.add_init_script(
+        "Object.defineProperty(self, 'sessionStorage', { get() { throw new Error('Blocked'); } })"
+    )
+    visitor.open(f"{url}#moves=4453").page.click("#new-game")
+    visitor.page.click("#restore")
     assert visitor.settled() == "4453"
-    page.click("#restore")
-    assert visitor.settled() == other
-    page.click("#back")
-    page.click("#new-game")
-    page.click("#restore")
-    assert (visitor.settled(), page.is_visible("#restore")) == (other, False)
 
 
 def test_the_move_that_lost_the_game_is_marked_and_shown(visit, url):
@@ -102,11 +144,80 @@ def test_the_move_that_lost_the_game_is_marked_and_shown(visit, url):
     visitor.page.click("#analyse")
     better = visitor.text(".hinted .number")
     assert better in "25"
-    assert visitor.text("#announcer") == f"Column {better} would have saved it. Replay: move 4 of 7"
+    verdict = f"The losing move. Column {better} would have saved it. Replay: move 4 of 7"
+    assert visitor.text("#announcer") == verdict
+    visitor.page.click("#values")
+    np.testing.assert_allclose(shown_values(visitor.page), linear_q("443"), atol=0.0051)
+    assert "its own choices at move 4" in visitor.text("#legend")
+    visitor.page.check("[name=level][value=easy]")
+    assert visitor.text("#announcer") == verdict
+    visitor.page.click("#forward")
+    np.testing.assert_allclose(shown_values(visitor.page), linear_q("44332"), atol=0.0051)
     visitor.page.click("#resume")
     visitor.page.click("#undo")
     assert not visitor.page.is_visible("#analysis")
     assert visitor.page.locator(".decisive").count() == 0
+
+
+def test_a_missed_block_is_shown_too_where_the_game_was_lost_already(visit, url):
+    visitor = visit().open(f"{url}#moves={MISSED_BLOCK}&first=network")
+    visitor.page.click("#analyse")
+    visitor.wait_for_text("#status", "move 6 of 7")
+    assert visitor.text("#detail") == "Lost from the start, but column 4 would have held out longer."
+    assert "lost from the opening move" in visitor.text("#analysis")
+    assert "Move 6, in column 2, lost sooner" in visitor.text("#analysis")
+
+
+def test_analysis_steps_through_both_marks(visit, url):
+    visitor = visit().open(f"{url}#moves=3131323")
+    visitor.page.wait_for_selector("#log .decisive")
+    seen = []
+    for _ in range(3):
+        visitor.page.click("#analyse")
+        seen.append((visitor.text("#analyse"), visitor.text("#status")))
+    assert seen[0] == seen[2] != seen[1] == ("2 of 2", "Replay: move 6 of 7")
+    assert seen[0][0] == "1 of 2"
+
+
+def test_an_analysis_that_takes_long_says_so_beside_the_board(visit, url):
+    visitor = visit().open(f"{url}#moves=724141414")
+    visitor.page.click("#analyse")
+    assert visitor.text("#detail") == "Looking for the move that decided the game…"
+    visitor.page.click("#undo")
+    assert visitor.text("#detail") == "The network played column 1."
+
+
+def test_the_focus_stays_on_the_page_and_a_held_key_acts_once(visit, url):
+    visitor = visit().open(f"{url}#moves=4453")
+    page = visitor.page
+
+    def hold(selector, key="Enter"):
+        page.focus(selector)
+        for _ in range(4):
+            page.keyboard.down(key)
+            page.wait_for_selector("#play:not([data-state=network])")
+        page.keyboard.up(key)
+        return page.evaluate("document.activeElement.id || document.activeElement.ariaLabel")
+
+    hold("#back")
+    assert visitor.text("#status") == "Replay: move 0 of 4"
+    assert hold("#resume").startswith("Column 4")
+    assert visitor.settled() == "4453"
+    hold(".column >> nth=0")
+    assert visitor.settled() == "44531" + linear_reply("44531")
+    hold("#undo")
+    assert visitor.settled() == "4453"
+    hold("[name=first][value=you]", "ArrowRight")
+    assert page.is_checked("[name=first][value=network]")
+    assert hold("#restore").startswith("Column 4")
+    assert visitor.settled() == "4453"
+
+    page.focus("#hint")
+    visitor.follow(f"moves={WON_GAME}")
+    assert page.evaluate("document.activeElement.id") == "analyse"
+    assert hold("#dismiss").startswith("Column 4")
+    hold("#show-games")
+    assert hold("#games-list button") == "show-games"
 
 
 def test_values_hint_and_replay(visit, url):
@@ -120,9 +231,9 @@ def test_values_hint_and_replay(visit, url):
     page.click("#values")
     page.click("#hint")
     visitor.wait_for_text("#detail", f"try column {linear_reply(game)}")
-    shown = [text.replace("\N{MINUS SIGN}", "-") for text in page.locator(".value").all_text_contents()]
-    assert shown.pop(3) == ""
-    np.testing.assert_allclose(list(map(float, shown)), np.delete(linear_q(game), 3), atol=0.0051)
+    np.testing.assert_allclose(
+        shown_values(page), np.where(np.arange(7) == 3, np.nan, linear_q(game)), atol=0.0051
+    )
 
     page.locator(".chip").nth(5).click()
     page.keyboard.press("1")
@@ -210,4 +321,8 @@ def test_axe_finds_no_fault_and_nothing_overflows(visit, url, scheme, device):
     page.click("#analyse")
     visitor.pick_file("x" * 90, b"text")
     visitor.wait_for_text("#notice", "cannot be played")
+    check()
+    page.click("#new-game")
+    check()
+    page.click("#show-games")
     check()

@@ -154,12 +154,44 @@ def test_an_analysis_that_runs_out_of_time_names_no_better_move(page):
     assert verdict == {"ply": 7}
 
 
+def test_the_move_that_lost_sooner_has_a_column_that_holds_out_longer(page):
+    """From a scored position, the quickest loss. Then both sides play perfectly, so no later move counts."""
+    games, scores = scored(lambda game: len(game) >= 24)
+    games, scores = zip(
+        *((g, row) for g, row in zip(games, scores, strict=True) if np.nanmin(row) < 0), strict=True
+    )
+    found = page.call(
+        """const found = [];
+        const always = async () => true;
+        for (const game of argument) {
+            let end = Position.parse(game);
+            while (!end.over) {
+                let [target, column] = [42];
+                for (; column === undefined; target--) {
+                    for (const each of end.legal) {
+                        if (!(await prove(POOR, end.after(each), 1 - target, always))) column ??= each;
+                    }
+                }
+                end = end.after(column);
+            }
+            const from = (verdict) => findHastening(POOR, end, { ply: game.length - 1, ...verdict }, always);
+            found.push([await from({}), await from({ better: 0 })]);
+        }
+        return found;""",
+        [f"{game}{np.nanargmin(row) + 1}" for game, row in zip(games, scores, strict=True)],
+    )
+    assert len(games) > 20
+    for game, row, (hastening, later) in zip(games, scores, found, strict=True):
+        assert (hastening["ply"], later) == (len(game), None)
+        assert row[hastening["better"]] > np.nanmin(row)
+
+
 def test_memory_is_flat_over_10_000_inferences(page):
     page.call(
         """const [{ loadRuntime }, { download, readManifest }] = await Promise.all(
             ["litert", "site"].map((name) => import(`./${name}.js`)));
         const manifest = await readManifest();
-        const read = (file) => download(file, "default", () => {});
+        const read = (file) => download(file, () => {});
         // LiteRT.js runs here too, where the garbage collector can be asked to run.
         const runtime = await loadRuntime((name) => read(manifest.runtime.files[name]));
         const { run } = await runtime.open(await read(manifest.model));

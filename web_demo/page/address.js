@@ -8,19 +8,30 @@ import { Position } from "./rules.js";
 const STARTERS = ["you", "network"];
 const LEVELS = ["easy", "network", "search"];
 const FIELDS = ["moves", "first", "level"];
+const ENDINGS = [
+  "moves=",
+  ...STARTERS.map((each) => `first=${each}`),
+  ...LEVELS.map((each) => `level=${each}`),
+  "amp;",
+];
 
 /**
  * @param {string} hash
- * @returns {Setup} Or throws an error that says what is wrong.
+ * @returns {Setup & { cut: boolean }} Or throws an error that says what is wrong.
  */
 export function readAddress(hash) {
-  const { moves = "", first = "you", level = "network" } = readFields(hash);
-  if (!STARTERS.includes(first)) throw new Error("“first” must be you or network");
+  const { text, cut } = trim(unescapeAll(hash));
+  const { moves = "", first, level = "network" } = readFields(text);
+  if (first !== undefined && !STARTERS.includes(first)) throw new Error("“first” must be you or network");
   if (!LEVELS.includes(level)) throw new Error("“level” must be easy, network or search");
+  const position = Position.parse(moves);
+  // Where the starter may have been cut off, it is the one who leaves the visitor to move.
+  const guess = cut && !position.over && position.moves.length % 2 === 1;
   return {
-    position: Position.parse(moves),
-    networkStarts: first === "network",
+    position,
+    networkStarts: first === undefined ? guess : first === "network",
     level: /** @type {Level} */ (level),
+    cut,
   };
 }
 
@@ -35,17 +46,15 @@ export function writeAddress({ position, networkStarts, level }) {
 }
 
 /**
- * Fields that other sites add, such as utm_source, are left out. One that may be ours, cut or mistyped,
+ * Fields that other sites add, such as utm_source, are left out. One that may be ours, but mistyped,
  * is an error, since the game would be another without it.
- * @param {string} hash
+ * @param {string} text
  */
-function readFields(hash) {
+function readFields(text) {
   /** @type {Record<string, string | undefined>} */
   const fields = {};
   const others = [];
-  for (const part of repair(hash)
-    .split(/[#&?;]/)
-    .filter(Boolean)) {
+  for (const part of text.split(/[#&?;]/).filter(Boolean)) {
     const [, name, value = ""] = part.replace(/^move=|^(?=\d+$)/, "moves=").match(/([^=]*)=?(.*)/s) ?? [];
     if (!FIELDS.includes(name)) others.push({ name, value });
     else if ((fields[name] ?? value) !== value) throw new Error(`“${name}” is given twice`);
@@ -55,16 +64,39 @@ function readFields(hash) {
     ({ value }) =>
       !value || [...STARTERS, ...LEVELS].includes(value) || (/^\d+$/.test(value) && !fields.moves),
   );
-  if (doubtful) throw new Error(`“${doubtful.name}” is not moves, first or level, so it may be cut short`);
+  if (doubtful) throw new Error(`“${doubtful.name}” is not moves, first or level`);
   return fields;
 }
 
-/** @param {string} hash Undoes the escapes and the punctuation that mail and chat programs add. */
-function repair(hash) {
-  const escapes = /%(?:25)*([2-7][\da-f])/gi;
+/** @param {string} hash Undoes the escapes and the line breaks that mail and chat programs add. */
+function unescapeAll(hash) {
+  const decode = (/** @type {string} */ escapes) =>
+    new TextDecoder().decode(
+      Uint8Array.from(escapes.split("%").slice(1), (code) => Number.parseInt(code, 16)),
+    );
   return hash
-    .replace(escapes, (_, code) => String.fromCharCode(Number.parseInt(code, 16)))
+    .replace(/%(?:25)+(?=[\da-f]{2})/gi, "%")
+    .replace(/(?:%[\da-f]{2})+/gi, decode)
+    .normalize("NFKC")
     .toLowerCase()
     .replace(/&(?:amp;|#0*38;|#x26;)+/g, "&")
-    .replace(/ |[,:!)\]>"'/]*\.?$/g, "");
+    .replace(/&(?:[lr][sd]quo|[lg]t|quot|apos|nbsp|#\d+|#x[\da-f]+);|[\s\p{Cf}]/gu, "");
+}
+
+/**
+ * Drops the punctuation of the sentence around a link. A link that ends in an ellipsis, a separator or half a
+ * field has been cut short: that field is completed where only one value fits, and else dropped.
+ * @param {string} link
+ */
+function trim(link) {
+  const tail = /** @type {RegExpExecArray} */ (/(?:%[\da-f]?)?[^\p{L}\p{N}]*$/u.exec(link));
+  const text = link.slice(0, tail.index);
+  const start = text.search(/[^#&?;]*$/);
+  const last = text.slice(start);
+  const fitting = last ? ENDINGS.filter((ending) => ending.startsWith(last) && ending !== last) : [];
+  if (fitting.length === 0) return { text, cut: /[&%]|\.\./.test(tail[0]) };
+  return {
+    text: text.slice(0, start) + (fitting.length === 1 && last.includes("=") ? fitting[0] : ""),
+    cut: true,
+  };
 }

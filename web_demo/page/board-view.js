@@ -28,8 +28,31 @@ export function createBoardView(game) {
   /** @param {boolean} showsValues */
   return (showsValues) => {
     drawDiscs(game);
+    setText(byId("legend"), legend(game));
     for (const [column, button] of buttons.entries()) drawColumn(game, button, column, showsValues);
   };
+}
+
+/** @param {Game} game */
+function legend(game) {
+  const ply = game.scored.moves.length;
+  if (game.scored.over) return "The game is over, so no move has a score.";
+  return `The network’s score for ${game.isVisitors(ply) ? "your" : "its own"} choices at move ${ply + 1}.`;
+}
+
+/**
+ * @param {Element} group
+ * @param {number} cell
+ * @param {boolean} isVisitors
+ * @param {Element} [disc] One to use again.
+ */
+export function placeDisc(group, cell, isVisitors, disc) {
+  disc ??= group.appendChild(document.createElementNS(group.namespaceURI, "use"));
+  const [x, y] = centre(cell);
+  disc.setAttribute("href", isVisitors ? "#disc-you" : "#disc-network");
+  disc.setAttribute("x", String(x));
+  disc.setAttribute("y", String(y));
+  return /** @type {SVGElement} */ (disc);
 }
 
 /** @param {Game} game */
@@ -42,23 +65,17 @@ function drawDiscs(game) {
 
   while (group.children.length > moves.length) group.lastElementChild?.remove();
   for (const [ply, cell] of cells.entries()) {
-    const disc = /** @type {SVGElement} */ (
-      group.children[ply] ?? group.appendChild(document.createElementNS(group.namespaceURI, "use"))
-    );
-    const [x, y] = centre(cell);
-    disc.setAttribute("href", game.isVisitors(ply) ? "#disc-you" : "#disc-network");
-    disc.setAttribute("x", String(x));
-    disc.setAttribute("y", String(y));
+    const disc = placeDisc(group, cell, game.isVisitors(ply), group.children[ply]);
     disc.classList.toggle("faded", line.length > 0 && !line.includes(cell));
     // Only a single new disc falls. A restored game appears at once.
     if (ply === before && ply === moves.length - 1) {
-      disc.style.setProperty("--fall", `${-y - CELL / 2}px`);
+      disc.style.setProperty("--fall", `${-centre(cell)[1] - CELL / 2}px`);
       disc.classList.add("falling");
     }
   }
 
   const last = cells.at(-1);
-  byId("play").classList.toggle("decisive", game.shownVerdict?.better !== undefined);
+  byId("play").classList.toggle("decisive", game.shownMark?.better !== undefined);
   mark("last-move", last === undefined ? "" : `M${centre(last)}${RING}`);
   mark("winning-line", line.length ? `M${centre(line[0])}L${centre(line[line.length - 1])}` : "");
 }
@@ -83,7 +100,7 @@ function mark(id, path) {
  */
 function drawColumn(game, button, column, showsValues) {
   const { shown, q } = game;
-  const { legal } = shown;
+  const { legal } = game.scored;
   const discs = shown.moves.flatMap((move, ply) =>
     move === column ? [game.isVisitors(ply) ? "yours" : "network's"] : [],
   );
@@ -93,9 +110,12 @@ function drawColumn(game, button, column, showsValues) {
   setEnabled(button, game.canPlay && legal.includes(column));
   setText(/** @type {Element} */ (button.querySelector(".value")), value);
   button.style.setProperty("--height", String(discs.length));
-  button.classList.toggle("hinted", (game.hint ?? game.shownVerdict?.better) === column);
+  button.classList.toggle("hinted", (game.hint ?? game.shownMark?.better) === column);
   button.classList.toggle("refused", game.refused === column);
-  button.classList.toggle("best", valued && bestOf(legal, (each) => q[each]) === column);
+  button.classList.toggle(
+    "best",
+    valued && game.scored === shown && bestOf(legal, (each) => q[each]) === column,
+  );
   if (valued) {
     const scale = Math.max(1, ...legal.map((each) => Math.abs(q[each])));
     button.style.setProperty("--share", String((q[column] / scale + 1) / 2));

@@ -33,10 +33,14 @@ const BRIEF_MS = 5000;
 /** @type {ReturnType<typeof setTimeout> | undefined} */
 let noticeTimer;
 
-/** @param {string} text Empty to hide the notice. Good news is `brief`; a problem stays until dismissed. */
-export function notify(text, { brief = false } = {}) {
+/**
+ * Good news is `brief`; a problem stays until dismissed. `wayBack` adds the button for the game just left.
+ * @param {string} text Empty to hide the notice.
+ */
+export function notify(text, { brief = false, wayBack = false } = {}) {
   clearTimeout(noticeTimer);
   if (brief) noticeTimer = setTimeout(notify, BRIEF_MS, "");
   setText(byId("notice-text"), text);
-  byId("notice").hidden = !text;
+  byId("restore").hidden = !wayBack;
+  byId("notice").hidden = !text && !wayBack;
 }

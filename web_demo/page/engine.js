@@ -2,8 +2,10 @@
 
 /** @typedef {import("./rules.js").Position} Position */
 
+const WORKER = new URL(`worker.js${new URL(import.meta.url).search}`, import.meta.url); // Of the same build.
+
 export class Engine {
-  #worker = new Worker(new URL("worker.js", import.meta.url), { type: "module" });
+  #worker = new Worker(WORKER, { type: "module" });
   /** @type {Map<number, { resolve(result: any): void, reject(error: Error): void }>} */
   #waiting = new Map();
   #lastId = 0;

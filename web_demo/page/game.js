@@ -4,17 +4,23 @@ import { bestOf, Position } from "./rules.js";
 
 /** @typedef {import("./address.js").Setup} Setup */
 /** @typedef {import("./engine.js").Engine} Engine */
+/** @typedef {{ ply: number, better?: number }} Mark A move that the analysis has picked out. */
 
 // The reply waits for the visitor's disc to land. Without motion too, or a double tap would play twice.
 const DROP_MS = 450;
 const REPLAY_MS = 650;
 
+/** @param {Setup} setup Whether the visitor has made a move. */
+export const hasBegun = ({ position, networkStarts }) => position.moves.length > Number(networkStarts);
+
 export class Game {
-  /** @type {Setup} Replaced whole on every change, so a late answer can tell that it is stale. */
+  /** @type {Setup} */
   setup = { position: new Position(), networkStarts: false, level: "network" };
   /** The position on the board: the game's own, or an earlier one during a replay. */
   shown = this.setup.position;
-  /** @type {number[] | null} The Q-values of `shown`, once they are known. */
+  /** The position whose moves are scored: `shown`, or the one before a move that had a better choice. */
+  scored = this.shown;
+  /** @type {number[] | null} The Q-values of `scored`, once they are known. */
   q = null;
   /** @type {Engine | null} */
   engine = null;
@@ -23,8 +29,10 @@ export class Game {
   verdict = null;
   /** @type {number | null} A full column that the visitor has just tried. */
   refused = null;
-  /** @type {Setup | null} The unfinished game that a new one replaced. */
-  abandoned = null;
+  /** The visitor has asked for the analysis, and it has no move to show, or none yet. */
+  asksForAnalysis = false;
+  /** Counts what the engine was asked to do, so that a late answer can tell that it is stale. */
+  #job = 0;
   /** @type {Promise<unknown> | undefined} */
   #landed;
   #wantsHint = false;
@@ -53,18 +61,20 @@ export class Game {
     return !this.stopped && !this.reviewing && !this.shown.over && this.isVisitors(this.shown.moves.length);
   }
 
-  /** Whether the visitor has made a move. */
-  get begun() {
-    return this.setup.position.moves.length > Number(this.setup.networkStarts);
-  }
-
   get canUndo() {
-    return this.begun && !this.reviewing;
+    return hasBegun(this.setup) && !this.reviewing;
   }
 
-  /** The verdict, while the board shows the move that it is about. */
-  get shownVerdict() {
-    return this.verdict?.ply === this.shown.moves.length - 1 ? this.verdict : null;
+  /** The move that decided the game, and the one that hastened its end. Either may be missing. */
+  get marks() {
+    const { verdict } = this;
+    const decided = verdict?.ply !== undefined && verdict.ply !== verdict.hastening?.ply;
+    return /** @type {Mark[]} */ ([decided && verdict, verdict?.hastening].filter(Boolean));
+  }
+
+  /** The mark of the last move on the board. */
+  get shownMark() {
+    return this.marks.find(({ ply }) => ply === this.shown.moves.length - 1);
   }
 
   /** The network's choice for the visitor, if they asked for it. */
@@ -94,11 +104,21 @@ export class Game {
     this.page.onChange();
   }
 
-  /** @param {Partial<Setup>} changes They make it another game. */
-  replace(changes) {
-    const left = this.begun && !this.setup.position.over ? this.setup : this.abandoned;
-    this.abandoned = `${left?.position}` === `${changes.position}` ? null : left;
-    this.change(changes);
+  /** Shows the next marked move, as soon as it is known. */
+  showAnalysis() {
+    const { marks } = this;
+    const next = marks[(marks.indexOf(/** @type {Mark} */ (this.shownMark)) + 1) % marks.length];
+    if (next) return this.review(next.ply + 1);
+    this.#endReplay();
+    this.asksForAnalysis = true;
+    this.page.onChange();
+  }
+
+  /** @param {Setup["level"]} level It changes only the replies that are still to come. */
+  setLevel(level) {
+    this.setup = { ...this.setup, level };
+    if (!this.setup.position.over) this.#reply();
+    this.page.onChange();
   }
 
   /** @param {Partial<Setup>} changes */
@@ -106,7 +126,7 @@ export class Game {
     this.setup = { ...this.setup, ...changes };
     this.verdict = null;
     this.#landed = new Promise((resolve) => setTimeout(resolve, DROP_MS));
-    this.engine?.cancel();
+    this.asksForAnalysis = false;
     this.#endReplay();
     this.#show(this.setup.position);
     this.#reply();
@@ -117,7 +137,6 @@ export class Game {
     this.engine?.cancel();
     this.engine = engine;
     this.stopped = engine === null;
-    this.setup = { ...this.setup };
     this.#show(this.shown, this.#wantsHint);
     this.#reply();
   }
@@ -147,6 +166,7 @@ export class Game {
   /** @param {number} count */
   #showAfter(count) {
     const { position } = this.setup;
+    this.asksForAnalysis = false;
     const past = count < position.moves.length && position.moves.length > 0;
     this.#show(past ? Position.from(position.moves.slice(0, Math.max(0, count))) : position);
   }
@@ -155,27 +175,32 @@ export class Game {
   async #show(position, wantsHint = false) {
     const { engine } = this;
     this.shown = position;
+    const hadBetter = this.shownMark?.better !== undefined;
+    const scored = hadBetter ? Position.from(position.moves.slice(0, -1)) : position;
+    this.scored = scored;
     this.q = null;
     this.refused = null;
     this.#wantsHint = wantsHint;
     this.page.onChange();
-    if (!engine || position.over) return;
-    const q = await this.#answer(engine, engine.evaluate(position));
-    if (q === null || this.shown !== position) return;
+    if (!engine || scored.over) return;
+    const q = await this.#answer(engine, engine.evaluate(scored));
+    if (q === null || this.scored !== scored) return;
     this.q = q;
     this.page.onChange();
   }
 
   async #reply() {
-    const { setup, engine } = this;
-    const { position, level } = setup;
+    const { engine } = this;
+    const { position, level } = this.setup;
+    const job = ++this.#job;
     if (!engine) return;
+    engine.cancel();
     if (position.over) return this.#analyse(engine);
     if (this.isVisitors(position.moves.length)) return;
     const [column] = await Promise.all([this.#answer(engine, engine.move(position, level)), this.#landed]);
-    if (column === null || this.setup !== setup) return;
+    if (column === null || this.#job !== job) return;
     const { reviewing } = this;
-    this.setup = { ...setup, position: position.after(column) };
+    this.setup = { ...this.setup, position: position.after(column) };
     if (reviewing) this.page.onChange();
     else this.#show(this.setup.position);
     if (this.setup.position.over) this.#analyse(engine);
@@ -183,11 +208,13 @@ export class Game {
 
   /** @param {Engine} engine */
   async #analyse(engine) {
-    const { setup } = this;
-    const verdict = await this.#answer(engine, engine.analyse(setup.position));
-    if (this.setup !== setup) return;
+    if (this.verdict) return; // It is exact, so another model would find the same.
+    const job = this.#job;
+    const verdict = await this.#answer(engine, engine.analyse(this.setup.position));
+    if (verdict === null || this.#job !== job) return;
     this.verdict = verdict;
-    this.page.onChange();
+    if (this.asksForAnalysis) this.showAnalysis();
+    else this.#show(this.shown);
   }
 
   /**

@@ -18,7 +18,7 @@ export function createLogView(game) {
     const by = { ArrowLeft: -1, ArrowRight: 1 }[key];
     if (!by) return;
     step(by);
-    chips[Math.max(0, game.shown.moves.length - 1)].focus();
+    chips[Math.max(0, game.shown.moves.length - 1)].focus({ preventScroll: true }); // The board stays in view.
   };
 
   return () => {
@@ -30,12 +30,13 @@ export function createLogView(game) {
       const chip = chips[ply];
       const who = game.isVisitors(ply) ? "you" : "network";
       setText(chip, String(column + 1));
-      const decisive = game.verdict?.ply === ply && game.verdict.better !== undefined;
+      const mark = game.marks.find((each) => each.ply === ply && each.better !== undefined);
       const label = `Move ${ply + 1}: ${who}, column ${column + 1}`;
       chip.className = `chip ${who}`;
       chip.classList.toggle("later", ply >= count);
-      chip.classList.toggle("decisive", decisive);
-      chip.setAttribute("aria-label", decisive ? `${label}, the decisive mistake` : label);
+      if (mark) chip.classList.add(mark === game.verdict ? "decisive" : "hastening");
+      const remark = mark === game.verdict ? "the decisive mistake" : "which lost sooner";
+      chip.setAttribute("aria-label", mark ? `${label}, ${remark}` : label);
       chip.setAttribute("aria-current", String(ply === count - 1));
       chip.tabIndex = ply === Math.max(0, count - 1) ? 0 : -1; // One tab stop; the arrows do the rest.
       chip.onclick = () => {

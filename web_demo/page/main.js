@@ -4,11 +4,16 @@ import { readAddress, writeAddress } from "./address.js";
 import { createAnalysisView } from "./analysis-view.js";
 import { createBoardView } from "./board-view.js";
 import { byId, notify, setEnabled, setText } from "./dom.js";
-import { Game } from "./game.js";
+import { Game, hasBegun } from "./game.js";
+import { createGamesView } from "./games-view.js";
+import { guardInput } from "./input.js";
+import { followGame, forgetGame, leftGames, nameOf } from "./left-games.js";
 import { createLogView } from "./log-view.js";
 import { Models } from "./models.js";
 import { Position } from "./rules.js";
 import { drawStatus } from "./status-view.js";
+
+/** @typedef {import("./address.js").Setup} Setup */
 
 const LEVEL_NOTES = {
   easy: "The network, with random moves mixed in.",
@@ -24,9 +29,12 @@ const models = new Models(game);
 const drawBoard = createBoardView(game);
 const drawLog = createLogView(game);
 const drawAnalysis = createAnalysisView(game);
+const drawGames = createGamesView(goBackTo);
 let showsValues = false;
-let address = "";
+/** @type {string | undefined} */
+let address;
 let visitorsMoves = 0;
+let wasReviewing = false;
 
 function draw() {
   const { setup } = game;
@@ -34,7 +42,6 @@ function draw() {
   drawStatus(game);
   drawLog();
   drawAnalysis();
-  byId("restore").hidden = !game.abandoned;
   setEnabled(byId("undo"), game.canUndo);
   setEnabled(byId("hint"), game.canPlay);
   byId("values").setAttribute("aria-pressed", String(showsValues));
@@ -46,29 +53,58 @@ function draw() {
   if (address !== writeAddress(setup)) {
     address = writeAddress(setup);
     history.replaceState(null, "", address || location.pathname + location.search);
+    followGame(setup);
+    drawGames();
   }
-  // A notice has been read once the visitor plays on.
+  // A notice has been read once the visitor plays on, or starts to look back.
   const made = setup.position.moves.filter((_, ply) => game.isVisitors(ply)).length;
-  if (made !== visitorsMoves) notify("");
-  visitorsMoves = made;
+  if (made !== visitorsMoves || (game.reviewing && !wasReviewing)) notify("");
+  [visitorsMoves, wasReviewing] = [made, game.reviewing];
+}
+
+/**
+ * Opens another game, and offers the way back to the one that it replaces.
+ * @param {Setup} setup
+ */
+function openGame(setup, remark = "") {
+  const [before, wasOffered] = [nameOf(game.setup), !byId("restore").hidden];
+  game.change(setup);
+  const [latest] = leftGames();
+  notify(remark, { wayBack: latest !== undefined && (wasOffered || nameOf(latest) === before) });
 }
 
 function openAddress() {
   try {
-    game.replace(readAddress(location.hash));
-    notify("");
+    const { cut, ...setup } = readAddress(location.hash);
+    const starter = setup.networkStarts ? "the network" : "you";
+    openGame(
+      setup,
+      cut ? `This link looks cut short. It has opened with ${starter} as the first player.` : "",
+    );
   } catch (error) {
-    game.replace(readAddress(""));
-    notify(`This link is not a valid game: ${/** @type {Error} */ (error).message}. Here is a new one.`);
+    const reason = /** @type {Error} */ (error).message;
+    openGame(readAddress(""), `This link is not a valid game: ${reason}. Here is a new one.`);
   }
   history.replaceState(null, "", address || location.pathname + location.search);
 }
 
 /** @param {boolean} networkStarts */
 function newGame(networkStarts) {
-  if (game.begun) history.pushState(null, ""); // The Back button then brings the old game back.
+  if (hasBegun(game.setup)) history.pushState(null, ""); // The Back button then brings the old game back.
+  openGame({ ...game.setup, position: new Position(), networkStarts });
+}
+
+/** @param {Setup} setup */
+function goBackTo(setup) {
+  game.change(setup);
   notify("");
-  game.replace({ position: new Position(), networkStarts });
+  byId("play").scrollIntoView({ block: "nearest" });
+}
+
+function undo() {
+  // Taking back a move does not leave a game, unless the game was finished.
+  if (game.canUndo && !game.setup.position.over) forgetGame();
+  game.undo();
 }
 
 async function copyLink() {
@@ -81,8 +117,8 @@ async function copyLink() {
 }
 
 byId("new-game").onclick = () => newGame(game.setup.networkStarts);
-byId("restore").onclick = () => game.abandoned && game.replace(game.abandoned);
-byId("undo").onclick = () => game.undo();
+byId("restore").onclick = () => goBackTo(leftGames()[0]);
+byId("undo").onclick = undo;
 byId("hint").onclick = () => game.askForHint();
 byId("values").onclick = () => {
   showsValues = !showsValues;
@@ -90,19 +126,20 @@ byId("values").onclick = () => {
 };
 byId("copy-link").onclick = copyLink;
 byId("dismiss").onclick = () => notify("");
-byId("pick-file").onclick = () => picker.click();
+byId("pick-file").onclick = byId("problem-pick-file").onclick = () => picker.click();
 picker.onchange = () => {
   if (picker.files?.length) models.loadOwnFile(picker.files[0]);
   picker.value = ""; // The same file can then be picked again after it has changed.
 };
 settings.onchange = ({ target }) => {
-  if (/** @type {HTMLInputElement} */ (target).name === "level") game.change({ level: settings.level.value });
+  if (/** @type {HTMLInputElement} */ (target).name === "level") game.setLevel(settings.level.value);
   else newGame(settings.first.value === "network");
 };
 
 addEventListener("hashchange", openAddress);
 document.addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey || event.repeat) return;
+  if (byId("games").hasAttribute("open")) return;
   // The code covers layouts such as AZERTY, where a digit needs Shift.
   const digit = /^[1-7]$/.exec(event.key)?.[0] ?? /^Digit([1-7])$/.exec(event.code)?.[1];
   if (digit) game.play(Number(digit) - 1);
@@ -125,5 +162,6 @@ document.addEventListener("drop", (event) => {
 if (!location.hash && /^\?(.*&)?moves?=/i.test(location.search)) {
   history.replaceState(null, "", `${location.pathname}#${location.search.slice(1)}`);
 }
+guardInput();
 openAddress();
-models.loadSiteModel();
+models.start();

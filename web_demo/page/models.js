@@ -2,42 +2,67 @@
 
 import { byId, notify, setText } from "./dom.js";
 import { Engine } from "./engine.js";
+import { keepForOffline, keepLiteRtForOffline, reloadAfterUpgrade } from "./offline.js";
+import { recall, remember } from "./storage.js";
 
 /** @typedef {import("./worker.js").Report} Report */
 /** @typedef {{ engine: Engine, report: Report }} Loaded */
 
-const OWN_FILE = `qship own file ${location.pathname}`;
+const STORED_BYTES = 3e6; // As text, a larger file would not fit in the tab's storage.
 
 export class Models {
   /** @type {Loaded | null} */
   #site = null;
+  /** @type {Error | null} Why the site's model did not load. */
+  #siteError = null;
   /** @type {Loaded | null} The visitor's file, while it is the opponent. */
   #own = null;
   /** @type {Engine | null} */
   #arriving = null;
+  /** The name of the file that was the opponent before a reload. No other model plays in its place. */
+  #awaited = recall("own file");
 
   /** @param {import("./game.js").Game} game */
   constructor(game) {
     this.game = game;
-    byId("use-site-model").onclick = () => {
+    byId("use-site-model").onclick = byId("problem-site-model").onclick = () => {
       notify("");
+      this.#arriving?.close();
+      this.#arriving = null;
+      showProgress(null);
       this.#useOwn(null);
     };
   }
 
-  async loadSiteModel() {
-    const forgotten = swapOwnName("");
-    if (forgotten)
-      notify(`This site’s model plays now. To go on against ${forgotten}, pick that file again.`);
+  async start() {
+    const site = this.#loadSiteModel();
+    if (!this.#awaited) return;
+    const stored = recall("own bytes");
+    const bytes = Uint8Array.from(atob(stored), (letter) => letter.charCodeAt(0));
+    if (stored) await this.loadOwnFile(new File([bytes], this.#awaited));
+    await site;
+    if (!this.#awaited) return;
+    showProblem(
+      `This game is against ${this.#awaited}.`,
+      "The page could not keep it over the reload.",
+      true,
+    );
+    showCheck("unchecked", "Not loaded", "Pick that file again, or go back to this site’s model.");
+    this.game.use(null);
+  }
+
+  async #loadSiteModel() {
     const engine = new Engine(showProgress);
     try {
       this.#site = { engine, report: await engine.load() };
       byId("pick-file").hidden = !this.#site.report.takesFiles;
       this.#activate();
-      keepForOffline(this.#site.report.runtimeUrls);
+      keepForOffline();
     } catch (error) {
       engine.close();
-      if (!this.#own) this.stop(/** @type {Error} */ (error));
+      await reloadAfterUpgrade();
+      this.#siteError = /** @type {Error} */ (error);
+      this.#activate();
     }
     showProgress(null);
   }
@@ -50,8 +75,10 @@ export class Models {
     notify(`Loading ${file.name}…`);
     try {
       const report = await engine.load(file);
-      this.#useOwn({ engine, report });
-      navigator.serviceWorker?.ready.then(({ active }) => active?.postMessage(report.runtimeUrls));
+      const bytes = new Uint8Array(file.size <= STORED_BYTES ? await file.arrayBuffer() : new ArrayBuffer(0));
+      if (this.#arriving !== engine) return;
+      this.#useOwn({ engine, report }, bytes);
+      keepLiteRtForOffline();
       notify(`You now play against ${file.name}. The file stays on your device.`, { brief: true });
     } catch (error) {
       engine.close();
@@ -65,41 +92,44 @@ export class Models {
   stop({ name, message }) {
     const active = this.#own ?? this.#site;
     const verdict = name === "SelfCheckError" ? "Self-check failed" : active ? "Stopped" : "Not loaded";
-    const wayOut = this.#own && this.#site ? " Or go back to this site’s model." : "";
-    setText(byId("problem-title"), active ? `${active.report.name} cannot play on.` : "The game cannot run.");
-    setText(byId("problem-text"), message + wayOut);
-    byId("problem").hidden = false;
+    const title = active ? `${active.report.name} cannot play on.` : "The game cannot run.";
+    showProblem(title, message, this.#own !== null);
     showCheck("failed", verdict, message);
     this.game.use(null);
   }
 
   /** @param {Loaded | null} own */
-  #useOwn(own) {
+  #useOwn(own, bytes = new Uint8Array()) {
     this.#own?.engine.close();
     this.#own = own;
-    swapOwnName(own?.report.name ?? "");
+    this.#awaited = "";
+    remember("own file", own?.report.name ?? "");
+    remember("own bytes", btoa(Array.from(bytes, (byte) => String.fromCharCode(byte)).join("")));
     this.#activate();
   }
 
   #activate() {
+    byId("use-site-model").hidden = !(this.#site && (this.#own || this.#awaited));
+    if (this.#awaited) return;
     const active = this.#own ?? this.#site;
-    byId("use-site-model").hidden = !(this.#own && this.#site);
-    if (!active) return;
+    if (!active && this.#siteError) this.stop(this.#siteError);
+    if (!active || active.engine === this.game.engine) return;
     byId("problem").hidden = true;
     showReport(active.report);
     this.game.use(active.engine);
   }
 }
 
-/** @param {string} name It names the visitor's file, which a reload loses. Gives the earlier name. */
-function swapOwnName(name) {
-  try {
-    const before = sessionStorage.getItem(OWN_FILE);
-    sessionStorage.setItem(OWN_FILE, name);
-    return before;
-  } catch {
-    return null; // Blocking cookies blocks this storage too.
-  }
+/**
+ * @param {string} title
+ * @param {string} text
+ * @param {boolean} isOwnFile Another file or the site's model is then a way out.
+ */
+function showProblem(title, text, isOwnFile) {
+  setText(byId("problem-title"), title);
+  setText(byId("problem-text"), text);
+  byId("ways-out").hidden = !isOwnFile;
+  byId("problem").hidden = false;
 }
 
 /** @param {number | null} share */
@@ -135,14 +165,4 @@ function showCheck(state, verdict, detail) {
   byId("check").dataset.state = state;
   setText(byId("check"), verdict);
   setText(byId("check-detail"), detail);
-}
-
-/**
- * Called once the runtime is in the browser's cache, so that nothing large is downloaded twice.
- * @param {string[]} runtimeUrls
- */
-function keepForOffline(runtimeUrls) {
-  const url = `service-worker.js?${new URLSearchParams(runtimeUrls.map((each) => ["with", each]))}`;
-  // Plain HTTP and some private windows have no service workers. The game works without one.
-  navigator.serviceWorker?.register(url).catch(() => {});
 }

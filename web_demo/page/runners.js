@@ -2,7 +2,7 @@
 
 import { load } from "./loader.js";
 import { DAMAGED } from "./signature.js";
-import { TRY_AGAIN, UPLOAD } from "./site.js";
+import { addressOf, TRY_AGAIN, UPLOAD } from "./site.js";
 
 /** @typedef {import("./site.js").Manifest} Manifest */
 /** @typedef {Uint8Array<ArrayBuffer>} Bytes */
@@ -10,8 +10,6 @@ import { TRY_AGAIN, UPLOAD } from "./site.js";
  * @typedef {object} Runner
  * @property {string} name
  * @property {import("./site.js").Download[]} files
- * @property {string[]} scripts The scripts that it has imported.
- * @property {RequestCache} cache
  * @property {(files: Bytes[], model: Bytes) => Promise<import("./network.js").Run>} open
  */
 
@@ -23,8 +21,6 @@ export function compiledRunner(engine) {
   return {
     name: `Compiled, ${Math.ceil(engine.bytes / 1e3)} kB of wasm`,
     files: [engine],
-    scripts: [],
-    cache: "no-cache",
     async open([wasm], weights) {
       const { inputs, outputs, run } = await load({ wasm, weights }).catch(({ message }) => {
         throw new Error(`${engine.url} cannot run the model: ${message.replace(/\.?$/, ".")} ${UPLOAD}`);
@@ -40,15 +36,14 @@ export function compiledRunner(engine) {
  */
 export async function liteRtRunner({ runtime }) {
   if (!runtime) throw new Error("This site was built without LiteRT.js, so it plays its own model only.");
-  const { loadRuntime, runtimeFiles } = await import("./litert.js").catch(() => {
+  /** @type {typeof import("./litert.js")} */
+  const { loadRuntime, runtimeFiles } = await import(addressOf("litert.js")).catch(() => {
     throw new Error(`litert.js could not be fetched. ${TRY_AGAIN}`);
   });
   const names = runtimeFiles();
   return {
     name: runtime.name,
     files: names.map((name) => runtime.files[name]),
-    scripts: ["litert.js"],
-    cache: "default", // Their addresses hold the version.
     async open(files, content) {
       const library = await loadRuntime(async (name) => files[names.indexOf(name)]);
       const { inputs, run } = await library.open(content).catch((error) => {

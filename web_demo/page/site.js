@@ -5,6 +5,7 @@
 /**
  * @typedef {object} Manifest
  * @property {number} version
+ * @property {string} [build] A hash of the site's files.
  * @property {Download & { name: string, precision: string }} model
  * @property {Download | null} [engine] Code that was compiled for the model.
  * @property {{ name: string, files: Record<string, Download> } | null} runtime LiteRT.js.
@@ -12,14 +13,27 @@
  * @property {string[]} files
  */
 
-const MANIFEST = "qship-site.json";
+export const MANIFEST = "qship-site.json";
 const VERSION = 1;
 export const TRY_AGAIN = "Check your connection, then try again.";
 export const UPLOAD = "Reload the page. If this is your site, upload every file of one build.";
 
+/** @param {string} url LiteRT.js is large, so builds share it. Its address changes whenever its content does. */
+export const isVersioned = (url) =>
+  /litert(js\/core@|-)\d[\d.]*\/(dist\/|wasm\/)?(index|litert_\w+)\.\w+$/.test(url);
+
+/**
+ * A file's address names its build, so that no cache can answer with the file of another.
+ * @param {string} name
+ * @param {string} query The worker's own address has the one that it needs.
+ */
+export function addressOf(name, query = location.search) {
+  return new URL(isVersioned(name) ? name : name + query, location.href).href;
+}
+
 /** @returns {Promise<Manifest>} */
 export async function readManifest() {
-  const manifest = await (await get(MANIFEST, "no-cache")).json().catch(() => null);
+  const manifest = await (await get(MANIFEST)).json().catch(() => null);
   if (manifest?.version !== VERSION)
     throw new Error(`${MANIFEST} is damaged or from another version. ${UPLOAD}`);
   return manifest;
@@ -27,11 +41,11 @@ export async function readManifest() {
 
 /**
  * @param {Download} file
- * @param {RequestCache} cache
  * @param {(bytes: number) => void} onBytes Called with the size of each piece that arrives.
  */
-export async function download({ url, bytes, sha256 }, cache, onBytes) {
-  const reader = (await get(url, cache)).body?.getReader();
+export async function download(file, onBytes) {
+  const { url } = file;
+  const reader = (await get(url)).body?.getReader();
   const pieces = [];
   while (reader) {
     const { done, value } = await reader.read().catch(() => {
@@ -42,19 +56,23 @@ export async function download({ url, bytes, sha256 }, cache, onBytes) {
     onBytes(value.length);
   }
   const content = new Uint8Array(await new Blob(pieces).arrayBuffer());
-  // Some hosts answer a missing file with their front page. Hashing needs HTTPS or localhost.
-  if (content.length !== bytes || (sha256 && crypto.subtle && sha256 !== (await hash(content)))) {
-    throw new Error(`${url} is not the file that this site was built with. ${UPLOAD}`);
-  }
-  return content;
+  if (await isIntact(file, content)) return content;
+  throw new Error(`${url} is not the file that this site was built with. ${UPLOAD}`);
 }
 
 /**
- * @param {string} url
- * @param {RequestCache} cache
+ * Some hosts answer a missing file with their front page. Hashing needs HTTPS or localhost.
+ * @param {Download} file
+ * @param {Uint8Array<ArrayBuffer>} content
  */
-async function get(url, cache) {
-  const response = await fetch(new URL(url, import.meta.url), { cache }).catch(() => {
+export async function isIntact({ bytes, sha256 }, content) {
+  return content.length === bytes && (!sha256 || !crypto.subtle || sha256 === (await hash(content)));
+}
+
+/** @param {string} url */
+async function get(url) {
+  const cache = isVersioned(url) ? "default" : "no-cache";
+  const response = await fetch(addressOf(url), { cache }).catch(() => {
     throw new Error(`${url} could not be fetched. ${TRY_AGAIN}`);
   });
   if (response.ok) return response;

@@ -1,6 +1,6 @@
 // Holds one model and does all inference, away from the page's thread. engine.js talks to it.
 
-import { analyse } from "./analysis.js";
+import { analyse, findHastening } from "./analysis.js";
 import { startClock } from "./clock.js";
 import { asNetwork, requirePlayer } from "./network.js";
 import { chooseMove } from "./players.js";
@@ -12,7 +12,8 @@ import { download, readManifest } from "./site.js";
 
 /** @typedef {Awaited<ReturnType<typeof ACTIONS.load>>} Report */
 
-const ANALYSIS_MS = 20_000;
+const ANALYSIS_MS = 18_000;
+const HASTENING_MS = 2000;
 
 /** @type {import("./network.js").Network} */
 let network;
@@ -34,8 +35,8 @@ const ACTIONS = {
       postMessage({ progress: received / total });
     };
     const [content, ...files] = await Promise.all([
-      own ?? download(model, "no-cache", onBytes),
-      ...runner.files.map((each) => download(each, runner.cache, onBytes)),
+      own ?? download(model, onBytes),
+      ...runner.files.map((each) => download(each, onBytes)),
     ]);
     network = asNetwork(readSignature(content), await runner.open(files, content));
     return {
@@ -43,7 +44,6 @@ const ACTIONS = {
       precision: file ? "" : model.precision,
       bytes: content.length,
       runtime: runner.name,
-      runtimeUrls: [...runner.scripts, ...runner.files.map(({ url }) => url)],
       takesFiles: Boolean(manifest.runtime),
       ...(await selfCheck(network, file ? { ...check, expected: [] } : check)),
     };
@@ -56,9 +56,11 @@ const ACTIONS = {
   move: ({ moves, level }) => chooseMove(network, Position.from(moves), level, startJob()),
 
   /** @param {{ moves: number[] }} request */
-  analyse({ moves }) {
-    const isBefore = startClock(ANALYSIS_MS, startJob());
-    return analyse(network, Position.from(moves), () => isBefore(1));
+  async analyse({ moves }) {
+    const [end, isWanted] = [Position.from(moves), startJob()];
+    const within = (/** @type {number} */ milliseconds) => startClock(milliseconds, isWanted).bind(null, 1);
+    const verdict = await analyse(network, end, within(ANALYSIS_MS));
+    return { ...verdict, hastening: await findHastening(network, end, verdict, within(HASTENING_MS)) };
   },
 
   cancel: () => ++wantedJob,

@@ -40,17 +40,17 @@ class FirefoxWindow:
         self.version = (
             f"Firefox {self.send('session.new', capabilities={})['capabilities']['browserVersion']}"
         )
-        self._context = self.send("browsingContext.getTree")["contexts"][0]["context"]
+        self.context = self.send("browsingContext.getTree")["contexts"][0]["context"]
 
     def goto(self, url: str) -> None:
-        self.send("browsingContext.navigate", context=self._context, url=url, wait="complete")
+        self.send("browsingContext.navigate", context=self.context, url=url, wait="complete")
 
     def evaluate(self, function: str, text: str) -> str:
         reply = self.send(
             "script.callFunction",
             functionDeclaration=function,
             arguments=[{"type": "string", "value": text}],
-            target={"context": self._context},
+            target={"context": self.context},
             awaitPromise=True,
         )
         if reply["type"] == "exception":
