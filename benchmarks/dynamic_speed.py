@@ -7,6 +7,7 @@ import argparse
 import tempfile
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnxruntime
@@ -30,8 +31,8 @@ def sentence(length: int) -> dict[str, Array]:
 
 
 def exported(model: str, precision: str, folder: Path) -> Files:
-    shapes, dims = [(1, "n")] * 3, {"n": range(1, LONGEST + 1)}
-    qship.to_wasm(model, folder, input_shapes=shapes, dims=dims, precision=precision, verify=False)
+    sizes: dict[str, Any] = {"input_shapes": [(1, "n")] * 3, "dims": {"n": range(1, LONGEST + 1)}}
+    qship.to_wasm(model, folder, **sizes, precision=precision, verify=False)
     wasm = next(folder.glob("*.wasm"))
     return {f"{precision}/{wasm.name}": wasm, f"{precision}/net.js": wasm.with_suffix(".js")}
 

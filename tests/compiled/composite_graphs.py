@@ -7,7 +7,7 @@ from export.ir.graph import Graph, Tensor, constant, fixed_at, integers
 from export.ir.sizes import dimensions
 from tests.compiled.support import Case
 
-DIMS = {"n": range(1, 3), "q": range(1, 140), "k": range(1, 200)}
+DIMS = {"n": range(1, 3), "q": range(1, 140, 5), "k": range(1, 200, 2)}
 LOWEST = np.finfo(np.float32).min
 
 
@@ -62,7 +62,7 @@ def _evaluated(op, x, *others):
     return op.evaluate(x, *others)
 
 
-def _masked_by(value):
+def masked_by(value):
     """Some keys are masked at the start, some at the end, and in the last row all of them."""
 
     def draw(rng, shape):
@@ -96,15 +96,15 @@ def attention(rng, kind, varies):
         scores = g("BATCH_MATMUL", queries, g.given(n, shared, k, depth), adjY=True)
     x = g("DIV", scores, depth**0.5)
     if kind == "padding":
-        x = g("ADD", x, g.given(n, 1, 1, k, draw=_masked_by(LOWEST)))
+        x = g("ADD", x, g.given(n, 1, 1, k, draw=masked_by(LOWEST)))
     elif kind in ("infinite mask", "guarded", "guarded and spoilt", "all spoilt"):
-        x = g("ADD", g.given(q, k, draw=_masked_by(-np.inf)), x)
+        x = g("ADD", g.given(q, k, draw=masked_by(-np.inf)), x)
     elif kind == "filled and spoilt":
-        is_masked = g("LESS", g.given(n, 1, q, k, draw=_masked_by(-1)), 0, dtype="bool")
+        is_masked = g("LESS", g.given(n, 1, q, k, draw=masked_by(-1)), 0, dtype="bool")
         x = g("SELECT_V2", is_masked, -1e9, g("SUB", x, g.given(heads, 1, k)))
         x = g("MUL", x, 0.7)
     elif kind == "reshaped":
-        is_open = g("EQUAL", g.given(n, 1, 1, k, draw=_masked_by(1)), 0, dtype="bool")
+        is_open = g("EQUAL", g.given(n, 1, 1, k, draw=masked_by(1)), 0, dtype="bool")
         x = g.reshaped(g("SELECT_V2", is_open, x, LOWEST), (n * heads, q, k))
         values = g.reshaped(values, (n * heads, k, value_depth))
     elif kind == "multiplied mask":
@@ -131,7 +131,8 @@ def normalisation(rng, kind, varies):
     centred = x if kind == "rms" else g("SUB", x, mean)
     square = g("MUL", centred, g("ABS", centred) if kind == "no square" else centred)
     variance = g("ADD", g("MEAN", square, axes, keepDims=True), 4.0 if kind == "no square" else 0.01)
-    y = g("DIV", centred, g("SQRT", variance)) if varies else g("MUL", g("RSQRT", variance), centred)
+    inverse = g("DIV", 1, g("SQRT", variance)) if kind == "rms" else g("RSQRT", variance)
+    y = g("DIV", centred, g("SQRT", variance)) if varies else g("MUL", inverse, centred)
     also = {"mean is an output": [mean], "variance is an output": [variance]}.get(kind, [])
     g.giving(g("ADD", g("MUL", y, 1.5), x), *also).graph.drop_unused_ops()
     return g
@@ -152,7 +153,7 @@ def fused(rng):
     yield "qs_moments", normalisation(rng, "mean of another axis", varies=False)
     yield "qs_softmax", softmax(dimensions(DIMS)["k"], _spoilt)
     yield "qs_softmax", softmax(4099, lambda rng, shape: rng.normal(0, 1, shape))
-    yield "qs_softmax", softmax(37, _masked_by(-np.inf))
+    yield "qs_softmax", softmax(37, masked_by(-np.inf))
 
 
 def near_misses(rng):

@@ -19,12 +19,22 @@ from export.backends.compiled.program import Call
 from export.ir.graph import Graph, Op, Tensor
 from export.passes import OPTIMISATIONS
 from tests.compiled import support
-from tests.compiled.composite_graphs import DIMS, fused, near_misses
+from tests.compiled.composite_graphs import (
+    DIMS,
+    LOWEST,
+    Sketch,
+    attention,
+    fused,
+    masked_by,
+    near_misses,
+    normalisation,
+)
+from tests.compiled.platforms import write_model, wrong_on_host
 from tests.compiled.support import Case, assert_all_right, run_compiled
 from tests.lowering.direct import captured, codes, lowered, torch_outputs
 
 BATCHES = range(int(os.environ.get("QSHIP_RANDOM_LAYERS", "1")))
-CHOICES = [dict(zip(DIMS, x, strict=True)) for x in [(1, 1, 1), (2, 5, 51), (1, 131, 195)]]
+CHOICES = [dict(zip(DIMS, x, strict=True)) for x in [(1, 1, 1), (2, 6, 51), (1, 131, 195)]]
 # One of each kind of vector. The portable build is under the sanitisers.
 BUILDS = [
     *((cpu, cpu) for cpu in ("x86-64-v3", "x86-64-v4", "cortex-a76", "cortex-m55")),
@@ -80,6 +90,24 @@ def test_curves_keep_their_digits(target):
             wanted = op.evaluate(values.astype(np.float64)).astype(np.float32)
         floor = 2e-7 if op.code == "GELU" else 2e-38
         np.testing.assert_allclose(result, wanted, 3e-7, floor, err_msg=op.code)
+
+
+def test_rows_that_are_masked_by_the_lowest_float_survive_fast_math(tmp_path):
+    rng = np.random.default_rng(0)
+    row = Sketch("softmax")
+    row.giving(row("SOFTMAX", row.given(3, 37, draw=masked_by(LOWEST))))
+    sketches = [row, attention(rng, "padding", varies=False), normalisation(rng, "plain", varies=False)]
+    for sketch in sketches:
+        sketch.graph.dims = {}
+    folder = write_model(tmp_path / "net", [sketch.case(rng, {}) for sketch in sketches])
+    assert wrong_on_host(folder, "gcc -O2 -ffast-math") == 0
+
+
+def test_scores_may_be_larger_than_any_buffer():
+    g = Sketch("long")
+    x = g.given(1, 12, 6000, 8)
+    g.giving(g("BATCH_MATMUL", g("SOFTMAX", g("BATCH_MATMUL", x, x, adjY=True)), x))
+    assert MemoryPlan(compile_graph(g.graph, GENERIC, "net")).size < 4096
 
 
 class Masked(nn.Module):

@@ -106,7 +106,8 @@ def _compile_variants(
 
 
 def _require_room(graph: Graph, name: str) -> None:
-    for tensor in (*graph.inputs.values(), *(x for op in graph.ops for x in op.outputs)):
+    ops = with_composites(graph.ops, graph.readers())  # The scores within attention are never stored whole.
+    for tensor in (*graph.inputs.values(), *(x for op in ops for x in op.outputs)):
         if (
             tensor.dtype in C_TYPES
             and (size := largest(tensor.size) * np.dtype(tensor.dtype).itemsize) > LARGEST_BUFFER

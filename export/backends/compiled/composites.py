@@ -85,7 +85,7 @@ class _Finder:
     def attention(self, last: Op) -> tuple[Op, list[Op]] | None:
         if not self._made(last.output, "BATCH_MATMUL") or last.option("adjX"):
             return None
-        inner, weights, nan_becomes_zero = [], last.inputs[0], False
+        inner, weights, nan_becomes_zero = list[Op](), last.inputs[0], False
         while True:
             if (op := self._made(weights, "RESHAPE")) and _keeps_matrices(op):
                 inner, weights = [*inner, op], op.data
@@ -137,8 +137,8 @@ class _Finder:
             return None
         orders = [last.inputs, last.inputs[::-1]] if last.code == "MUL" else [last.inputs]
         for x, spread in orders:
-            root = self._made(spread, "RSQRT" if last.code == "MUL" else "SQRT")
-            if not root or not (add := self._made(root.data, "ADD")) or x.shape != last.output.shape:
+            root = self._root(spread, is_inverse=last.code == "MUL")
+            if not root or not (add := self._made(root[-1].data, "ADD")) or x.shape != last.output.shape:
                 continue
             variance, small = add.inputs if add.inputs[0].data is None else add.inputs[::-1]
             mean, epsilon = self._made(variance, "MEAN"), scalar_in(small)
@@ -147,7 +147,7 @@ class _Finder:
             square = self._made(mean.data, "MUL", "SQUARE")
             if not square or any(factor is not x for factor in square.inputs):
                 continue
-            inner = [root, add, mean, square]
+            inner = [*root, add, mean, square]
             centring = self._centring(x, axes)
             if is_centred := bool(centring) and self.is_private(inner + centring, last):
                 x, inner = centring[0].data, inner + centring
@@ -156,6 +156,16 @@ class _Finder:
             )
             return composite, inner
         return None
+
+    def _root(self, tensor: Tensor, is_inverse: bool) -> list[Op]:
+        """Finds the ops that take a square root, or its inverse. The one that reads the square comes last."""
+        if root := self._made(tensor, "RSQRT" if is_inverse else "SQRT"):
+            return [root]
+        inversion = self._made(tensor, "DIV")
+        if is_inverse and inversion and scalar_in(inversion.inputs[0]) == 1:
+            root = self._made(inversion.inputs[1], "SQRT")
+            return [inversion, root] if root else []
+        return []
 
     def _centring(self, tensor: Tensor, axes: int) -> list[Op]:
         if (less := self._made(tensor, "SUB")) and (mean := self._made(less.inputs[1], "MEAN")):

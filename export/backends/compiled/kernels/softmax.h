@@ -23,11 +23,14 @@ QS_INLINE float qs_largest_of_row(const float *x, int32_t whole, qs_floats rest)
 /* `y` may be `x`. */
 QS_KERNEL void qs_softmax(const float *x, int32_t rows, int32_t width, float *y) {
   const int32_t whole = width - width % QS_FLOAT_LANES;
+  float last[QS_FLOAT_LANES];
+  for (int32_t i = 0; i < QS_FLOAT_LANES; i++) last[i] = whole + i < width ? 1.0f : 0.0f;
+  const qs_floats in_row = qs_load_floats(last); /* Under -ffast-math, no filler could be told from a masked value. */
   for (; rows > 0; rows--, x += width, y += width) {
-    qs_floats rest = qs_same_floats(-QS_INFINITY), total = qs_same_floats(0.0f);
-    if (whole < width) rest = qs_load_rest(x + whole, width - whole, -QS_INFINITY);
+    qs_floats rest = qs_same_floats(QS_LOWEST_FLOAT), total = qs_same_floats(0.0f);
+    if (whole < width) rest = qs_load_rest(x + whole, width - whole, QS_LOWEST_FLOAT);
     const qs_floats largest = qs_same_floats(qs_largest_of_row(x, whole, rest));
-    if (whole < width) total = rest = qs_raised_exp(rest - largest, QS_SOFTMAX_RAISE);
+    if (whole < width) total = rest = qs_raised_exp(rest - largest, QS_SOFTMAX_RAISE) * in_row;
     for (int32_t i = 0; i < whole;) {
       qs_floats part = qs_same_floats(0.0f);
       for (const int32_t end = qs_min(i + QS_SUMMED_AT_ONCE, whole); i < end; i += QS_FLOAT_LANES) {
@@ -38,7 +41,6 @@ QS_KERNEL void qs_softmax(const float *x, int32_t rows, int32_t width, float *y)
       total += part;
     }
     const float inverse = 1.0f / qs_sum_of_lanes(total);
-    float last[QS_FLOAT_LANES];
     for (int32_t i = 0; i < whole; i += QS_FLOAT_LANES) qs_store_floats(y + i, qs_load_floats(y + i) * inverse);
     qs_store_floats(last, rest * inverse);
     QS_PLAIN_LOOP

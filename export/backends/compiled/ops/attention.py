@@ -172,7 +172,7 @@ def _laid_out(b: Builder, op: Attention, masking: _Masking) -> list[View | None]
 
         return b.once(("mask", _outline(mask)), store)
 
-    return [x and lay_out(x) for x in masks]
+    return [lay_out(x) if x else None for x in masks]
 
 
 def _outline(value: object) -> object:
