@@ -77,13 +77,16 @@ def grouped(rng, dtype, channels, outputs, taps):
     return chain.graph
 
 
-def with_odd_channels(rng, fault):
+def with_odd_channels(rng, fault, outputs=8):
     """A layer that the tiles must either repair or leave to other kernels."""
-    graph = stack(rng, "int8", (1, 5, 5, 16), [(8, 3, 1, "SAME")])
+    graph = stack(rng, "int8", (1, 5, 5, 16), [(outputs, 3, 1, "SAME")])
     _, weights, bias = graph.ops[0].inputs
     if fault == "dead":
         weights.quantisation.scale[:3], bias.data[:3] = [1e-8, 1e-8, 1e-30], [2**30 + 5, -(2**30) - 5, 7]
         weights.data[:3] = 1
+    elif not outputs:
+        weights.quantisation.scale[3], weights.data[..., 3], bias.data[3] = 3, 0, 0
+        weights.data[0, 1, 1, 3], weights.data[0, 0, 0, 9] = 1, -128
     elif fault == "gain":
         weights.quantisation.scale[0], weights.data[0], bias.data[0] = 3, 0, 0
         weights.data[0, 0, 0, 0] = 1
@@ -157,6 +160,7 @@ def graphs(batch):
             yield grouped(rng, dtype, channels, outputs, taps)
     yield silu(rng)
     yield lone_add(np.random.default_rng(batch))
+    yield with_odd_channels(rng, "both", outputs=0)
     yield from (with_odd_channels(rng, fault) for fault in ("dead", "gain", "-128"))
     yield products(rng)
 
@@ -256,7 +260,8 @@ def test_the_tiles_are_taken(cpu):
         assert found >= {"float32", "float16", "scaled", "depthwise_3_by_1_float", "pack"}
     assert ("qs_winograd_4x4" in found) == MACHINES[cpu].has_spare_memory
     odd = [called(x.graph) for x in cases(0)[0][-4:-1]]
-    assert odd == [["qs_tiled_int8"], ["qs_conv_int8"], ["qs_conv_int8"]]
+    mended = ["qs_tiled_int8", "qs_conv_int8"] if MACHINES[cpu].has_spare_memory else ["qs_conv_int8"]
+    assert odd == [["qs_tiled_int8"], mended, mended]
 
 
 def test_a_chain_on_one_int8_tensor_is_computed_for_256_values():

@@ -10,6 +10,7 @@ from export.backends.compiled.builder import QUANTISED_RULES, RULES, Builder, co
 from export.backends.compiled.fixed_point import multiplier_of, params_of
 from export.backends.compiled.fusion import Fused
 from export.backends.compiled.moves import reshaped, sliced, transposed
+from export.backends.compiled.ops import odd_outputs, tiled_integers
 from export.backends.compiled.ops.conv import Conv
 from export.backends.compiled.ops.kernel_table import FLOAT_PRODUCT, kernel_for
 from export.backends.compiled.ops.products import float_products
@@ -27,6 +28,11 @@ def _compute(b: Builder, layer: Conv) -> Value:
     require(not layer.add or math.prod(shape) == layer.result.size, "an output of the wrong shape")
     kernel = kernel_for(b, layer)
     y = kernel.emit(b, layer, kernel)
+    if kernel.emit is tiled_integers.emit and (odd := tiled_integers.odd_outputs(b, layer)):
+        assert isinstance(y, View)
+        mended = _compute(b, odd_outputs.layer_of(b, layer, odd))
+        for place, output in enumerate(odd):
+            b.store(sliced(y, 3, slice(output, output + 1)), sliced(mended, 3, slice(place, place + 1)))
     return reshaped(y, layer.result.shape) if layer.add else y
 
 

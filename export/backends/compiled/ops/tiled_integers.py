@@ -1,5 +1,7 @@
 """Calling the tiled kernels on int8."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from export.backends.compiled.builder import Builder
@@ -13,6 +15,8 @@ from export.backends.compiled.ops.tiled import Tiling, Walk
 from export.backends.compiled.program import Argument, Struct
 from export.backends.compiled.values import View, allocate, stored
 from qship.arrays import Array
+
+_MOST_ODD = 16  # Each one takes a step of its own, to copy it into place.
 
 
 def tiling_of(machine: Machine, depthwise: bool = False) -> Tiling:
@@ -29,8 +33,13 @@ def _walk(b: Builder, layer: Conv) -> Walk:
     return Walk(b.machine, layer.window, "int8", layer.group_outputs, tiling, layer.depthwise)
 
 
-def _prepared(b: Builder, layer: Conv) -> tuple[Array, Array] | None:
-    """Gives each output's weights, and its bias, multiplier and places, if tiled_int8.h's conditions hold."""
+class _Prepared(NamedTuple):
+    weights: Array  # A row for each output.
+    parameters: Array  # Each output's bias, multiplier and places.
+    odd: list[int]  # These outputs break tiled_int8.h's conditions, so the tiles give them zeros.
+
+
+def _prepared(b: Builder, layer: Conv) -> _Prepared:
     values = int8_weights(b, layer).array
     assert values is not None
     weights = np.array(
@@ -40,22 +49,31 @@ def _prepared(b: Builder, layer: Conv) -> tuple[Array, Array] | None:
     input_scale, scales = factors_of(layer)
     above, below = (pick(weights, 0).sum(1, np.int64).tolist() for pick in (np.maximum, np.minimum))
     biases = layer.bias.values.ravel().tolist() if layer.bias else [0] * layer.outputs
-    rows = []
+    rows, odd, lowest = [], [], weights.min(1).tolist()
     for index, scale in enumerate(np.broadcast_to(scales, layer.outputs).tolist()):
         multiplier, shift = multiplier_of(float(input_scale) * scale / float(result.scale))
         bias = biases[index] - zero * (above[index] + below[index])
         # Every partial sum lies between these as well.
         least = bias - 128 * above[index] + 127 * below[index]
         most = bias + 127 * above[index] - 128 * below[index]
-        if multiplier < 0 or max(-least, most) << max(shift, 0) >= 2**31:
-            return None
-        if shift >= 0 or max(-least, most) >= 2**30:
-            first, last = (min(max(rescale(x, multiplier, shift), -256), 256) for x in (least, most))
-            if first != last:
-                return None
-            weights[index], bias, multiplier, shift = 0, 4 * first, 2**30, -1  # A dead channel is a constant.
+        overflows = multiplier < 0 or max(-least, most) << max(shift, 0) >= 2**31
+        if overflows or shift >= 0 or max(-least, most) >= 2**30 or lowest[index] == -128:
+            ends = {min(max(rescale(x, multiplier, shift), -256), 256) for x in (least, most)}
+            if overflows or len(ends) > 1:
+                odd.append(index)
+                ends = {0}
+            weights[index], bias, multiplier, shift = (
+                0,
+                4 * ends.pop(),
+                2**30,
+                -1,
+            )  # The output is a constant.
         rows.append((bias, multiplier, -shift))
-    return None if weights.min() == -128 else (weights, np.array(rows, np.int32))
+    return _Prepared(weights, np.array(rows, np.int32), odd)
+
+
+def odd_outputs(b: Builder, layer: Conv) -> list[int]:
+    return _prepared(b, layer).odd
 
 
 def _may_be_tiled(b: Builder, layer: Conv) -> bool:
@@ -63,7 +81,10 @@ def _may_be_tiled(b: Builder, layer: Conv) -> bool:
         return False
     if layer.add and not suits_tiled_add(layer.add):
         return False
-    return _walk(b, layer).is_affordable and _prepared(b, layer) is not None
+    # The input must outlive the tiles if a few odd outputs are computed after them.
+    may_mend = b.machine.has_spare_memory and not (layer.add or layer.repeats)
+    most_odd = min(layer.outputs // 4, _MOST_ODD) if may_mend else 0
+    return _walk(b, layer).is_affordable and len(odd_outputs(b, layer)) <= most_odd
 
 
 def suits_conv(b: Builder, layer: Conv) -> bool:
@@ -94,8 +115,7 @@ def in_groups(machine: Machine, panels: list[Array]) -> View:
 def panels(b: Builder, layer: Conv, tile: Tile) -> list[View]:
     """Gives the weights and the parameters."""
     prepared, tiling, walk = _prepared(b, layer), tiling_of(b.machine, layer.depthwise), _walk(b, layer)
-    assert prepared
-    (weights, parameters), groups = prepared, layer.window.groups
+    (weights, parameters, _), groups = prepared, layer.window.groups
     if layer.depthwise:
         taps = tiling.panels(np.pad(weights, [(0, 0), (0, walk.runs % 2)]))
         packed = stored(np.concatenate([panel.T.ravel() for panel in taps]))
