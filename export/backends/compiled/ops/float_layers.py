@@ -21,7 +21,7 @@ def _depthwise(b: Builder, layer: Conv, kernel: Kernel, block: int) -> View:
         Struct("qs_depthwise_shape", layer.float_fields()),
         bias or stored(np.zeros(layer.outputs), "float32"),
     )
-    arguments = [shape, x, *kernel.pack(b, layer, kernel.tile), bias, y]
+    arguments = shape, x, *kernel.pack(b, layer, kernel.tile), bias, y
     return kernel.call(b, arguments, y, trail=layer.trail(x, block, copies_first=False))
 
 
