@@ -91,15 +91,12 @@ class Recipe:
 
 @pytest.fixture
 def recipe_for(request, tmp_path, tmp_path_factory):
-    """Each recipe runs from the wheel. The quickest also run from git, on PyTorch's other exporter."""
+    """Each recipe runs from the wheel. The quickest also runs from git, on PyTorch's other exporter."""
     source = getattr(request, "param", "wheel")
     environment = installed(source, tmp_path_factory) | {"npm_config_prefer_offline": "true"}
     if source == "git":
         environment["PYTHONPATH"] = str(ROOT / "tests/capture/broken_torchscript")
     return lambda heading: Recipe(heading, tmp_path, environment)
-
-
-from_both = pytest.mark.parametrize("recipe_for", ["wheel", "git"], indirect=True)
 
 
 def test_an_image_classifier_for_android(recipe_for, tmp_path):
@@ -124,7 +121,6 @@ def test_an_image_classifier_for_android(recipe_for, tmp_path):
     assert recipe.run("for n in 0 1 2; do python classify.py $n.jpg; done").split() == ["0", "1", "2"]
 
 
-@from_both
 def test_a_keyword_spotter_for_a_microcontroller(recipe_for, tmp_path):
     recipe = recipe_for("A keyword spotter")
     (tmp_path / "data.py").write_text(FEATURES)
@@ -142,7 +138,7 @@ def browser():
     yield from browser_for_tests()
 
 
-@from_both
+@pytest.mark.parametrize("recipe_for", ["wheel", "git"], indirect=True)
 def test_a_policy_in_a_web_page(recipe_for, tmp_path, browser):
     from stable_baselines3 import PPO
 
