@@ -10,6 +10,7 @@ from export.backends.compiled.moves import sliced, transposed
 from export.backends.compiled.ops.elementwise import template_of
 from export.backends.compiled.program import Argument, Call, Struct
 from export.backends.compiled.values import (
+    Address,
     Buffer,
     Expression,
     Value,
@@ -97,21 +98,19 @@ def _unscaled(b: Builder, tensor: Tensor, is_swapped: bool) -> tuple[View, float
     """Takes off a constant factor that is yet to be applied, since the kernel applies one for nothing."""
     value, scale = b.read(tensor), 1.0
     while isinstance(value, Expression) and value.template == template_of("MUL", "float32"):
-        x, factor = sorted(value.operands, key=_is_number)
-        if not (_is_number(factor) and isinstance(factor, View) and isinstance(x, View | Expression)):
+        x, factor = value.operands if _mild_factor(value.operands[1]) else value.operands[::-1]
+        if isinstance(x, Address) or not (number := _mild_factor(factor)):
             break
-        value, scale = x, scale * _number(factor)
+        value, scale = x, scale * number
     return _rows(b, _swapped(value) if is_swapped else value), scale
 
 
-def _is_number(value: object) -> bool:
-    is_single = isinstance(value, View) and value.buffer.data is not None and value.buffer.count == 1
-    return is_single and isinstance(value, View) and 2**-20 < abs(_number(value)) < 2**20
-
-
-def _number(view: View) -> float:
-    assert view.buffer.data is not None
-    return float(view.buffer.data[0])
+def _mild_factor(value: Value | Address) -> float | None:
+    """Gives the value of a single constant, unless applying it elsewhere might overflow."""
+    if not isinstance(value, View) or value.buffer.data is None or value.buffer.count != 1:
+        return None
+    number = float(value.buffer.data[0])
+    return number if 2**-20 < abs(number) < 2**20 else None
 
 
 def _masking(b: Builder, op: Attention) -> _Masking:
