@@ -31,8 +31,8 @@ def sentence(length: int) -> dict[str, Array]:
 
 
 def exported(model: str, precision: str, folder: Path) -> Files:
-    sizes: dict[str, Any] = {"input_shapes": [(1, "n")] * 3, "dims": {"n": range(1, LONGEST + 1)}}
-    qship.to_wasm(model, folder, **sizes, precision=precision, verify=False)
+    options: dict[str, Any] = {"precision": precision, "dims": {"n": range(1, LONGEST + 1)}}
+    qship.to_wasm(model, folder, input_shapes=[(1, "n")] * 3, verify=False, **options)
     wasm = next(folder.glob("*.wasm"))
     return {f"{precision}/{wasm.name}": wasm, f"{precision}/net.js": wasm.with_suffix(".js")}
 

@@ -61,11 +61,12 @@ def find_hard_swish(graph: Graph) -> Counter[str]:
         product = producers.get(result)
         if not product or product.code != "MUL" or product.activation != "NONE":
             continue
-        for factor, gated in (product.inputs, product.inputs[::-1]):
-            for x, inner in ((factor, 1.0), unscaled(factor)):
-                gate = gate_of(gated, x)
-                if gate and np.allclose(gate.times(outer * inner), _HARD_SIGMOID, rtol=3e-7, atol=0):
-                    op.code, op.inputs, op.options, found = "HARD_SWISH", [x], {}, found + 1
+        orders = product.inputs, product.inputs[::-1]
+        for (x, inner), gated in [(each, y) for x, y in orders for each in ((x, 1.0), unscaled(x))]:
+            gate = gate_of(gated, x)
+            if gate and np.allclose(gate.times(outer * inner), _HARD_SIGMOID, rtol=3e-7, atol=0):
+                op.code, op.inputs, op.options, found = "HARD_SWISH", [x], {}, found + 1
+                break
     return Counter({"hard-swish found": found})
 
 

@@ -30,8 +30,8 @@ from tests.compiled.composite_graphs import (
     normalisation,
 )
 from tests.compiled.platforms import write_model, wrong_on_host
-from tests.compiled.support import Case, assert_all_right, run_compiled
-from tests.lowering.direct import captured, codes, lowered, torch_outputs
+from tests.compiled.support import STRICT, Case, assert_all_right, joined, program, run_compiled
+from tests.lowering.direct import captured, codes, contract_of, lowered, torch_outputs
 
 BATCHES = range(int(os.environ.get("QSHIP_RANDOM_LAYERS", "1")))
 CHOICES = [dict(zip(DIMS, x, strict=True)) for x in [(1, 1, 1), (2, 6, 51), (1, 131, 195)]]
@@ -58,6 +58,15 @@ def kernels_of(graph):
 def test_random_shapes(batch, cpu, target, monkeypatch):
     monkeypatch.setattr(support, "c_sources", functools.partial(c_sources, machine=MACHINES[cpu]))
     assert_all_right(target, *cases(batch))
+
+
+@pytest.mark.parametrize(("cpu", "flag"), [("x86-64-v3", "-march=x86-64-v3"), ("generic", "-DQS_PORTABLE")])
+def test_they_are_cpp_too(cpu, flag, tmp_path):
+    graph = joined({kernel: sketch.graph for kernel, sketch in fused(np.random.default_rng(0))}.values())
+    for file, content in c_sources(graph, contract_of(graph), "net", MACHINES[cpu]).files.items():
+        (tmp_path / file).write_bytes(content)
+    checking = [program("g++"), flag, "-xc++", "-std=c++11", *STRICT[1:], "-fsyntax-only", "net.c"]
+    support.run_cleanly(checking, cwd=tmp_path)
 
 
 def test_those_graphs_take_the_kernels():
