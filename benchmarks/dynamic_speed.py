@@ -46,7 +46,9 @@ def least_times(tab: Tab, engines: list[str]) -> dict[str, float]:
 
 
 def cosine(answer: list[float], expected: Array) -> float:
-    return float(np.dot(answer, expected) / np.linalg.norm(answer) / np.linalg.norm(expected))
+    """The answer goes on with the padding, which means nothing."""
+    tokens = answer[: len(expected)]
+    return float(np.dot(tokens, expected) / np.linalg.norm(tokens) / np.linalg.norm(expected))
 
 
 def main() -> None:
@@ -72,7 +74,7 @@ def main() -> None:
             for length in args.lengths:
                 inputs = sentence(length)
                 answers = tab.call("race.js", "feed", {name: x[0].tolist() for name, x in inputs.items()})
-                expected = reference.run(None, inputs)[0].ravel()
+                expected = reference.run(None, inputs)[0][inputs["attention_mask"] > 0].ravel()
                 times = (least_cpu_time if args.cpu_time else least_times)(tab, engines)
                 cells = (f"{times[x]:.1f} ({cosine(answers[x], expected):.4f})" for x in engines)
                 rows.append([str(length), *cells, f"{times[PEER] / times[engines[0]]:.2f}"])

@@ -62,7 +62,7 @@ def find_hard_swish(graph: Graph) -> Counter[str]:
         if not product or product.code != "MUL" or product.activation != "NONE":
             continue
         orders = product.inputs, product.inputs[::-1]
-        for (x, inner), gated in [(each, y) for x, y in orders for each in ((x, 1.0), unscaled(x))]:
+        for (x, inner), gated in [(each, b) for a, b in orders for each in ((a, 1.0), unscaled(a))]:
             gate = gate_of(gated, x)
             if gate and np.allclose(gate.times(outer * inner), _HARD_SIGMOID, rtol=3e-7, atol=0):
                 op.code, op.inputs, op.options, found = "HARD_SWISH", [x], {}, found + 1

@@ -42,6 +42,7 @@
 #define QS_INFINITY 3.40282347e38f
 #elif defined(__GNUC__) && !defined(__clang__)
 #pragma GCC optimize("no-fast-math")
+#define QS_HAS_SET_OPTIONS /* In C++, another such pragma would undo this one. */
 #define QS_INFINITY INFINITY
 #else
 #error "This network computes with infinities or NaN. Add -fno-finite-math-only to this file's flags."

@@ -4,10 +4,6 @@
 
 #include "base.h"
 
-#ifndef __clang__ /* Otherwise gcc vectorises no loop that compares floats. No value changes. */
-#pragma GCC optimize("no-trapping-math")
-#endif
-
 QS_INLINE __m128i qs_load_64(const void *from) { return _mm_loadl_epi64((const __m128i *)from); }
 
 QS_INLINE __m128i qs_load_128(const void *from) { return _mm_loadu_si128((const __m128i *)from); }

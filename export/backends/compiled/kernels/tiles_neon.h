@@ -2,10 +2,6 @@
 #pragma once
 #include <arm_neon.h>
 
-#ifndef __clang__ /* Otherwise gcc vectorises no loop that compares floats. No value changes. */
-#pragma GCC optimize("no-trapping-math")
-#endif
-
 #define QS_FLOAT_LANES 4
 typedef float32x4_t qs_floats;
 

@@ -1,6 +1,7 @@
 /* Vectors of 128 bits as gcc and clang write them, for each instruction set that has them. Each one includes its
  * own copy, so there is no `#pragma once`. */
-#ifndef __clang__ /* Otherwise gcc vectorises no loop that compares floats. No value changes. */
+/* Otherwise gcc vectorises no loop that compares floats. No value changes. */
+#if !defined(__clang__) && !defined(QS_HAS_SET_OPTIONS)
 #pragma GCC optimize("no-trapping-math")
 #endif
 
