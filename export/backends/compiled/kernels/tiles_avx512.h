@@ -38,7 +38,7 @@ QS_INLINE qs_floats qs_load_floats(const float *from) { return _mm512_loadu_ps(f
 
 #define QS_HAS_LOAD_REST
 QS_INLINE qs_floats qs_load_rest(const float *from, int32_t count, float filler) {
-  return _mm512_mask_loadu_ps(qs_same_floats(filler), (__mmask16)((1 << count) - 1), from);
+  return _mm512_mask_loadu_ps(qs_same_floats(filler), (__mmask16)((1u << qs_min(count, 16)) - 1), from);
 }
 
 QS_INLINE qs_floats qs_floats_of_halves(const uint16_t *from) { return _mm512_cvtph_ps(qs_load_256(from)); }
