@@ -21,16 +21,18 @@ Chromium and espeak-ng. `ZOO="minilm selfie"` picks some; `ZOO=--latency-only` r
 |---|--:|---|--:|--:|--:|
 {rows}
 
+The commands, in that order:
+
 ```sh
 {commands}
 ```
 
-- Answers are compared with the source's, on inputs that the gate never saw: photos, rendered text,
-  sentences of Python's manual, and espeak-ng's speech.
+- Answers are compared with the source's, on inputs that the gate never saw: photos from scikit-image and
+  other packages, rendered text, sentences of Python's manual, and espeak-ng's speech.
 - Times are from {cores} {machine} cores with torch {torch}. Calls are the quickest on one thread of
   {browser}. onnxruntime-web {peer} gets float32 ONNX, which MediaPipe's models lack.
 - PP-OCR's files are RapidOCR's conversions; the others are their makers'. YOLO has random weights.
-  Whisper is its encoder.
+  Whisper's file is its encoder, and PyTorch decodes.
 """
 
 
