@@ -1,7 +1,7 @@
 """Layers take over the PAD before them and the ADD after them, so neither needs a pass over memory."""
 
 from collections.abc import Mapping, Sequence, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -39,8 +39,8 @@ def fuse(
         if op.code in (*_CONVS, "FULLY_CONNECTED"):
             op = Fused(op.code, list(op.inputs), op.outputs, op.options, unadded=op.output)
             chains[op.output] = op, []
-            if op.code in _CONVS and (pad := producers.get(op.data)) and _pads_image(pad, op):
-                op.inputs[0], op.padding = pad.data, tuple(map(tuple, pad.inputs[1].values[1:3].tolist()))
+            if op.code in _CONVS and (rounding := _take_padding(op, producers, readers)):
+                places[rounding] = place
         elif op.code == "RESHAPE" and op.data in ready and same_scale(op.data, op.output):
             chains[op.output] = chains[op.data][0], [*chains[op.data][1], op]
         elif op.code == "ADD" and ready:
@@ -52,6 +52,18 @@ def fuse(
                 layer.add, layer.outputs, layer.unadded, op = op, op.outputs, latest, layer
         places[op] = place
     return list(places)
+
+
+def _take_padding(layer: Fused, producers: Mapping[Tensor, Op], readers: Mapping[Tensor, Sized]) -> Op | None:
+    """A QUANTIZE may stand between, since it keeps a zero. One of the unpadded image is then returned."""
+    x, rounding = layer.data, producers.get(layer.data)
+    is_rounded = rounding is not None and rounding.code == "QUANTIZE" and len(readers[x]) == 1
+    pad = producers.get(rounding.data) if rounding and is_rounded else rounding
+    if not pad or not _pads_image(pad, layer):
+        return None
+    layer.padding = tuple(map(tuple, pad.inputs[1].values[1:3].tolist()))
+    layer.inputs[0] = replace(x, shape=pad.data.shape) if is_rounded else pad.data
+    return Op("QUANTIZE", [pad.data], [layer.data]) if is_rounded else None
 
 
 def _pads_image(pad: Op, layer: Op) -> bool:
