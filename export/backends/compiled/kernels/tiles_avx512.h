@@ -10,8 +10,6 @@
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #include <immintrin.h>
 #pragma GCC diagnostic pop
-/* Otherwise gcc vectorises no loop that compares floats. No value changes. */
-#pragma GCC optimize("no-trapping-math")
 #endif
 
 QS_INLINE __m128i qs_load_128(const void *from) { return _mm_loadu_si128((const __m128i *)from); }
