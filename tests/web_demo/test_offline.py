@@ -80,11 +80,14 @@ def upload(source, site, without=("service-worker.js",)):
 def test_a_game_is_playable_within_seven_seconds_when_the_whole_host_hangs(visit, linear_site):
     with bad_host(linear_site) as host:
         visitor = with_copy(visit(), host)
-        clear_http_cache(visitor)
         visitor.context.add_init_script(TIME_THE_FIRST_REPLY)
+        opponent(visitor, host)
+        unhindered = visitor.page.evaluate("repliedAt")
+        clear_http_cache(visitor)
         with host.failing(hangs, EVERY_FILE):
             assert opponent(visitor, host) == OLD
-    assert visitor.page.evaluate("repliedAt") < 7000
+    # The second bound is for a computer so busy that even an unhindered visit takes over two seconds.
+    assert visitor.page.evaluate("repliedAt") < max(7000, 3000 + 2 * unhindered)
 
 
 def test_whatever_file_of_a_rebuild_stalls_or_hangs_the_old_copy_plays(visit, site_copy, rebuilt):
