@@ -35,6 +35,7 @@ CUT = {
     "#moves=43653&first=y": "#moves=43653",
     "#moves=44&first=netw": "#moves=44&first=network",
     "#moves=44&level=se": "#moves=44&level=search",
+    "#moves=445&level=e": "#moves=445&level=easy",
     "#moves=4453...": "#moves=4453",
     "#moves=4453%E2%80%A6": "#moves=4453",
     "#mov": "",

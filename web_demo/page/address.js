@@ -25,8 +25,9 @@ export function readAddress(hash) {
   if (first !== undefined && !STARTERS.includes(first)) throw new Error("“first” must be you or network");
   if (!LEVELS.includes(level)) throw new Error("“level” must be easy, network or search");
   const position = Position.parse(moves);
-  // Where the starter may have been cut off, it is the one who leaves the visitor to move.
-  const guess = cut && !position.over && position.moves.length % 2 === 1;
+  // Where the starter may have been cut off, it is the one who leaves the visitor to move. A level
+  // is written after the starter, so a link that has one never named a starter.
+  const guess = cut && !text.includes("level=") && !position.over && position.moves.length % 2 === 1;
   return {
     position,
     networkStarts: first === undefined ? guess : first === "network",
