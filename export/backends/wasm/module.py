@@ -102,7 +102,9 @@ class _Weights:
         return f"weights + {offset}" if 0 <= offset <= len(self.content) - buffer.nbytes else None
 
 
-def _source(program: Program, sizing: Sizing, weights: _Weights) -> tuple[bytes, list[int], list[str]]:
+def _source(
+    program: Program, sizing: Sizing, weights: _Weights
+) -> tuple[bytes, list[int], list[tuple[str, str, str]]]:
     """Also returns where each input, each output and the weights begin, and what each step is."""
     plan, ports = MemoryPlan(program), [*program.inputs, *program.outputs]
     offsets = [plan.size]
