@@ -79,6 +79,7 @@ class Matching:
         self.outputs = [*self._axes, self._count]
         self.decisions, self.classes = Decisions("detection", None), Tally("class {}")
         self.fault, self.worst = "", 0  # The sample that shows it.
+        self.unpaired: list[int] = []  # For each of the latest samples, the rows that found no partner.
         self.max_errors = dict.fromkeys(self._axes, 0.0)
         self._errors, self._paired = np.zeros(1), 0
         self._owners: list[int] = []  # The output that each column is part of.
@@ -97,6 +98,7 @@ class Matching:
         starts = [self._owners.index(place) for place in self._axes if self._owners.count(place) >= 4]
         columns = _Columns.of(wanted, starts)
         pairs = [self._pair(*each, columns, margin) for each in zip(wanted, found, strict=True)]
+        self.unpaired = [each.unpaired for each in pairs]
         excused = self._on_edges(pairs, wanted, columns, shake)
         result = [want.copy() if at in self.outputs else actual[at] for at, want in enumerate(expected)]
         for sample, each in enumerate(pairs):

@@ -169,7 +169,7 @@ class Measurement:
         self.worst: list[Array] = []  # Inputs, the worst sample first.
         self.worst_output = 0
         self.worst_values: tuple[Array, Array] | None = None  # Expected and actual.
-        self._worst_share = -np.inf
+        self._worst_share, self._most_unpaired = -np.inf, 0
         self.matching: Matching | None = None
 
     def pair_detections(self, matching: Matching) -> None:
@@ -188,10 +188,14 @@ class Measurement:
         aligned = self.matching.aligned(expected, actual, shake, margin)
         for place, error in self.matching.max_errors.items():
             self.outputs[place].errors.max_error = max(self.outputs[place].errors.max_error, error)
+        unpaired, output = self.matching.unpaired, self.matching.outputs[0]
         if self.matching.fault and not self.fault:
-            self.fault, self._worst_share, worst = self.matching.fault, np.inf, self.matching.worst
-            self.worst, self.worst_output = [x[worst : worst + 1] for x in inputs], self.matching.outputs[0]
-            self.worst_values = expected[self.worst_output][worst], actual[self.worst_output][worst]
+            self.fault, self._worst_share = self.matching.fault, np.inf
+            self._keep_worst(inputs, self.matching.worst, output, expected, actual, companions=0)
+        elif self.matching.is_rounded and self._worst_share <= 1 and max(unpaired) >= self._most_unpaired:
+            # Its aligned rows hold no error, so only the pairing can say which sample is the worst.
+            self._worst_share, self._most_unpaired = 1.0, max(unpaired)
+            self._keep_worst(inputs, int(np.argmax(unpaired)), output, expected, actual)
         return aligned
 
     @property
@@ -233,10 +237,22 @@ class Measurement:
             shares = output.add(want, got, excused[index] if excused else None)
             is_telling = shares.max() > 1 or output.variation or output.classes or want[0].size < BLOCK
             if shares[worst := int(shares.argmax())] > self._worst_share and is_telling:
-                kept = [worst, *(place for place in range(min(len(want), COMPANIONS + 1)) if place != worst)]
-                self.worst = [array[kept] for array in inputs]
-                self._worst_share, self.worst_output = shares[worst], index
-                self.worst_values = want[worst].copy(), got[worst].copy()
+                self._worst_share = shares[worst]
+                self._keep_worst(inputs, worst, index, expected, actual)
+
+    def _keep_worst(
+        self,
+        inputs: list[Array],
+        worst: int,
+        output: int,
+        expected: list[Array],
+        actual: list[Array],
+        companions: int = COMPANIONS,
+    ) -> None:
+        others = (place for place in range(min(len(inputs[0]), companions + 1)) if place != worst)
+        kept = [worst, *others][: companions + 1]
+        self.worst, self.worst_output = [array[kept] for array in inputs], output
+        self.worst_values = expected[output][worst].copy(), actual[output][worst].copy()
 
     def add_decisions(
         self,

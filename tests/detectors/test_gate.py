@@ -100,3 +100,10 @@ def test_near_ties_raise_no_alarm(ship, precision):
     network = Net(lambda x, mixer: Head()(mixer(x) * scale), mixer)
     options = {"score_threshold": 0.5, "max_detections": 20, "precision": precision}
     assert ship(network, nms=True, inputs=SAMPLES, **options).path.exists()
+
+
+def test_a_rounded_detector_shows_a_sample_whose_detections_differ(check, right):
+    """The first sample holds no object, so it could show nothing."""
+    [result] = check(Head(), changed(right, "int8", **FAULTS["too few"]), inputs=SAMPLES).results
+    worst = result.grounds.worst
+    assert worst.expected[worst.worst] != 0 == worst.actual[worst.worst]
