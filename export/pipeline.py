@@ -89,10 +89,8 @@ class Conversion:
         return self._capture(allowed)
 
     def _capture(self, allowed: Allowed | None) -> Converted:
-        evidence, is_fitted = (
-            self._stages.evidence,
-            PRESETS[self._settings.file_precision].has_integer_weights,
-        )
+        evidence = self._stages.evidence
+        is_fitted = PRESETS[self._settings.file_precision].has_integer_weights
 
         def try_sides(routes: list[Route]) -> None:
             self._stages = replace(self._stages, evidence=with_sides(evidence, routes, is_fitted))
@@ -181,6 +179,5 @@ class Conversion:
     def _tokenizer(self) -> str:
         return "" if self._reference.file else self._reference.ask("tokenizer")
 
-    def _examples(self, count: int) -> tuple[list[Array], list[Array]]:
-        inputs = self._stages.evidence.calibration.first(count)
-        return inputs, self._reference.run(inputs)
+    def _examples(self, count: int) -> list[Array]:
+        return self._stages.evidence.calibration.first(count)

@@ -28,7 +28,7 @@ _SYMBOLIC: Conversions = {
     "int": torch.sym_int,
     "float": torch.sym_float,
     "sqrt": torch.sym_sqrt,
-    "log": lambda x: torch._sym_log2(x) * math.log(2),
+    "log": lambda x: torch._sym_log2(x) * math.log(2),  # type: ignore[attr-defined]
 }
 
 

@@ -40,6 +40,7 @@ class Trial:
     ) -> None:
         # An export has no --timeout, and a C compiler takes minutes over a large model's weights.
         timeout = timeout or TIMEOUT * max(1, file.size / _BYTES_PER_TIMEOUT)
+        timeout *= runtime.most_samples or 1  # An emulator may take that long over each sample.
         self.reference, self.file, self.runtime, self.timeout = reference, file, runtime, timeout
         self._options = {"browser": browser} if runtime.in_browser else {}
         self.wiring = wire(reference.signature, file)

@@ -28,8 +28,7 @@ class Job:
     name: str  # The model's name, as the user wrote it.
     output: Path
     workers: Workers
-    # That many samples and the reference's outputs for them, each stacked by call, as the model has them.
-    examples: Callable[[int], tuple[list[Array], list[Array]]]
+    examples: Callable[[int], list[Array]]  # It gives that many real inputs, stacked.
     tokenizer: Callable[[], str] = str  # It gives a text model's tokenizer.json, or no text.
     outdated: Sequence[str] = ()  # Files in `output` that are replaced or removed, whatever name they bear.
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from export.backends.c.self_test import self_test
 from export.backends.c.sources import c_sources
-from export.backends.compiled.backend import StoredSamples
+from export.backends.compiled.samples import StoredSamples
 from qship.formats.compiled import Compiled, manifest_comment
 from qship.formats.contract import Contract, Port
 from qship.formats.signature import TensorSpec

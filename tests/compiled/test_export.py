@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 from export.backends import TARGETS
+from export.backends.c.self_test import stored_inputs
 from export.backends.c.sources import c_sources
 from export.ir.graph import Graph, Op, Tensor
 from export.job import run_export
@@ -124,6 +125,15 @@ def test_the_self_test_passes_and_can_fail(made, tmp_path):
     run_cleanly(command, cwd=with_a_wrong_weight(made[0], tmp_path / "wrong"))
     with pytest.raises(AssertionError):
         run_cleanly([tmp_path / "test"])
+
+
+def test_the_self_test_holds_none_of_the_users_samples(ship, tmp_path):
+    private = np.random.default_rng(1).normal(size=(64, 4)).astype(np.float32)
+    path = ship(nn.Linear(4, 2), tmp_path / "net", "c", standalone=True, inputs=[private]).path
+    [source] = path.glob("self_test/*.c")
+    [[stored]] = stored_inputs(source.read_text(), ModelFile.read(path).contract)
+    assert np.ptp(stored) > 1
+    assert not np.isin(stored, private).any()
 
 
 def test_verify_runs_the_very_files(made, check, tmp_path):

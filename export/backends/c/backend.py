@@ -1,5 +1,6 @@
 """`export c --standalone`."""
 
+from functools import partial
 from pathlib import Path
 
 from export.backends.c.emulating import repeat_on
@@ -8,11 +9,12 @@ from export.backends.c.self_test import self_test, stored_inputs
 from export.backends.c.sources import c_sources
 from export.backends.compiled.backend import CompilingBackend, as_file
 from export.backends.compiled.machine import MACHINES
-from export.backends.compiled.samples import run_samples
+from export.backends.compiled.samples import made_up, run_samples
 from export.backends.interface import Handover, Job
 from export.backends.naming import c_name
 from export.ir.graph import Graph
 from qship import CheckFailedError
+from qship.arrays import Array
 from qship.formats.compiled import Compiled
 from qship.formats.contract import Contract
 from qship.formats.model_file import ModelFile
@@ -25,6 +27,8 @@ from qship.runtimes.processors import processor_named
 from qship.runtimes.toolchain import host_compiler
 from qship.settings.compiling import CSettings
 from qship.settings.precision import PRESETS
+
+_MADE_UP = 16381  # The self-test's inputs repeat after this prime number of values.
 
 
 class StandaloneC(CompilingBackend):
@@ -59,15 +63,23 @@ class StandaloneC(CompilingBackend):
 
     def hand_over(self, file: ModelFile, job: Job) -> Handover:
         model = Compiled.unzip(file.for_runtimes)
-        name, samples = model.manifest["name"], self.stored_samples(file, job)
-        test = self_test(name, file.contract, samples)
+        name, run = (
+            model.manifest["name"],
+            partial(run_samples, file, runtime=self.runtimes[0], workers=job.workers),
+        )
+        test = self_test(name, file.contract, run(lambda _: made_up(file, _MADE_UP)))
         files: dict[str, bytes | str] = {**model.files, self_test_path(name): test}
         rows = [("arena", f"{entry_of(model)[1]:,} bytes"), ("files", ", ".join(files))]
         if self._processor:
             rows.insert(0, ("build with", f"-O3 {flags_for(self._processor, self._cpu)}"))
         if self._emulated:
+            samples = run(partial(self._examples, file, job))
             rows.insert(0, repeat_on(self._emulated, file, samples, job.workers))
         return Handover(files, rows, own_files(job.output, job.name))
+
+    def _examples(self, file: ModelFile, job: Job, count: int) -> list[Array]:
+        real = job.examples(count * int(self.settings.batch or 1))
+        return [port.to_stored(x) for port, x in zip(file.contract.inputs, real, strict=True)]
 
     def emulate_again(self, file: ModelFile, folder: Path, workers: Workers) -> str | None:
         """Repeats the gate's last step on what was written, if it takes an emulator, and names that."""

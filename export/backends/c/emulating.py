@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from export.backends.compiled.backend import StoredSamples
+from export.backends.compiled.samples import StoredSamples
 from export.backends.interface import Row
 from qship import CheckFailedError
 from qship.errors import first_line

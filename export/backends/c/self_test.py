@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from export.backends.c.sources import NOTICE, Parameter, parameters_of
-from export.backends.compiled.backend import StoredSamples
+from export.backends.compiled.samples import StoredSamples
 from export.backends.compiled.syntax import initialiser, literal
 from qship.arrays import Array
 from qship.formats.contract import Contract

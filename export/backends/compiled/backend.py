@@ -6,8 +6,7 @@ from pathlib import Path
 
 from export.backends.compiled import compile_graph
 from export.backends.compiled.machine import Machine
-from export.backends.compiled.samples import StoredSamples, run_samples
-from export.backends.interface import Backend, Job
+from export.backends.interface import Backend
 from export.backends.tflite.calibration import run_on_litert
 from export.backends.tflite.legalise.integers import carry_integers_as_floats
 from export.backends.tflite.legalise.ranks import limit_ranks
@@ -50,15 +49,6 @@ class CompilingBackend(Backend):
 
     def quantiser_target(self, workers: Workers) -> QuantiserTarget:
         return QuantiserTarget(partial(run_on_litert, workers, (carry_integers_as_floats, limit_ranks)))
-
-    def stored_samples(self, file: ModelFile, job: Job) -> list[StoredSamples]:
-        """Their inputs are the gate's own."""
-
-        def examples(count: int) -> list[Array]:
-            real, _ = job.examples(count * int(self.settings.batch or 1))
-            return [port.to_stored(x) for port, x in zip(file.contract.inputs, real, strict=True)]
-
-        return run_samples(file, examples, self.runtimes[0], job.workers)
 
 
 def initial_values(contract: Contract, pair: StatePair) -> Array:

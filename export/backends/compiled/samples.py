@@ -3,7 +3,7 @@
 import bisect
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -53,6 +53,23 @@ def run_samples(
         samples.append(StoredSamples(list(sizes.values()), inputs, outputs, tolerances))
     runner.start("close").result(_TIMEOUT)
     return samples
+
+
+def made_up(file: ModelFile, length: int) -> list[Array]:
+    """Gives stored values from the checked range of each input. Unlike samples, they may be public."""
+    random = np.random.default_rng(0)
+
+    def values(port: Port) -> Array:
+        if port.pixels:
+            return random.integers(256, size=length, dtype=np.uint8)
+        low, high = port.recorded_range or (0, 1)
+        if low < -1 and high > 1:  # The gate's search goes far out, where a model saturates.
+            low, high = -1, 1
+        real = random.uniform(low, high, length)
+        is_float = port.real.dtype.startswith("float")
+        return replace(port, channels_last=False).to_stored(real if is_float else real.round())
+
+    return list(map(values, file.contract.inputs))
 
 
 def _sample_sizes(signature: Signature) -> list[dict[str, int]]:

@@ -12,28 +12,29 @@ from typing import Any
 import torch
 from onnxscript import ir, opset18
 
+_op: Any = opset18  # Its annotations describe scripts, and here it builds nodes.
 _DOUBLE, _FLOAT, _INT64 = ir.DataType.DOUBLE, ir.DataType.FLOAT, ir.DataType.INT64
 
 
 def _exact(number: Any) -> Any:
-    if not isinstance(number, ir.Value):
-        return opset18.Constant(value=ir.tensor(float(number), _DOUBLE))
+    if isinstance(number, int | float):
+        return _op.Constant(value=ir.tensor(float(number), _DOUBLE))
     node = number.producer()
     if node and node.op_type == "Cast" and node.inputs[0] and node.inputs[0].dtype == _DOUBLE:
         return node.inputs[0]
-    return opset18.Cast(number, to=_DOUBLE)
+    return _op.Cast(number, to=_DOUBLE)
 
 
 def _in_float64(step: str, *numbers: Any, to: ir.DataType = _FLOAT) -> Any:
-    result = getattr(opset18, step)(*map(_exact, numbers))
+    result = getattr(_op, step)(*map(_exact, numbers))
     result.dtype = _DOUBLE
-    return opset18.Cast(result, to=to)
+    return _op.Cast(result, to=to)
 
 
 def _arithmetic(step: str) -> Callable[[Any, Any], Any]:
     def translate(a: Any, b: Any) -> Any:
         is_whole = all(x.dtype == _INT64 if isinstance(x, ir.Value) else isinstance(x, int) for x in (a, b))
-        return getattr(opset18, step)(a, b) if is_whole and step != "Div" else _in_float64(step, a, b)
+        return getattr(_op, step)(a, b) if is_whole and step != "Div" else _in_float64(step, a, b)
 
     return translate
 

@@ -17,11 +17,9 @@ _UNROLLED = {(3, 1), (3, 2), (5, 1), (5, 2), (7, 1)}  # The taps and strides of 
 
 def _depthwise(b: Builder, layer: Conv, kernel: Kernel, block: int) -> View:
     x, bias, _, y = operands(b, layer)
-    shape, bias = (
-        Struct("qs_depthwise_shape", layer.float_fields()),
-        bias or stored(np.zeros(layer.outputs), "float32"),
-    )
-    arguments = shape, x, *kernel.pack(b, layer, kernel.tile), bias, y
+    shape = Struct("qs_depthwise_shape", layer.float_fields())
+    bias = bias or stored(np.zeros(layer.outputs), "float32")
+    arguments: list[View | Struct | None] = [shape, x, *kernel.pack(b, layer, kernel.tile), bias, y]
     return kernel.call(b, arguments, y, trail=layer.trail(x, block, copies_first=False))
 
 

@@ -2,13 +2,9 @@
 
 import base64
 import math
-from dataclasses import replace
 
-import numpy as np
-
-from export.backends.compiled.samples import run_samples
+from export.backends.compiled.samples import made_up, run_samples
 from qship.arrays import Array
-from qship.formats.contract import Port
 from qship.formats.model_file import ModelFile
 from qship.processes.workers import Workers
 
@@ -18,8 +14,7 @@ _MOST_COMPARED = 256  # Values of one output.
 
 def stored_calls(file: ModelFile, workers: Workers) -> list[dict[str, object]]:
     """They come from the plain build, whose results are the same on every processor."""
-    random = np.random.default_rng(0)
-    patterns = [_made_up(port, random) for port in file.contract.inputs]
+    patterns = made_up(file, _PERIOD)
     return [
         {
             "sizes": group.sizes,
@@ -34,18 +29,6 @@ def stored_calls(file: ModelFile, workers: Workers) -> list[dict[str, object]]:
         for group in run_samples(file, lambda _: patterns, "wasm-simd", workers)
         for call in range(len(group.inputs[0]))
     ]
-
-
-def _made_up(port: Port, random: np.random.Generator) -> Array:
-    """Gives stored values from the range on which the model was checked."""
-    if port.pixels:
-        return random.integers(256, size=_PERIOD, dtype=np.uint8)
-    low, high = port.recorded_range or (0, 1)
-    if low < -1 and high > 1:  # The gate's search goes far out, where a model saturates.
-        low, high = -1, 1
-    real = random.uniform(low, high, _PERIOD)
-    is_float = port.real.dtype.startswith("float")
-    return replace(port, channels_last=False).to_stored(real if is_float else real.round())
 
 
 def _compared(values: Array, tolerance: float) -> dict[str, object]:
