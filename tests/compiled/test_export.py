@@ -131,7 +131,7 @@ def test_the_self_test_holds_none_of_the_users_samples(ship, tmp_path):
     private = np.random.default_rng(1).normal(size=(64, 4)).astype(np.float32)
     path = ship(nn.Linear(4, 2), tmp_path / "net", "c", standalone=True, inputs=[private]).path
     [source] = path.glob("self_test/*.c")
-    [[stored]] = stored_inputs(source.read_text(), ModelFile.read(path).contract)
+    [stored] = stored_inputs(source.read_text(), ModelFile.read(path).contract)
     assert np.ptp(stored) > 1
     assert not np.isin(stored, private).any()
 
