@@ -55,11 +55,13 @@ QS_INLINE void qs_rounded_tile(const qs_rounded_panel *panel, int32_t first, int
 QS_KERNEL void qs_rounded_tiles(const qs_conv_shape *shape, const qs_rounded_panel *panel, int32_t count) {
   for (int32_t first = 0, rows; first < count; first += rows) {
     int32_t results[QS_INT_ROWS * QS_INT_PANEL];
+#if QS_INT_ROWS > 1
     if (count - first >= QS_INT_ROWS)
       qs_rounded_tile(panel, first, rows = QS_INT_ROWS, results);
     else if (count - first >= 2)
       qs_rounded_tile(panel, first, rows = 2, results);
     else
+#endif
       qs_rounded_tile(panel, first, rows = 1, results);
     QS_PLAIN_LOOP
     for (int32_t row = 0; row < rows; row++) {
