@@ -99,7 +99,7 @@ def open_conversion(
     from export.admission import admit_tflite
     from export.pipeline import Conversion
     from verify.evidence import Demand
-    from verify.planning import open_evidence
+    from verify.opening import open_evidence
 
     precision, pixels = settings.file_precision, isinstance(settings, GraphSettings) and settings.pixels
     demand = Demand(

@@ -29,7 +29,7 @@ from verify.completing import completed
 from verify.diagnose import diagnose
 from verify.evidence import Demand, Evidence
 from verify.illustrating import illustrate
-from verify.planning import open_evidence
+from verify.opening import open_evidence
 from verify.recorded import as_exported
 from verify.session import run_trials
 from verify.source import LiveModule, Model, start_torch

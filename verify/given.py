@@ -4,6 +4,7 @@ import os
 import shutil
 import tempfile
 import zipfile
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
@@ -39,29 +40,47 @@ MOST_READ, MOST_READ_BYTES = 1_000_000, 20_000_000_000  # One that has no length
 MOST_IMAGES = 512
 
 
-class Given:
-    """Arrays. `read` gives them afresh each time, so that what was read of a large file leaves memory."""
-
-    def __init__(self, name: str, read: Callable[[], Item]) -> None:
-        self.name, self._read = name, read
+class Given(ABC):
+    name: str
 
     def __str__(self) -> str:
         return self.name
 
+    @abstractmethod
     def readings(self) -> list[tuple[TensorSpec, ...]]:
         """List what the model's inputs may be, likeliest first."""
-        return [plain_reading(self._numbers())]
 
     def unusual_readings(self) -> list[tuple[TensorSpec, ...]]:
         """These are tried last, and why they fail is not worth showing."""
-        return other_readings(self._numbers())
+        return []
 
     def fills(self, specs: Sequence[TensorSpec]) -> bool:
         """Tell whether a sample has enough for all these inputs. A picture or a clip fills one."""
         return len(specs) <= max(1, len(self.readings()[0]))
 
     def one_by_one(self, inputs: int, seed: int) -> "Given":
-        """Where sizes vary, numbered arrays are samples if they outnumber the model's inputs."""
+        """Give the samples for a model whose sizes vary."""
+        return self
+
+    @abstractmethod
+    def stored_for(self, specs: Sequence[TensorSpec], most: int | None, seed: int) -> Store:
+        """Read the samples as these inputs."""
+
+
+class GivenArrays(Given):
+    """`read` gives them afresh each time, so that what was read of a large file leaves memory."""
+
+    def __init__(self, name: str, read: Callable[[], Item]) -> None:
+        self.name, self._read = name, read
+
+    def readings(self) -> list[tuple[TensorSpec, ...]]:
+        return [plain_reading(self._numbers())]
+
+    def unusual_readings(self) -> list[tuple[TensorSpec, ...]]:
+        return other_readings(self._numbers())
+
+    def one_by_one(self, inputs: int, seed: int) -> Given:
+        """Numbered arrays are samples if they outnumber the model's inputs."""
         items = numbered_items(self._read())
         if sum(map(len, items)) <= inputs or len({tuple(item) for item in items}) > 1:
             return self
@@ -87,7 +106,7 @@ class Given:
         return arrays
 
 
-class GivenStream(Given):
+class GivenStream(GivenArrays):
     """It may add labels, lack the batch, and come in any order."""
 
     def __init__(self, name: str, source: Any, code: UserCode, seed: int) -> None:
@@ -177,12 +196,6 @@ class GivenImages(Given):
     def readings(self) -> list[tuple[TensorSpec, ...]]:
         return [() if self._has_shape else (self._images(None).spec,)]
 
-    def unusual_readings(self) -> list[tuple[TensorSpec, ...]]:
-        return []
-
-    def one_by_one(self, inputs: int, seed: int) -> Given:
-        return self
-
     def stored_for(self, specs: Sequence[TensorSpec], most: int | None, seed: int) -> Store:
         if len(specs) > 1:
             raise BadInputError(
@@ -201,7 +214,7 @@ def open_given(inputs: Any, seed: int) -> Given:
     if isinstance(inputs, Given):
         return inputs
     if isinstance(inputs, Mapping) and not _ragged_rows(inputs):
-        return Given("the given inputs", partial(_with_first_axis, as_item(inputs)))
+        return GivenArrays("the given inputs", partial(_with_first_axis, as_item(inputs)))
     if not isinstance(inputs, str | os.PathLike):
         if hasattr(inputs, "shape"):
             return open_given({"arr_0": inputs}, seed)
@@ -210,7 +223,7 @@ def open_given(inputs: Any, seed: int) -> Given:
     if names_code(name):
         code = UserCode([name])
         return GivenStream(name, code.find(name), code, seed)
-    return Given(name, _mapped_arrays(Path(name)))
+    return GivenArrays(name, _mapped_arrays(Path(name)))
 
 
 def names_code(name: str) -> bool:

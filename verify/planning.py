@@ -1,106 +1,44 @@
-"""Opening a model together with what it is judged on: its samples and its domain."""
+"""Choosing the families of samples on which a model is judged and calibrated."""
 
-import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
 from qship import BadInputError
 from qship.arrays import Array
-from qship.dimensions import Dimension, bound_shapes
 from qship.domain import Domain
 from qship.formats.contract import Normalisation, Port, StatePair
-from qship.formats.kinds import file_kind
-from qship.formats.signature import TensorSpec, dimensions_of
-from qship.processes.workers import Workers
-from qship.settings.declaring import taken_from
 from qship.settings.judging import Judging
 from qship.settings.precision import PRESETS
-from qship.settings.reading import ModelOptions
-from qship.terminal.console import progress
 from verify import builtin
 from verify.decisions import legal_scores
-from verify.domains import by_name, user_domain
+from verify.domains import by_name
 from verify.evidence import NARROW_THE_RANGE, Demand, Evidence
-from verify.given import Given, GivenImages, as_item, open_given
+from verify.given import Given, as_item
 from verify.images import raw_frames
 from verify.layouts import stacked_for
-from verify.reference import Reference, open_reference
+from verify.reference import Reference
 from verify.samples import Draw, Origin, Range, Samples, affordable, affordable_count, drawn
 from verify.search import Search
 from verify.size_families import with_sizes
 from verify.sizes import resized
-from verify.source import Model
 from verify.state import candidate_pairs, found_pairs
 from verify.stateful import known_states, starts, with_state
 
 CALIBRATION_SAMPLES = 4096
-_MOST_INPUTS = 4  # That an exported file is taken to have, before it is read.
 FEWEST_GENERATED = {"fp32": 4, "fp16": 8}  # And 64 for an integer file.
 FEWEST_TO_CALIBRATE = 16  # Half of fewer would show too little of the range that activations take.
 
 
-def open_evidence(
-    model: Model, settings: Judging, workers: Workers, demand: Demand
-) -> tuple[Reference, Evidence]:
-    is_exported = isinstance(model, Path) and file_kind(model) != "checkpoint"
-    buffers = [pair.input for pair in demand.states if pair.is_buffer and not is_exported]
-    ports = [port for place, port in enumerate(demand.ports) if place not in buffers]
-    options = _with_recorded_dimensions(taken_from(settings, ModelOptions), ports)
-    if not is_exported:  # An exported file names its own axes. Otherwise a mistake shows before torch loads.
-        bound_shapes(options.input_shapes, options.dimensions)
-    given: Given | None = None
-    recorded = tuple(replace(port.real, shape=port.real.unit_shape) for port in ports)
-    if isinstance(settings.inputs, str | os.PathLike) and (folder := Path(settings.inputs)).is_dir():
-        has_shape = bool(options.input_shapes or recorded) or is_exported
-        given = GivenImages(folder, _normalisation(settings, demand), settings.seed, has_shape)
-    elif settings.inputs is not None and not settings.asks_for_noise:
-        given = open_given(settings.inputs, settings.seed)
-    if given and options.dims:
-        given = given.one_by_one(len(options.input_shapes) or _MOST_INPUTS, settings.seed)
-    domain = user_domain(settings.domain)
-    readings = given.readings() if given else _domain_readings(domain)
-    if recorded and readings == [()]:  # Where the model does not say what it takes, its file does.
-        readings = [recorded, ()] if options.dims else [(), recorded]
-    if given and _takes_pixels(settings, demand):  # Frames of uint8 may be for a model that takes floats.
-        floats = [
-            tuple(replace(x, dtype="float32") if x.dtype == "uint8" else x for x in each) for each in readings
-        ]
-        is_stated = _normalisation(settings, demand) != Normalisation() or bool(demand.ports)
-        readings = list(dict.fromkeys(floats + readings if is_stated else readings + floats))
-    with progress("Loading the model"):
-        reference = _open_first_fitting(model, options, workers, readings, given)
-    try:
-        with progress("Choosing samples"):
-            return reference, _Planner(reference, settings, demand, domain).plan(given)
-    except BaseException:
-        reference.close()
-        raise
-
-
-def _with_recorded_dimensions(options: ModelOptions, ports: Sequence[Port]) -> ModelOptions:
-    """A file knows its dimensions, so checking it needs no flag. Those that are given come first."""
-    specs = [port.real for port in ports]
-    if not (recorded := dimensions_of(specs)):
-        return options
-    shapes = options.input_shapes or [
-        tuple(size.name if isinstance(size, Dimension) else size or 1 for size in x.shape) for x in specs
-    ]
-    dims = {name: each for name, each in recorded.items() if any(name in shape for shape in shapes)}
-    dims |= {each.name: each for each in options.dimensions}
-    return replace(options, input_shapes=shapes, dims=tuple(dims.values()))
-
-
-def _normalisation(settings: Judging, demand: Demand) -> Normalisation:
+def normalisation_of(settings: Judging, demand: Demand) -> Normalisation:
     recorded = next((port.normalisation for port in demand.ports if port.normalisation), None)
     is_stated = settings.pixel_mean is not None or settings.pixel_std is not None
     return settings.normalisation() if is_stated or not recorded else recorded
 
 
-def _takes_pixels(settings: Judging, demand: Demand) -> bool:
+def takes_pixels(settings: Judging, demand: Demand) -> bool:
     """Whether anything says how pixels become the model's input."""
     is_stated = settings.pixel_mean is not None or settings.pixel_std is not None
     return demand.pixels or is_stated or any(port.normalisation for port in demand.ports)
@@ -114,30 +52,7 @@ def _possible_range(port: Port) -> Range | None:
     return (limits.min - port.zero_point) * port.scale, (limits.max - port.zero_point) * port.scale
 
 
-def _domain_readings(domain: Domain | None) -> list[tuple[TensorSpec, ...]]:
-    """A domain's samples tell the input shapes, unless they leave some inputs out."""
-    item = as_item(domain.samples(2, np.random.default_rng(0))) if domain else {}
-    return [*(Given("the domain", lambda: item).readings() if item else ()), ()]
-
-
-def _open_first_fitting(
-    model: Model,
-    options: ModelOptions,
-    workers: Workers,
-    readings: list[tuple[TensorSpec, ...]],
-    given: Given | None,
-) -> Reference:
-    errors = []
-    unusual = given.unusual_readings() if given and not options.input_shapes else []
-    for specs in dict.fromkeys([*readings, *unusual]):
-        try:
-            return open_reference(model, options, workers, specs)
-        except BadInputError as error:
-            errors.append(error)
-    raise errors[(len(set(readings)) - 1) // 2]  # That of the plainest reading with a batch axis.
-
-
-class _Planner:
+class Planner:
     def __init__(
         self, reference: Reference, settings: Judging, demand: Demand, domain: Domain | None
     ) -> None:
@@ -174,7 +89,7 @@ class _Planner:
             for span in stated or self._reference.input_ranges
         ]
         if not known and (self._demand.pixels or any(port.pixels for port in self._demand.ports)):
-            span = _normalisation(self._settings, self._demand).range
+            span = normalisation_of(self._settings, self._demand).range
             known = [
                 span if len(spec.shape) > 2 and spec.dtype == "float32" else None for spec in self._specs
             ]
@@ -203,8 +118,8 @@ class _Planner:
                 f"Give at least {fewest}, and better hundreds"
                 + (": half calibrate and half judge." if splits else "."),
             )
-        normalisation, raw = _normalisation(self._settings, demand), []
-        if _takes_pixels(self._settings, demand):
+        normalisation, raw = normalisation_of(self._settings, demand), []
+        if takes_pixels(self._settings, demand):
             raw = raw_frames(specs, store.ranges, normalisation, demand.pixels)
         seen = [normalisation.range if place in raw else span for place, span in enumerate(store.ranges)]
         for place in absent:

@@ -40,12 +40,6 @@ class GivenSounds(Given):
         length, channels = shapes.pop()
         return [(TensorSpec("audio", shape, "float32"),) for shape in ((1, length), (1, channels, length))]
 
-    def unusual_readings(self) -> list[tuple[TensorSpec, ...]]:
-        return []
-
-    def one_by_one(self, inputs: int, seed: int) -> Given:
-        return self
-
     def stored_for(self, specs: Sequence[TensorSpec], most: int | None, seed: int) -> Store:
         if len(specs) > 1:
             raise BadInputError(

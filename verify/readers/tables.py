@@ -13,7 +13,7 @@ from qship import BadInputError
 from qship.arrays import Array
 from qship.formats.signature import TensorSpec
 from qship.terminal.console import note
-from verify.given import Given
+from verify.given import Given, GivenArrays
 from verify.readers.cells import Row, read_rows
 from verify.store import Store
 
@@ -48,9 +48,6 @@ class GivenTable(Given):
     def fills(self, specs: Sequence[TensorSpec]) -> bool:
         return len(specs) == 1 or len(self._names) >= sum(math.prod(spec.unit_shape) for spec in specs)
 
-    def one_by_one(self, inputs: int, seed: int) -> Given:
-        return self
-
     def stored_for(self, specs: Sequence[TensorSpec], most: int | None, seed: int) -> Store:
         are_named = len(specs) > 1 and all(spec.name in self._names for spec in specs)
         choices = [[self._names.index(spec.name) for spec in specs]] if are_named else self._choices
@@ -61,7 +58,7 @@ class GivenTable(Given):
                 ]:
                     note(f"{self.name}: these columns are no inputs, and are left out: {_listed(unused)}.")
                 item = {spec.name: stack for spec, stack in zip(specs, stacks, strict=True)}
-                return Given(self.name, lambda: item).stored_for(specs, most, seed)  # noqa: B023
+                return GivenArrays(self.name, lambda: item).stored_for(specs, most, seed)  # noqa: B023
         raise BadInputError(
             f"{self.name} has {len(self._names)} columns of numbers ({_listed(self._names)}), "
             f"and the model takes {', '.join(map(str, specs))}.",
