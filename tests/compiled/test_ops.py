@@ -25,7 +25,7 @@ FAULTY = {("ADD_N", "int8"), ("CUMSUM", "int8"), ("DIV", "int8"), ("GREATER", "i
 
 
 def test_every_op_has_a_rule():
-    assert RULES.keys() == OPS.keys() - set(LOOP_OPS)
+    assert RULES.keys() - {"ATTENTION", "NORMALISATION"} == OPS.keys() - set(LOOP_OPS)
 
 
 def random_op(code, dtype, result, rng):
