@@ -1,5 +1,7 @@
 """A linear opponent whose every move the tests can work out, and a visitor who watches for faults."""
 
+import hashlib
+import json
 import threading
 from contextlib import contextmanager
 from urllib.parse import parse_qs
@@ -69,6 +71,13 @@ def write_linear(path, weights=WEIGHTS, bias=BIAS, batch=1):
 
 def build(*words):
     return main(["build", *map(str, words)], "web_demo")
+
+
+def put_model(site, content):
+    (site / "model.tflite").write_bytes(content)
+    manifest = json.loads((site / "qship-site.json").read_text())
+    manifest["model"] |= {"bytes": len(content), "sha256": hashlib.sha256(content).hexdigest()}
+    (site / "qship-site.json").write_text(json.dumps(manifest))
 
 
 def check_and_play(visitor, url, precision):

@@ -1,6 +1,5 @@
 """The self-check, missing files, the visitor's own file and the CDN."""
 
-import hashlib
 import json
 
 import numpy as np
@@ -16,6 +15,7 @@ from tests.web_demo.support import (
     linear_reply,
     on_litert,
     position_of,
+    put_model,
     requested,
     serving,
     write_linear,
@@ -30,13 +30,6 @@ DROP = """([name, bytes]) => {
     }
 }"""
 WASM = f"{FOLDER}/litert_wasm_internal.wasm"
-
-
-def put_model(site, content):
-    (site / "model.tflite").write_bytes(content)
-    manifest = json.loads((site / "qship-site.json").read_text())
-    manifest["model"] |= {"bytes": len(content), "sha256": hashlib.sha256(content).hexdigest()}
-    (site / "qship-site.json").write_text(json.dumps(manifest))
 
 
 def change_a_bias(site):

@@ -10,7 +10,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import export
 from qship.settings.precision import Precision
-from tests.web_demo.support import build, check_and_play, serving
+from tests.web_demo.support import build, check_and_play, put_model, serving
 
 
 @pytest.fixture(scope="module")
@@ -38,13 +38,13 @@ def residual(tmp_path_factory):
     return path
 
 
-def shift_weights(path):
-    content = bytearray(path.read_bytes())
+def shift_weights(site):
+    content = bytearray((site / "model.tflite").read_bytes())
     model = Model.GetRootAs(content)
     buffers = map(model.Buffers, range(model.BuffersLength()))
     weights = max(buffers, key=lambda buffer: buffer.DataLength()).DataAsNumpy()
     weights[:] = np.roll(weights, 4)
-    path.write_bytes(content)
+    put_model(site, content)
 
 
 @pytest.mark.parametrize("precision", [name for name in get_args(Precision) if name != "fp32"])
@@ -55,7 +55,7 @@ def test_each_precision_plays_on_both_engines_and_can_fail(visit, residual, tmp_
     with serving(tmp_path) as server:
         assert "onnxruntime" in check_and_play(visitor, f"{server.url}a/", precision)
         assert "onnxruntime" not in check_and_play(visitor, f"{server.url}b/", precision)
-        shift_weights(tmp_path / "b" / "model.tflite")
+        shift_weights(tmp_path / "b")
         assert "self-check failed" in visitor.open(f"{server.url}b/").text("#problem")
 
 

@@ -34,6 +34,19 @@ def press(page, selector):
     page.evaluate(f"document.querySelector('{selector}').click()")
 
 
+def scroll(page, script):
+    """Firefox scrolls on another thread, whose late answer to one scroll would undo the next."""
+    page.evaluate(
+        f"""(async () => {{
+            {script};
+            for (let still = 0, y; still < 6; y = scrollY) {{
+                await new Promise(requestAnimationFrame);
+                still = y === scrollY ? still + 1 : 0;
+            }}
+        }})()"""
+    )
+
+
 def centre(page, selector):
     return page.evaluate(
         f"""(({{ x, y, width, height }}) => [x + width / 2, y + height / 2].map(Math.round))(
@@ -72,9 +85,9 @@ def check_double_taps(page):
     page.evaluate("void addEventListener('pointerdown', ({ target }) => { self.touched = target; })")
 
     # The move lies where a button under the board will be, once the board has scrolled into view.
-    page.evaluate("document.querySelector('#play').scrollIntoView()")
+    scroll(page, "document.querySelector('#play').scrollIntoView()")
     y, chip = centre(page, "#new-game")[1], "#log li:nth-child(1) button"
-    page.evaluate(f"scrollBy(0, {centre(page, chip)[1] - y})")
+    scroll(page, f"scrollBy(0, {centre(page, chip)[1] - y})")
     before = page.evaluate(STATE)
     page.double_tap(*centre(page, chip))
     page.wait_for("Boolean(self.touched?.closest('#new-game'))")
@@ -82,7 +95,7 @@ def check_double_taps(page):
 
     press(page, "#new-game")
     page.resize(360, 560)
-    page.evaluate("scrollTo(0, 0)")
+    scroll(page, "scrollTo(0, 0)")
     page.double_tap(*centre(page, "#restore"))
     page.wait_for("self.touched.closest('.transport') !== null")
     assert page.evaluate(STATE) == [before[0], "You win!", before[2]]
