@@ -67,6 +67,11 @@ class FirefoxPage(Page):
         self.window.send("browsingContext.setViewport", context=self.window.context, viewport=viewport)
 
     def double_tap(self, x, y):
+        """Firefox's events cannot carry their own times, so their clock stands still for a busy computer."""
+        self.evaluate(
+            "void Object.defineProperty(Event.prototype, 'timeStamp', "
+            "{ value: (self.clock = (self.clock ?? 0) + 1e6), configurable: true })"
+        )
         tap = [
             {"type": "pointerMove", "x": x, "y": y},
             {"type": "pointerDown", "button": 0},

@@ -34,16 +34,15 @@ def press(page, selector):
     page.evaluate(f"document.querySelector('{selector}').click()")
 
 
-def scroll(page, script):
-    """Firefox scrolls on another thread, whose late answer to one scroll would undo the next."""
+def scroll(page, by):
+    """Firefox scrolls on another thread, which may undo a scroll that follows a change of size."""
     page.evaluate(
-        f"""(async () => {{
-            {script};
-            for (let still = 0, y; still < 6; y = scrollY) {{
+        f"""(async (goal) => {{
+            for (let still = 0, frame = 0; still < 6 && frame < 600; frame++) {{
+                still = Math.abs(scrollY - goal) < 1 ? still + 1 : (scrollTo(0, goal), 0);
                 await new Promise(requestAnimationFrame);
-                still = y === scrollY ? still + 1 : 0;
             }}
-        }})()"""
+        }})(scrollY + {by})"""
     )
 
 
@@ -85,9 +84,9 @@ def check_double_taps(page):
     page.evaluate("void addEventListener('pointerdown', ({ target }) => { self.touched = target; })")
 
     # The move lies where a button under the board will be, once the board has scrolled into view.
-    scroll(page, "document.querySelector('#play').scrollIntoView()")
+    scroll(page, "document.querySelector('#play').getBoundingClientRect().top")
     y, chip = centre(page, "#new-game")[1], "#log li:nth-child(1) button"
-    scroll(page, f"scrollBy(0, {centre(page, chip)[1] - y})")
+    scroll(page, centre(page, chip)[1] - y)
     before = page.evaluate(STATE)
     page.double_tap(*centre(page, chip))
     page.wait_for("Boolean(self.touched?.closest('#new-game'))")
@@ -95,7 +94,7 @@ def check_double_taps(page):
 
     press(page, "#new-game")
     page.resize(360, 560)
-    scroll(page, "scrollTo(0, 0)")
+    scroll(page, "-scrollY")
     page.double_tap(*centre(page, "#restore"))
     page.wait_for("self.touched.closest('.transport') !== null")
     assert page.evaluate(STATE) == [before[0], "You win!", before[2]]
