@@ -38,7 +38,6 @@ OLDEST_OPSET = 11
 _FILE_TYPES = {name: name for name in ("float32", "bool", "int8", "uint8", "int16", "int32")} | {
     "int64": "int32"
 }
-_USUALLY_FOLDED = ("Constant",)
 _USUAL_REMEDY = "Build it from supported ops, or apply it outside the network."
 _REMEDIES = {"NonZero": "Its size depends on the data: use torch.where or multiply by the mask."}
 _FAILED = object()  # Stands for the outputs of a node that could not be lowered.
@@ -112,7 +111,7 @@ def lower_model(
             "docs/ops.md lists the supported ops.",
         )
         refused = {what.partition(" with ")[0] for what, _ in problems}
-        refusal.ops = frozenset(refused - {*LOWERINGS, *_USUALLY_FOLDED, "an output"})
+        refusal.ops = frozenset(refused - {*LOWERINGS, "Constant", "an output"})
         raise refusal
     require_exact(g)
     return g
@@ -250,15 +249,12 @@ def _lower_node(
         raise UnsupportedError("no standard ONNX definition")
     if not inner and all(x is None or isinstance(x, np.ndarray) for x in inputs):
         return fold(node, inputs, g.opset)
-    after_failure = any(x is _FAILED for x in inputs)
     if node.op_type not in LOWERINGS:
-        if after_failure and node.op_type in _USUALLY_FOLDED:
-            return []
-        raise UnsupportedError("sizes computed from the input" if node.op_type in _USUALLY_FOLDED else "")
+        raise UnsupportedError("")
     lowering, attributes = LOWERINGS[node.op_type], attributes_of(node) | inner
     if unknown := [name for name in attributes if name not in lowering.signature.parameters]:
         raise UnsupportedError(f"the attribute {unknown[0]}")
-    if after_failure:
+    if any(x is _FAILED for x in inputs):
         return []
     try:
         with np.errstate(all="ignore"):
