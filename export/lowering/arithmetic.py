@@ -88,6 +88,12 @@ def clip(x: Value, low: float, high: float) -> Value:
     return minimum(x, high) if high < math.inf else x
 
 
+def clamped_cells(cells: Value, size: int) -> tuple[Value, Value]:
+    """Gives them as integers, and those clamped to the axis. As a float, a NaN would pass the clamp."""
+    whole = cells.holding(cells.stored(dtype="int32")).typed("int32")
+    return whole, minimum(maximum(whole, 0), size - 1)
+
+
 def reduce(code: str, x: Value, axes: Sequence[int], keep: bool = True) -> Value:
     axes = sorted({x.axis(axis) for axis in axes})
     if all(x.shape[axis] == 1 for axis in axes):

@@ -48,6 +48,11 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return add(total, coefficients[-1])
 
 
+def cubic_pieces(a: float) -> tuple[list[float], list[float]]:
+    """Gives the cubic resampling kernel's polynomials, for a distance up to 1 and for one from 1 to 2."""
+    return [a + 2, -a - 3, 0, 1], [a, -5 * a, 8 * a, -4 * a]
+
+
 def erf(x: Value) -> Value:
     return unary("TANH", mul(polynomial(minimum(mul(x, x), 16.0), _ERF), x))
 

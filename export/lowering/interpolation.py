@@ -3,9 +3,8 @@
 import functools
 
 from export.ir.sizes import maximum, minimum
-from export.lowering import arithmetic
-from export.lowering.arithmetic import add, div, mul, positions, sub, unary
-from export.lowering.functions import polynomial
+from export.lowering.arithmetic import add, clamped_cells, div, mul, positions, sub, unary
+from export.lowering.functions import cubic_pieces, polynomial
 from export.lowering.movement import take, with_size
 from export.lowering.value import Builder, UnsupportedError, Value
 
@@ -49,7 +48,7 @@ def blended(x: Value, axis: int, places: Value, cubic: float | None) -> Value:
     if cubic is None:
         shares = {0: sub(1.0, past), 1: past}
     else:
-        near, far = [cubic + 2, -cubic - 3, 0, 1], [cubic, -5 * cubic, 8 * cubic, -4 * cubic]
+        near, far = cubic_pieces(cubic)
         shares = {
             tap: polynomial(sub(float(tap), past) if tap > 0 else sub(past, float(tap)), kernel)
             for tap, kernel in zip(range(-1, 3), (far, near, near, far), strict=True)
@@ -59,5 +58,4 @@ def blended(x: Value, axis: int, places: Value, cubic: float | None) -> Value:
 
 def _cells(x: Value, axis: int, places: Value) -> Value:
     """Places outside the axis repeat its edge."""
-    whole = places.holding(places.stored(dtype="int32")).typed("int32")
-    return take(x, axis, arithmetic.minimum(arithmetic.maximum(whole, 0), x.shape[axis] - 1))
+    return take(x, axis, clamped_cells(places, x.shape[axis])[1])

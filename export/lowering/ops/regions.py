@@ -4,6 +4,7 @@ import numpy as np
 
 from export.lowering.arithmetic import (
     add,
+    clamped_cells,
     compare,
     div,
     maximum,
@@ -17,7 +18,6 @@ from export.lowering.arithmetic import (
 )
 from export.lowering.movement import split, take
 from export.lowering.ops.linear import matmul
-from export.lowering.ops.sampling import clamped_cells
 from export.lowering.registry import lowers
 from export.lowering.value import Builder, UnsupportedError, Value
 

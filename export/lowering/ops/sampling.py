@@ -9,10 +9,10 @@ from export.ir.sizes import Size
 from export.ir.sizes import maximum as sizes_maximum
 from export.lowering.arithmetic import (
     add,
+    clamped_cells,
     compare,
     div,
     elementwise,
-    maximum,
     minimum,
     mul,
     positions,
@@ -21,7 +21,7 @@ from export.lowering.arithmetic import (
     sub,
     unary,
 )
-from export.lowering.functions import polynomial
+from export.lowering.functions import cubic_pieces, polynomial
 from export.lowering.movement import split, take_by_row, with_size
 from export.lowering.ops.convolution import conv
 from export.lowering.registry import fixed_ints, lowers
@@ -166,12 +166,6 @@ def _taps(place: Value, size: int, mode: str, padding: str, corners: bool = Fals
     return inside, weights
 
 
-def clamped_cells(cells: Value, size: int) -> tuple[Value, Value]:
-    """Gives them as integers, and those clamped to the axis. As a float, a NaN would pass the clamp."""
-    whole = cells.holding(cells.stored(dtype="int32")).typed("int32")
-    return whole, minimum(maximum(whole, 0), size - 1)
-
-
 def _reflected(place: Value, size: int, corners: bool) -> Value:
     """Reflects in the centres of the outer cells, or else in their edges."""
     edge, span = (0.0, size - 1) if corners else (0.5, size)
@@ -183,6 +177,5 @@ def _reflected(place: Value, size: int, corners: bool) -> Value:
 def _kernel(distance: Value, mode: str) -> Value:
     if mode == "linear":
         return sub(1.0, distance)
-    near = polynomial(distance, [_A + 2, -_A - 3, 0, 1])
-    far = polynomial(distance, [_A, -5 * _A, 8 * _A, -4 * _A])
+    near, far = (polynomial(distance, piece) for piece in cubic_pieces(_A))
     return select(np.array([False, True, True, False]), near, far)
