@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from export.ir.graph import Op, Tensor, constant
-from export.ir.intervals import LARGEST_EXACT, Bounds
+from export.ir.intervals import LARGEST_EXACT, Bounds, magnitude
 from export.ir.shapes import numbers
 from export.ir.sizes import largest, varies
 from export.lowering.arithmetic import add, compare, div, maximum, minimum, mul, sub
@@ -34,7 +34,7 @@ def in_int32(g: Builder, op: Op, bounds: list[Bounds]) -> Sequence[Tensor] | Non
             hits = compare("EQUAL", x, _extreme(op, x)).plain()
             return [g.emit("ARG_MAX", [hits, op.inputs[1]], "int32", **op.options)]
         case "TRANSPOSE" | "GATHER" | "MIRROR_PAD" | "SELECT_V2" | "SUM" | "CUMSUM":
-            result = _digit_by_digit(g, op, max(max(-low, high) for low, high in bounds))
+            result = _digit_by_digit(g, op, max(map(magnitude, bounds)))
         case _:
             return None
     return [g.reshaped(result.plain("int32"), op.output.shape)]
