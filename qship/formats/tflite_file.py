@@ -47,7 +47,6 @@ class FileTensor:
     scale: tuple[float, ...]  # It has one value, or one per index of `quantised_axis`, or none.
     zero_points: tuple[int, ...]
     quantised_axis: int
-    is_sparse: bool
     is_variable: bool
     sparsity: Any = field(default=None, repr=False)  # This is the schema's table, or None.
     block: int = 0  # If it is not 0, each run of so many values has the next scale.
@@ -55,6 +54,10 @@ class FileTensor:
     @property
     def stored_bytes(self) -> int:
         return 0 if self.data is None else len(self.data)
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.sparsity is not None
 
     @property
     def zero_point(self) -> int:
@@ -106,10 +109,6 @@ class TfliteGraph:
     contract: Contract  # The file records it, or else its tensors show it.
     signature: str | None  # This is the key of the main subgraph's signature, if it has one.
     signature_names_all: bool  # A signature may leave some inputs or outputs out.
-
-    @property
-    def precision(self) -> str:
-        return self.contract.precision
 
 
 def read_tflite(content: bytes | mmap) -> TfliteGraph:
@@ -246,7 +245,6 @@ def _read_tensor(index: int, tensor: Any, model: Any, content: bytes | mmap) -> 
         scale,
         _listed(quantisation.zeroPoint) if scale else (),
         quantisation.quantizedDimension,
-        bool(tensor.sparsity),
         tensor.isVariable,
         tensor.sparsity,
     )

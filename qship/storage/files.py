@@ -10,9 +10,10 @@ from qship.storage.reads import note_read
 CHOOSE_ANOTHER = "Choose a path in a folder that you can write to."
 LFS_POINTER = b"version https://git-lfs"
 MODEL_SUFFIXES = (".pth", ".pt", ".ckpt", ".pth.tar", ".safetensors", ".pt2", ".onnx", ".tflite")
+_HEAD = 512
 
 
-def read_head(path: Path, size: int = 512) -> bytes:
+def read_head(path: Path) -> bytes:
     """Read the first bytes of a file, and refuse what a failed download often leaves in its place."""
     note_read(path)
     try:
@@ -20,7 +21,7 @@ def read_head(path: Path, size: int = 512) -> bytes:
             kind = "a folder" if path.is_dir() else "not a regular file"
             raise BadInputError(f"{path} is {kind}.", "Give the path of a file.")
         with path.open("rb") as file:
-            head = file.read(size)
+            head = file.read(_HEAD)
     except FileNotFoundError:
         raise BadInputError(f"{path} does not exist.", "Check the path.") from None
     except OSError as error:
