@@ -13,6 +13,7 @@ from types import ModuleType
 from qship import BadInputError
 from qship.loading.tracebacks import is_library
 from qship.names import SHARED_NAMES
+from qship.settings.paths import is_file
 from qship.storage.reads import Reads, is_installed, stamp_of, watching
 
 REFUSAL = "__refusal__"  # This function in a notebook's globals says why a name is missing there.
@@ -73,10 +74,6 @@ def _belongs(name: str, module: ModuleType, folders: _Folders, packages: set[str
 
 
 PROJECTS = _Projects()
-
-
-def is_file(place: str) -> bool:
-    return place.lower().endswith((".py", ".ipynb")) or "/" in place or "\\" in place
 
 
 def import_root(file: Path) -> Path:

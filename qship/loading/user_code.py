@@ -11,10 +11,11 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from qship import BadInputError, QshipError
-from qship.loading.importing import PROJECTS, REFUSAL, import_place, import_root, is_file
+from qship.loading.importing import PROJECTS, REFUSAL, import_place, import_root
 from qship.loading.plain_cond import plain_cond
 from qship.loading.tracebacks import describe
 from qship.names import UserPackages
+from qship.settings.paths import is_file
 from qship.storage.reads import Reads, note, note_read
 
 if TYPE_CHECKING:

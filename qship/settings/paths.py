@@ -10,6 +10,11 @@ from qship.settings.declaring import Settings, changed, declarations
 _CODE = ("arch", "wrapper", "domain")  # These name no data, so a word stays one beside a file of its name.
 
 
+def is_file(place: str) -> bool:
+    """Tell whether the place before `:NAME` is spelled as a file, and not as a module."""
+    return place.lower().endswith((".py", ".ipynb")) or "/" in place or "\\" in place
+
+
 def split_path(key: str, value: object) -> tuple[Path, str] | None:
     """Split a value into its file and the `:NAME` after it. A word, a module or an object gives None."""
     if not isinstance(value, str | os.PathLike):
@@ -18,8 +23,7 @@ def split_path(key: str, value: object) -> tuple[Path, str] | None:
     if key not in _CODE and _exists(text):
         return Path(text), ""
     place, name = re.split(r"(?=:[\w.]+$)|$", text, maxsplit=1)
-    names_file = place.lower().endswith((".py", ".ipynb")) or "/" in place or "\\" in place
-    return (Path(place), name) if names_file and _exists(place) else None
+    return (Path(place), name) if is_file(place) and _exists(place) else None
 
 
 def module_as_file(value: object) -> tuple[Path, str] | None:
