@@ -21,10 +21,12 @@ def with_only_outputs(file: ModelFile, names: Sequence[str]) -> ModelFile:
     import onnx_ir
     from onnx_ir.passes.common import RemoveUnusedNodesPass
 
+    from qship.formats.onnx_file import CONTRACT_ENTRY
+
     model = onnx_ir.from_proto(file.onnx_with_weights())
     outputs = {str(value.name): value for value in model.graph.outputs}
     require_outputs(names, list(outputs))
     model.graph.outputs[:] = [outputs[name] for name in dict.fromkeys(names)]
-    model.metadata_props.pop("qship", None)  # That contract lists the old outputs.
+    model.metadata_props.pop(CONTRACT_ENTRY, None)  # That contract lists the old outputs.
     RemoveUnusedNodesPass()(model)
     return ModelFile.of_onnx(onnx_ir.to_proto(model), file.path)

@@ -12,6 +12,7 @@ from qship.arrays import Array
 from qship.errors import BadInputError
 from qship.formats.onnx_file import CONTRACT_ENTRY, onnx_contract, onnx_signature, record_dimensions
 from qship.formats.onnx_subgraphs import inline_decided_branches
+from qship.formats.opsets import FREE_INITIALIZERS
 from qship.formats.signature import TensorSpec
 
 
@@ -30,7 +31,7 @@ def pin_inputs(model: onnx.ModelProto, pins: Mapping[str, Any], path: Path) -> o
     for name, value in pins.items():
         _define(graph, declared[name], _as_array(value, specs[name]), others)
     inline_decided_branches(model)
-    model.ir_version = max(model.ir_version, 4)  # Before that, every initializer had to be an input too.
+    model.ir_version = max(model.ir_version, FREE_INITIALIZERS)
     for entry in [entry for entry in model.metadata_props if entry.key == CONTRACT_ENTRY]:
         model.metadata_props.remove(entry)  # It counts the inputs by their places.
     if bounds.dims:

@@ -5,7 +5,7 @@ import onnx
 from qship.errors import BadInputError, first_line
 
 OLDEST_RUNNABLE = 7  # onnxruntime has no kernels for an older opset.
-_FREE_INITIALIZERS = 4  # Before this IR version, each initializer had to be an input too.
+FREE_INITIALIZERS = 4  # Before this IR version, each initializer had to be an input too.
 
 
 def opset_of(model: onnx.ModelProto) -> int:
@@ -27,7 +27,7 @@ def upgraded(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
             f"{first_line(error, 200)}",
             f"Export it again with opset {opset} or later.",
         ) from error
-    model.ir_version = max(model.ir_version, _FREE_INITIALIZERS)
+    model.ir_version = max(model.ir_version, FREE_INITIALIZERS)
     if old < 11 <= opset:
         _keep_resizes_asymmetric(model.graph)
     return model
