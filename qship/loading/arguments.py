@@ -11,8 +11,6 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from qship.loading.pinning import Pinned
-
 Route = tuple[str | int, ...]  # It holds an argument's name, then the keys that lead to one tensor.
 
 _MOST_GROUPINGS = 64
@@ -81,8 +79,6 @@ class Arguments:
 
 
 def parameters_of(module: nn.Module) -> list[inspect.Parameter]:
-    if isinstance(module, Pinned):
-        return list(module.signature.parameters.values())
     if hasattr(module, "qship_parameters"):  # A wrapper of ours passes its arguments on.
         return cast(list[inspect.Parameter], module.qship_parameters)
     if not isinstance(module, torch.jit.ScriptModule):

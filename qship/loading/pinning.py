@@ -17,11 +17,11 @@ class Pinned(nn.Module):
     def __init__(self, network: nn.Module, parameters: list[inspect.Parameter], pins: dict[str, Any]) -> None:
         super().__init__()
         self.qship_inner, self.pins, self.training = network, pins, False
-        self.signature = inspect.Signature([each for each in parameters if each.name not in pins])
+        self.qship_parameters = [each for each in parameters if each.name not in pins]
         self._positional = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        values = dict(zip(self.signature.parameters, args, strict=False)) | kwargs
+        values = {each.name: x for each, x in zip(self.qship_parameters, args, strict=False)} | kwargs
         # The network may write to its arguments.
         values |= {name: x.clone() if isinstance(x, torch.Tensor) else x for name, x in self.pins.items()}
         leading = []
