@@ -19,6 +19,7 @@ from export.capture.torchscript.aliases import CARRIED_WRITES, is_basic
 from export.capture.torchscript.rewrites import TRACER_REWRITES
 from export.capture.torchscript.traced_sizes import TracedSizes, lengths_followed, sizes_followed
 from qship.dimensions import Dimension
+from qship.loading.conversions import replaced
 from qship.loading.network import LARGE_SAMPLE, Network
 from qship.loading.operands import tensors_in
 
@@ -106,10 +107,9 @@ def _without_importing_onnx() -> Iterator[None]:
     except (ImportError, AttributeError):
         yield
         return
-    utils._add_onnxscript_fn = lambda model_bytes, custom_opsets: (
-        original(model_bytes, custom_opsets) if custom_opsets else model_bytes
-    )
-    try:
+
+    def add_functions(model_bytes: bytes, custom_opsets: Any) -> bytes:
+        return original(model_bytes, custom_opsets) if custom_opsets else model_bytes
+
+    with replaced(utils, "_add_onnxscript_fn", add_functions):
         yield
-    finally:
-        utils._add_onnxscript_fn = original
