@@ -89,9 +89,8 @@ class Run:
     items: set[Site] = field(default_factory=set)  # Here `.item()` stayed a tensor.
     lost_write: Place | None = None
     writes_inputs: bool = False
-    left: "WeakKeyDictionary[Any, Origin | None]" = field(
-        default_factory=WeakKeyDictionary
-    )  # A key is a storage.
+    # A key is a storage.
+    left: "WeakKeyDictionary[Any, Origin | None]" = field(default_factory=WeakKeyDictionary)
 
     @property
     def fingerprints(self) -> list[int]:

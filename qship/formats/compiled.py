@@ -21,7 +21,7 @@ from qship.errors import BadInputError
 from qship.formats.contract import Contract, Port, channel_axis
 from qship.formats.signature import Signature, TensorSpec
 
-VERSION = 2  # It adds sizes that vary. A model with fixed shapes is still written as version 1.
+VERSION = 2  # Only sizes that vary need it, so a model with fixed shapes is written as version 1.
 SUFFIXES = {"c": (".c", ".h"), "wasm": (".wasm", ".js")}
 _COMMENT = re.compile(rb"^/\* qship: (\{.*\}) \*/\r?$", re.MULTILINE)
 _WASM_START = b"\0asm\1\0\0\0"

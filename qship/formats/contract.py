@@ -91,9 +91,8 @@ class Port:
     pixels: bool = False  # The file takes the image as it is, and normalises it itself.
     checked: tuple[float, float] | None = None  # The range of the samples, in the model's terms.
     labels: tuple[str, ...] = ()
-    part_of: tuple[str, int] | None = (
-        None  # The model's output that joins it to its neighbours, and the axis.
-    )
+    # It holds the model's output that joins it to its neighbours, and the axis.
+    part_of: tuple[str, int] | None = None
     sample_rate: int | None = None  # It takes sound with so many samples a second.
 
     @property

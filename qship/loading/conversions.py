@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-Conversions = Mapping[
-    str, Callable[[Any], Any]
-]  # Each has the name of a builtin, or of a function in `math`.
+# Each has the name of a builtin, or of a function in `math`.
+Conversions = Mapping[str, Callable[[Any], Any]]
 _MISSING = object()
 
 

@@ -14,11 +14,8 @@ _FLAGS = ("training", "train", "use_input_stats")
 def leave_training_with_scales(module: nn.Module) -> None:
     """PT2E records a graph for quantisation-aware training in training mode, so its flags are cleared."""
     aten = torch.ops.aten
-    flags = {
-        aten.batch_norm.default: 5,
-        aten.dropout.default: 2,
-        aten.dropout_.default: 2,
-    }  # These are places.
+    # Each op takes its training flag at this place.
+    flags = {aten.batch_norm.default: 5, aten.dropout.default: 2, aten.dropout_.default: 2}
     for layer in module.modules():
         if not (
             isinstance(layer, torch.fx.GraphModule)

@@ -1,6 +1,7 @@
 """The exporter that is built on TorchScript's tracer, which is deprecated but several times quicker.
 
-Everything that serves it alone is in this folder. To drop it, delete the folder and its name in `EXPORTERS`.
+Everything that serves it alone is in this folder. To drop it, delete the folder, and its name in `EXPORTERS`
+and in `--exporter`.
 """
 
 from typing import TYPE_CHECKING
