@@ -240,9 +240,8 @@ _define("SELECT", "condition x y", shapes.same, _SELECTS | Trait.ELEMENTWISE)
 # Conversions to the output's type. CAST rounds floats towards zero.
 _elementwise("CAST", "x", lambda op, x: x, _within_operands, Trait.INTEGERS)
 _elementwise("QUANTIZE DEQUANTIZE", "x", None)
-_elementwise(
-    "FAKE_QUANT", "x", None, min=0.0, max=0.0, numBits=8
-)  # Quantising takes this learned scale away.
+# Quantising takes this learned scale away.
+_elementwise("FAKE_QUANT", "x", None, min=0.0, max=0.0, numBits=8)
 
 # Along axes. ARG_MAX and ARG_MIN give the first among equals.
 _define("MEAN", "x axes", shapes.reduction, Trait.REDUCES, bounds=_within_operands, keepDims=False)
@@ -253,7 +252,7 @@ _define(
 )
 _define("CUMSUM", "x axis", shapes.same, Trait.INTEGERS, bounds=_sum_bounds, exclusive=False, reverse=False)
 
-# Movement. Lowering writes SHAPE only with an open batch.
+# Movement. The TFLite writer adds SHAPE where a size varies.
 _define("RESHAPE", "x shape?", shapes.reshape, _MOVES)
 _define("TRANSPOSE", "x axes", shapes.transpose, _MOVES)
 _define("CONCATENATION", "parts*", shapes.concatenation, _MOVES, axis=0, **_FUSED)
@@ -282,7 +281,7 @@ _define(
 _define("SCAN", "length states*", loops.scan_shapes, reverse=False)
 _define("END_SCAN", "step length results*", loops.end_shapes, states=0)
 
-# Only other converters write the rest.
+# Most of the rest come only from other converters.
 _define("SQUEEZE", "x", shapes.squeeze, Trait.MOVES, squeezeDims=None)
 _define("EXPAND_DIMS", "x axis", shapes.expand_dims, Trait.MOVES)
 _define("SLICE", "x begin size", shapes.plain_slice, Trait.MOVES)

@@ -27,7 +27,7 @@ def is_random(node: onnx.NodeProto) -> bool:
 
 
 def fold(node: onnx.NodeProto, inputs: list[Any], opset: int) -> list[Any]:
-    """The two commonest cases spare most models the import of ONNX's reference implementation."""
+    """The commonest cases spare most models the import of ONNX's reference implementation."""
     if node.op_type == "Constant" and node.attribute[0].name == "value":
         return [attributes_of(node)["value"]]
     if node.op_type == "Identity":

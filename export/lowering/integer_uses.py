@@ -11,19 +11,8 @@ from export.ir.intervals import LARGEST_INT32
 from qship import CheckFailedError
 
 _MOVES = (
-    *(
-        "Cast",
-        "Identity",
-        "Reshape",
-        "Flatten",
-        "Squeeze",
-        "Unsqueeze",
-        "Transpose",
-        "Expand",
-        "Slice",
-        "Split",
-    ),
-    *("Gather", "Floor", "Round", "Abs", "Neg", "ReduceMax", "ReduceMin", "Clip"),
+    *("Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Slice"),
+    *("Split", "Gather", "Floor", "Round", "Abs", "Neg", "ReduceMax", "ReduceMin", "Clip"),
 )
 _MEETS = ("Add", "Sub", "Div", "Mod", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal")
 # A minute, an hour, a day and a week, in milliseconds. In finer units, all but one are beyond int32 anyway.

@@ -39,9 +39,8 @@ def scan(
     if not is_unrolled(g, length):
         try:
             return _looped(g, length, states, sequences, body, reverse)
-        except (
-            UnsupportedError
-        ):  # A body may need its step's number as a constant. What it emitted is unused.
+        except UnsupportedError:
+            # A body may need its step's number as a constant. What it emitted is unused.
             if varies([length]) or length > _MOST_UNROLLED_OF_NEED:
                 raise
     return _unrolled(g, length, states, sequences, body, reverse)

@@ -41,9 +41,8 @@ _FILE_TYPES = {name: name for name in ("float32", "bool", "int8", "uint8", "int1
 _USUAL_REMEDY = "Build it from supported ops, or apply it outside the network."
 _REMEDIES = {"NonZero": "Its size depends on the data: use torch.where or multiply by the mask."}
 _FAILED = object()  # Stands for the outputs of a node that could not be lowered.
-_Problems = dict[
-    tuple[str, str], dict[str, None]
-]  # For each problem and its remedy, the places that have it.
+# Each problem and its remedy lead to the places that have it.
+_Problems = dict[tuple[str, str], dict[str, None]]
 
 
 class UnsupportedOpsError(BadInputError):

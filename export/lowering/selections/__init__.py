@@ -41,9 +41,8 @@ class _Counted:
 class Selections:
     def __init__(self, g: Builder, is_detector: bool) -> None:
         self._g, self._is_detector = g, is_detector
-        self._known: dict[
-            int, tuple[Any, Rows | _Counted]
-        ] = {}  # Each keeps its value, and so its id, alive.
+        # Each entry keeps its value, and so its id, alive.
+        self._known: dict[int, tuple[Any, Rows | _Counted]] = {}
 
     def lower(self, node: onnx.NodeProto, inputs: list[Any], lower: Lower) -> list[Any]:
         known = {at: self._known[id(x)][1] for at, x in enumerate(inputs) if id(x) in self._known}

@@ -35,9 +35,8 @@ class Call:
     attributes: dict[str, Any]
     operands: list[Any]  # Those that give sizes are as they would be for full axes.
     rows: dict[int, Rows]  # The operands at these places have rows.
-    counts: dict[
-        int, tuple[Value, Array]
-    ]  # For those that give sizes: the real ones, and which of them vary.
+    # An operand that gives sizes has the real ones here, and a mask of those that vary.
+    counts: dict[int, tuple[Value, Array]]
     lowering: Callable[[list[Any]], list[Any]]
     spared: set[int] = field(default_factory=set)  # The rule itself says how many of these rows are read.
 
