@@ -123,10 +123,9 @@ def _export(
 ) -> ModelFile:
     if findings.forks:
         trace = partial(_export_route, on_network, signature, exporter, findings)
-        return ModelFile.of_onnx(joined(findings.forks, signature, trace), Path("onnx"))
-    content = on_network(exporter.to_onnx, batch, findings)
-    model = tidy(content, exporter, signature, batch)
-    del content  # Writing the model again takes twice its size.
+        model = joined(findings.forks, signature, trace)
+    else:
+        model = tidy(on_network(exporter.to_onnx, batch, findings), exporter, signature, batch)
     if findings.calls & DYNAMIC_CALLS:  # The graph has these layers in float.
         record_contract(model, replace(onnx_contract(model), precision="int8-dynamic"))
     return ModelFile.of_onnx(model, Path("onnx"))

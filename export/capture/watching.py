@@ -330,13 +330,17 @@ def _are_close(a: Array, b: Array) -> bool:
 
 
 def _plain_values(value: object) -> Iterator[object]:
-    if isinstance(value, slice):
-        value = [value.start, value.stop, value.step]
-    if isinstance(value, list | tuple | dict):
-        for item in value.values() if isinstance(value, dict) else value:
+    """Gives all that tells two calls apart but their tensors, down to where each argument stands."""
+    if isinstance(value, slice | dict):
+        yield type(value)
+        value = [*value.items()] if isinstance(value, dict) else [value.start, value.stop, value.step]
+    if isinstance(value, list | tuple):
+        yield f"{type(value).__name__} of {len(value)}"
+        for item in value:
             yield from _plain_values(item)
-    elif value is None or isinstance(value, int | float | str | torch.dtype):
-        # NaN hashes by identity, and -1 as -2.
-        yield from (repr(value), value) if value == value else ("nan",)
-    elif hasattr(value, "tobytes"):
-        yield value.tobytes()
+    elif isinstance(value, Tensor):
+        yield Tensor
+    elif isinstance(value, int | float) and value == value:
+        yield from (repr(value), value)  # -1 hashes as -2.
+    else:  # NaN hashes by identity, and the text of packed weights gives theirs.
+        yield value.tobytes() if hasattr(value, "tobytes") else repr(value)

@@ -100,6 +100,21 @@ def test_every_side_is_right(forward):
         check(captured.onnx, [x], torch_outputs(module, [x]), ["litert"], 1e-5, 1e-5)
 
 
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        (lambda x: x.clamp(min=0), lambda x: x.clamp(max=0)),
+        (lambda x: torch.pow(x.abs(), 2), lambda x: torch.pow(2, x.abs())),
+        (lambda x: x.view(1, 2, 2, 2)[:, ..., 0], lambda x: x.view(1, 2, 2, 2)[:, 0]),
+    ],
+)
+def test_sides_that_differ_only_in_where_an_argument_stands(one, other):
+    module = Net(lambda x: one(x) if x[0, 0] > 0 else other(x))
+    captured = capture(module, X)
+    for x in NOISE:
+        assert_right(captured, module, x)
+
+
 @pytest.mark.parametrize("forward", [nested, in_a_row, returns_early, stops_early])
 def test_each_layer_is_there_once(forward):
     assert [node.op_type for node in nodes_in(capture(network(forward), X).onnx.graph)].count("Gemm") == 2

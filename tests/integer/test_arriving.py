@@ -138,6 +138,16 @@ def test_quantize_dynamic_stays_dynamic(ship, kind):
     assert relative_error(file, network, torch.randn(16, 4, 16)) < 0.04
 
 
+def test_quantize_dynamic_stays_dynamic_around_a_branch(ship):
+    network = Net(lambda x, a, b: a(x) if x.sum() > 0 else b(x), nn.Linear(64, 32), nn.Linear(64, 32))
+    network = torch.ao.quantization.quantize_dynamic(network)
+    file, samples = ModelFile.read(ship(network, inputs={"x": torch.randn(64, 64)}).path), torch.randn(16, 64)
+    assert file.precision == "int8-dynamic"
+    np.testing.assert_allclose(
+        answers(file, samples)[0], torch.cat([network(x[None]) for x in samples]), atol=0.03
+    )
+
+
 @pytest.mark.parametrize("maker", ["torch", "onnxruntime"])
 def test_a_model_whose_own_rounding_is_coarse_is_matched(ship, tmp_path, maker):
     """One loud token sets the step for all the others."""
