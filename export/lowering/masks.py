@@ -7,24 +7,14 @@ by cell from `y[mask]`.
 
 import math
 
+import numpy as np
 import onnx
-from onnx import NodeProto, helper
+from onnx import NodeProto, helper, numpy_helper
 
 _SIZING = ("Reshape", "Expand", "Slice", "Identity")  # They only fit the value to the number of cells.
 _CELLWISE = (
-    "Add",
-    "Sub",
-    "Mul",
-    "Div",
-    "Neg",
-    "Abs",
-    "Exp",
-    "Sqrt",
-    "Pow",
-    "Relu",
-    "Tanh",
-    "Sigmoid",
-    "Cast",
+    *("Add", "Sub", "Mul", "Div", "Neg", "Abs", "Exp"),
+    *("Sqrt", "Pow", "Relu", "Tanh", "Sigmoid", "Cast"),
 )
 
 
@@ -69,7 +59,7 @@ def masks_as_where(graph: onnx.GraphProto) -> list[NodeProto]:
         return None
 
     for node in graph.node:
-        # Exporters expand the mask to the data's shape, and then flatten the value.
+        # Exporters reshape the value to the number of cells.
         flat = node.op_type == "ScatterND" and any(through(node.input[2], op) for op in ("Reshape", "Slice"))
         reduces = any(attribute.s != b"none" for attribute in node.attribute)
         if (
@@ -78,7 +68,20 @@ def masks_as_where(graph: onnx.GraphProto) -> list[NodeProto]:
             and (mask := mask_of(node.input[1]))
             and (value := whole(node.input[2], mask))
         ):
-            nodes.append(helper.make_node("Where", [mask, value, node.input[0]], node.output, node.name))
+            nodes += _on_leading_axes(mask, node.input[0], fitted := f"{node.output[0]}.mask")
+            nodes.append(helper.make_node("Where", [fitted, value, node.input[0]], node.output, node.name))
         else:
             nodes.append(node)
     return nodes
+
+
+def _on_leading_axes(mask: str, data: str, result: str) -> list[NodeProto]:
+    """A mask of fewer axes indexes the data's first ones, where broadcasting would take its last."""
+    nodes = [helper.make_node("Constant", [], [f"{result}.step"], value=numpy_helper.from_array(np.array(1)))]
+    for name, end in ((mask, "start"), (data, "stop")):
+        nodes.append(helper.make_node("Shape", [name], [f"{result}.{end}.shape"]))
+        nodes.append(helper.make_node("Size", nodes[-1].output, [f"{result}.{end}"]))
+    nodes.append(
+        helper.make_node("Range", [f"{result}.{x}" for x in ("start", "stop", "step")], [f"{result}.axes"])
+    )
+    return [*nodes, helper.make_node("Unsqueeze", [mask, f"{result}.axes"], [result])]

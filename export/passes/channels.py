@@ -19,7 +19,7 @@ def fold_channel_order(graph: Graph) -> Counter[str]:
 
     for op in graph.ops:
         order = op.inputs[1].data if op.code == "GATHER" and op.option("axis") == 3 else None
-        if order is None or sorted(order.tolist()) != list(range(op.data.shape[3])):
+        if order is None or order.shape != op.data.shape[3:4] or sorted(order) != list(range(len(order))):
             continue
         before, (after, *others) = producers.get(op.data), readers[op.output]
         if before and is_free(before) and len(readers[op.data]) == 1:

@@ -26,6 +26,7 @@ def stable(x):
     other = x.roll(100, 1)
     return (
         *(function(x) for function in (torch.log1p, torch.expm1, F.logsigmoid, torch.sinh, torch.asinh)),
+        torch.arctanh(x.clamp(-0.9, 0.9)),
         F.softplus(x, 2, 3),
         F.softplus(x.clamp(-80, -1)).log(),
         x.clamp(-80, -1).sigmoid().log(),

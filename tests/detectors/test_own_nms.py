@@ -102,6 +102,20 @@ def test_two_counts_are_refused(ship):
         ship(Net(lambda x: (filtered_first(x)["boxes"], filtered_first(-x)["boxes"])), inputs=SAMPLES)
 
 
+def test_rows_are_repeated_across_but_not_along(ship):
+    def repeated(*times):
+        return Net(lambda x: filtered_first(x)["boxes"].repeat(*times))
+
+    torchvision_nms()
+    samples = scenes(4, 1)
+    for x, got in zip(samples, run(ship(repeated(1, 2), inputs=SAMPLES).path, samples), strict=True):
+        with FirstAmongEquals():
+            want = repeated(1, 2)(torch.from_numpy(x[None]))
+        assert_padded(got["output"], want.numpy().reshape(-1, 8), got["count"].item())
+    with pytest.raises(BadInputError, match="rows that depends on the data"):
+        ship(repeated(2, 1), inputs=SAMPLES)
+
+
 def test_torchvisions_batched_nms(ship):
     ops = pytest.importorskip("torchvision.ops", reason="PyPI has no torchvision for this build of torch")
 

@@ -66,6 +66,10 @@ LOOPS = {
         f"""m = ReduceMax<keepdims=0>(x) k = Cast<to=7>(m) count = Min(k, five)
         y = Loop<body=b {STEP} => (bool d, float[] n) {{ d = Identity(c) n = Sin(s) }}>(count, yes, x)""",
     ),
+    "it has no steps": (
+        False,
+        f"""y = Loop<body=b {STEP} => (bool d, float[] n) {{ d = Not(yes) n = Sin(s) }}>(zero, yes, x)""",
+    ),
     "it may not begin": (
         True,
         f"""m = ReduceMax<keepdims=0>(x) go = Less(m, limit)

@@ -9,9 +9,19 @@ from torch import nn
 from torch.nn import functional as F
 
 from export.backends.tflite.writer import write_tflite
+from export.lowering import lower
 from tests.export.conftest import run_tflite
 from tests.export.networks import Net, with_statistics
-from tests.lowering.direct import COMPILERS, captured, check, codes, lowered, onnx_model, torch_outputs
+from tests.lowering.direct import (
+    COMPILERS,
+    TFLITE_PASSES,
+    captured,
+    check,
+    codes,
+    lowered,
+    onnx_model,
+    torch_outputs,
+)
 
 
 def check_network(network, x, runtimes, atol=1e-5):
@@ -133,6 +143,22 @@ def test_pixel_shuffle_is_compact(runtimes):
     )
     graph = check_network(network, torch.randn(2, 3, 4, 5), runtimes)
     assert codes(graph)[1:-1] == ["CONV_2D", "DEPTH_TO_SPACE", "CONV_2D", "SPACE_TO_DEPTH", "CONV_2D"]
+
+
+def test_a_mask_of_rows_clears_rows(runtimes):
+    body = """m = Greater(x1, nought) n = NonZero(m) cells = Transpose(n) size = Shape<end=1>(cells)
+        shape = Concat<axis=0>(size, three) zeros = Expand(nought, shape) rows = Reshape(zeros, shape)
+        y = ScatterND(x, cells, rows)"""
+    arrays = [np.ones((3, 3), np.float32), np.float32([1, -1, -1])]
+    model = onnx_model(body, *arrays, nought=np.float32(0), three=[3])
+    check(model, arrays, [np.float32([[0, 0, 0], [1, 1, 1], [1, 1, 1]])], runtimes)
+
+
+def test_a_gather_along_a_width_that_varies():
+    x = np.arange(64, dtype=np.float32).reshape(1, 2, 4, 8)
+    model = onnx_model("y = Gather<axis=3>(x, order)", x, order=[0, 2, 1])
+    graph, _ = lower(model, [(1, 2, 4, "w")], dims={"w": (8, 16)}, passes=TFLITE_PASSES)
+    np.testing.assert_array_equal(run_tflite(write_tflite(graph), [x])[0], x[..., [0, 2, 1]])
 
 
 def test_tf_half_pixel_for_nn(runtimes):

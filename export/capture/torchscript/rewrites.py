@@ -69,6 +69,6 @@ def lstm(*args: Any) -> tuple[Tensor, ...] | None:
 
 TRACER_REWRITES["integer_quotient"] = partial(as_onnx_op, "Div", partial(torch.div, rounding_mode="trunc"))
 for _name in ("sinh", "cosh", "asinh", "acosh", "atanh"):
-    TRACER_REWRITES[_name] = TRACER_REWRITES[_name.replace("a", "arc")] = partial(_hyperbolic, _name)
+    TRACER_REWRITES[_name] = TRACER_REWRITES[_name.replace("a", "arc", 1)] = partial(_hyperbolic, _name)
 for _name in ("gru", "rnn_tanh", "rnn_relu"):
     TRACER_REWRITES[_name] = partial(_packed, _name)

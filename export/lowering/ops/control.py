@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from export.ir.graph import constant
-from export.ir.sizes import Size, VaryingSizeError, largest
+from export.ir.sizes import Size, VaryingSizeError, largest, minimum
 from export.lowering.arithmetic import add, compare, elementwise, select
 from export.lowering.looping import Item, Results, scan
 from export.lowering.movement import concatenate
@@ -137,7 +137,7 @@ def _count_steps(most: int, proceeds: Array, states: Sequence[Any], body: Subgra
         return 0
     (always,) = body.folded([None, _TRUE, *[None] * len(states)], [0])
     if always is not None:
-        return most if always.item() else 1
+        return most if always.item() else minimum(most, 1)
     if isinstance(most, Size):
         return None
     known = [x if isinstance(x, np.ndarray) and x.size == 1 else None for x in states]

@@ -153,7 +153,12 @@ def _transpose(call: Call) -> Result:
 def _fill(call: Call) -> Result:
     place = len(call.operands) - 1
     if not (counted := call.count(place)):
-        return by_broadcasting(call)
+        results, rows = by_broadcasting(call)
+        assert rows
+        # Repeated rows would have padding between them.
+        if results[0].shape[rows.axis] != call.operands[0].shape[call.only(0).axis]:
+            raise call.refusal()
+        return results, rows
     results, (entry, count) = call.lower(), counted
     axis = entry + results[0].ndim - call.operands[place].size
     if call.node.op_type == "Tile" and call.operands[0].shape[axis] != 1:
