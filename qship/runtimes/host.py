@@ -10,8 +10,11 @@ from qship.runtimes.toolchain import host_compiler, macros_of
 def flags_for(processor: Processor, name: str = "") -> str:
     """`name` may be that of a relative."""
     if processor.name == "native":
-        return _native_flag(*host_compiler())
-    return processor.relatives.get(name, processor.flags)
+        flags, macros = _native_flag(*host_compiler()), _native_macros(*host_compiler())
+    else:
+        flags, macros = processor.relatives.get(name, processor.flags), set(processor.macros.split())
+    # Compilers would keep the elementwise loops to half of each vector.
+    return f"{flags} -mprefer-vector-width=512" if "__AVX512F__" in macros else flags
 
 
 def is_emulated(processor: Processor) -> bool:

@@ -123,6 +123,17 @@ def silu(rng):
     return Graph({"x": x}, {"y": y}, ops)
 
 
+def whole_silu(rng):
+    """Its table is read by a kernel, and some values are left over from the widest vector."""
+    chain = Chain(rng, "int8")
+    x, gate = chain.tensor((1, 61, 67)), Quantisation(np.float32([2**-8]), -128)
+    ops = [
+        Op("LOGISTIC", [x], [opened := Tensor(x.shape, "int8", quantisation=gate)]),
+        Op("MUL", [x, opened], [y := chain.tensor(x.shape)]),
+    ]
+    return Graph({"x": x}, {"y": y}, ops)
+
+
 def lone_add(rng):
     """No layer takes it over, and it is then rescaled by a table."""
     chain = Chain(rng, "int8")
@@ -159,6 +170,7 @@ def graphs(batch):
         for channels, outputs, taps in ((12, 72, 3), (48, 15, 1)):
             yield grouped(rng, dtype, channels, outputs, taps)
     yield silu(rng)
+    yield whole_silu(np.random.default_rng(batch))
     yield lone_add(np.random.default_rng(batch))
     yield with_odd_channels(rng, "both", outputs=0)
     yield from (with_odd_channels(rng, fault) for fault in ("dead", "gain", "-128"))
@@ -258,6 +270,7 @@ def test_the_tiles_are_taken(cpu):
     assert found >= {"int8", "depthwise_int8"}
     if MACHINES[cpu].tile_size("QS_FLOAT_PANEL"):
         assert found >= {"float32", "float16", "scaled", "depthwise_3_by_1_float", "pack"}
+    assert ("qs_look_up" in found) == (cpu not in ("cortex-m0", "rv32"))
     assert ("qs_winograd_4x4" in found) == MACHINES[cpu].has_spare_memory
     odd = [called(x.graph) for x in cases(0)[0][-4:-1]]
     mended = ["qs_tiled_int8", "qs_conv_int8"] if MACHINES[cpu].has_spare_memory else ["qs_conv_int8"]

@@ -11,7 +11,7 @@ import numpy as np
 from export.backends.compiled.machine import Machine
 from export.backends.compiled.moves import can_reshape, reshaped, sliced, transposed
 from export.backends.compiled.program import Block, Loop, Reduction, Step, separate
-from export.backends.compiled.tables import tabulated
+from export.backends.compiled.tables import looking_up
 from export.backends.compiled.values import (
     Buffer,
     Expression,
@@ -117,7 +117,8 @@ class Builder:
     def store(self, target: View, value: Value) -> None:
         require(target.dtype == value.dtype, "operands of different types")
         if math.prod(target.shape):
-            self.steps.append(Loop(target, broadcast(tabulated(value, self.contiguous), target.shape)))
+            by_table = looking_up(target, value, self.machine, self.contiguous)
+            self.steps.append(by_table or Loop(target, broadcast(value, target.shape)))
 
     def reduce(self, value: Value, axes: Sequence[int], reduction: Reduction) -> View:
         """The reduced axes stay, with size 1."""

@@ -44,6 +44,10 @@ class Machine:
     alignment: int = ALIGNMENT  # Of each buffer. A vector that straddles two lines of the cache is slow.
     cpu: str = "generic"  # Its name for `--cpu`.
 
+    @property
+    def has_int_vectors(self) -> bool:
+        return self.tile_size("QS_INT_LANES") >= 4
+
     def tile_size(self, macro: str) -> int:
         """Gives 0 if it has no such tile."""
         return _sizes_in(self.tiles).get(macro, 0) if self.tiles else 0

@@ -1,15 +1,19 @@
 """A chain of elementwise ops on one int8 tensor, such as SiLU, has only 256 results to compute."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
+from export.backends.compiled.machine import Machine
+from export.backends.compiled.program import Call, Loop, Step
 from export.backends.compiled.values import (
     Address,
     Expression,
     Value,
     View,
+    broadcast,
     leaves,
     look_up,
     stored,
@@ -19,18 +23,15 @@ from export.ir.sizes import smallest, varies
 _FEWEST_VALUES = 2048  # With fewer, filling the table takes much of what it saves.
 
 
-def tabulated(value: Value, compute: Callable[[Value], View]) -> Value:
-    """Gives a look-up in place of the value, where that is quicker. `compute` puts a value in memory."""
-    if (
-        value.dtype != "int8"
-        or not _is_costly(value)
-        or np.prod(list(map(smallest, value.shape))) < _FEWEST_VALUES
-    ):
-        return value
+def looking_up(target: View, value: Value, machine: Machine, compute: Callable[[Value], View]) -> Step | None:
+    """Gives a step that stores the value by a table, if that is quicker. `compute` puts a value in memory."""
+    is_long = math.prod(map(smallest, value.shape)) >= _FEWEST_VALUES
+    if not (value.dtype == "int8" and is_long and _is_costly(value)):
+        return None
     sources = {leaf for leaf in leaves(value) if not _is_uniform(leaf)}
     x = sources.pop() if len(sources) == 1 else None
     if not isinstance(x, View) or x.dtype != "int8":
-        return value
+        return None
     every = stored(np.arange(-128, 128), "int8")
 
     def repeated(view: View) -> View:
@@ -43,9 +44,12 @@ def tabulated(value: Value, compute: Callable[[Value], View]) -> Value:
             return Address(repeated(part.view))
         return every if part == x else repeated(part)
 
-    table = on_every(value)
-    assert isinstance(table, Expression)
-    return look_up("{0}[{1} + 128]", "int8", compute(table), x)
+    results = on_every(value)
+    assert isinstance(results, Expression)
+    table = compute(results)
+    if machine.has_int_vectors and target.is_whole and x.is_contiguous and x.shape == target.shape:
+        return Call("look_up.h", "qs_look_up", [table, x, math.prod(x.shape), target], target, replaces=x)
+    return Loop(target, broadcast(look_up("{0}[{1} + 128]", "int8", table, x), target.shape))
 
 
 def _is_uniform(leaf: View | Address) -> bool:

@@ -16,6 +16,7 @@ from qship.runtimes.c import entry_of, largest_counts
 from qship.runtimes.emulated.bochs import Bochs
 from qship.runtimes.emulated.emulator import SOURCES, Emulator
 from qship.runtimes.emulated.qemu import Qemu
+from qship.runtimes.host import flags_for
 from qship.runtimes.processors import PROCESSORS, Emulation
 from qship.runtimes.toolchain import OUTPUT, build, version_of, zig, zig_clang
 
@@ -50,7 +51,7 @@ class Emulated:
         ):
             files[name] = (SOURCES / path).read_bytes()
         files["call.h"] = self._call(header, entry).encode()
-        compiler += [*processor.flags.split(), *emulation.flags.split(), "-ffunction-sections", "-c"]
+        compiler += [*flags_for(processor).split(), *emulation.flags.split(), "-ffunction-sections", "-c"]
         linking = ["-T", "layout.ld", "-Wl,--entry=start", "-Wl,--gc-sections", "-o", OUTPUT]
         self._program = build(
             files,

@@ -38,8 +38,10 @@ QS_INLINE qs_pair qs_weights_at(const void *weights, int32_t at, qs_storage stor
   return pair;
 }
 
+QS_INLINE int qs_weight_bytes(qs_storage storage) { return storage == QS_FLOATS ? 4 : storage == QS_HALVES ? 2 : 1; }
+
 QS_INLINE const void *qs_skip_weights(const void *weights, int32_t count, qs_storage storage) {
-  return (const uint8_t *)weights + count * (storage == QS_FLOATS ? 4 : storage == QS_HALVES ? 2 : 1);
+  return (const uint8_t *)weights + count * qs_weight_bytes(storage);
 }
 
 QS_INLINE qs_pair qs_accumulate(qs_pair sum, float x, qs_pair weights) {

@@ -138,6 +138,21 @@ QS_INLINE int qs_next_block(const qs_walk *walk, const void *images, int32_t zer
   return 1;
 }
 
+/* Each of the first four tiles that pass over a panel of `size` bytes fetches a quarter of the next one, which would
+ * otherwise be waited for. Its address is a number, since it may lie past the weights. */
+QS_INLINE uintptr_t qs_quarter_ahead(const void *panel, int32_t size, int32_t tile) {
+  return (uintptr_t)panel + (uintptr_t)size + (uintptr_t)(size / 4 * (tile & 3));
+}
+
+/* Follows `count` bytes of the panel in use, and returns the address for the next ones. */
+QS_INLINE uintptr_t qs_fetch_ahead(uintptr_t address, int count) {
+#ifdef QS_FETCHES_AHEAD
+  /* NOLINTNEXTLINE(performance-no-int-to-ptr): nothing is read through it. */
+  QS_UNROLLED for (int at = 0; at < count / 4; at += 64) __builtin_prefetch((const void *)(address + (uintptr_t)at), 0, 2);
+#endif
+  return address + (uintptr_t)(count / 4);
+}
+
 /* The width of a panel that holds `count` outputs. */
 QS_INLINE int32_t qs_panel_width(int32_t count, int32_t full, int32_t narrow) { return count > narrow ? full : narrow; }
 

@@ -38,12 +38,13 @@ QS_INLINE void qs_scale_sums(const qs_conv_shape *shape, const qs_rounded_panel 
 
 QS_INLINE void qs_rounded_tile(const qs_rounded_panel *panel, int32_t first, int rows, int32_t *results) {
   const qs_patch_value *x[QS_INT_ROWS];
+  uintptr_t ahead = qs_quarter_ahead(panel->weights, panel->depth * QS_INT_PANEL, first / QS_INT_ROWS);
   qs_int_sums sums[QS_INT_ROWS][QS_INT_VECTORS];
   QS_UNROLLED for (int i = 0; i < rows; i++) {
     x[i] = panel->x + (first + i) * panel->depth;
     QS_UNROLLED for (int v = 0; v < QS_INT_VECTORS; v++) sums[i][v] = qs_begin_sums(panel->first_sums + v * QS_INT_LANES);
   }
-  qs_int_products(sums, x, 0, panel->depth, panel->weights, rows, QS_INT_VECTORS);
+  qs_int_products(sums, x, 0, panel->depth, panel->weights, &ahead, rows, QS_INT_VECTORS);
   QS_UNROLLED for (int i = 0; i < rows; i++) {
     QS_UNROLLED for (int v = 0; v < QS_INT_VECTORS; v++) {
       const qs_ints ended = qs_end_sums(sums[i][v]);

@@ -43,6 +43,7 @@ QS_INLINE void qs_float_tile(const qs_float_panel *panel, int32_t row, int rows,
   const int ways = rows == 1 && QS_FLOAT_ROWS >= 4 ? 4 : 1; /* A lone row has several sums, so that none is waited for. */
   const int32_t *start = panel->starts, *const last_start = start + panel->runs;
   const void *weights = panel->weights;
+  uintptr_t ahead = qs_quarter_ahead(weights, panel->runs * panel->run * width * qs_weight_bytes(storage), row / QS_FLOAT_ROWS);
   const float *x[QS_FLOAT_ROWS];
   qs_floats sums[QS_FLOAT_ROWS][QS_FLOAT_VECTORS], w[QS_FLOAT_VECTORS];
   QS_UNROLLED for (int i = 0; i < rows; i++) x[i] = panel->x + panel->places[row + i];
@@ -59,6 +60,7 @@ QS_INLINE void qs_float_tile(const qs_float_panel *panel, int32_t row, int rows,
     QS_PLAIN_LOOP
     for (const ptrdiff_t last = end - 4; k <= last; k += 4, weights = qs_skip_weights(weights, 4 * width, storage)) {
       qs_four_inputs four[QS_FLOAT_ROWS];
+      if (rows == QS_FLOAT_ROWS) ahead = qs_fetch_ahead(ahead, 4 * width * qs_weight_bytes(storage));
       QS_UNROLLED for (int i = 0; i < rows; i++) four[i] = qs_load_four_inputs(x[i] + k);
       QS_UNROLLED for (int j = 0; j < 4; j++) {
         QS_UNROLLED for (int v = 0; v < vectors; v++) w[v] = qs_float_weights(weights, j * width + v * QS_FLOAT_LANES, storage);

@@ -27,7 +27,7 @@ QS_INLINE void qs_rescale_for_int8(qs_ints *x, const qs_scaling *by, int vectors
 /* What all the tiles of one panel have in common. */
 typedef struct {
   const qs_patch_value *x;
-  const int32_t *starts, *bias;
+  const int32_t *places, *starts, *bias;
   const int8_t *weights;
   int32_t runs, run, step;
   qs_scaling scaling[QS_INT_VECTORS];
@@ -36,13 +36,16 @@ typedef struct {
 
 /* Adds the products of one run of each row, and returns the weights that follow. */
 QS_INLINE const int8_t *qs_int_products(qs_int_sums sums[][QS_INT_VECTORS], const qs_patch_value *const x[], ptrdiff_t k,
-                                        int32_t run, const int8_t *weights, int rows, int vectors) {
+                                        int32_t run, const int8_t *weights, uintptr_t *ahead, int rows, int vectors) {
   const ptrdiff_t end = k + run;
   qs_int_weights w[QS_INT_VECTORS];
-#if QS_GROUPS > 1
+#if QS_GROUPS == 1
+  (void)ahead;
+#else
   QS_PLAIN_LOOP
   for (const ptrdiff_t last = end - QS_GROUPS * QS_GROUP; k <= last; k += QS_GROUPS * QS_GROUP) {
     qs_groups groups[QS_INT_ROWS];
+    if (rows == QS_INT_ROWS) *ahead = qs_fetch_ahead(*ahead, QS_GROUPS * QS_GROUP * QS_INT_LANES * vectors);
     QS_UNROLLED for (int i = 0; i < rows; i++) groups[i] = qs_load_groups(x[i] + k);
     QS_UNROLLED for (int g = 0; g < QS_GROUPS; g++) {
       QS_UNROLLED for (int v = 0; v < vectors; v++, weights += QS_GROUP * QS_INT_LANES) w[v] = qs_load_int_weights(weights);
@@ -68,6 +71,8 @@ QS_INLINE void qs_int_tile(const qs_int_panel *panel, const int32_t *places, int
   const qs_patch_value *x[QS_INT_ROWS];
   const int8_t *weights = panel->weights;
   const int32_t *start = panel->starts, *const end = start + panel->runs;
+  const int32_t size = panel->runs * panel->run * vectors * QS_INT_LANES;
+  uintptr_t ahead = qs_quarter_ahead(weights, size, (int32_t)(places - panel->places) / QS_INT_ROWS);
   qs_int_sums sums[QS_INT_ROWS][QS_INT_VECTORS];
   QS_UNROLLED for (int i = 0; i < rows; i++) {
     x[i] = panel->x + places[i];
@@ -82,7 +87,7 @@ QS_INLINE void qs_int_tile(const qs_int_panel *panel, const int32_t *places, int
 #endif
   {
     QS_PLAIN_LOOP
-    do weights = qs_int_products(sums, x, *start, panel->run, weights, rows, vectors);
+    do weights = qs_int_products(sums, x, *start, panel->run, weights, &ahead, rows, vectors);
     while (++start != end);
   }
   QS_UNROLLED for (int i = 0; i < rows; i++, y += panel->step) {
@@ -98,7 +103,7 @@ QS_INLINE void qs_int_tiles(const qs_tiled_int8_shape *shape, const qs_cursor *b
   const int32_t *places = block->places, *const end = places + block->rows, width = vectors * QS_INT_LANES;
   qs_int_panel panel;
   panel.x = (const qs_patch_value *)block->x, panel.starts = block->starts, panel.bias = parameters, panel.weights = weights;
-  panel.runs = shape->walk.runs, panel.run = shape->walk.run, panel.step = step;
+  panel.places = places, panel.runs = shape->walk.runs, panel.run = shape->walk.run, panel.step = step;
   panel.limits = qs_limits_of(shape->output_zero, shape->low, shape->high);
   QS_UNROLLED for (int v = 0; v < vectors; v++, parameters += QS_INT_LANES)
     panel.scaling[v] = qs_scaling_of(qs_load_ints(parameters + width), qs_load_ints(parameters + 2 * width));

@@ -10,6 +10,19 @@ QS_INLINE __m128i qs_load_128(const void *from) { return _mm_loadu_si128((const 
 
 QS_INLINE __m256i qs_load_256(const void *from) { return _mm256_loadu_si256((const __m256i *)from); }
 
+/* A shuffle reads 16 entries, and gives 0 for an index of 128 or more, as the saturating sum makes all the others. */
+#define QS_LOOKED_UP_AT_ONCE 32
+QS_INLINE void qs_look_up_some(const int8_t *table, const int8_t *x, int8_t *y) {
+  __m256i places = _mm256_xor_si256(qs_load_256(x), _mm256_set1_epi8(INT8_MIN)), found = _mm256_setzero_si256();
+  QS_UNROLLED for (int i = 0; i < 256; i += 16) {
+    const __m256i entries = _mm256_broadcastsi128_si256(qs_load_128(table + i));
+    found = _mm256_or_si256(found, _mm256_shuffle_epi8(entries, _mm256_adds_epu8(places, _mm256_set1_epi8(112))));
+    places = _mm256_sub_epi8(places, _mm256_set1_epi8(16));
+  }
+  _mm256_storeu_si256((__m256i *)(void *)y, found);
+}
+
+#define QS_FETCHES_AHEAD
 #define QS_FLOAT_LANES 8
 typedef float qs_floats __attribute__((vector_size(32)));
 

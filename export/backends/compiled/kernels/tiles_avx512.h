@@ -27,6 +27,22 @@ QS_KERNEL void qs_copy_columns(void *to, int32_t to_step, const void *from, int3
   }
 }
 
+/* Each 16-bit lane takes the word of the table that holds the result for its low byte, and shifts that result down. */
+QS_INLINE __m512i qs_look_up_low_bytes(const int8_t *table, __m512i x) {
+  const __m512i words = _mm512_srli_epi16(x, 1);
+  const __m512i negative = _mm512_permutex2var_epi16(_mm512_loadu_si512(table), words, _mm512_loadu_si512(table + 64));
+  const __m512i positive = _mm512_permutex2var_epi16(_mm512_loadu_si512(table + 128), words, _mm512_loadu_si512(table + 192));
+  const __m512i both = _mm512_mask_blend_epi16(_mm512_test_epi16_mask(x, _mm512_set1_epi16(128)), positive, negative);
+  return _mm512_srlv_epi16(both, _mm512_and_si512(_mm512_slli_epi16(x, 3), _mm512_set1_epi16(8)));
+}
+
+#define QS_LOOKED_UP_AT_ONCE 64
+QS_INLINE void qs_look_up_some(const int8_t *table, const int8_t *x, int8_t *y) {
+  const __m512i bytes = _mm512_loadu_si512(x), odd = qs_look_up_low_bytes(table, _mm512_srli_epi16(bytes, 8));
+  _mm512_storeu_si512(y, _mm512_mask_blend_epi8(0xAAAAAAAAAAAAAAAAu, qs_look_up_low_bytes(table, bytes), _mm512_slli_epi16(odd, 8)));
+}
+
+#define QS_FETCHES_AHEAD
 #define QS_FLOAT_LANES 16
 typedef float qs_floats __attribute__((vector_size(64)));
 

@@ -16,6 +16,11 @@
 #if QS_HAS_INTRINSICS && defined(__ARM_FEATURE_MVE) && !defined(__ARM_BIG_ENDIAN)
 #include <arm_mve.h>
 
+#define QS_LOOKED_UP_AT_ONCE 16
+QS_INLINE void qs_look_up_some(const int8_t *table, const int8_t *x, int8_t *y) {
+  vstrbq_s8(y, vldrbq_gather_offset_s8(table, vaddq_n_u8(vreinterpretq_u8_s8(vldrbq_s8(x)), 128)));
+}
+
 #if __ARM_FEATURE_MVE & 2
 #define QS_FLOAT_LANES 4
 typedef float32x4_t qs_floats;

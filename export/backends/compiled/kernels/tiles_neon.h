@@ -2,6 +2,16 @@
 #pragma once
 #include <arm_neon.h>
 
+/* One instruction reads 64 entries, and leaves alone the lanes whose index lies beyond them. */
+#define QS_LOOKED_UP_AT_ONCE 16
+QS_INLINE void qs_look_up_some(const int8_t *table, const int8_t *x, int8_t *y) {
+  const uint8x16_t bytes = vreinterpretq_u8_s8(vld1q_s8(x));
+  int8x16_t found = vqtbl4q_s8(vld1q_s8_x4(table + 128), bytes);
+  QS_UNROLLED for (int i = 64; i < 256; i += 64)
+    found = vqtbx4q_s8(found, vld1q_s8_x4(table + (i ^ 128)), veorq_u8(bytes, vdupq_n_u8((uint8_t)i)));
+  vst1q_s8(y, found);
+}
+
 #define QS_FLOAT_LANES 4
 typedef float32x4_t qs_floats;
 

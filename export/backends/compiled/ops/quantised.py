@@ -98,10 +98,9 @@ def suits_tiled_add(op: Op) -> bool:
 
 def _adds_in_tiles(b: Builder, op: Op) -> bool:
     """No C compiler vectorises the rescaling, but the tiles have instructions for it."""
-    has_vectors = b.machine.tile_size("QS_INT_LANES") >= 4
     is_plain = all((x.dtype, x.shape) == ("int8", op.output.shape) for x in (*op.inputs, op.output))
     is_long = largest(op.output.size) >= _FEWEST_FOR_TILES
-    return op.code == "ADD" and has_vectors and is_plain and is_long and suits_tiled_add(op)
+    return op.code == "ADD" and b.machine.has_int_vectors and is_plain and is_long and suits_tiled_add(op)
 
 
 def _operand_params(op: Op) -> list[QParams]:
