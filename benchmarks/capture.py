@@ -14,8 +14,6 @@ from torch import Tensor, nn
 
 from benchmarks.measuring import peak_megabytes, print_markdown, seconds
 
-ALLOWANCE, COPIES = 500, 5  # The target: so many MB, and so many times the checkpoint.
-
 
 def wide_layers(values: int) -> nn.Module:
     return nn.Sequential(*(x for _ in range(values // 2048**2) for x in (nn.Linear(2048, 2048), nn.ReLU())))
@@ -62,9 +60,8 @@ def memory(folder: Path, megabytes: int, precision: str) -> None:
             flags += ["--inputs", "random"]
             peak = peak_megabytes([*command(target, checkpoint, build.__name__, values, shape), *flags])
             assert output.exists(), "The export failed."
-            figures = size, peak, ALLOWANCE + COPIES * size
-            rows.append([build.__name__, target, *(f"{x:,.0f} MB" for x in figures)])
-    print_markdown(("Network", "Target", "Checkpoint", "Peak", "Allowed"), rows)
+            rows.append([build.__name__, target, f"{size:,.0f} MB", f"{peak:,.0f} MB"])
+    print_markdown(("Network", "Target", "Checkpoint", "Peak"), rows)
 
 
 def seconds_to_refuse(words: list[str], cause: str) -> float:

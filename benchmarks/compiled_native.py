@@ -20,19 +20,19 @@ from qship.arrays import Array
 from qship.formats.compiled import Compiled
 from qship.formats.model_file import ModelFile
 from qship.runtimes.c import HostC, entry_of
-from qship.runtimes.host import tuned
+from qship.runtimes.host import nearest_processor, tuned
 from qship.runtimes.processors import PROCESSORS
 
-ENGINES = ("qship", "LiteRT", "onnxruntime", "ncnn")
+ENGINES = ("qship", "qship, AVX2 alone", "LiteRT", "onnxruntime", "ncnn")
 ROUNDS = 60
 Call = Callable[[], Array]  # It gives the first output.
 
 
-def ours(file: ModelFile, inputs: list[Array]) -> Call:
+def ours(file: ModelFile, cpu: str, inputs: list[Array]) -> Call:
     entry, size = entry_of(Compiled.unzip(file.content))
     outputs = [np.zeros(spec.unit_shape, spec.dtype) for spec in file.signature.outputs]
     arrays = np.zeros(size, np.uint8), *inputs, *outputs
-    function = HostC(file.content, file.signature, tuned(PROCESSORS["native"])).library[entry]
+    function = HostC(file.content, file.signature, tuned(PROCESSORS[cpu])).library[entry]
     run = partial(function, *(x.ctypes.data_as(ctypes.c_void_p) for x in arrays))
 
     def call() -> Array:
@@ -107,19 +107,26 @@ def least_milliseconds(calls: dict[str, Call]) -> dict[str, float]:
 
 
 def race(pnnx: str | None, model: Any, options: dict[str, Any], folder: Path) -> dict[str, float]:
-    code = ModelFile.read(qship.to_c(model, folder / "c", standalone=True, cpu="native", **options).path)
+    cpus = {"qship": "native"}
+    if nearest_processor().startswith(("x86-64-v3-", "x86-64-v4")):
+        cpus["qship, AVX2 alone"] = "x86-64-v3"
+    codes = {
+        name: ModelFile.read(qship.to_c(model, folder / cpu, standalone=True, cpu=cpu, **options).path)
+        for name, cpu in cpus.items()
+    }
     rng = np.random.default_rng(0)
-    inputs = [rng.normal(0, 1, spec.unit_shape).astype(np.float32) for spec in code.signature.inputs]
+    inputs = [
+        rng.normal(0, 1, spec.unit_shape).astype(np.float32) for spec in codes["qship"].signature.inputs
+    ]
     calls = {
-        "qship": ours(code, inputs),
+        **{name: ours(code, cpus[name], inputs) for name, code in codes.items()},
         "LiteRT": litert(qship.to_tflite(model, folder / "net.tflite", **options).path, inputs),
         "onnxruntime": onnx(onnx_file(model, options, folder), inputs),
     }
     if options["precision"] != "fp32":
         return least_milliseconds(calls)
-    if (
-        pnnx and len(inputs) == 1
-    ):  # ncnn takes the first axis of every input for a batch, and a state has none.
+    # ncnn takes the first axis of every input for a batch, and a state has none.
+    if pnnx and len(inputs) == 1:
         calls["ncnn"] = converted_for_ncnn(pnnx, folder / "net.onnx", inputs[0])
     return least_milliseconds(agreeing(calls))
 
