@@ -101,9 +101,7 @@ def image_samples(
     found = [path for path in files if path.suffix.lower() in SUFFIXES]
     if not found:
         raise BadInputError(f"{folder} holds no images.", f"Their names end in {', '.join(SUFFIXES)}.")
-    spec = spec or _common_spec(folder, found)
-    if len(spec.shape) == 4 and isinstance(batch := spec.shape[0], Dimension) and 1 in batch.sizes:
-        spec = replace(spec, shape=(1, *spec.shape[1:]))  # The gate stitches larger batches together.
+    spec = spec.for_one_sample if spec else _common_spec(folder, found)
     shape = spec.unit_shape
     if len(shape) not in (3, 4) or shape[0] != 1 or _image_sizes(shape)[0] not in _MODES:
         raise BadInputError(

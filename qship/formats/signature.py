@@ -26,6 +26,13 @@ class TensorSpec:
         return self.shape_at({name: each.largest for name, each in dimensions_of([self]).items()})
 
     @property
+    def for_one_sample(self) -> "TensorSpec":
+        """A named batch becomes 1 if it may. The gate stitches larger batches together."""
+        batch, rest = self.shape[:1], self.shape[1:]
+        is_named = rest and isinstance(batch[0], Dimension) and 1 in batch[0].sizes and batch[0] not in rest
+        return replace(self, shape=(1, *rest)) if is_named else self
+
+    @property
     def open_axes(self) -> tuple[int, ...]:
         return tuple(axis for axis, size in enumerate(self.shape) if not isinstance(size, int))
 
