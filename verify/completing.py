@@ -26,18 +26,19 @@ def completed(model: Model, settings: S, workers: Workers, ports: Sequence["Port
 
         settings = with_config(model, settings, workers, ports)
     path = path_of(settings.inputs)
-    given = _opened(path, model, settings, workers) if path else None
+    given = _opened(path, model, settings, workers, ports) if path else None
     return replace(settings, inputs=given) if given else settings
 
 
-def _opened(path: Path, model: Model, settings: Judging, workers: Workers) -> Any:
+def _opened(path: Path, model: Model, settings: Judging, workers: Workers, ports: Sequence["Port"]) -> Any:
     """Return a `Given`, or None for arrays, pictures and functions, which are opened later."""
     options = taken_from(settings, ModelOptions)
     if files := sound_files(path):
-        from verify.readers.sounds import GivenSounds
+        from verify.readers.sounds import GivenSounds, stated_rate
 
         is_exported = isinstance(model, Path) and file_kind(model) != "checkpoint"
-        return GivenSounds(str(path), files, is_exported or bool(options.input_shapes))
+        has_shape = is_exported or bool(options.input_shapes)
+        return GivenSounds(str(path), files, has_shape, stated_rate(settings, ports))
     if path.suffix.lower() in TABLES and path.is_file():
         from verify.readers.tables import GivenTable
 

@@ -10,12 +10,15 @@ from qship import BadInputError
 from qship.dimensions import Dimension
 from qship.formats.model_file import ModelFile
 from qship.formats.signature import TensorSpec
+from qship.settings.compiling import WasmSettings
+from verify.completing import completed
 from verify.readers.sounds import GivenSounds, resampled
 from verify.readers.tables import GivenTable
 from verify.readers.tensors import given_tensors
 from verify.readers.texts import read_texts
 
 VALUES = [[1.5, -2, 1200.25], [0.25, 4, 7], [3, 0.5, -6]]
+BATCH = Dimension.of("batch", range(1, 513))
 
 
 def stored(given, *shapes, dtype="float32"):
@@ -35,6 +38,7 @@ def table(tmp_path, text, encoding="utf-8"):
         "1.5,-2,1200.25\n0.25,4,7\n3,0.5,-6",
         "# a b c\n1.5e+00 -2 1200.25\n.25   4 7\n3 0.5 -6\n",
         "x,y,z\r\n1.5,-2,1200.25\r\n\r\n,,\r\n0.25,4,7\r\n3,0.5,-6\r\n",
+        "a,b,c,y\n1.5,-2,1200.25,0\n0.25,4,7,1\n3,0.5,-6,0\n",
         ",0,1,2\n0,1.5,-2,1200.25\n1,0.25,4,7\n2,3,0.5,-6\n",
         "id,a,kind,b,c,Label\n1,1.5,cat,-2,1200.25,0\n2,0.25,dog,4,7,1\n3,3,cat,0.5,-6,0\n",
         "sep=;\nReadings of 2024\n\na;b;c\n1,5;\N{MINUS SIGN}2;1.200,25\n0,25;4;7\n3;0,5;-6\n",
@@ -53,12 +57,14 @@ def test_a_row_is_shared_among_inputs_and_rows_join_into_a_series(tmp_path):
     by_name = table(tmp_path, "input1,other,input0\n1,2,3\n4,5,6")
     assert [x[0].tolist() for x in stored(by_name, (1, 1), (1, 1))] == [[3], [1]]
     assert stored(given, (1, 3, 2))[0][1].tolist() == [[3.5, -3], [4.5, -4], [5.5, -5]]
+    assert stored(given, (BATCH, 2))[0][2].tolist() == [2.5, -2]
 
 
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
         ("a,b,c,d\n1,2,3,4\n5,6,7,8", r"4 columns of numbers \(a, b, c, d\)"),
+        ("timestamp,x,y,z,activity\n0,1,2,3,9\n1,4,5,6,9", "5 columns of numbers"),
         ("a;b;c\n1,200;2;3\n4;5;6", "line 2: the comma in '1,200'"),
         ("Good morning\nGood night", "no table of numbers"),
     ],
@@ -81,12 +87,23 @@ def test_texts_come_from_lines_or_from_a_column(tmp_path, name, content):
     assert read_texts(tmp_path / name, 0) == [["Good morning, all"], ["It rains"]]
 
 
+@pytest.mark.parametrize(
+    "pair", [["who sat", "the cat sat on the mat"], ["谁坐在垫子上", "那只猫坐在垫子上"]]
+)
+def test_a_tsv_keeps_both_texts_of_a_pair(tmp_path, pair):
+    (path := tmp_path / "a.tsv").write_text(
+        "id\tquery\tpassage\tlabel\n" + "7\t{}\t{}\tyes\n".format(*pair) * 2, "utf-8"
+    )
+    assert read_texts(path, 0) == [pair, pair]
+
+
 @pytest.mark.parametrize("subtype", ["PCM_16", "PCM_24", "FLOAT"])
 def test_a_recording_is_mixed_down_and_cut_into_clips(tmp_path, subtype):
     wave = np.sin(np.arange(250) / 9) / 2
     soundfile.write(path := tmp_path / "a.wav", np.stack([wave * 1.5, wave / 2], axis=1), 8000, subtype)
     given = GivenSounds("sounds", [path], has_shape=True)
     np.testing.assert_allclose(stored(given, (1, 1, 100))[0], wave[:200].reshape(2, 1, 100), atol=1e-4)
+    np.testing.assert_allclose(stored(given, (BATCH, 100))[0], wave[:200].reshape(2, 100), atol=1e-4)
     np.testing.assert_allclose(stored(given, (1, 300))[0], [np.pad(wave, (0, 50))], atol=1e-4)
     np.testing.assert_allclose(stored(given, (1, Dimension.of("n", range(1, 999))))[0], [wave], atol=1e-4)
     np.testing.assert_allclose(stored(given, (1, 250), dtype="int16")[0], [wave * 2**15], atol=2)
@@ -101,6 +118,15 @@ def test_mixed_rates_are_refused_and_resampling_keeps_the_pitch(tmp_path):
         stored(GivenSounds("sounds", sorted(tmp_path.iterdir()), has_shape=True), (1, 100))
     high, low = (np.sin(2 * np.pi * 440 * np.arange(rate) / rate)[:, None] for rate in (44_100, 16_000))
     np.testing.assert_allclose(resampled(high, 44_100, 16_000), low, atol=1e-5)
+
+
+@pytest.mark.parametrize("stated", [{"sample_rate": 16_000}, {"pin": {"sr": 16_000}}])
+def test_recordings_are_brought_to_a_stated_rate(tmp_path, workers, stated):
+    high, low = (np.sin(2 * np.pi * 440 * np.arange(rate) / rate) / 2 for rate in (44_100, 16_000))
+    soundfile.write(tmp_path / "a.wav", high, 44_100)
+    given = completed(nn.Identity(), WasmSettings(inputs=tmp_path, **stated), workers).inputs
+    assert given.readings()[0][0].shape == (1, 16_000)
+    np.testing.assert_allclose(stored(given, (1, 16_000))[0], [low], atol=1e-4)
 
 
 ROWS = torch.tensor(VALUES)

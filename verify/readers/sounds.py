@@ -10,7 +10,10 @@ from qship import BadInputError
 from qship.arrays import Array
 from qship.dimensions import Dimension
 from qship.errors import first_line, missing_extra
+from qship.formats.contract import Port
 from qship.formats.signature import TensorSpec
+from qship.settings.declaring import Settings, taken_from
+from qship.settings.reading import ModelOptions
 from qship.storage.files import read_head
 from qship.terminal.console import note, progress
 from verify.given import Given
@@ -19,19 +22,28 @@ from verify.store import Store
 MOST_CLIPS = 2048
 _LONGEST = 600  # Only so many seconds of a recording are read.
 _OWN_LOADER = "Compute what it takes in a function, and give that as --inputs FILE.py:FUNCTION."
+_RATE_NAMES = ("sr", "sample_rate", "sampling_rate")
+
+
+def stated_rate(settings: Settings, ports: Sequence[Port] = ()) -> int | None:
+    """It comes from --sample-rate, from a pinned input, or from the file that is checked."""
+    pinned = taken_from(settings, ModelOptions).pinned
+    rates = [getattr(settings, "sample_rate", None), *map(pinned.get, _RATE_NAMES)]
+    rates += [port.sample_rate for port in ports]
+    return next((rate for rate in rates if isinstance(rate, int) and rate > 0), None)
 
 
 class GivenSounds(Given):
-    """A checkpoint does not say at which rate it listens, so the recordings stay at their own."""
+    """A checkpoint does not say at which rate it listens. Unless one is stated, recordings keep their own."""
 
-    def __init__(self, name: str, files: list[Path], has_shape: bool) -> None:
-        self.name, self._files, self._has_shape = name, files, has_shape
-        self.rate: int | None = None  # It is known once they are read.
+    def __init__(self, name: str, files: list[Path], has_shape: bool, stated: int | None = None) -> None:
+        self.name, self._files, self._has_shape, self._stated = name, files, has_shape, stated
+        self.rate = stated  # Otherwise it is known once they are read.
 
     def readings(self) -> list[tuple[TensorSpec, ...]]:
         if self._has_shape:
             return [()]
-        shapes = {read_sound(file)[0].shape for file in self._files[:64]}
+        shapes = {read_sound(file, self._stated)[0].shape for file in self._files[:64]}
         if len(shapes) > 1:
             raise BadInputError(
                 f"The recordings in {self.name} differ in length, so they do not say what the model takes.",
@@ -49,7 +61,7 @@ class GivenSounds(Given):
         store, rates = Store(specs, most or MOST_CLIPS, seed), dict[int, Path]()
         with progress(f"Reading sound from {self.name}") as advance:
             for file in drawn(self._files, MOST_CLIPS, seed):
-                sound, rate = read_sound(file)
+                sound, rate = read_sound(file, self._stated)
                 rates.setdefault(rate, file)
                 if len(rates) > 1:
                     raise BadInputError(
@@ -61,7 +73,8 @@ class GivenSounds(Given):
                     store.add([clip[None]])
                     advance(1)
         self.rate = min(rates)
-        note(f"{self.name} is read at {self.rate:,} Hz, which must be the model's rate.")
+        which = "the rate that is stated" if self._stated else "which must be the model's rate"
+        note(f"{self.name} is read at {self.rate:,} Hz, {which}.")
         return store
 
 
@@ -69,7 +82,7 @@ def drawn(files: list[Path], most: int, seed: int) -> list[Path]:
     return [files[index] for index in np.random.default_rng(seed).permutation(len(files))[:most]]
 
 
-def read_sound(path: Path) -> tuple[Array, int]:
+def read_sound(path: Path, wanted_rate: int | None = None) -> tuple[Array, int]:
     """Return its values from -1 to 1, with the shape (time, channels), and its rate."""
     try:
         import soundfile
@@ -81,7 +94,8 @@ def read_sound(path: Path) -> tuple[Array, int]:
             sound = file.read(min(file.frames, _LONGEST * file.samplerate), "float32", always_2d=True)
             if not len(sound):
                 raise ValueError("it is empty")
-            return sound, file.samplerate
+            rate = wanted_rate or file.samplerate
+            return resampled(sound, file.samplerate, rate), rate
     except (RuntimeError, ValueError) as error:
         raise BadInputError(
             f"{path} cannot be read as sound ({first_line(error)}).", "Take it out of the folder."
@@ -98,6 +112,8 @@ def resampled(sound: Array, rate: int, wanted: int) -> Array:
 
 def clips(sound: Array, spec: TensorSpec) -> Iterator[Array]:
     """A recording that is shorter than one clip is followed by silence."""
+    if max(spec.largest_shape[1:], default=0) > 2:  # Otherwise time comes first, and channels follow.
+        spec = spec.for_one_sample
     shape = spec.largest_shape
     axis = int(np.argmax(shape)) if shape else 0
     channels = int(np.prod(shape)) // shape[axis] if shape else 0

@@ -33,8 +33,10 @@ class GivenTable(Given):
         self.name = str(path)
         self._names, self._values = read_table(path, seed)
         features = [at for at, name in enumerate(self._names) if not _NOT_A_FEATURE.fullmatch(name)]
-        # `y` may also be an axis beside `x` and `z`.
         with_y = sorted({*features, *(at for at, name in enumerate(self._names) if name.lower() == "y")})
+        # Beside `x` or `z`, `y` is an axis, and no other column may take its place.
+        if len(features) > 1 and any(self._names[at].lower() in ("x", "z") for at in features):
+            features = with_y
         choices = (features, with_y, range(len(self._names)))
         self._choices = [list(each) for each in dict.fromkeys(map(tuple, choices)) if each]
 
@@ -46,13 +48,15 @@ class GivenTable(Given):
         return [(TensorSpec("arr_0", (1, len(each)), kind),) for kind in kinds for each in self._choices]
 
     def fills(self, specs: Sequence[TensorSpec]) -> bool:
-        return len(specs) == 1 or len(self._names) >= sum(math.prod(spec.unit_shape) for spec in specs)
+        sizes = [math.prod(spec.for_one_sample.unit_shape) for spec in specs]
+        return len(specs) == 1 or len(self._names) >= sum(sizes)
 
     def stored_for(self, specs: Sequence[TensorSpec], most: int | None, seed: int) -> Store:
         are_named = len(specs) > 1 and all(spec.name in self._names for spec in specs)
         choices = [[self._names.index(spec.name) for spec in specs]] if are_named else self._choices
+        singles = [spec.for_one_sample for spec in specs]
         for reshape, columns in itertools.product((_as_rows, _as_series), choices):
-            if stacks := reshape(self._values[:, columns], specs):
+            if stacks := reshape(self._values[:, columns], singles):
                 if unused := [
                     name or "the first" for at, name in enumerate(self._names) if at not in columns
                 ]:

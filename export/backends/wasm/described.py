@@ -7,9 +7,7 @@ from qship import BadInputError
 from qship.formats.contract import Contract, Port
 from qship.settings.compiling import WasmSettings
 from verify.readers import path_of
-from verify.readers.sounds import GivenSounds
-
-_RATE_NAMES = ("sr", "sample_rate", "sampling_rate")
+from verify.readers.sounds import GivenSounds, stated_rate
 
 
 def described(contract: Contract, settings: WasmSettings) -> Contract:
@@ -18,9 +16,7 @@ def described(contract: Contract, settings: WasmSettings) -> Contract:
 
 def _with_sample_rate(contract: Contract, settings: WasmSettings) -> Contract:
     """It belongs to the largest input that is neither a state nor a known picture."""
-    pinned = [settings.pinned.get(name) for name in _RATE_NAMES]
-    heard = settings.inputs.rate if isinstance(settings.inputs, GivenSounds) else None
-    rate = next((x for x in (settings.sample_rate, *pinned, heard) if isinstance(x, int) and x > 0), None)
+    rate = settings.inputs.rate if isinstance(settings.inputs, GivenSounds) else stated_rate(settings)
     inputs, states = list(contract.inputs), {pair.input for pair in contract.states}
     places = [n for n, port in enumerate(inputs) if n not in states and _may_be_sound(port)]
     if not places and settings.sample_rate:
