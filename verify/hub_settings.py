@@ -36,13 +36,14 @@ def with_config(model: Path, settings: S, workers: Workers, ports: Sequence[Port
         if remark := config.start("remark").result():
             note(remark)
         defaults = config.start("settings").result()
-        if not hasattr(settings, "labels") or settings.labels is not None:
-            defaults.pop("labels", None)
+        for name in ("labels", "sample_rate"):
+            if not hasattr(settings, name) or getattr(settings, name) is not None:
+                defaults.pop(name, None)
         is_stated = settings.pixel_mean is not None or settings.pixel_std is not None
         if is_stated or any(port.normalisation for port in ports):
             defaults |= {"pixel_mean": settings.pixel_mean, "pixel_std": settings.pixel_std}
         path = path_of(settings.inputs)
-        if path and (samples := _prepared(config, path, settings.seed)):
+        if path and (samples := _prepared(config, path, sounds.stated_rate(settings, ports), settings.seed)):
             defaults["inputs"] = GivenList(str(path), samples, settings.seed)
         return replace(settings, **defaults)
     except WorkerError as error:
@@ -69,12 +70,12 @@ def _open_config(model: Path, options: ModelOptions) -> Any:
     return Config(model, options)
 
 
-def _prepared(config: Remote, path: Path, seed: int) -> list[dict[str, Array]]:
+def _prepared(config: Remote, path: Path, stated_rate: int | None, seed: int) -> list[dict[str, Array]]:
     if path.suffix.lower() in TABLES and config.start("takes_text").result():
         if not (texts := read_texts(path, seed)):
             raise BadInputError(f"{path} holds no text.", "Write one text in each line.")
         return config.start("tokenised", texts).result()
-    if (listening := config.start("listening").result()) and (files := sound_files(path)):
+    if (listening := config.start("listening", stated_rate).result()) and (files := sound_files(path)):
         rate, clip = listening
         return config.start("features", _clips(files, rate, clip, seed)).result()
     return []
@@ -83,7 +84,7 @@ def _prepared(config: Remote, path: Path, seed: int) -> list[dict[str, Array]]:
 def _clips(files: list[Path], rate: int, spec: TensorSpec, seed: int) -> list[Array]:
     found: list[Array] = []
     for file in sounds.drawn(files, _MOST_CLIPS, seed):
-        own = list(sounds.clips(sounds.resampled(*sounds.read_sound(file), rate), spec))
+        own = list(sounds.clips(sounds.read_sound(file, rate)[0], spec))
         order = np.random.default_rng(seed).permutation(len(own))
         found += [own[at] for at in order[: max(1, _MOST_CLIPS // len(files))]]
     return found

@@ -18,9 +18,14 @@ from export.project.entries import read_entries
 from export.project.lock import Lock
 from export.project.saving import Saving
 from qship import BadInputError
+from qship.formats.contract import Normalisation
 from qship.formats.model_file import ModelFile
+from qship.loading.hub import open_hub_model
 from qship.runtimes.in_process import LoadedFile
+from qship.settings.compiling import WasmSettings
+from qship.settings.reading import ModelOptions
 from tests.conftest import ROOT
+from verify.completing import completed
 
 WORDS = "the a cat dog sat ran on under mat tree quickly slowly and then".split()  # noqa: SIM905
 TINY = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
@@ -111,9 +116,6 @@ def test_a_missing_weight_matters_only_to_the_outputs_that_need_it(classifier, s
 
 
 def test_its_own_code_runs_only_with_the_flag(classifier, ship, tmp_path, monkeypatch):
-    from qship.loading.hub import open_hub_model
-    from qship.settings.reading import ModelOptions
-
     folder, ran = shutil.copytree(classifier[0], tmp_path / "custom"), tmp_path / "ran"
     (folder / "own.py").write_text(
         f"import transformers\nopen({str(ran)!r}, 'w').close()\n"
@@ -146,6 +148,44 @@ def test_a_picture_model_gets_its_size_and_its_normalisation(ship, tmp_path):
     frame = np.random.default_rng(1).integers(0, 256, (16, 16, 3), np.uint8)
     expected = model(**processor(Image.fromarray(frame), return_tensors="pt")).logits.detach()
     np.testing.assert_allclose(runner(pixel_values=frame[None])["logits"], expected, atol=1e-4)
+
+
+def test_a_model_that_was_trained_on_bgr_takes_rgb(tmp_path):
+    config = transformers.ViTConfig(image_size=16, patch_size=8, initializer_range=0.3, **TINY)
+    model = transformers.ViTForImageClassification(config).eval()
+    processor = transformers.MobileViTImageProcessorPil(
+        size={"shortest_edge": 16}, crop_size={"height": 16, "width": 16}
+    )
+    for part in (model, processor):
+        part.save_pretrained(tmp_path)
+    frame = np.random.default_rng(1).integers(0, 256, (16, 16, 3), np.uint8)
+    opened = open_hub_model(tmp_path, ModelOptions())
+    rgb = Normalisation.given(opened.pixel_mean, opened.pixel_std).normalised(frame.transpose(2, 0, 1)[None])
+    expected = model(**processor(Image.fromarray(frame), return_tensors="pt")).logits
+    torch.testing.assert_close(
+        opened.call(opened.network, {"pixel_values": torch.tensor(rgb)})["logits"], expected
+    )
+    assert "takes RGB" in opened.remarks[0]
+
+
+@pytest.mark.parametrize("normalises", [True, False])
+def test_a_waveform_model_takes_sound_as_it_is_recorded(workers, tmp_path, normalises):
+    sizes = {"conv_dim": (8, 8), "conv_stride": (20, 20), "conv_kernel": (20, 20)}
+    config = transformers.Wav2Vec2Config(conv_bias=True, feat_extract_norm="layer", **sizes, **TINY)
+    model = transformers.Wav2Vec2ForSequenceClassification(config).eval()
+    extractor = transformers.Wav2Vec2FeatureExtractor(sampling_rate=8000, do_normalize=normalises)
+    for part in (model, extractor):
+        part.save_pretrained(folder := tmp_path / "listener")
+    sound = np.random.default_rng(0).uniform(-0.02, 0.04, (1, 8000)).astype(np.float32)
+    opened = open_hub_model(folder, ModelOptions())
+    expected = model(**extractor(sound[0], sampling_rate=8000, return_tensors="pt")).logits
+    torch.testing.assert_close(
+        opened.call(opened.network, {"input_values": torch.tensor(sound)})["logits"], expected
+    )
+    soundfile.write(clip := tmp_path / "a.wav", sound[0], 8000, "FLOAT")
+    settings = completed(folder, WasmSettings(inputs=clip), workers)
+    assert settings.sample_rate == 8000
+    assert settings.inputs.stored_for(opened.inputs, None, 0).ranges == ((sound.min(), sound.max()),)
 
 
 def test_a_speech_model_gives_its_encoder_and_listens_at_its_own_rate(ship, tmp_path):

@@ -23,7 +23,7 @@ class Config:
         self._path, self._model = path, open_hub_model(path, options)
         self._inputs = [spec for spec in self._model.inputs if spec.name not in options.pinned]
         self.options = replace(options, **self._shapes(options))
-        self.remark = self._model.remark
+        self.remark = " ".join(self._model.remarks)
 
     def settings(self) -> dict[str, Any]:
         """A wrapper may change what goes in and what comes out, so the config then gives only the shapes."""
@@ -33,6 +33,8 @@ class Config:
             return found
         if model.pixel_mean:
             found |= {"pixel_mean": model.pixel_mean, "pixel_std": model.pixel_std}
+        if model.sample_rate:
+            found["sample_rate"] = model.sample_rate
         if model.labels and self._gives_a_score_for_each_label():
             found["labels"] = model.labels
         return found
@@ -60,11 +62,13 @@ class Config:
                 samples.append({name: np.array([padded[name]], np.int64) for name in names})
         return samples
 
-    def listening(self) -> tuple[int, TensorSpec] | None:
+    def listening(self, stated_rate: int | None) -> tuple[int, TensorSpec] | None:
         """Return the rate of the sound that the model takes, and the shape of one clip."""
         if not (extractor := self._model.feature_extractor):
             return None
         rate, spec = extractor.sampling_rate, self._spec(self._inputs[0].name)
+        if self._model.sample_rate:
+            return stated_rate or rate, spec
         if len(spec.shape) == 2:
             return rate, spec
         pads = self._extracted(np.zeros(2 * rate, np.float32)).shape == spec.shape
@@ -72,7 +76,8 @@ class Config:
         return rate, TensorSpec("audio", (1, length), "float32")
 
     def features(self, clips: list[Array]) -> list[dict[str, Array]]:
-        return [{self._inputs[0].name: self._extracted(clip[0])} for clip in clips]
+        name = self._inputs[0].name
+        return [{name: clip if self._model.sample_rate else self._extracted(clip[0])} for clip in clips]
 
     def close(self) -> None:
         del self._model

@@ -20,6 +20,7 @@ LOADING = {"dtype": torch.float32, "attn_implementation": "eager"}
 _TEXT_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 _SOUND_INPUTS = ("input_values", "input_features")
 _PICTURE_SIDE = 224  # A processor that does not resize leaves the picture at this size.
+_LEAST_VARIANCE = 1e-7  # The extractors add it, so that silence stays silent.
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
@@ -34,16 +35,10 @@ def load(folder: Path, name: Path, options: ModelOptions) -> HubModel:
         model.network = _part(network, options.key, name)
     elif config.is_encoder_decoder and "decoder_input_ids" in _parameters(network) and not _has_head(network):
         model.network = network.get_encoder()
-        model.remark = f"{name} generates its output step by step, so its encoder alone is exported."
+        model.remarks.append(f"{name} generates its output step by step, so its encoder alone is exported.")
     takes = _parameters(model.network)
     if sound := next((each for each in _SOUND_INPUTS if each in takes), None):
-        model.feature_extractor = extractor = transformers.AutoFeatureExtractor.from_pretrained(
-            folder, **trust
-        )
-        second = extractor(
-            np.zeros(extractor.sampling_rate, np.float32), sampling_rate=extractor.sampling_rate
-        )
-        model.inputs.append(TensorSpec(sound, np.shape(second[sound]), "float32"))
+        _take_sound(model, sound, transformers.AutoFeatureExtractor.from_pretrained(folder, **trust))
     if "pixel_values" in takes:
         _take_pictures(model, transformers.AutoImageProcessor.from_pretrained(folder, **trust))
     if "input_ids" in takes:
@@ -117,17 +112,49 @@ def _tokenizer(folder: Path, trust: dict[str, bool]) -> Any:
     return transformers.AutoTokenizer.from_pretrained(folder, **trust) if has_files else None
 
 
+def _take_sound(model: HubModel, name: str, extractor: Any) -> None:
+    """A second of noise shows whether the extractor passes sound on, levels it, or computes features."""
+    model.feature_extractor, rate = extractor, extractor.sampling_rate
+    noise = np.random.default_rng(0).uniform(-0.1, 0.3, rate).astype(np.float32)
+    second = np.asarray(extractor(noise, sampling_rate=rate)[name])
+    model.inputs.append(TensorSpec(name, second.shape, "float32"))
+    if not second.size == second.shape[-1] >= rate:
+        return
+    heard = second.ravel()[:rate]  # Padding may follow.
+    if np.allclose(heard, noise, atol=1e-4):
+        model.sample_rate = rate
+    elif np.allclose(heard, _levelled(torch.from_numpy(noise)).numpy(), atol=1e-4):
+        model.sample_rate = rate
+        remark = "The model takes sound from -1 to 1, since its extractor's normalisation is built in."
+        model.prepare_inside(name, _levelled, remark)
+
+
+def _levelled(sound: Tensor) -> Tensor:
+    centred = sound - sound.mean(-1, keepdim=True)
+    return centred * torch.rsqrt((centred * centred).mean(-1, keepdim=True) + _LEAST_VARIANCE)
+
+
 def _take_pictures(model: HubModel, processor: Any) -> None:
-    """Processors scale and shift in many ways, so the normalisation is read off black and white."""
+    """Processors work in many ways, so black and white show the normalisation, and a colour the order."""
     channels = getattr(model.network.config, "num_channels", 3)
-    blanks = [np.full((_PICTURE_SIDE, _PICTURE_SIDE, channels), value, np.uint8) for value in (0, 255)]
-    black, white = (np.asarray(processor(images=x)["pixel_values"], np.float64) for x in blanks)
-    model.inputs.append(TensorSpec("pixel_values", black.shape, "float32"))
-    if black.ndim == 4:
-        low, high = (np.median(x, axis=(0, 2, 3)) for x in (black, white))
-        model.pixel_mean, model.pixel_std = (
-            tuple(x.round(6).tolist()) for x in (-low / (high - low), 1 / (high - low))
+    colour = np.linspace(0, 255, channels + 2)[1:-1].round()
+    blanks = [np.full((_PICTURE_SIDE, _PICTURE_SIDE, channels), x, np.uint8) for x in (0, 255, colour)]
+    results = [np.asarray(processor(images=x)["pixel_values"], np.float64) for x in blanks]
+    model.inputs.append(TensorSpec("pixel_values", results[0].shape, "float32"))
+    if results[0].ndim != 4:
+        return
+    low, high, coloured = (np.median(x, axis=(0, 2, 3)) for x in results)
+    order = [int(abs(colour - level).argmin()) for level in 255 * (coloured - low) / (high - low)]
+    if order != sorted(order) == list(range(channels)):
+        low, high = low[np.argsort(order)], high[np.argsort(order)]
+        model.prepare_inside(
+            "pixel_values",
+            lambda x: torch.cat([x[:, at : at + 1] for at in order], 1),
+            "The model takes RGB, since its processor's flip of the channels is built in. Do not flip again.",
         )
+    model.pixel_mean, model.pixel_std = (
+        tuple(x.round(6).tolist()) for x in (-low / (high - low), 1 / (high - low))
+    )
 
 
 def _call(network: Any, inputs: dict[str, Tensor]) -> dict[str, Tensor]:

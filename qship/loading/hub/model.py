@@ -41,12 +41,19 @@ class HubModel:
     pixel_mean: tuple[float, ...] | None = None
     pixel_std: tuple[float, ...] | None = None
     labels: tuple[str, ...] = ()
-    remark: str = ""
+    sample_rate: int | None = None  # Only a model that takes sound as it is recorded has one.
+    remarks: list[str] = field(default_factory=list)
     missing: dict[str, Tensor] = field(default_factory=dict)  # The model's files lack these weights.
 
     def take_text(self, tokenizer: Any, names: Sequence[str], *limits: int | None) -> None:
         self.tokenizer, self.most_tokens = tokenizer, min(filter(None, (MOST_TOKENS, *limits)))
         self.inputs += [TensorSpec(name, (1, None), "int64") for name in names]
+
+    def prepare_inside(self, name: str, step: Callable[[Tensor], Tensor], remark: str) -> None:
+        """A step of the preprocessor that a file cannot record for its callers becomes part of the model."""
+        call = self.call
+        self.call = lambda network, inputs: call(network, inputs | {name: step(inputs[name])})
+        self.remarks.append(remark)
 
     @torch.no_grad()
     def try_out(self) -> dict[str, Tensor]:
