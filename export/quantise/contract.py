@@ -1,11 +1,13 @@
 """What a file's inputs and outputs hold: their layout, raw pixels and labels."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from export.ir.graph import Graph, Tensor
+from export.ir.ops import SUPPRESSION
 from export.ir.qparams import QParams
 from export.ir.sizes import OPEN_BATCH, Dims, Size
 from export.quantise.joins import Join
@@ -17,6 +19,9 @@ from qship.formats.labels import read_labels
 from qship.formats.signature import TensorSpec
 from qship.settings.exporting import GraphSettings
 from verify.samples import Samples
+
+_NAMES_CLASSES = re.compile(r"(.*[\W_])?(class(es)?|cls|labels?)(_?ids?)?", re.IGNORECASE)
+_NAMES_SCORES = re.compile("score|prob|logit", re.IGNORECASE)
 
 
 def float_contract(graph: Graph, settings: GraphSettings, samples: Samples) -> Contract:
@@ -36,7 +41,7 @@ def float_contract(graph: Graph, settings: GraphSettings, samples: Samples) -> C
     for index, checked in enumerate(samples.ranges):
         inputs[index] = replace(inputs[index], checked=checked)
     if not settings.split_outputs:  # Otherwise the labels are for one of the parts.
-        outputs = _with_labels(outputs, settings)
+        outputs = _with_labels(outputs, graph, settings)
     return Contract(tuple(_with_images(inputs, settings)), tuple(outputs), settings.file_precision)
 
 
@@ -51,7 +56,7 @@ def with_parts(contract: Contract, graph: Graph, joins: Sequence[Join], settings
         for name in join.parts:
             spec = _spec(name, graph.outputs[name], graph.dims)
             outputs.append(replace(port, stored=spec, part_of=(join.name, axis)))
-    return replace(contract, outputs=tuple(_with_labels(outputs, settings)))
+    return replace(contract, outputs=tuple(_with_labels(outputs, graph, settings)))
 
 
 def quantised_contract(contract: Contract, graph: Graph, precision: str) -> Contract:
@@ -122,22 +127,35 @@ def _with_images(ports: list[Port], settings: GraphSettings) -> list[Port]:
     ]
 
 
-def _with_labels(ports: list[Port], settings: GraphSettings) -> list[Port]:
+def _with_labels(ports: list[Port], graph: Graph, settings: GraphSettings) -> list[Port]:
     """The labels go to the first output with as many scores, or as many channels."""
     if settings.labels is None:
         return ports
     lines = read_labels(settings.labels)
     if settings.nms:
         return [replace(port, labels=lines) if port.stored.name == CLASSES else port for port in ports]
+    # After a model's own NMS, boxes look like scores and indices like classes, so only names tell.
+    has_nms = any(op.code == SUPPRESSION for op in graph.ops)
+    for index, port in enumerate(ports if has_nms else ()):
+        if "int" in port.real.dtype and _NAMES_CLASSES.fullmatch(port.stored.name):
+            return [*ports[:index], replace(port, labels=lines), *ports[index + 1 :]]
     # An empty line stands for a class with no name only where the count says so.
     for labels in (lines, tuple(filter(None, lines))):
         for index, port in enumerate(ports):
+            if has_nms and not _NAMES_SCORES.search(port.stored.name):
+                continue
             shape = port.real.unit_shape
             if len(labels) in (
                 math.prod(shape[-1:]),
                 shape[channel_axis(shape)] if len(shape) == 4 else None,
             ):
                 return [*ports[:index], replace(port, labels=labels), *ports[index + 1 :]]
+    if has_nms:
+        raise BadInputError(
+            "--labels needs to know which output of this detector holds the classes, and it gives "
+            f"{', '.join(str(port.real) for port in ports)}.",
+            "Return them as integers, in a dict under `classes` or `labels`, or leave out --labels.",
+        )
     raise BadInputError(
         f"--labels gives {len(labels):,} labels, and the model gives "
         f"{', '.join(str(port.real) for port in ports)}.",

@@ -12,6 +12,7 @@ from export.ir.ops import SUPPRESSION
 from export.passes import OPTIMISATIONS
 from qship import BadInputError
 from qship.formats.detections import Detections
+from qship.formats.model_file import ModelFile
 from qship.formats.onnx_detections import padded_signature, with_detections
 from qship.formats.onnx_file import onnx_signature
 from tests.detectors.support import Head, assert_padded, run, scenes, torchvision_nms
@@ -59,7 +60,7 @@ def like_yolov5s(x):
 @pytest.mark.parametrize(
     ("function", "target", "options"),
     [
-        (filtered_first, "tflite", {}),
+        (filtered_first, "tflite", {"labels": ["a", "b", "c", "d"]}),
         (filtered_first, "onnx", {}),
         (filtered_last, "wasm", {}),
         (like_yolov5s, "c", {"standalone": True}),
@@ -82,6 +83,14 @@ def test_outputs_are_padded_and_counted(ship, function, target, options):
             else:
                 assert_padded(rows, want[:16].numpy().reshape(-1, *rows.shape[1:]), count)
     assert {0, 16} < counts
+    labelled = [port.stored.name for port in ModelFile.read(exported.path).contract.outputs if port.labels]
+    assert labelled == (["labels"] if "labels" in options else [])
+
+
+def test_labels_go_to_neither_boxes_nor_indices(ship):
+    torchvision_nms()
+    with pytest.raises(BadInputError, match="which output of this detector holds the classes"):
+        ship(Net(filtered_last), inputs=SAMPLES, labels=list("abcde"), exporter="torchscript")
 
 
 def test_a_model_that_pads_for_itself_keeps_its_outputs(ship):
