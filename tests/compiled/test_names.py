@@ -8,11 +8,14 @@ import pytest
 import torch
 from torch import nn
 
+from export.backends.c.sources import c_sources
 from export.backends.compiled.machine import HEADERS
 from export.backends.naming import c_name, identifier
+from qship.formats.contract import Contract, Port
+from qship.formats.signature import TensorSpec
 from tests.compiled.support import program, run_cleanly
 from tests.conftest import ROOT
-from tests.lowering.direct import captured
+from tests.lowering.direct import captured, lowered
 
 
 @pytest.mark.parametrize(
@@ -92,6 +95,20 @@ def test_awkward_names_share_a_folder_and_a_program(ship, tmp_path):
     sources = ["main.c", *folder.glob("*.c")]
     run_cleanly([program("gcc"), "-Wall", "-Werror", f"-I{folder}", *sources, "-lm"], cwd=tmp_path)
     assert run_cleanly([tmp_path / "a.out"]).split() == [b"%d" % (10 + n) for n in range(len(texts))]
+
+
+def test_firmware_gets_its_labels_and_no_text_becomes_code(tmp_path):
+    labels, x = ('a "quote" \\', "*/ ??/", "chât1"), torch.ones(1, 3)
+    part = Port(TensorSpec("y", (1, 3), "float32"), labels=labels, part_of=("*/ oops /*", 1))
+    contract = Contract((Port(TensorSpec("x", (1, 3), "float32")),), (part,), "fp32")
+    for name, content in c_sources(lowered(captured(nn.ReLU(), [x]), [x]), contract, "net").files.items():
+        (tmp_path / name).write_bytes(content)
+    (tmp_path / "main.c").write_text(
+        '#include <stdio.h>\n#include "net.h"\n'
+        "int main(void) { for (int i = 0; i < 3; i++) puts(net_out_y_labels[i]); return 0; }\n"
+    )
+    run_cleanly([program("gcc"), "-std=c99", "-Wall", "-Werror", "main.c", "net.c", "-lm"], cwd=tmp_path)
+    assert tuple(run_cleanly([tmp_path / "a.out"]).decode().splitlines()) == labels
 
 
 def test_our_earlier_math_h_goes(ship, tmp_path):

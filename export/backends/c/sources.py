@@ -1,6 +1,7 @@
 """NAME.h and NAME.c."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -80,7 +81,7 @@ def c_sources(graph: Graph, contract: Contract, name: str, machine: Machine = GE
   uint8_t *const memory = (uint8_t *)arena{skip};
   (void)memory;
 {unused}{steps}}}
-{_shape_functions(name, params, sizing)}"""
+{_shape_functions(name, params, sizing)}{label_arrays(name, params)}"""
     manifest = manifest_comment(
         contract,
         name=name,
@@ -162,6 +163,8 @@ def _header(name: str, contract: Contract, sizing: Sizing, arena: int, signature
             "\n/* Each returns the number of values, or -1. Unless null, `shape` gets RANK sizes. */\n"
         )
         functions += "".join(f"{_shape_signature(name, param, sizing)};\n" for param in params)
+    if labels := label_declarations(name, params):
+        functions += f"\n{labels}"
     return f"""{NOTICE}
 #ifndef QSHIP_{macro}_H
 #define QSHIP_{macro}_H
@@ -195,7 +198,9 @@ def parameter_macros(macro: str, param: Parameter, shape: Shape, sized: bool = F
     """`sized` says that the model has dimensions, though this shape may be fixed."""
     port, prefix = param.port, f"#define {macro}_{param.word.upper()}"
     shape = shape or (1,)
-    lines = [f"/* {param.word}: {'; '.join(filter(None, [port.stored.dtype, port.terms]))} */"]
+    # The terms may hold an output's name, which must not end the comment.
+    terms = re.sub(r"[^ -~]|[*?\\]", "_", port.terms)
+    lines = [f"/* {param.word}: {'; '.join(filter(None, [port.stored.dtype, terms]))} */"]
     if sized:
         lines += [f"{prefix}_RANK {len(shape)}", f"{prefix}_CAPACITY {largest(math.prod(shape))}"]
     if not varies(shape):
@@ -207,3 +212,25 @@ def parameter_macros(macro: str, param: Parameter, shape: Shape, sized: bool = F
             f"{prefix}_ZERO_POINT ({literal(port.zero_point)})",
         ]
     return "\n".join([*lines, "", ""])
+
+
+def label_declarations(name: str, params: Sequence[Parameter]) -> str:
+    return "".join(f"extern {_labels_signature(name, param)};\n" for param in params if param.port.labels)
+
+
+def label_arrays(name: str, params: Sequence[Parameter]) -> str:
+    text = ""
+    for param in params:
+        if body := "".join(f"  {_string(label)},\n" for label in param.port.labels):
+            text += f"\n{_labels_signature(name, param)} = {{\n{body}}};\n"
+    return text
+
+
+def _labels_signature(name: str, param: Parameter) -> str:
+    return f"const char *const {name}_{param.word}_labels[{len(param.port.labels)}]"
+
+
+def _string(text: str) -> str:
+    """It is the user's text, so only letters, digits and spaces stand as they are."""
+    escaped = re.sub(rb"[^\w ]", lambda found: b"\\%03o" % found[0][0], text.encode())
+    return f'"{escaped.decode()}"'

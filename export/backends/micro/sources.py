@@ -1,9 +1,14 @@
 """C sources for TensorFlow Lite Micro: the model array, its op resolver, and functions that run it."""
 
-import re
-
 from export.backends.c.folder import CMAKE
-from export.backends.c.sources import NOTICE, Parameter, parameter_macros, parameters_of
+from export.backends.c.sources import (
+    NOTICE,
+    Parameter,
+    label_arrays,
+    label_declarations,
+    parameter_macros,
+    parameters_of,
+)
 from export.backends.micro.arena import Arena
 from qship.formats.model_file import ModelFile
 
@@ -20,7 +25,7 @@ def micro_sources(name: str, file: ModelFile, arena: Arena) -> dict[str, str]:
     params = parameters_of(file.contract)
     sources = {
         f"{name}.h": _header(name, file, params, arena),
-        f"{name}.c": _array(name, file.content) + "".join(_labels(name, param) for param in params),
+        f"{name}.c": _array(name, file.content) + label_arrays(name, params),
         f"{name}_ops.h": _resolver(name, file),
         f"{name}_example.cc": _example(name, params),
     }
@@ -31,14 +36,9 @@ def _run_signature(name: str, params: list[Parameter]) -> str:
     return f"int {name}_run({', '.join(param.declaration for param in params)})"
 
 
-def _labels_signature(name: str, param: Parameter) -> str:
-    return f"const char *const {name}_{param.word}_labels[{len(param.port.labels)}]"
-
-
 def _header(name: str, file: ModelFile, params: list[Parameter], arena: Arena) -> str:
     macro = name.upper()
     macros = "".join(parameter_macros(macro, param, param.port.stored.unit_shape) for param in params)
-    labels = "".join(f"extern {_labels_signature(name, param)};\n" for param in params if param.port.labels)
     return f"""#ifndef QSHIP_{macro}_H
 #define QSHIP_{macro}_H
 
@@ -60,7 +60,7 @@ extern "C" {{
 #endif
 
 extern const unsigned char {name}_tflite[{macro}_TFLITE_SIZE];
-{labels}
+{label_declarations(name, params)}
 /* These are in {name}_example.cc. Set up once, then run; 0 is success. Arrays are row-major. */
 int {name}_set_up(void);
 {_run_signature(name, params)};
@@ -72,16 +72,6 @@ size_t {name}_arena_used(void);
 
 #endif
 """
-
-
-def _labels(name: str, param: Parameter) -> str:
-    """They are the user's text, so only letters, digits and spaces stand as they are."""
-    lines = (
-        re.sub(rb"[^\w ]", lambda found: b"\\%03o" % found[0][0], label.encode()).decode()
-        for label in param.port.labels
-    )
-    body = "".join(f'  "{line}",\n' for line in lines)
-    return f"\n{_labels_signature(name, param)} = {{\n{body}}};\n" if body else ""
 
 
 def _array(name: str, content: bytes) -> str:
