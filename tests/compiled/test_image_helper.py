@@ -28,6 +28,7 @@ PORTS = {
     "float": port((1, 3, 24, 20), normalisation=IMAGENET),
     "grey": port((1, 1, 28, 28)),
     "no channel axis": port((1, 9, 31)),
+    "no channel axis in a batch": port((Dimension.of("n", range(1, 9)), 9, 31)),
     "with alpha": port((1, 4, 16, 24)),
     "made channels last": port((1, 24, 20, 3), normalisation=IMAGENET, channels_last=True),
     "channels last by itself": port((1, 24, 20, 3), normalisation=IMAGENET),
@@ -52,7 +53,9 @@ import { imageInputs } from "./net.image.js";
 const results = [];
 for (const { net, image, options } of JSON.parse(readFileSync(0))) {
   const data = Uint8Array.from(image.data);
-  results.push(await imageInputs(net, { ...image, data }, options).then(
+  // Pictures of an odd width come as sharp gives them.
+  const given = image.width % 2 ? { data, info: image } : { ...image, data };
+  results.push(await imageInputs(net, given, options).then(
     ({ inputs: { x }, ...rest }) => ({ ...rest, values: [...x], type: x.constructor.name }), String));
 }
 console.log(JSON.stringify(results));

@@ -7,6 +7,12 @@ export interface Pixels {
   height: number;
 }
 
+/** What sharp's `raw().toBuffer({ resolveWithObject: true })` gives. */
+export interface SharpPixels {
+  data: Pixels["data"];
+  info: { width: number; height: number };
+}
+
 export interface Region {
   x: number;
   y: number;
@@ -40,6 +46,6 @@ type Decodable = typeof globalThis extends { createImageBitmap(image: infer Sour
 /** Resizes, crops, normalises and quantises a picture as qship's gate did. */
 export function imageInputs<Name extends ImageNames[number] = ImageNames[0]>(
   net: Pick<Network, "inputs" | "dims">,
-  image: Pixels | Decodable,
+  image: Pixels | SharpPixels | Decodable,
   options?: ImageOptions<Name>,
 ): Promise<ImageInputs<Name>>;

@@ -1,6 +1,7 @@
 // Turns a picture into a network's input as qship's gate did, with the arithmetic of Pillow 13.
 
 /** @typedef {import("./image.js").Pixels} Pixels @typedef {import("./image.js").Region} Region */
+/** @typedef {import("./image.js").SharpPixels} SharpPixels */
 /** @typedef {import("./loader.js").Port} Port @typedef {import("./loader.js").Dimension} Dimension */
 /** @typedef {{ data: Uint8Array | Uint8ClampedArray, width: number, height: number, channels: number }} Raster */
 
@@ -16,11 +17,14 @@ const MARGIN = 114; // The grey with which YOLO pads its pictures.
 
 /**
  * Also gives the picture's own size, which differs where it is too large for a canvas.
- * @param {ImageBitmapSource | Pixels} image @returns {Promise<[Raster, number, number]>}
+ * @param {ImageBitmapSource | Pixels | SharpPixels} image @returns {Promise<[Raster, number, number]>}
  */
 async function decoded(image) {
-  const { data, width, height } = /** @type {Pixels} */ (image ?? {});
+  const given = /** @type {Pixels & Partial<SharpPixels>} */ (image ?? {});
+  const { data } = given;
   if (data) {
+    const { width, height } = given.info ?? given;
+    if (!width || !height) throw new TypeError("The data needs its width and height beside it.");
     const channels = data.length / (width * height);
     if (!ArrayBuffer.isView(data) || data.BYTES_PER_ELEMENT !== 1 || ![1, 3, 4].includes(channels)) {
       throw new RangeError(`The data must be 1, 3 or 4 bytes for each of ${width}x${height} pixels.`);
@@ -28,7 +32,9 @@ async function decoded(image) {
     return [{ data, width, height, channels }, width, height];
   }
   if (!globalThis.createImageBitmap) {
-    throw new TypeError("Node.js decodes no pictures. Give { data, width, height }, as sharp or pngjs do.");
+    throw new TypeError(
+      "Node.js decodes no pictures. Give { data, width, height } or sharp's { data, info }.",
+    );
   }
   await /** @type {HTMLImageElement} */ (image)?.decode?.();
   // The gate ignores colour profiles, as most training code does.
@@ -215,6 +221,7 @@ export async function imageInputs(net, image, { input, fit = "cover", mean, std 
   if (!port?.image) throw new RangeError(`No input ${input ? `"${input}" ` : ""}takes a picture.`);
   const isPlanar = port.image.axes === "chw";
   const last = /** @type {any[]} */ (port.shape.slice(-3));
+  if (port.shape.length === 3) last[0] = 1; // Without a channel axis, it is grey and this is the batch.
   const [channels, ...sides] = isPlanar ? last : [last[2], last[0], last[1]];
   const [means, stds] = [mean ?? port.image.mean, std ?? port.image.std];
   if (!means || !stds) {

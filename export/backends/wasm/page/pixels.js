@@ -16,7 +16,7 @@ const USUAL = {
 
 /** @param {Port} port */
 function channelsOf({ image, shape }) {
-  return Number(shape.at(image?.axes === "hwc" ? -1 : -3));
+  return shape.length === 3 ? 1 : Number(shape.at(image?.axes === "hwc" ? -1 : -3));
 }
 
 /** @param {number} channels @returns {Normalisation} */
