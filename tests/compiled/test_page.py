@@ -4,6 +4,7 @@ import base64
 import json
 import re
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,14 +13,18 @@ from PIL import Image, ImageOps
 from torch import nn
 
 from export.backends import TARGETS
+from export.backends.wasm.page.bundle import bundled_script
+from export.backends.wasm.page.description import signature_table
 from export.backends.wasm.page.trial import Trial, choose_trial
 from export.job import run_export
 from qship.dimensions import Dimension
-from qship.formats.contract import Contract, Port, StatePair
+from qship.formats.contract import Contract, Normalisation, Port, StatePair
 from qship.formats.signature import TensorSpec
+from qship.runtimes.wasm import node
 from tests.browser_support import browser_for_tests
 from tests.compiled import page_support as support
 from tests.compiled.page_support import PHONE, RATE, Visitor, tone, write_sound
+from tests.compiled.support import run_cleanly
 from tests.conftest import ROOT
 from tests.lowering.direct import captured
 
@@ -58,8 +63,8 @@ def publish(site, host, workers):
     def export(name, network, *shapes, input_name=None, folder=None, **options):
         model, target = captured(network, [torch.rand(shape) for shape in shapes]), TARGETS["wasm"]
         if input_name:
-            for node in model.graph.node:
-                node.input[:] = [input_name if x == model.graph.input[0].name else x for x in node.input]
+            for op in model.graph.node:
+                op.input[:] = [input_name if x == model.graph.input[0].name else x for x in op.input]
             model.graph.input[0].name = input_name
         if "dims" in options:
             model.graph.ClearField("value_info")
@@ -406,3 +411,30 @@ def port(shape, dtype="float32", **fields):
 def test_what_a_visitor_is_asked_for(inputs, has_state, kind):
     contract = Contract(tuple(inputs), (inputs[-1],), "fp32", states=(StatePair(1, 0),) if has_state else ())
     assert choose_trial(contract) == Trial(kind, "x" if kind in ("picture", "sound") else None)
+
+
+def test_a_stream_keeps_each_class_and_ten_minutes_for_its_csv():
+    script = """
+        globalThis.document = { getElementById: () => ({ style: {}, replaceChildren() {} }) };
+        addPlot = (_, { rows }) => console.log(rows.length);
+        const net = {
+          dims: [], states: [], outputs: [{ name: "scores" }, { name: "echo" }], reset() {},
+          run: ({ x }) => ({ scores: [0, 1, 2, 3, 4, 5, 6], echo: x }),
+          outputShapes: () => ({ scores: [1, 7], echo: [1, 20] }),
+        };
+        const framing = { rate: 20, length: 20, hop: 20 };
+        const stream = new SoundStream(net, { name: "x", dtype: "float32" }, framing, {});
+        stream.hear(new Float32Array(20 * 700).fill(0.5));
+        stream.forgetOldCalls();
+        stream.show(10);
+        console.log(stream.csv());"""
+    code = bundled_script("stream.js") + script
+    lines = run_cleanly([node(), "--input-type=module"], input=code.encode()).decode().strip().splitlines()
+    assert lines[:3] == ["10"] * 3
+    assert (len(lines[4:]), lines[4]) == (600, "100.0000,0,1,2,3,4,5,6,0.5,0.5")
+
+
+def test_raw_pixels_are_not_shown_with_the_range_of_normalised_ones():
+    image = port((1, 3, 8, 8), normalisation=Normalisation(), checked=(0, 1))
+    plain, raw = (signature_table(Contract((x,), (), "fp32")) for x in (image, replace(image, pixels=True)))
+    assert ("from 0 to 1" in plain, "from 0 to 1" in raw) == (True, False)

@@ -32,7 +32,8 @@ def signature_table(contract: Contract) -> str:
 
 def _row(port: Port, role: str, remark: str = "") -> str:
     spec = port.stored
-    checked = "checked from {:g} to {:g}".format(*port.recorded_range) if port.recorded_range else ""
+    span = None if port.pixels else port.recorded_range  # A caller with raw pixels never meets those values.
+    checked = "checked from {:g} to {:g}".format(*span) if span else ""
     terms = "; ".join(filter(None, [port.terms, remark or checked]))
     kind = f"{spec.dtype} {show_shape(spec.shape, '?')}"
     return (

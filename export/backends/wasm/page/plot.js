@@ -8,14 +8,19 @@ import { bestPlaces, extremes, labelOf } from "./tensors.js";
 /** @typedef {{ from: number, to: number, step: number }} Span In seconds. A step is one call. */
 
 const MOST_LINES = 5;
+const MOST_CLASSES = 4096;
 const MARGIN = { left: 54, right: 6, top: 8, bottom: 20 };
 export const ENVELOPE = ["Least", "Greatest"];
 
-/** An output with many unnamed values, such as sound, is kept as its envelope.
- * @param {import("./tensors.js").Tensor} tensor */
-export function trackRow({ port, values }) {
+/**
+ * A vector with fewer values than a call has new samples may hold classes. Any other output with many unnamed
+ * values, such as sound, is kept as its envelope.
+ * @param {import("./tensors.js").Tensor} tensor @param {number} hop
+ */
+export function trackRow({ port, shape, values }, hop) {
   const isNamed = port.labels?.length === values.length;
-  if (!isNamed && values.length > MOST_LINES)
+  const mayBeClasses = shape.includes(values.length) && values.length < Math.min(hop, MOST_CLASSES);
+  if (!isNamed && !mayBeClasses && values.length > MOST_LINES)
     return { names: ENVELOPE, row: Float64Array.from(extremes(values)) };
   if (isNamed) return { names: Array.from(values, (_, n) => labelOf(port, n)), row: values };
   return { names: Array.from(values, (_, n) => (values.length > 1 ? `#${n}` : port.name)), row: values };

@@ -4,6 +4,8 @@ import { byId } from "./dom.js";
 import { addPlot, ENVELOPE, trackRow } from "./plot.js";
 import { extremes, isWhole, quantised, runModel } from "./tensors.js";
 
+const KEPT_SECONDS = 600; // A microphone may stay on for days.
+
 /**
  * Each call takes `length` samples. The last `hop` are new, and the others are those before them.
  * @typedef {{ rate: number, length: number, hop: number }} Framing
@@ -62,7 +64,7 @@ export class SoundStream {
     const level = Float64Array.from(extremes(frame.subarray(-this.framing.hop)));
     const entries = [
       { title: "Sound", names: ENVELOPE, row: level },
-      ...outputs.map((tensor) => ({ title: tensor.port.name, ...trackRow(tensor) })),
+      ...outputs.map((tensor) => ({ title: tensor.port.name, ...trackRow(tensor, this.framing.hop) })),
     ];
     entries.forEach(({ title, names, row }, n) => {
       this.tracks[n] ??= { title, names, rows: [] };
@@ -77,19 +79,26 @@ export class SoundStream {
     return { from: (this.calls - (this.tracks[0]?.rows.length ?? 0)) * step, to: this.calls * step, step };
   }
 
-  /** @param {number} [seconds] Older calls are forgotten, and the plot is at least that long. */
+  /** @param {number} seconds */
+  callsIn(seconds) {
+    return Math.max(Math.floor(seconds / this.span().step), 1);
+  }
+
+  forgetOldCalls() {
+    for (const { rows } of this.tracks) rows.splice(0, rows.length - this.callsIn(KEPT_SECONDS));
+  }
+
+  /** @param {number} [seconds] The plot is that long, and leaves out older calls. */
   show(seconds) {
-    if (seconds) {
-      const most = Math.max(Math.floor(seconds / this.span().step), 1);
-      for (const { rows } of this.tracks) rows.splice(0, rows.length - most);
-    }
-    const span = this.span();
+    const [span, most] = [this.span(), this.callsIn(seconds ?? Infinity)];
+    const tracks = this.tracks.map((track) => ({ ...track, rows: track.rows.slice(-most) }));
+    span.from = Math.max(span.from, span.to - most * span.step);
     span.to = Math.max(span.to, span.from + (seconds ?? 0));
     // The plots measure themselves as they are added, and the page must not scroll meanwhile.
     const results = byId("results");
     results.style.minHeight = `${results.offsetHeight}px`;
     results.replaceChildren();
-    for (const track of [...this.tracks.slice(1), ...this.tracks.slice(0, 1)]) addPlot(results, track, span);
+    for (const track of [...tracks.slice(1), ...tracks.slice(0, 1)]) addPlot(results, track, span);
     results.style.minHeight = "";
   }
 

@@ -83,7 +83,9 @@ start((net) => {
     const { calls, heard, framing } = stream;
     const { caution } = readFields(fields);
     const done = `The model heard ${(heard / framing.rate).toFixed(1)} s at ${framing.rate} Hz, in ${calls} ${calls === 1 ? "call" : "calls"}.`;
-    say(`${done} ${caution}`.trim(), caution ? "warning" : "");
+    const { from, to } = stream.span();
+    const kept = from ? ` The CSV holds the last ${(to - from).toFixed(0)} s.` : "";
+    say(`${done}${kept} ${caution}`.trim(), caution ? "warning" : "");
     save.hidden = !calls;
   }
 
@@ -127,6 +129,7 @@ start((net) => {
           );
         }
         for (const piece of pieces.splice(0)) stream.hear(piece);
+        stream.forgetOldCalls();
         stream.show(LIVE_SECONDS);
         await pause(80);
       }
