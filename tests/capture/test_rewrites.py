@@ -241,3 +241,28 @@ def test_learned_scales_reach_int8_through_dynamo(ship):
     options = {"precision": "int8", "exporter": "dynamo", "verify": False}
     [got] = run_tflite(ship(module, input_shapes=[x.shape], **options).path.read_bytes(), [x.numpy()])
     assert np.abs(got - run_torch(module, x)[0]).max() < 1.01 * float(module[5].activation_post_process.scale)
+
+
+def test_an_overflow_stays_infinite():
+    module = Net(lambda x: (x * x.exp().log1p().tanh(), 1 / torch.hypot(x.exp(), x)))
+    x = torch.tensor([[1.0, -1, 50, 100]])
+    assert_right(capture(module, x), module, x)
+
+
+def test_arguments_may_have_numpy_s_names():
+    module = Net(
+        lambda x: (x.cumprod(axis=1), x.median(axis=1, keepdims=True)[0], torch.fmax(x1=x, x2=x * x))
+    )
+    x = torch.tensor([[0.5, 4, 2, 3]])
+    assert_right(capture(module, x), module, x)
+
+
+def test_a_write_to_a_view_that_a_size_indexes():
+    def forward(x):
+        y = torch.stack([x, x * 2], 1)
+        y[:, y.size(1) - 1][x > 100] = 0
+        y[:, y.size(1) - 2].copy_(x[0] * 5)
+        return y + 1
+
+    x = torch.tensor([[5.0, 1, 200, 3]])
+    assert_right(capture(Net(forward), x, exporter="torchscript"), Net(forward), x)

@@ -80,7 +80,8 @@ def log1p(input: Tensor) -> Tensor:
     """One Newton step on tanh(y / 2) = x / (x + 2) restores what 1 + x rounded away."""
     x = as_float(input)
     rough = torch.log(x + 1)
-    return (rough - 2 * torch.tanh(rough * 0.5)) + x / (x * 0.5 + 1)
+    finite = x.clamp(max=2.0**30)  # The quotient has reached 2 by then, and that of infinities is NaN.
+    return (rough - 2 * torch.tanh(rough * 0.5)) + finite / (finite * 0.5 + 1)
 
 
 @replaces("expm1", "special_expm1")
@@ -150,5 +151,5 @@ def fmin(input: Tensor, other: Tensor) -> Tensor:
 
 @replaces("hypot")
 def hypot(input: Tensor, other: Tensor) -> Tensor:
-    scale = torch.maximum(input.abs(), other.abs()).clamp(min=1e-37)
+    scale = torch.maximum(input.abs(), other.abs()).clamp(1e-37, 1e37)
     return scale * ((input / scale).square() + (other / scale).square()).sqrt()

@@ -1,5 +1,6 @@
 """The torch function mode under which a network is captured."""
 
+import inspect
 from typing import Any, Self
 
 import torch
@@ -12,6 +13,15 @@ from qship.loading.operands import name_of
 
 # These share a name with a rewritten call, but take other arguments.
 _NAMESAKES = (torch.nn.functional.unfold, torch.ops.aten.stft.default)
+# torch's own functions take NumPy's names for their arguments too.
+_NUMPY_NAMES = {
+    "axis": "dim",
+    "keepdims": "keepdim",
+    "x": "input",
+    "a": "input",
+    "x1": "input",
+    "x2": "other",
+}
 
 
 class Rewriting(TorchFunctionMode):
@@ -40,11 +50,22 @@ class Rewriting(TorchFunctionMode):
         target, options = kwargs.get("out"), {key: value for key, value in kwargs.items() if key != "out"}
         if is_in_place(name) and args:
             name, target = name.replace("__i", "__") if name.endswith("__") else name[:-1], args[0]
-        if name not in REWRITES or func in _NAMESAKES or (result := REWRITES[name](*args, **options)) is None:
+        if name not in REWRITES or func in _NAMESAKES or (result := _rewritten(name, args, options)) is None:
             return func(*args, **kwargs)
         if target is None:
             return result
         return (target if target.numel() else target.resize_as_(result)).copy_(result)
+
+
+def _rewritten(name: str, args: Any, options: dict[str, Any]) -> Any:
+    rewrite = REWRITES[name]
+    if options.keys() & _NUMPY_NAMES.keys():
+        known = inspect.signature(rewrite).parameters
+        options = {
+            _NUMPY_NAMES[key] if _NUMPY_NAMES.get(key) in known else key: value
+            for key, value in options.items()
+        }
+    return rewrite(*args, **options)
 
 
 def _ends_in_mask(index: Any) -> bool:

@@ -5,6 +5,7 @@ that was made before and shares those elements.
 """
 
 import sys
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -84,10 +85,12 @@ class Aliases:
         )
 
 
-def is_basic(index: Any) -> bool:
-    """A basic index gives a view. Tensors and lists give a copy."""
+def is_basic(index: Any, sizes: Container[object] = ()) -> bool:
+    """A basic index gives a view. Lists and tensors give a copy, except the tracer's `sizes`."""
     parts = index if isinstance(index, tuple) else (index,)
-    return all(part is None or part is ... or isinstance(part, int | slice) for part in parts)
+    return all(
+        part is None or part is ... or isinstance(part, int | slice) or part in sizes for part in parts
+    )
 
 
 def _layout(tensor: Tensor) -> _Layout:

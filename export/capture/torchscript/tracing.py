@@ -50,11 +50,14 @@ class _Tracing(Rewriting):
             # The tracer loses a write to a view, as in `planes[:, 0][mask] = 1`.
             _, parent, index = self._views[id(args[0])]
             changed = parent[index].clone()
-            super().call(name, func, (changed, *args[1:]), kwargs)
+            if name == "copy_" and args[1:] and isinstance(args[1], Tensor):  # The exporter has no such op.
+                changed = args[1].to(changed.dtype).expand_as(changed).clone()
+            else:
+                super().call(name, func, (changed, *args[1:]), kwargs)
             self.call("__setitem__", Tensor.__setitem__, (parent, index, changed), {})
             return changed
         result = super().call(name, func, args, kwargs)
-        if name == "__getitem__" and is_basic(args[1]):
+        if name == "__getitem__" and is_basic(args[1], self._sizes):
             self._views[id(result)] = result, *args
         return result
 
