@@ -66,6 +66,8 @@ def explore(
         raise _too_many()
     if len({str([(x.shape, x.dtype) for x in leaf.run.outputs or ()]) for leaf in leaves}) > 1:
         raise UncapturableError("Its sides give different shapes or types")
+    if any(leaf.run.has_other_keys for leaf in leaves):
+        raise UncapturableError("Its sides return different keys")
     for leaf in leaves:
         explorer.require_no_frozen_number(leaf)
         explorer.require_no_state(leaf, leaves)

@@ -16,21 +16,21 @@ from export.capture.rewrites.padded_encoders import padding_zeroed
 from export.capture.rewrites.parametrised import weights_settled
 from export.capture.rewrites.quantised import batch_norms_folded
 from qship.loading.network import Network
-from qship.loading.outputs import named_outputs
 from qship.terminal.console import silenced_output
 
 
 class FlatOutputs(nn.Module):
     """Runs the network with its calls rewritten, and returns its outputs as one tuple."""
 
-    def __init__(self, network: nn.Module, mode: Rewriting, copies_inputs: bool = False) -> None:
+    def __init__(self, network: Network, mode: Rewriting, copies_inputs: bool = False) -> None:
         super().__init__()
-        self.qship_inner, self.mode, self.copies_inputs, self.training = network, mode, copies_inputs, False
+        self.qship_inner, self._outputs_in, self.training = network.module, network.outputs_in, False
+        self.mode, self.copies_inputs = mode, copies_inputs
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         own = [x.clone() for x in inputs] if self.copies_inputs else inputs
         with self.mode:
-            outputs = named_outputs(self.qship_inner(*own)).values()
+            outputs = self._outputs_in(self.qship_inner(*own)).values()
         # One tensor cannot carry both an input's name and an output's.
         return tuple(x.clone() if any(x is given for given in inputs) else x for x in outputs)
 

@@ -16,7 +16,6 @@ from qship import CheckFailedError
 from qship.formats.signature import Signature
 from qship.loading.network import Network
 from qship.loading.operands import name_of
-from qship.loading.outputs import named_outputs
 from qship.loading.snapshot import Snapshot
 
 
@@ -56,14 +55,15 @@ class _Steering(TorchFunctionMode):
 
 
 class _AlongRoute(nn.Module):
-    def __init__(self, network: nn.Module, route: Route) -> None:
+    def __init__(self, network: Network, route: Route) -> None:
         super().__init__()
-        self.qship_inner, self.route, self.training = network, route, False
+        self.qship_inner, self.route, self.training = network.module, route, False
+        self._outputs_in = network.outputs_in
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         route = self.route
         with _Steering(route) as steering:
-            outputs = named_outputs(self.qship_inner(*inputs)).values()
+            outputs = self._outputs_in(self.qship_inner(*inputs)).values()
         if any(steering.counts[site] != len(route.truths[site]) for site, _ in route.conditions):
             raise CheckFailedError(
                 f"Tracing froze a branch on the input's values at {route.shown}\n"
@@ -79,7 +79,7 @@ def trace_route(
     network: Network, exporter: Exporter, findings: Findings, route: Route, signature: Signature
 ) -> bytes:
     steered, before = copy.copy(network), Snapshot(network.module)
-    steered.module, steered.signature = _AlongRoute(network.module, route), signature
+    steered.module, steered.signature = _AlongRoute(network, route), signature
     try:
         return exporter.to_onnx(steered, 1, replace(findings, example=route.example, pinned=route.pinned))
     finally:

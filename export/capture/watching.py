@@ -24,7 +24,7 @@ from export.capture.intervals import Interval, IntervalAnalysis
 from qship.arrays import Array
 from qship.loading.network import Network
 from qship.loading.operands import name_of, tensors_in
-from qship.loading.outputs import named_outputs
+from qship.loading.outputs import has_other_keys
 
 _OVERWRITES = ("copy_", "zero_", "fill_", "__setitem__")
 _FILLS = ("zeros", "ones", "empty", "full")
@@ -89,17 +89,20 @@ class Run:
     items: set[Site] = field(default_factory=set)  # Here `.item()` stayed a tensor.
     lost_write: Place | None = None
     writes_inputs: bool = False
+    has_other_keys: bool = False  # Its outputs are not those of the signature.
     # A key is a storage.
     left: "WeakKeyDictionary[Any, Origin | None]" = field(default_factory=WeakKeyDictionary)
 
     @property
     def fingerprints(self) -> list[int]:
-        return [origin.fingerprint for origin in self.origins]
+        return [self.has_other_keys, *(origin.fingerprint for origin in self.origins)]
 
     def agrees(self, other: "Run") -> bool:
         if self.outputs is None or other.outputs is None or len(self.outputs) != len(other.outputs):
             return False
-        return all(map(_are_close, self.outputs, other.outputs))
+        return self.has_other_keys == other.has_other_keys and all(
+            map(_are_close, self.outputs, other.outputs)
+        )
 
 
 def _is_own(error: BaseException) -> bool:
@@ -161,10 +164,11 @@ class Watcher(TorchFunctionMode):
                 self._intervals.set_input(tensor, bounds)
         try:
             with self._intervals or contextlib.nullcontext(), self:
-                outputs = list(named_outputs(network.module(*tensors)).values())
+                named = network.outputs_in(network.module(*tensors))
         except (Exception, SystemExit, _EndlessLoop, SamePath) as error:
             run.failure, run.was_stopped = type(error), _is_own(error)
             return run
+        outputs, run.has_other_keys = list(named.values()), has_other_keys(named, network.output_keys)
         run.origins = list(map(self._origin, outputs))
         run.writes_inputs = any(storage_of(x) in self._written for x in tensors)
         run.outputs = [x.numpy(force=True).copy() for x in outputs]

@@ -131,11 +131,11 @@ class _Padding(nn.Module):
     def __init__(self, network: nn.Module, detections: Detections, captured: Network) -> None:
         super().__init__()
         self.qship_inner, self.detections, self.training = network, detections, False
-        self._specs = captured.signature.outputs
+        self._specs, self._outputs_in = captured.signature.outputs, captured.outputs_in
 
     def forward(self, *inputs: Tensor) -> dict[str, Tensor]:
         axes, most, outputs, count = self.detections.axes, self.detections.most, {}, 0
-        for spec, x in zip(self._specs, named_outputs(self.qship_inner(*inputs)).values(), strict=True):
+        for spec, x in zip(self._specs, self._outputs_in(self.qship_inner(*inputs)).values(), strict=True):
             if (axis := axes.get(spec.name)) is not None:
                 if not x.numel():  # An early return may give nothing in any shape and type.
                     shape = [0 if at == axis else size for at, size in enumerate(spec.unit_shape)]

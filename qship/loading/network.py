@@ -26,7 +26,7 @@ from qship.loading.float_types import (
     taking_float32,
 )
 from qship.loading.loaded import InputRanges, spec_of
-from qship.loading.outputs import named_outputs
+from qship.loading.outputs import has_other_keys, in_order, named_outputs
 from qship.loading.simple_inputs import simple_inputs
 from qship.loading.user_code import UserCode
 from qship.settings.shapes import require_modest_inputs
@@ -68,6 +68,7 @@ class Network:
         require_modest_inputs([spec.largest_shape for spec in inputs])
         with AutocastFinder() as autocast:
             self.example, results = self._first_that_runs(inputs)
+        self.output_keys = tuple(results)  # These are the network's own names, in the signature's order.
         if autocast.found:
             self.module = Float32Wrapper(module, torch.float32)
         elif any(x.is_floating_point() and x.dtype != torch.float32 for x in results.values()):
@@ -93,13 +94,24 @@ class Network:
 
     def call(self, inputs: Sequence[Array]) -> list[Array]:
         """Run the user's own model in its own types. Floats come and go as float32."""
-        outputs = [cast_floats(x, torch.float32).numpy(force=True) for x in self._forward(inputs).values()]
+        results = in_order(self._forward(inputs), self.output_keys)
+        if has_other_keys(results, self.output_keys):
+            raise BadInputError(
+                f"{self.arch} returns {', '.join(self.output_keys)} for some inputs, "
+                f"and {', '.join(results)} for others.",
+                "Return the same keys for every input. --wrapper can convert the result.",
+            )
+        outputs = [cast_floats(x, torch.float32).numpy(force=True) for x in results.values()]
         is_unit = all(
             x.shape == spec.unit_shape for x, spec in zip(inputs, self.signature.inputs, strict=True)
         )
         if is_unit and [x.shape for x in outputs] != [spec.shape for spec in self.signature.outputs]:
             raise varying_outputs(self.arch)
         return outputs
+
+    def outputs_in(self, result: object) -> dict[str, Tensor]:
+        """Flatten what the module has returned, in the signature's order."""
+        return in_order(named_outputs(result), self.output_keys)
 
     def _run_as_the_user_does(self) -> None:
         """A model that runs on none of its own types was only stored in them."""
@@ -154,7 +166,7 @@ class Network:
     def _call_plainly(self, inputs: list[Array]) -> list[Array]:
         """Run without half precision, whose rounding differs with the batch size."""
         with self.code.running(f"running {self.arch}"), torch.no_grad():
-            outputs = named_outputs(self.module(*map(torch.tensor, inputs)))
+            outputs = self.outputs_in(self.module(*map(torch.tensor, inputs)))
         return [value.numpy(force=True) for value in outputs.values()]
 
     def _suits_any_batch(self, sample: list[Array]) -> bool:

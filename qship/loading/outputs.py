@@ -1,11 +1,14 @@
 """Whatever `forward` returns is flattened into named tensors in order."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 
 from torch import Tensor
 
 from qship import BadInputError
+
+_POSITIONAL = re.compile(r"output(_\d+)*")
 
 
 def named_outputs(result: object) -> dict[str, Tensor]:
@@ -17,6 +20,17 @@ def named_outputs(result: object) -> dict[str, Tensor]:
     if not outputs:
         raise BadInputError("The network returns no tensor.", "Make `forward` return its result.")
     return outputs
+
+
+def in_order(outputs: dict[str, Tensor], keys: Sequence[str]) -> dict[str, Tensor]:
+    """The sides of a branch may return the same keys in another order."""
+    return {key: outputs[key] for key in keys} if outputs.keys() == set(keys) else outputs
+
+
+def has_other_keys(outputs: dict[str, Tensor], keys: Sequence[str]) -> bool:
+    """The outputs are in order. One without a name of its own is known by its position."""
+    pairs = zip(outputs, keys, strict=False)
+    return any(a != b and not (_POSITIONAL.fullmatch(a) or _POSITIONAL.fullmatch(b)) for a, b in pairs)
 
 
 def _leaves(value: object, path: tuple[str | int, ...]) -> Iterator[tuple[tuple[str | int, ...], Tensor]]:

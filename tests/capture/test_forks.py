@@ -2,15 +2,19 @@
 
 import math
 
+import numpy as np
 import onnx
 import pytest
 import torch
 from torch import cond, nn
 
+from model.loading import adopt_network
 from qship import CheckFailedError
 from qship.formats.model_file import ModelFile
 from qship.formats.onnx_subgraphs import nodes_in
-from tests.capture.direct import assert_right, capture
+from qship.names import UserPackages
+from qship.settings.reading import ModelOptions
+from tests.capture.direct import assert_right, capture, run_onnx
 from tests.export.networks import Net
 from tests.lowering.direct import check, torch_outputs
 
@@ -120,6 +124,16 @@ def test_each_layer_is_there_once(forward):
     assert [node.op_type for node in nodes_in(capture(network(forward), X).onnx.graph)].count("Gemm") == 2
 
 
+def test_outputs_are_matched_by_their_keys():
+    module = Net(lambda x: {"a": x * 2, "b": x.abs()} if x.sum() > 0 else {"b": x.abs() + 1, "a": x * 3})
+    network = adopt_network(module, ModelOptions(input_shapes=[X.shape]), UserPackages())
+    captured = capture(module, X)
+    for x in (X + 5, X - 5):
+        expected = [module(x)[port.name].numpy() for port in captured.onnx.graph.output]
+        np.testing.assert_array_equal(run_onnx(captured, x), expected)
+        np.testing.assert_array_equal(network.call([x.numpy()]), expected)
+
+
 def test_dynamo_traces_the_routes_too():
     module = network(returns_early)
     captured = capture(module, X, exporter="dynamo")
@@ -148,6 +162,7 @@ def never_ends(x):
         (Net(lambda x: x.long() if x.max() > 3e5 else x), "different shapes or types"),
         (Net(lambda x: x * math.exp(x.mean()) if x.max() > 9 else x), "froze"),
         (Remembers(), "keeps state"),
+        (Net(lambda x: {"loud": x} if x.max() > 50 else {"quiet": x}), "different keys"),
     ],
 )
 def test_what_cannot_be_captured_is_refused(module, words):

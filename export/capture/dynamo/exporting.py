@@ -47,7 +47,7 @@ class _Pinning(Rewriting):
 def to_onnx(network: Network, batch: int | None, findings: Findings) -> bytes:
     examples = example_batch(findings, batch or 2)  # A size of 1 would be taken for a constant.
     mode = _Pinning(network.module, findings.pinned, VARYING_REWRITES if network.signature.dims else {})
-    module = FlatOutputs(network.module, mode, copies_inputs=findings.writes_inputs)
+    module = FlatOutputs(network, mode, copies_inputs=findings.writes_inputs)
     # With bounds, torch refuses whatever it cannot prove for all sizes. The gate tries them instead.
     axes = [dict.fromkeys(spec.open_axes, torch.export.Dim.AUTO) for spec in network.signature.inputs]
     if batch is None:

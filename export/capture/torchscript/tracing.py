@@ -68,7 +68,7 @@ def to_onnx(network: Network, batch: int | None, findings: Findings) -> bytes:
     module, options = network.module, port_names(network)
     sizes = TracedSizes(vary := bool(network.signature.dims))
     if not isinstance(module, torch.jit.ScriptModule):
-        module = FlatOutputs(module, _Tracing(sizes, VARYING_REWRITES if vary else {}))
+        module = FlatOutputs(network, _Tracing(sizes, VARYING_REWRITES if vary else {}))
     axes = {name: {0: "batch"} for names in options.values() for name in names} if batch is None else {}
     for spec in network.signature.inputs:
         for axis, size in enumerate(spec.shape):
