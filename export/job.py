@@ -1,6 +1,6 @@
 """One export from start to end: check the destination, convert, and only then write."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,7 +17,7 @@ from qship.settings.exporting import ExportSettings, GraphSettings
 from qship.settings.paths import named_paths
 from qship.settings.precision import PRESETS
 from qship.settings.shapes import InputShape
-from qship.storage.folders import files_under
+from qship.storage.folders import members_of
 from qship.storage.reads import Reads, note_read, recording
 from qship.terminal.console import progress
 from verify.completing import completed
@@ -58,7 +58,7 @@ def build(
     """`outdated` are files in the output folder that this model's last build wrote."""
     with recording() as reads:
         for path in named_paths(settings):
-            for file in files_under(path) if path.is_dir() else [path]:
+            for file in members_of(path, counted_suffixes(settings, path)) if path.is_dir() else [path]:
                 note_read(file)
         start_torch(model, workers)
         check_destination(target, model, output, reads)
@@ -79,6 +79,16 @@ def build(
     deliver(target, output, content, handover.shared, [*handover.outdates, *outdated], reads)
     files = {output.name: content} if isinstance(content, bytes) else content
     return Built(exported, reads, files, converted.choice)
+
+
+def counted_suffixes(settings: ExportSettings, folder: Path) -> Collection[str]:
+    """Of a folder of samples, only the pictures or the sounds count. Of any other, all files do."""
+    from verify.images import SUFFIXES
+    from verify.readers import SOUNDS, sound_files
+
+    if not isinstance(settings.inputs, str | Path) or folder != Path(settings.inputs):
+        return ()
+    return SOUNDS if sound_files(folder) else SUFFIXES
 
 
 @contextmanager

@@ -7,9 +7,10 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import TypedDict
 
+from export.job import counted_suffixes
 from export.project.entries import Entry
 from qship.settings.paths import named_paths
-from qship.storage.folders import files_under
+from qship.storage.folders import files_under, members_of
 from qship.storage.reads import Reads, Stamp, absolute, is_installed, stamp_of
 
 UNSETTLED = "changed during the build"  # In place of a digest, so that no file matches it.
@@ -59,47 +60,38 @@ def digest_as_read(path: Path, stamp: Stamp | None) -> str:
 
 
 def folder_digest(path: Path, suffixes: Collection[str], deep: bool) -> str:
-    files = {x.relative_to(path).as_posix(): file_digest(x) for x in _members(path, suffixes, deep)}
+    files = {x.relative_to(path).as_posix(): file_digest(x) for x in members_of(path, suffixes, deep)}
     return digest("".join(f"{name} {found}\n" for name, found in sorted(files.items())))
-
-
-def _members(folder: Path, suffixes: Collection[str], deep: bool) -> list[Path]:
-    return [path for path in files_under(folder, deep) if not suffixes or path.suffix.lower() in suffixes]
 
 
 def sources_of(entry: Entry, reads: Reads) -> tuple[dict[str, str], dict[str, Folder]]:
     """The files and the folders that went into an output, beside its model."""
-    from verify.images import SUFFIXES
-    from verify.readers import SOUNDS, sound_files
-
     named = {absolute(path): path for path in named_paths(entry.settings)}
-    named_folders = [path for path in named if Path(path).is_dir()]
+    named_folders = {x: counted_suffixes(entry.settings, named[x]) for x in named if Path(x).is_dir()}
+    covered = {str(x) for path, suffixes in named_folders.items() for x in members_of(Path(path), suffixes)}
     opened = {
         path: stamp
         for path, stamp in reads.files.items()
         if path not in (*named, absolute(entry.model))
         and path not in reads.written
-        and not any(map(Path(path).is_relative_to, named_folders))
+        and path not in covered
         and _is_the_users(path)
         and stamp_of(path)  # Scratch files have gone.
     }
     folders = {}
-    for path in named_folders:
-        suffixes: Collection[str] = ()
-        if named[path] == entry.settings.inputs:
-            suffixes = SOUNDS if sound_files(Path(path)) else SUFFIXES
+    for path, suffixes in named_folders.items():
         folders[named[path].as_posix()] = _folder(Path(path), suffixes, True, reads)
     for folder, deep in _outermost({Path(path) for path in reads.listed if _is_the_users(path)}):
         present = {absolute(path): path.suffix.lower() for path in files_under(folder, deep)}
         kinds = {suffix for path, suffix in present.items() if path in opened} - {".py"}
         if not kinds or not Path.cwd().is_relative_to(folder):
             kinds |= set(present.values()) & set(_NATIVE)
-        if kinds:
-            folders.setdefault(_portable(folder), _folder(folder, kinds, deep, reads))
+        if kinds and _portable(folder) not in folders:
+            folders[_portable(folder)] = _folder(folder, kinds, deep, reads)
             for path in [path for path, suffix in present.items() if suffix in kinds]:
                 opened.pop(path, None)
     stamps = {_portable(Path(path)): stamp for path, stamp in opened.items()}
-    for path in named.keys() - named_folders:
+    for path in named.keys() - named_folders.keys():
         stamps[named[path].as_posix()] = reads.files.get(path, ())
     for file in _named_in_code([Path(name) for name in stamps if name.endswith(".py")]):
         if absolute(file) not in (absolute(entry.model), *reads.written):
@@ -110,7 +102,7 @@ def sources_of(entry: Entry, reads: Reads) -> tuple[dict[str, str], dict[str, Fo
 
 def _folder(path: Path, suffixes: Collection[str], deep: bool, reads: Reads) -> Folder:
     found = folder_digest(path, suffixes, deep)
-    members = set(map(str, _members(path, suffixes, deep)))
+    members = set(map(str, members_of(path, suffixes, deep)))
     inside = f"{path}{os.sep}"
     for file in (file for file in reads.files if file.startswith(inside) and file not in reads.written):
         now = stamp_of(file)

@@ -24,6 +24,11 @@ def files_under(folder: Path, deep: bool = True) -> list[Path]:
     return sorted(found)
 
 
+def members_of(folder: Path, suffixes: Collection[str], deep: bool = True) -> list[Path]:
+    """List its files with these suffixes, or all if there is none."""
+    return [path for path in files_under(folder, deep) if not suffixes or path.suffix.lower() in suffixes]
+
+
 def check_replaceable(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise BadInputError(f"Cannot write into {folder}: it is a file.", "Give the name of a folder.")

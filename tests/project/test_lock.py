@@ -62,7 +62,12 @@ class Net(torch.nn.Linear):
     "layers.py": "import json\nGAIN = json.load(open('config.json'))['gain']\n",
     "config.json": '{"gain": 2}\n',
     "late.py": "SHIFT = 1\n",
-    "wrap.py": "import torch\ndef Wrap(network):\n    return torch.nn.Sequential(network)\n",
+    "wrap.py": """import os, torch
+def Wrap(network):
+    os.listdir("photos"), open("photos/stats.json").read()
+    return torch.nn.Sequential(network)
+""",
+    "photos/stats.json": "{}\n",
     "game.py": "class Game:\n    def show(self, inputs):\n        return 'a game'\n",
     "data.py": """import glob, numpy as np, safetensors.numpy, torch
 class Indexed:
@@ -85,6 +90,8 @@ def built(tmp_path_factory, micro):
     from safetensors.numpy import save_file
 
     folder, rng = tmp_path_factory.mktemp("built"), np.random.default_rng(0)
+    for name in ("clips/yes", "photos/cat"):
+        (folder / name).mkdir(parents=True)
     for name, text in FILES.items():
         (folder / name).write_text(text if micro else text.replace('"c"', '"c"\nstandalone = true'))
     torch.manual_seed(0)
@@ -96,8 +103,6 @@ def built(tmp_path_factory, micro):
     samples = rng.normal(size=(64, 1, 2, 2)).astype(np.float32)
     np.savez(folder / "real.npz", x=samples)
     save_file({"x": samples}, folder / "native.safetensors")
-    for name in ("clips/yes", "photos/cat"):
-        (folder / name).mkdir(parents=True)
     for name in ("clips/yes/1.npy", "forked.npy"):
         np.save(folder / name, samples)
     for index in range(8):
@@ -134,7 +139,7 @@ def edit(name, old, new):
         *((name, "arrays") for name in ("real.npz", "labels.txt", "arrays.tflite")),
         *((name, "stream again") for name in ("data.py", "forked.npy", "native.safetensors")),
         *((name, "side") for name in ("net.onnx", "net.onnx.data", "firmware/net.c")),
-        ("wrap.py", "images"),
+        *((name, "images") for name in ("wrap.py", "photos/stats.json")),
         ("game.py", "stream"),
     ],
 )
