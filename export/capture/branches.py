@@ -24,10 +24,26 @@ Outcomes = frozenset[tuple[Place, bool]]
 
 _MOST_JOINT_TRIALS = 32
 _MOST_REPEATS = 32  # One branch may recur, in a loop or in a stack of layers.
+_SHARED_VALUES = 3 * _MOST_REPEATS
 _MOST_PATHS = 4
 _TRACED_SIZES = ("size", "shape", "numel", "nelement")  # The tracer follows these, unless they steer.
 _NO_BRANCH = "Compute both sides and choose with torch.where"
 _NO_NUMBER = "Keep it a tensor: leave out .item(), float(), int(), .tolist() and .numpy()"
+
+
+@dataclass(frozen=True)
+class Target:
+    """A target is a read that is to be forced."""
+
+    position: int
+    read: Read
+    most_values: int | None
+
+    def values(self) -> Iterator[Any]:
+        read = self.read
+        return itertools.islice(
+            other_values(read.value, read.place.constants, read.interval), self.most_values
+        )
 
 
 @dataclass(frozen=True)
@@ -59,19 +75,19 @@ def find_detours(trials: Trials, example: Inputs, base: Run) -> list[Detour]:
     detours: list[Detour] = []
     decisive: set[Place] = set()
     budget, usual = _MOST_JOINT_TRIALS, {read.place for read in base.reads}
-    queue: deque[tuple[dict[int, Any], tuple[Read, ...], int]] = deque(
-        ({}, (read,), position) for position, read in worth_forcing(base.reads, 0)
+    queue: deque[tuple[dict[int, Any], tuple[Read, ...], Target]] = deque(
+        ({}, (target.read,), target) for target in worth_forcing(base.reads, 0)
     )
     while queue:
-        forced, chain, position = queue.popleft()
+        forced, chain, target = queue.popleft()
         # Pairs of reads are many. One that only a forced path comes to is always tried.
         is_rationed = len(chain) > 1 and (chain[-1].place in usual or len(chain) > _MOST_PATHS)
         # A read that changes the path by itself would get the harmless ones beside it blamed.
         if any(read.place in decisive for read in chain) or (is_rationed and budget <= 0):
             continue
         budget -= is_rationed
-        read, followed, found = chain[-1], set(), {}
-        for value in other_values(read.value, read.place.constants, read.interval):
+        read, position, followed, found = target.read, target.position, set(), {}
+        for value in target.values():
             run = trials.fresh(example, base, changes := forced | {position: value})
             if run.was_stopped or (run.failure and read.name not in BRANCHES):
                 continue
@@ -82,10 +98,10 @@ def find_detours(trials: Trials, example: Inputs, base: Run) -> list[Detour]:
                     break
                 continue
             # `if a and b` shows only when both are forced.
-            for later, other in worth_forcing(run.reads, position + 1):
-                if other.place not in followed:
-                    followed.add(other.place)
-                    queue.append((changes, (*chain, other), later))
+            for later in worth_forcing(run.reads, position + 1):
+                if later.read.place not in followed:
+                    followed.add(later.read.place)
+                    queue.append((changes, (*chain, later.read), later))
         if found:
             detours += found.values()
             decisive.add(read.place)
@@ -98,16 +114,21 @@ def computes_otherwise(forced: Read, run: Run, base: Run) -> bool:
     return run.fingerprints != base.fingerprints
 
 
-def worth_forcing(reads: list[Read], start: int) -> list[tuple[int, Read]]:
+def worth_forcing(reads: list[Read], start: int) -> list[Target]:
+    """Of the numbers read at one place, the first and last get every value, and those between share some."""
     by_place: dict[Place, list[int]] = {}
     for position, read in enumerate(reads[start:], start):
         if read.varies and any(True for _ in other_values(read.value, (), read.interval)):
             by_place.setdefault(read.place, []).append(position)
-    chosen: set[int] = set()
+    chosen: dict[int, int | None] = {}
     for positions in by_place.values():
-        count = _MOST_REPEATS if isinstance(reads[positions[0]].value, bool) else 1
-        chosen.update(positions[:count], positions[-1:])
-    return [(position, reads[position]) for position in sorted(chosen)]
+        first, between, last = positions[0], positions[1:-1], positions[-1]
+        if not isinstance(reads[first].value, bool):  # Each layer may read the same number again.
+            ends = reads[first].fingerprint, reads[last].fingerprint
+            between = [x for x in between if reads[x].fingerprint not in ends]
+        between = between[: _MOST_REPEATS - 1]
+        chosen |= {x: _SHARED_VALUES // len(between) for x in between} | {first: None, last: None}
+    return [Target(position, reads[position], chosen[position]) for position in sorted(chosen)]
 
 
 def judge(trials: Trials, example: Inputs, base: Run, samples: list[Inputs]) -> PathChoice:

@@ -127,11 +127,12 @@ class _Explorer:
 
     def require_no_frozen_number(self, leaf: _Leaf) -> None:
         truths = [read.fingerprint for read in _truths(leaf.run)]
-        for position, read in worth_forcing(leaf.run.reads, 0):
-            if read.name in BRANCHES:
+        for target in worth_forcing(leaf.run.reads, 0):
+            if (read := target.read).name in BRANCHES:
                 continue
-            for value in other_values(read.value, read.place.constants, read.interval):
-                run = self._trials.fresh(leaf.example, self._base, {position: value}, decided=leaf.decided)
+            for value in target.values():
+                forced = {target.position: value}
+                run = self._trials.fresh(leaf.example, self._base, forced, decided=leaf.decided)
                 asks_otherwise = [each.fingerprint for each in _truths(run)] != truths
                 if not run.failure and (asks_otherwise or computes_otherwise(read, run, leaf.run)):
                     raise UncapturableError

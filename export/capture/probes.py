@@ -1,5 +1,6 @@
 """Probes are inputs and values with which to reach the other side of a branch."""
 
+import contextlib
 import hashlib
 import itertools
 import math
@@ -95,7 +96,7 @@ def _like(like: Array, values: Any) -> Array:
 
 
 def other_values(value: Any, constants: Iterable[float], interval: Interval) -> Iterator[Any]:
-    """Yield what else a read might give. Small values come first, since a large count can take long."""
+    """Yield what else a read might give. The most telling come first, and huge ones last, as counts take long."""
     if isinstance(value, bool):
         if interval.has_nan or (interval.holds(0) if value else interval.magnitude > 0):
             yield not value
@@ -104,17 +105,46 @@ def other_values(value: Any, constants: Iterable[float], interval: Interval) -> 
     near = [x + step for x in edges for step in (0, 1, -1, 1e-3)] + [-x for x in edges]
     near += [(a + b) / 2 for a, b in itertools.pairwise(sorted(edges))]
     far = (1e6, -1e6, 1e30, interval.low, interval.high, math.nan)
-    for number in dict.fromkeys((0, 1, -1, 0.5, 3, 1000, -1000, 1e-9, *near, *far)):
+    numbers: tuple[float, ...] = (
+        0,
+        interval.clip(1000),
+        interval.clip(-1000),
+        1,
+        -1,
+        0.5,
+        3,
+        1e-9,
+        *near,
+        *far,
+    )
+    if isinstance(value, int):
+        numbers = tuple(math.trunc(x) for x in numbers if math.isfinite(x))
+    for number in dict.fromkeys(numbers):
         try:
             if interval.holds(number):
-                yield _filled(value, number)
+                yield _filled(value, itertools.repeat(number))
         except (ValueError, OverflowError):
             continue
+    if isinstance(value, np.ndarray | list) and (size := np.size(value)) > 1:
+        for ramp in _uneven(size, max([1e6, *(2.0 * abs(x) for x in edges)]), interval):
+            with contextlib.suppress(ValueError, OverflowError):
+                is_array = isinstance(value, np.ndarray)
+                yield (
+                    ramp.astype(value.dtype).reshape(value.shape) if is_array else _filled(value, iter(ramp))
+                )
 
 
-def _filled(value: Any, number: float) -> Any:
+def _uneven(size: int, largest: float, interval: Interval) -> Iterator[Array]:
+    """Python may compare the elements with each other, so they rise, fall and are shuffled."""
+    spans = ((0, 1), (-1000, 1000), (-largest, largest))
+    for low, high in dict.fromkeys(tuple(map(interval.clip, span)) for span in spans):
+        ramp = np.linspace(low, high, size)
+        yield from (ramp, ramp[::-1], np.random.default_rng(0).permutation(ramp))
+
+
+def _filled(value: Any, numbers: Iterator[float]) -> Any:
     if isinstance(value, np.ndarray):
-        return np.full_like(value, number)
+        return np.full_like(value, next(numbers))
     if isinstance(value, list | torch.Size):
-        return type(value)([_filled(item, number) for item in value])
-    return type(value)(number)
+        return type(value)([_filled(item, numbers) for item in value])
+    return type(value)(next(numbers))

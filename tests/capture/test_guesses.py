@@ -64,6 +64,16 @@ def counts_exactly(x):
     return -x if int(x.max()) == 4321 else x
 
 
+def compares_a_list(x):
+    shares = x[0].tolist()
+    return -x if shares[0] > shares[1] else x
+
+
+def reads_a_box(x):
+    _, _, width, _ = [float(each) for each in x[0, :4]]
+    return -x if width > 50 else x
+
+
 BRANCHING = {
     "if": lambda x: x / 255 if x.max() > 10 else x,
     "far out": lambda x: x * 0 if x.max() > 3e7 else x,
@@ -90,6 +100,10 @@ FROZEN = {
     "asarray": lambda x: x / 255 if np.asarray(x).max() > 10 else x,
     "length of a selection": lambda x: x / 2 if len(x[x > 100]) else x,
     "size of a selection": lambda x: x / 2 if torch.nonzero(x > 100).numel() > 0 else x,
+    "spread": lambda x: x / 255 if np.ptp(x.numpy()) > 10 else x,
+    "argmax": lambda x: x * float(np.argmax(x.numpy()) + 1),
+    "a list": compares_a_list,
+    "a middle number": reads_a_box,
     "in a library": lambda x: x * collections.Counter([int(x.max() > 9)])[0],
 } | {
     each.__name__: each for each in (halves_until_small, clips_in_numpy, loops_over_outliers, counts_exactly)
