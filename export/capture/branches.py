@@ -6,7 +6,7 @@ inputs must be found that go that way, and the frozen path must give the same re
 
 import itertools
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,6 +26,7 @@ _MOST_JOINT_TRIALS = 32
 _MOST_REPEATS = 32  # One branch may recur, in a loop or in a stack of layers.
 _SHARED_VALUES = 3 * _MOST_REPEATS
 _MOST_PATHS = 4
+_LARGEST_ID = 2**19  # Larger integers would only overflow in a tensor.
 _TRACED_SIZES = ("size", "shape", "numel", "nelement")  # The tracer follows these, unless they steer.
 _NO_BRANCH = "Compute both sides and choose with torch.where"
 _NO_NUMBER = "Keep it a tensor: leave out .item(), float(), int(), .tolist() and .numpy()"
@@ -52,6 +53,7 @@ class Detour:
 
     reads: tuple[Read, ...]  # They hold the values from before they were forced.
     run: Run
+    needs_proof: bool = False  # The size that leads here may be that of an axis which never changes.
 
     def is_taken_by(self, run: Run) -> bool:
         if bool(run.failure) != bool(self.run.failure):
@@ -91,9 +93,10 @@ def find_detours(trials: Trials, example: Inputs, base: Run) -> list[Detour]:
             run = trials.fresh(example, base, changes := forced | {position: value})
             if run.was_stopped or (run.failure and read.name not in BRANCHES):
                 continue
-            if computes_otherwise(read, run, base):
+            is_plain = computes_otherwise(read, run, base)
+            if is_plain or size_steers(trials, example, target, changes, run, base):
                 run.outputs = None
-                found[tuple(run.fingerprints)] = Detour(chain, run)
+                found[tuple(run.fingerprints)] = Detour(chain, run, needs_proof=not is_plain)
                 if len(found) > _MOST_PATHS:  # It is a number, and no choice between a few paths.
                     break
                 continue
@@ -112,6 +115,50 @@ def computes_otherwise(forced: Read, run: Run, base: Run) -> bool:
     if forced.name in _TRACED_SIZES:
         return run.calls != base.calls
     return run.fingerprints != base.fingerprints
+
+
+def size_steers(
+    trials: Trials,
+    example: Inputs,
+    target: Target,
+    forced: dict[int, Any],
+    run: Run,
+    base: Run,
+    decided: Mapping[int, bool] | None = None,
+) -> bool:
+    """A forced size changed only the calls' arguments. Tell whether Python chose them, or passed it on."""
+    if target.read.name not in _TRACED_SIZES or run.fingerprints == base.fingerprints:
+        return False
+    one, other = (
+        trials.boxed(example, run, values, lambda read: read.place == target.read.place, decided)
+        for values in (forced, forced | {target.position: target.read.value})
+    )
+    return not (one.failure or other.failure) and one.fingerprints != other.fingerprints
+
+
+def items_may_be_tensors(trials: Trials, example: Inputs, base: Run) -> bool:
+    """A set, a dict, `is` and `isinstance` treat the result of `.item()` otherwise once it is a tensor."""
+
+    def is_item(read: Read) -> bool:
+        return read.name == "item" and read.varies
+
+    queue: deque[dict[int, Any]] = deque([{}])
+    seen: set[Place] = set()
+    while queue:
+        run = trials.fresh(example, base, forced := queue.popleft())
+        if run.failure:
+            continue
+        if any(map(is_item, run.reads)):
+            twin = trials.boxed(example, run, forced, is_item)
+            if twin.was_stopped or not (twin.failure or twin.agrees(run)):
+                return False
+        if new := {read.place for read in run.reads} - seen:
+            seen |= new
+            for target in worth_forcing(trials.fresh(example, base, forced, bounded=True).reads, 0):
+                if target.read.place in new and target.read.name in ("item", *BRANCHES):
+                    values = (x for x in target.values() if not isinstance(x, int) or abs(x) < _LARGEST_ID)
+                    queue += (forced | {target.position: value} for value in values)
+    return True
 
 
 def worth_forcing(reads: list[Read], start: int) -> list[Target]:
@@ -179,6 +226,7 @@ def _judge_path(trials: Trials, example: Inputs, base: Run, samples: list[Inputs
         untaken = [
             x for x in untaken if not any(x.is_taken_by(y) or frozen.is_short_cut(x, y) for y in (run, base))
         ]
+    untaken = [x for x in untaken if not x.needs_proof]
     if untaken and not choice.wrong:
         choice.wrong = _refusal(trials, untaken[0].reads[-1], None)
     return choice

@@ -7,7 +7,14 @@ import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from export.capture.branches import Inputs, computes_otherwise, has_answer, worth_forcing
+from export.capture.branches import (
+    Inputs,
+    computes_otherwise,
+    has_answer,
+    items_may_be_tensors,
+    size_steers,
+    worth_forcing,
+)
 from export.capture.calls import BRANCHES
 from export.capture.findings import Fork, Route, routes_of
 from export.capture.probes import other_values, probe_inputs
@@ -59,7 +66,7 @@ def explore(
     """Return the routes, and a run along each."""
     explorer = _Explorer(trials, base, samples)
     tree = explorer.grow(example, {})
-    if not tree:
+    if not tree or (explorer.has_items and not items_may_be_tensors(trials, example, base)):
         raise UncapturableError
     leaves = list(_leaves(tree))
     if len(leaves) > MOST_ROUTES:
@@ -90,6 +97,7 @@ class _Explorer:
     def __init__(self, trials: Trials, base: Run, samples: list[Inputs]) -> None:
         self._trials, self._base, self._samples, self._runs = trials, base, samples, 0
         self._constants = set(base.constants)
+        self.has_items = False
 
     def grow(self, example: Inputs, decided: Decided, depth: int = 0) -> _Tree | None:
         """Return None if the network raises, whichever way it goes from here."""
@@ -98,6 +106,7 @@ class _Explorer:
         example, run = self._run_along(example, decided)
         self._runs += not run.failure
         self._constants |= run.constants
+        self.has_items |= bool(run.items)
         taken, open_reads = dict(decided), []
         for read in _truths(run):
             if read.fingerprint not in taken:
@@ -134,7 +143,11 @@ class _Explorer:
                 forced = {target.position: value}
                 run = self._trials.fresh(leaf.example, self._base, forced, decided=leaf.decided)
                 asks_otherwise = [each.fingerprint for each in _truths(run)] != truths
-                if not run.failure and (asks_otherwise or computes_otherwise(read, run, leaf.run)):
+                if not run.failure and (
+                    asks_otherwise
+                    or computes_otherwise(read, run, leaf.run)
+                    or size_steers(self._trials, leaf.example, target, forced, run, leaf.run, leaf.decided)
+                ):
                     raise UncapturableError
 
     def require_no_state(self, leaf: _Leaf, leaves: list[_Leaf]) -> None:

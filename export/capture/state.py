@@ -2,7 +2,7 @@
 
 import contextlib
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from torch import nn
 from export.capture.exporter import Exporter
 from export.capture.findings import Hazard, Ranges
 from export.capture.intervals import IntervalAnalysis
-from export.capture.watching import Run, Watcher
+from export.capture.watching import Read, Run, Watcher
 from qship.arrays import Array
 from qship.formats.layers import without_wrappers
 from qship.loading.network import Network
@@ -57,6 +57,19 @@ class Trials:
             return self._watch(
                 Watcher(self._new_tracker(), after, forced, intervals, until_like, decided), inputs
             )
+
+    def boxed(
+        self,
+        inputs: Sequence[Array],
+        plain: Run,
+        forced: Mapping[int, Any],
+        picks: Callable[[Read], bool],
+        decided: Mapping[int, bool] | None = None,
+    ) -> Run:
+        """Repeat the run `plain`, but give the numbers that are picked as tensors, as the tracer has them."""
+        self.undo()
+        forced = {sum(x.varies for x in plain.reads[:position]): value for position, value in forced.items()}
+        return self._watch(Watcher(None, plain, forced, decided=decided, boxed=picks), inputs)
 
     def _watch(self, watcher: Watcher, inputs: Sequence[Array]) -> Run:
         torch.set_rng_state(self._generator)  # Randomness is refused later, in better words.

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from export.capture.branches import Inputs, find_detours, judge
+from export.capture.branches import Inputs, find_detours, items_may_be_tensors, judge
 from export.capture.exporter import Exporter
 from export.capture.findings import Findings, Hazard, Ranges
 from export.capture.forks import UncapturableError, explore
@@ -97,6 +97,7 @@ def _settle_reads(findings: Findings, trials: Trials, base: Run, samples: list[I
         bool(choice.wrong)
         and all(read.name in ("item", "tolist") for read in reads)
         and all(detour.run.calls == run.calls for detour in choice.detours)
+        and items_may_be_tensors(trials, choice.example, run)
     )
     if findings.wrong and not findings.is_avoidable:
         return _settle_forks(findings, trials, run, samples or [])

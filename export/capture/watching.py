@@ -7,7 +7,7 @@ import itertools
 import sys
 import traceback
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 from weakref import WeakKeyDictionary
@@ -138,15 +138,18 @@ class Watcher(TorchFunctionMode):
         intervals: IntervalAnalysis | None = None,
         until_like: Run | None = None,
         decided: Mapping[int, bool] | None = None,
+        boxed: Callable[[Read], bool] | None = None,
     ) -> None:
         """`after` is the call before, whose traces are looked for. `forced` replaces reads, by position.
 
         `decided` replaces truths, by fingerprint. With it `.item()` gives a tensor, so that comparing that
-        is a truth too.
+        is a truth too. The reads that `boxed` picks give their numbers as tensors, and then only reads that
+        vary have a position.
         """
         super().__init__()
         self.run, self._forced, self._after = Run(), forced or {}, after
         self._intervals, self._until_like, self._decided = intervals, until_like, decided
+        self._boxed = boxed
         self._most_calls = 20 * len(after.calls) + 1000 if after else _MOST_CALLS
         self._origins, self._writes = WeakIdKeyDictionary(), writes
         self._written: WeakKeyDictionary[Any, Origin] = WeakKeyDictionary()
@@ -194,11 +197,24 @@ class Watcher(TorchFunctionMode):
             name, func = "clone", as_scalar
         result = func(*args, **kwargs)
         if name in READS or (name in SIZE_READS and self._origin(operands[0]).sized_by_values):
+            if self._boxed and not any(self._origin(x).varies for x in operands):
+                return result
             result = self._read(name, operands, tuple(_plain_values((args, kwargs))), result)
+            if self._boxed and self._boxed(read := self.run.reads[-1]):
+                return self._box(result, operands[0].dtype if name == "item" else torch.int64, read)
         results = list(tensors_in(result))
         if results or targets:
             self._follow(name, args, kwargs, operands, targets, results)
         return result
+
+    def _box(self, value: Any, dtype: torch.dtype, read: Read) -> Any:
+        """The fingerprint leaves out the value, which then shows only where Python takes it out again."""
+        if isinstance(value, torch.Size):
+            return tuple(self._box(size, dtype, read) for size in value)
+        box = torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else dtype)
+        self._made[storage_of(box)] = True
+        self._note(box, Origin(read.fingerprint))
+        return box
 
     def _read(self, name: str, operands: list[Tensor], plain: tuple[object, ...], result: Any) -> Any:
         if self._writes:
