@@ -15,7 +15,7 @@ import numpy as np
 from export.capture.calls import BRANCHES, SIZE_READS, Place
 from export.capture.findings import Hazard
 from export.capture.probes import neighbours, other_values, probe_inputs
-from export.capture.state import Trials
+from export.capture.state import LatchFinder, Trials
 from export.capture.watching import Read, Run, SamePath
 from qship.arrays import Array
 
@@ -76,6 +76,7 @@ def find_detours(trials: Trials, example: Inputs, base: Run) -> list[Detour]:
     """A read that, when forced, only raises or changes nothing is a check, and gives none."""
     detours: list[Detour] = []
     decisive: set[Place] = set()
+    latches = LatchFinder(trials, example, base)
     budget, usual = _MOST_JOINT_TRIALS, {read.place for read in base.reads}
     queue: deque[tuple[dict[int, Any], tuple[Read, ...], Target]] = deque(
         ({}, (target.read,), target) for target in worth_forcing(base.reads, 0)
@@ -93,6 +94,8 @@ def find_detours(trials: Trials, example: Inputs, base: Run) -> list[Detour]:
             run = trials.fresh(example, base, changes := forced | {position: value})
             if run.was_stopped or (run.failure and read.name not in BRANCHES):
                 continue
+            if run.fingerprints == base.fingerprints:
+                latches.check(read, changes, run)
             is_plain = computes_otherwise(read, run, base)
             if is_plain or size_steers(trials, example, target, changes, run, base):
                 run.outputs = None

@@ -77,6 +77,7 @@ def explore(
         raise UncapturableError("Its sides return different keys")
     for leaf in leaves:
         explorer.require_no_frozen_number(leaf)
+    for leaf in explorer.grown:
         explorer.require_no_state(leaf, leaves)
     forks = _as_forks(tree, [])
     explorer.find_witnesses(tree, dict(zip(map(id, leaves), routes_of(forks), strict=True)))
@@ -98,6 +99,7 @@ class _Explorer:
         self._trials, self._base, self._samples, self._runs = trials, base, samples, 0
         self._constants = set(base.constants)
         self.has_items = False
+        self.grown: list[_Leaf] = []  # Those that compute the same may still leave different states.
 
     def grow(self, example: Inputs, decided: Decided, depth: int = 0) -> _Tree | None:
         """Return None if the network raises, whichever way it goes from here."""
@@ -114,6 +116,8 @@ class _Explorer:
                     open_reads.append((read, {**taken, read.fingerprint: not read.value}))
                 taken[read.fingerprint] = read.value
         tree: _Tree | None = None if run.failure else _Leaf(example, taken, run)
+        if isinstance(tree, _Leaf):
+            self.grown.append(tree)
         for read, otherwise in reversed(open_reads):
             other = self.grow(example, otherwise, depth + 1)
             if tree and other and tree.key != other.key:

@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ from qship.loading.snapshot import Snapshot
 from qship.loading.thresholds import numbers_named_by
 
 _NO_STATE = "Keep it in a buffer of a fixed shape, or make it an argument of forward and return its new value"
+_NO_LATCH = "Keep it in a buffer that every call writes, and choose its new value with torch.where"
 _MANY_CALLS = 720_720_000  # Most periods divide it.
 _MOST_COUNTS = 16
 
@@ -140,6 +142,38 @@ def find_state(trials: Trials, example: Sequence[Array], first: Run, second: Run
     if remembered:
         cause += f", and reads it at {remembered.shown}"
     return Hazard(cause, _NO_STATE, "A file remembers nothing")
+
+
+class HiddenStateError(Exception):
+    """Its argument is the hazard."""
+
+
+class LatchFinder:
+    """A read that changes no result of its own call may still change those of the next."""
+
+    def __init__(self, trials: Trials, example: Sequence[Array], base: Run) -> None:
+        self._trials, self._example, self._base = trials, example, base
+        self._usual: tuple[list[str], Run] | None = None  # It holds what any call changes, and the next call.
+
+    def check(self, read: Read, forced: Mapping[int, Any], run: Run) -> None:
+        """`run` is the last call, and was made with these values forced."""
+        trials, example = self._trials, self._example
+        if run.failure or not (kept := trials.changed()):
+            return
+        if not self._usual:
+            first = trials.fresh(example, self._base)
+            self._usual = trials.changed(), trials.call(example, first)
+            run = trials.fresh(example, self._base, forced)
+        always, usual = self._usual
+        new = [name for name in kept if name not in always]
+        for _ in itertools.chain([None], trials.later_counts() if new else ()):
+            run = trials.call(example, run)
+            if not run.failure and run.fingerprints != usual.fingerprints:
+                cause = (
+                    f"forward keeps state from one call to the next (in {', '.join((new or kept)[:4])}), "
+                    f"and changes it according to the input's values at {read.place.shown}"
+                )
+                raise HiddenStateError(Hazard(cause, _NO_LATCH, "A file remembers nothing"))
 
 
 @contextlib.contextmanager

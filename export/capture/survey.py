@@ -16,7 +16,7 @@ from export.capture.findings import Findings, Hazard, Ranges
 from export.capture.forks import UncapturableError, explore
 from export.capture.offsets import find_lost_offset
 from export.capture.probes import probe_inputs, within
-from export.capture.state import Trials, find_state
+from export.capture.state import HiddenStateError, Trials, find_state
 from export.capture.watching import Run, values_by_site
 from qship.loading.network import Network, varying_outputs
 from qship.terminal.console import silenced_output
@@ -36,6 +36,8 @@ def survey(
     with network.code.running(f"running {network.arch}"), _undisturbed():
         try:
             return _survey(trials, samples)
+        except HiddenStateError as error:
+            return Findings(network.example, wrong=error.args[0])
         finally:
             trials.undo()
 

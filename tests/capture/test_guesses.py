@@ -319,7 +319,13 @@ def scratch(self, x):
     return self.total * 2
 
 
-@pytest.mark.parametrize("step", [remembers_for_show, scratch])
+def warns_once(self, x):
+    if x.max() > 50 and self.last is None:
+        self.last = "warned"
+    return x * 2
+
+
+@pytest.mark.parametrize("step", [remembers_for_show, scratch, warns_once])
 def test_state_that_no_output_reads_is_harmless(step):
     captured = capture(Keeps(step), X)
     assert_right(captured, Keeps(step), PIXELS)
@@ -346,6 +352,29 @@ def test_state_in_a_tensor_becomes_an_input(step):
     ],
 )
 def test_state_that_shows_only_after_many_calls_is_refused(step):
+    with pytest.raises(CheckFailedError, match="keeps state"):
+        capture(Keeps(step), X)
+
+
+def latches(self, x):
+    y = x + self.total
+    if x.abs().max() > 50:
+        self.total.add_(1)
+    return y
+
+
+def latches_on_one_side(self, x):
+    return latches(self, x * 2) if x.min() < -9 else x + self.total
+
+
+def counts_overloads(self, x):
+    if x.abs().max() > 50:
+        self.peak += 1
+    return -x if self.peak > 100 else x
+
+
+@pytest.mark.parametrize("step", [latches, latches_on_one_side, counts_overloads])
+def test_state_that_only_a_branch_writes_is_refused(step):
     with pytest.raises(CheckFailedError, match="keeps state"):
         capture(Keeps(step), X)
 
