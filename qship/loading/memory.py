@@ -87,10 +87,12 @@ def _held(module: nn.Module) -> dict[_Slot, Any]:
     }
 
 
-def _marks(held: dict[_Slot, Any]) -> list[tuple[int, ...]]:
+def _marks(held: dict[_Slot, Any]) -> dict[_Slot, list[tuple[int, ...]]]:
     """Any write changes these, even one of equal values."""
-    tensors = _tensors(list(held.values()))
-    return [(id(x), x.data_ptr(), 0 if x.is_inference() else x._version) for x in tensors]
+    return {
+        slot: [(id(x), x.data_ptr(), 0 if x.is_inference() else x._version) for x in _tensors(value)]
+        for slot, value in held.items()
+    }
 
 
 def _types(value: Any) -> list[object]:
@@ -145,20 +147,38 @@ class Memory:
 
     def with_states(self, network: Network) -> Network:
         """`network` has run the module. It is given back as it is if that has no state."""
-        if _marks(_held(self._module)) == self._marks:
+        marks = _marks(_held(self._module))
+        if marks == self._marks:
             return network
+        written = {slot for slot, mark in self._marks.items() if marks.get(slot) != mark}
         with contextlib.suppress(BadInputError):
             calls = _varied_inputs(network)
             self._rewind()
-            results, left = [], []
-            for inputs in calls:
-                results.append(network.call(inputs))
-                left.append({slot: _cloned(value) for slot, value in _held(self._module).items()})
-            forms = self._read_again(network, calls[0], self._changing(left))
+            results, left = self._play(network, calls)
+            changing = self._changing(left)
+            if written - changing.keys():  # A running peak may start above all the usual values.
+                with contextlib.suppress(BadInputError):
+                    loud = [_scaled(calls[1], 1000), _scaled(calls[0], 10**6)]
+                    loud_results, loud_left = self._play(network, loud)
+                    if (more := self._changing(left + loud_left)).keys() > changing.keys():
+                        calls, results, changing = calls + loud, results + loud_results, more
+                self._rewind()  # Those values must leave no trace in the module.
+                network.call(calls[0])
+            forms = self._read_again(network, calls[0], changing)
             for has_flag in (False, True):
                 if forms and _repeats(stateful := self._wrapped(network, forms, has_flag), calls, results):
                     return stateful
         return network
+
+    def _play(
+        self, network: Network, calls: list[list[Array]]
+    ) -> tuple[list[list[Array]], list[dict[_Slot, Any]]]:
+        """Gives the results of each call, and what it left in the module."""
+        results, left = [], []
+        for inputs in calls:
+            results.append(network.call(inputs))
+            left.append({slot: _cloned(value) for slot, value in _held(self._module).items()})
+        return results, left
 
     def _rewind(self) -> None:
         self._snapshot.restore()
@@ -255,6 +275,11 @@ def _varied_inputs(network: Network) -> list[list[Array]]:
             is_taken = False
         calls.append(inputs if is_taken else network.example)
     return calls
+
+
+def _scaled(inputs: list[Array], factor: int) -> list[Array]:
+    """Integers are often indices, and stay as they are."""
+    return [np.asarray(x * factor, x.dtype) if x.dtype.kind == "f" else x for x in inputs]
 
 
 def _repeats(stateful: Network, calls: list[list[Array]], results: list[list[Array]]) -> bool:

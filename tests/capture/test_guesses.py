@@ -16,7 +16,7 @@ from model.loading import adopt_network
 from qship import CheckFailedError
 from qship.names import UserPackages
 from qship.settings.reading import ModelOptions
-from tests.capture.direct import assert_right, capture
+from tests.capture.direct import assert_right, capture, run_onnx
 from tests.export.networks import CASES, Net
 
 X = torch.zeros(1, 8)
@@ -342,6 +342,13 @@ def fades_in(self, x):
 @pytest.mark.parametrize("step", [running_mean, hidden_state, frame_stack, counts_in_a_buffer, fades_in])
 def test_state_in_a_tensor_becomes_an_input(step):
     assert len(capture(Keeps(step), X).signature.inputs) > 1
+
+
+def test_a_peak_that_starts_above_the_usual_values_is_a_state():
+    module = Keeps(lambda self, x: x / self.total.copy_(torch.maximum(self.total, x.abs())))
+    module.total += 1
+    y, peak = run_onnx(capture(module, X), X + 4, X + 8)
+    assert (y == 0.5).all() and (peak == 8).all()
 
 
 @pytest.mark.parametrize(
