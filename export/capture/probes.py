@@ -96,7 +96,7 @@ def _like(like: Array, values: Any) -> Array:
 
 
 def other_values(value: Any, constants: Iterable[float], interval: Interval) -> Iterator[Any]:
-    """Yield what else a read might give. The most telling come first, and huge ones last, as counts take long."""
+    """Yield what else a read might give. Huge values come last, since a large count can take long."""
     if isinstance(value, bool):
         if interval.has_nan or (interval.holds(0) if value else interval.magnitude > 0):
             yield not value
