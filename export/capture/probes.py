@@ -128,10 +128,10 @@ def other_values(value: Any, constants: Iterable[float], interval: Interval) -> 
     if isinstance(value, np.ndarray | list) and (size := np.size(value)) > 1:
         for ramp in _uneven(size, max([1e6, *(2.0 * abs(x) for x in edges)]), interval):
             with contextlib.suppress(ValueError, OverflowError):
-                is_array = isinstance(value, np.ndarray)
-                yield (
-                    ramp.astype(value.dtype).reshape(value.shape) if is_array else _filled(value, iter(ramp))
-                )
+                if isinstance(value, np.ndarray):
+                    yield ramp.astype(value.dtype).reshape(value.shape)
+                else:
+                    yield _filled(value, iter(ramp))
 
 
 def _uneven(size: int, largest: float, interval: Interval) -> Iterator[Array]:
