@@ -20,7 +20,6 @@ from qship.formats.layers import Activation, without_wrappers
 from qship.formats.signature import Signature
 from qship.loading.network import Network
 from qship.loading.operands import tensors_in
-from qship.loading.outputs import named_outputs
 from qship.runtimes.calls import invoke_each
 from verify.probabilities import probabilities_in
 from verify.size_branches import branching_sizes
@@ -102,7 +101,8 @@ class TorchHost:
             tensors = [
                 torch.tensor(x, dtype=torch.float64 if x.dtype == np.float32 else None) for x in arrays
             ]
-            return [x.numpy(force=True) for x in named_outputs(self.network.module(*tensors)).values()]
+            outputs = self.network.outputs_in(self.network.module(*tensors))
+            return [x.numpy(force=True) for x in outputs.values()]
 
         running = self.network.code.running("running the network")
         with suppress(BadInputError), running, torch.no_grad(), in_float64(self.network.module):
@@ -128,7 +128,7 @@ class TorchHost:
                 hooks.enter_context(layer.register_forward_hook(recorder.leaving))
             with self._watched_by(recorder):
                 result = module(*tensors)
-        return recorder.finish(list(named_outputs(result).values()))
+        return recorder.finish(list(self.network.outputs_in(result).values()))
 
     def close(self) -> None:
         del self.network

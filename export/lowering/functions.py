@@ -67,14 +67,14 @@ def gelu(x: Value, approximate: bool) -> Value:
     return mul(x, unary("LOGISTIC", mul(slope, x)))
 
 
-def log1p(x: Value) -> Value:
+def log1p(x: Value, is_finite: bool = False) -> Value:
     """Near 0, LOG is precise only to 1e-7. A Newton step on tanh(y / 2) = x / (x + 2) mends that."""
-    rough = unary("LOG", add(x, 1.0))
-    return add(rough, mul(sub(div(x, add(x, 2.0)), unary("TANH", mul(rough, 0.5))), 2.0))
+    rough, held = unary("LOG", add(x, 1.0)), x if is_finite else minimum(x, 1e30)
+    return add(rough, mul(sub(div(held, add(held, 2.0)), unary("TANH", mul(rough, 0.5))), 2.0))
 
 
 def softplus(x: Value) -> Value:
-    return add(unary("RELU", x), log1p(unary("EXP", unary("NEG", unary("ABS", x)))))
+    return add(unary("RELU", x), log1p(unary("EXP", unary("NEG", unary("ABS", x))), is_finite=True))
 
 
 def with_sign_of(x: Value, magnitude: Value) -> Value:

@@ -48,6 +48,13 @@ def test_relative_error(node, runtimes):
     sweep(node, FUNCTIONS[node], runtimes, rtol=1.3e-4 if node[:3] in ("Sig", "Swi") else 2e-5)
 
 
+@pytest.mark.parametrize("node", ["Asinh(x)", "Acosh(x)"])
+def test_a_logarithm_of_infinity(node):
+    """The reference kernels are left out, since their sums stop at the largest float."""
+    x = np.float32([np.inf, 2])
+    check(onnx_model(f"y = {node}", x), [x], [FUNCTIONS[node](torch.tensor(x)).numpy()], ["litert"], 2e-5)
+
+
 @pytest.mark.parametrize("node", ABSOLUTE)
 def test_absolute_error(node, runtimes):
     sweep(node, ABSOLUTE[node], runtimes, atol=2e-7)
