@@ -40,7 +40,8 @@ class Rehearsal:
         if not PRESETS[file.precision].is_rounded:
             return True
         limits = taken_from(self._backend.settings, Limits)
-        if any(spec.dtype != "float32" for spec in self._reference.signature.outputs):
+        has_whole_numbers = any(spec.dtype != "float32" for spec in self._reference.signature.outputs)
+        if has_whole_numbers and limits.min_agreement != 0:
             # The error of a whole number cannot be magnified, so fewer of them may change.
             least = limits.min_agreement or TOLERANCES[file.precision].min_agreement
             limits = replace(limits, min_agreement=1 - (1 - least) / self._margin)

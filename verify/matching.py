@@ -2,7 +2,7 @@
 rows after it, and near a threshold or a tie the last bit of a float decides that."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -81,7 +81,9 @@ class Matching:
         self.fault, self.worst = "", 0  # The sample that shows it.
         self.unpaired: list[int] = []  # For each of the latest samples, the rows that found no partner.
         self.max_errors = dict.fromkeys(self._axes, 0.0)
-        self._errors, self._paired = np.zeros(1), 0
+        # These span the family, since a batch may be one picture. They have a value for each column.
+        self._errors, self._squares, self._lowest = np.zeros(1), np.zeros(1), np.full(1, np.inf)
+        self._paired = 0
         self._owners: list[int] = []  # The output that each column is part of.
 
     def aligned(self, expected: list[Array], actual: list[Array], shake: Shake, margin: float) -> list[Array]:
@@ -97,6 +99,8 @@ class Matching:
                 self._require_suppressed(rows, sample)
         starts = [self._owners.index(place) for place in self._axes if self._owners.count(place) >= 4]
         columns = _Columns.of(wanted, starts)
+        if self._head:
+            columns = replace(columns, score=4)
         pairs = [self._pair(*each, columns, margin) for each in zip(wanted, found, strict=True)]
         self.unpaired = [each.unpaired for each in pairs]
         excused = self._on_edges(pairs, wanted, columns, shake)
@@ -121,7 +125,8 @@ class Matching:
             found = f"the detections' {name} are off by {means.max():.1%} of their size on average"
             yield Ruling("detections", "", found, f"{limit:.1%}", found if means.max() > limit else "")
         if not is_real:
-            least, agreement = self._limits.min_agreement or LEAST_ON_GUESSES, self.decisions.agreement
+            own, agreement = self._limits.min_agreement, self.decisions.agreement
+            least = LEAST_ON_GUESSES if own is None else own
             is_low = self.decisions.changed > MARGIN and agreement < least
             problem = f"only {agreement:.1%} of the detections are the same" if is_low else ""
             allowed = f"at least {least:.1%} agree, or at most {MARGIN} change"
@@ -245,14 +250,20 @@ class Matching:
         columns: _Columns,
         excused: set[int],
     ) -> None:
-        """A detection whose score is within the file's error of the lowest that is kept decides nothing."""
+        """A detection whose score is within the file's error of the threshold decides nothing.
+
+        Without a head, the lowest score that has been kept so far stands for the threshold.
+        """
         errors = np.concatenate([x.errors for x in pairs])
         self._errors, self._paired = self._errors + errors.sum(axis=0), self._paired + len(errors)
+        self._squares = self._squares + np.square(errors).sum(axis=0)
+        self._lowest = np.fmin(self._lowest, np.concatenate([*wanted, *found]).min(axis=0, initial=np.inf))
         score, label = columns.score, next(iter(np.flatnonzero(columns.is_label)), None)
         lowest = noise = 0.0
-        if score is not None and len(errors):
-            lowest = min(x[:, score].min(initial=np.inf) for x in (*wanted, *found))
-            noise = min(MARGIN * np.sqrt(np.mean(errors[:, score] ** 2)), _NEAR_FLOOR) * columns.sizes[score]
+        if score is not None and self._paired:
+            lowest = self._head.score_threshold if self._head else self._lowest[score]
+            share = min(MARGIN * np.sqrt(self._squares[score] / self._paired), _NEAR_FLOOR)
+            noise = share * columns.sizes[score]
         for sample, (each, want, got) in enumerate(zip(pairs, wanted, found, strict=True)):
             lone = [np.delete(want, each.wanted, 0), np.delete(got, each.found, 0)]
             if sample in excused:

@@ -6,9 +6,13 @@ import pytest
 import torch
 from torch import nn
 
+from qship.formats import detections
 from qship.formats.onnx_file import onnx_contract, record_contract
+from qship.formats.signature import Signature, TensorSpec
+from qship.settings.judging import Limits
 from tests.detectors.support import Head, scenes
 from tests.export.networks import Net
+from verify.matching import Matching
 
 SAMPLES = {"x": scenes(32, 0)}
 
@@ -107,3 +111,34 @@ def test_a_rounded_detector_shows_a_sample_whose_detections_differ(check, right)
     [result] = check(Head(), changed(right, "int8", **FAULTS["too few"]), inputs=SAMPLES).results
     worst = result.grounds.worst
     assert worst.expected[worst.worst] != 0 == worst.actual[worst.worst]
+
+
+def matched(pictures, has_head=True, **limits):
+    """Each picture has the model's scores and the file's. It is a batch of its own, as a large one is."""
+
+    def outputs(scores):
+        padded = np.float32([[[*scores, *[0] * (4 - len(scores))]]])
+        boxes = np.float32([0.5, 0.5, 20.5, 20.5] + 50 * np.arange(4)[:, None]) * (padded > 0)[..., None]
+        return [boxes, padded, np.zeros((1, 1, 4), np.int32), np.int32([[len(scores)]])]
+
+    names = "boxes", "scores", "classes", "count"
+    specs = (TensorSpec(name, x.shape[1:], x.dtype.name) for name, x in zip(names, outputs([]), strict=True))
+    head = detections.Head(0, 2, "v8", 2, 0.25, 0.45) if has_head else None
+    found = detections.Detections(dict.fromkeys(names[:3], 1), 4, head=head)
+    matching = Matching(found, Signature((), tuple(specs)), "int8", Limits(**limits))
+    for wanted, given in pictures:
+        matching.aligned(outputs(wanted), outputs(given), None, 1.0)
+    return matching
+
+
+@pytest.mark.parametrize("has_head", [True, False])
+def test_only_a_detection_at_the_threshold_may_be_lost(has_head):
+    pictures = [([0.95, 0.26], [0.94]), ([0.255], []), *[([0.95, 0.9], [0.94])] * 5]
+    decisions = matched(pictures, has_head).decisions
+    assert (decisions.same, decisions.near_ties, decisions.changed) == (6, 2, 5)
+
+
+@pytest.mark.parametrize(("least", "fails"), [(None, True), (0, False)])
+def test_no_agreement_may_be_asked_for(least, fails):
+    rulings = matched([([0.95, 0.9], [0.95])] * 5, min_agreement=least).rulings(is_real=False)
+    assert any(ruling.problem for ruling in rulings) == fails
