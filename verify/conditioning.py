@@ -10,6 +10,7 @@ from qship import BadInputError
 from qship.arrays import Array
 from verify.measuring import LARGEST, Measurement, OutputMeasure
 from verify.reference import Reference
+from verify.tolerance import TOLERANCES
 
 # How far the reference is shaken, as a share of each value: a few units of the precision's rounding.
 ROUNDING = {"fp32": 3e-7, "fp16": 5e-4}
@@ -51,9 +52,7 @@ def examine(
         (share <= 1) | (output.profile.probabilities & (error <= IMPROBABLE))
         for output, share, error in zip(outputs, shares, errors, strict=True)
     ]
-    # The very lowest values are masks. Others of that size mean that the reference is running out of float32.
-    overflows = _any_by_sample([(x > HUGE) | ((x < -HUGE) & (x > -LARGEST)) for x in expected])
-    left_out = _any_by_sample([~x for x in excused]) & overflows
+    left_out = _overflowing(expected, actual, excused, measurement.family.is_main)
 
     def open_rows() -> Array:
         return np.flatnonzero(_any_by_sample([~x for x in excused]) & ~left_out)
@@ -69,7 +68,7 @@ def examine(
                 )
     rows = open_rows()
     for part in filter(len, (rows[:1], rows[1:])):  # One that is the file's fault settles it.
-        for spreads in _spreads(reference, batch, part, ROUNDING[precision]):
+        for spreads in _spreads(reference, batch, part, precision):
             blamed = np.zeros(len(part), bool)
             for output, error, spread, mask in zip(outputs, errors, spreads, excused, strict=True):
                 reach = np.where(spread > 0, np.inf, 0) if output.is_exact else MARGIN * spread
@@ -87,6 +86,22 @@ def examine(
     return excused, left_out
 
 
+def _overflowing(expected: list[Array], actual: list[Array], excused: list[Array], is_main: bool) -> Array:
+    """Find the samples that differ because float32 is running out.
+
+    A huge value may be a mask, so one that differs must be out of range itself: on the main samples in both
+    the reference and the file, and on the search's in either.
+    """
+    join = np.logical_and if is_main else np.logical_or
+    differing = [
+        ~mask & join(np.abs(want) > HUGE, ~(np.abs(got) <= HUGE))
+        for want, got, mask in zip(expected, actual, excused, strict=True)
+    ]
+    # The very lowest values are always masks.
+    huge = [(x > HUGE) | ((x < -HUGE) & (x > -LARGEST)) for x in expected]
+    return _any_by_sample(differing) & _any_by_sample(huge)
+
+
 def _shares(output: OutputMeasure, want: Array, got: Array) -> Array:
     """Each error, as a share of what is allowed."""
     shares = np.zeros((len(want), want[0].size), np.float32)
@@ -96,22 +111,32 @@ def _shares(output: OutputMeasure, want: Array, got: Array) -> Array:
     return shares.reshape(want.shape)
 
 
-def _spreads(reference: Reference, batch: Batch, rows: Array, amount: float) -> Iterator[list[Array]]:
-    """Yield how far each output has moved so far, after each shake.
-
-    Which of many near-ties flips is chance, so the value that moves most speaks for its whole output.
-    """
-    spreads = [np.zeros(()) for _ in batch.expected]
+def _spreads(reference: Reference, batch: Batch, rows: Array, precision: str) -> Iterator[list[Array]]:
+    """Yield how far each value may move, by what has been seen so far, after each shake."""
+    spreads, rtol = [np.zeros(()) for _ in batch.expected], TOLERANCES[precision].rtol
     for shake in range(SHAKES):
         # In opposite pairs, so that one of each two crosses an edge that is near.
-        outputs = shaken(reference, batch, amount * (-1) ** shake, shake // 2, rows)
+        outputs = shaken(reference, batch, ROUNDING[precision] * (-1) ** shake, shake // 2, rows)
         for index, (plain, moved) in enumerate(zip((x[rows] for x in batch.expected), outputs, strict=True)):
-            with np.errstate(invalid="ignore", over="ignore"):
-                change = np.where(moved == plain, 0, np.abs(np.subtract(moved, plain, dtype=np.float64)))
-            spreads[index] = np.maximum(
-                spreads[index], _by_sample(np.nan_to_num(change, nan=np.inf, posinf=np.inf))
-            )
+            spreads[index] = np.maximum(spreads[index], _spread(plain, moved, rtol))
         yield spreads
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def _spread(plain: Array, moved: Array, rtol: float) -> Array:
+    """Which of many near-ties flips is chance, so the value that moves most speaks for its whole output.
+
+    A move within `rtol` is no flip, and counts for others only up to that share of them. Otherwise the last
+    bit of a mask such as -1e9 would excuse any error beside it.
+    """
+    change = np.where(moved == plain, 0, np.abs(np.subtract(moved, plain, dtype=np.float64)))
+    change = np.nan_to_num(change, nan=np.inf, posinf=np.inf)
+    if plain.dtype.kind != "f":
+        return _by_sample(change)
+    plain, moved = (x.clip(-LARGEST, LARGEST) for x in (plain, moved))  # The lowest mask may move to -inf.
+    slight = rtol * np.abs(plain)
+    flips = _by_sample(np.where(np.abs(moved - plain) <= slight, 0, change))
+    return np.maximum(np.maximum(change, flips), np.minimum(_by_sample(change), slight))
 
 
 def shaken(reference: Reference, batch: Batch, amount: float, seed: int, rows: Array) -> list[Array]:

@@ -47,7 +47,9 @@ class Profile:
         self.whole, self._is_always_low = self.slicings[0], (pilot < MASK).all(axis=0)
         # The median, since a mean would follow a rare peak.
         known = self._pilot if len(pilot) > 2 else self._pilot[:1]
-        self.centre = np.median(np.where(self.is_masked(known), 0, known), axis=0, overwrite_input=True)
+        halves = np.where(self.is_masked(known), 0, known)
+        halves /= 2  # The sum of two masks may overflow.
+        self.centre = 2 * np.median(halves, axis=0, overwrite_input=True)
         counted = without_masks(self._pilot)
         self._values = self._pilot if counted.all() else np.where(counted, self._pilot, 0)
         self.size = self.whole.rms(self._values).item() / math.sqrt(counted.mean() or 1)

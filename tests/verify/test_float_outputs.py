@@ -84,3 +84,13 @@ def test_probabilities_are_known_in_torchscript_too(ship):
         Net(lambda x, f: (f(x) - 20).sigmoid().view(-1, 2, 2), nn.Linear(8, 4)), torch.ones(1, 8)
     )
     assert ship(network, inputs={"x": torch.randn(100, 8)}).warnings == []
+
+
+@pytest.mark.parametrize("fill", [1e7, -1e9, -3.4e38, torch.finfo().min, torch.inf])
+def test_a_huge_value_excuses_no_error_beside_it(ship, check, fill):
+    """The file is wrong on too few samples to fail for how many are left out."""
+    layer, inputs, mask = nn.Linear(8, 4), {"x": torch.randn(64, 8)}, torch.tensor([0, 0, 0, fill])
+    wrong = Net(lambda x, f: f(x) + torch.eye(4)[0] * (x[:, :1] - 0.5).relu() + mask, layer)
+    path = ship(wrong, target="onnx", inputs=inputs).path
+    report = check(Net(lambda x, f: f(x) + mask, layer), path, inputs=inputs)
+    assert (report.status, report.coverage.ill_conditioned) == (1, 0)
