@@ -131,6 +131,14 @@ class GivenStream(GivenArrays):
         unbatched = (tuple(spec_for(name, (1, *x.shape), x) for name, x in each) for each in firsts)
         return [*map(plain_reading, firsts), *unbatched]
 
+    def fills(self, specs: Sequence[TensorSpec]) -> bool:
+        """Counting the arrays is not enough, since the last may be labels."""
+        try:
+            stacked_for(specs, self._first, self.name, may_add=True)
+        except BadInputError:
+            return False
+        return True
+
     def stored_for(self, specs: Sequence[TensorSpec], most: int | None, seed: int) -> Store:
         each = sum(map(largest_bytes, specs)) or 1
         fewest = 64 if dimensions_of(specs) else 4  # Few samples are as large as they may be.

@@ -199,11 +199,14 @@ class Planner:
 
     def _absent_states(self, given: Given) -> list[int]:
         """Samples may leave out a state that is known, which then has its first value."""
-        names = [spec.name for spec in given.readings()[0]] if self._states else []
+        if not self._states:
+            return []
+        names = [spec.name for spec in given.readings()[0]]
+        are_too_few = len(names) < len(self._specs) or not given.fills(self._specs)
         return [
             place
             for place, pair in sorted(self._states.items())
-            if self._specs[place].name not in names and (pair.is_buffer or len(names) < len(self._specs))
+            if self._specs[place].name not in names and (pair.is_buffer or are_too_few)
         ]
 
     def _starts(self, place: int, count: int) -> Array:

@@ -101,3 +101,15 @@ def test_raw_frames_are_taken_as_pixels(ship, check, dtype, options):
     assert check(network, path, inputs=inputs, strict=True).passed
     with pytest.raises(BadInputError, match="fits neither pixels"):
         ship(network, pixels=True, inputs={"x": frames * 16.0}, **options)
+
+
+@pytest.mark.parametrize("states", [[], ["h=output_1"]])
+def test_a_label_is_not_taken_for_a_state(ship, states):
+    class Streaming(nn.GRUCell):
+        def forward(self, x, h):
+            h = super().forward(x, h)
+            return h.sum(1), h
+
+    loader = DataLoader(TensorDataset(torch.randn(64, 4), torch.randint(2, (64,))), batch_size=16)
+    options = {"input_shapes": [(1, 4), (1, 8)], "inputs": loader, "states": states}
+    assert "each side with its own h" in ship(Streaming(4, 8), target="onnx", **options).summary
