@@ -145,7 +145,7 @@ def _explain(
 
 def _save_worst(trial: Trial, model: Path, plan: CheckSettings) -> str | None:
     assert trial.blamed
-    path, content = trial.file.path.with_name(f"{trial.file.path.name}.worst.npz"), io.BytesIO()
+    path, content = _worst_path(trial.file), io.BytesIO()
     specs = trial.reference.signature.inputs
     arrays: dict[str, Any] = {
         spec.name: x[:, 0] if spec.shape[:1] == (1,) else x
@@ -160,6 +160,16 @@ def _save_worst(trial: Trial, model: Path, plan: CheckSettings) -> str | None:
         return None
     flags = as_flags(replace(plan, inputs=path, input_ranges=(), states=(), runtimes=(), boards=None))
     return command_line("verify", model, trial.file.path, "--runtimes", trial.runtime.name, *flags)
+
+
+def _worst_path(file: ModelFile) -> Path:
+    """Generated code lies in a folder that gets published, so the user's samples go beside that."""
+    name, folder = f"{file.path.name}.worst.npz", file.path.parent
+    if file.kind in ("onnx", "tflite") and file.path.suffix != ".c":
+        return folder / name
+    if folder.name in ("", ".."):
+        folder = folder.resolve()
+    return folder.parent / f"{folder.name}-{name}"
 
 
 def _file_info(path: Path) -> FileInfo:

@@ -109,7 +109,9 @@ class Planner:
         specs = [spec for place, spec in enumerate(self._specs) if place not in absent]
         store = given.stored_for(specs, demand.exact_count, seed)
         splits = demand.calibrates and self._is_integer
-        count, fewest = len(store.arrivals), 1 if self._reference.signature.dims else 2
+        count = len(store.arrivals)
+        # Verifying takes a lone sample, since the replay of a failure may hold no other.
+        fewest = 2 if demand.calibrates and not self._reference.signature.dims else 1
         if splits:
             fewest = FEWEST_TO_CALIBRATE if PRESETS[demand.precision].is_integer else 4
         if count < fewest:

@@ -357,7 +357,8 @@ def _thin_evidence(measured: list[Measurement], standard: Standard) -> Iterator[
         (main.count, FEWEST_ROUNDED) if is_integer else (sum(x.count for x in measured), FEWEST_EXACT)
     )
     if judged < fewest:
-        yield f"The file was judged on only {judged} samples, and the claim needs {fewest}. Give more."
+        samples = f"{judged} sample{'' if judged == 1 else 's'}"
+        yield f"The file was judged on only {samples}, and the claim needs {fewest}. Give more."
     elif main.family.origin == "given" and main.unanswered > main.count:
         yield "Most of the given samples were left out, since the model itself fails on them. Check them."
     if standard.limits.min_agreement and not (

@@ -10,11 +10,14 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from torch import nn
 
 import export
 import verify
 from qship.runtimes import RUNTIMES
+from qship.settings.judging import CheckSettings
 from tests.verify.faults import change_weight, planted
+from verify.checking import check_files
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "verify-report-v1.json"
 
@@ -75,6 +78,16 @@ def test_a_failure_is_reported_everywhere_and_replays(run, tmp_path, exported):
     assert again["diagnosis"]["module"] == failed["diagnosis"]["module"]
     assert again["outputs"][0]["passing_atol"] <= 1.001 * failed["outputs"][0]["passing_atol"]
     assert run(*replay, "--atol", 1.01 * failed["outputs"][0]["passing_atol"]).returncode == 0
+
+
+@pytest.mark.parametrize("target", ["c", "wasm"])
+def test_a_lone_worst_sample_is_saved_outside_the_folder_and_replays(ship, check, workers, tmp_path, target):
+    model, folder = ship(nn.Linear(8, 4), target="onnx").path, tmp_path / "site"
+    ship(nn.Linear(8, 4), folder, target=target, verify=False)
+    check_files(model, [folder], CheckSettings(boards=1), workers, save_worst=True)
+    [saved] = tmp_path.rglob("*.npz")
+    assert saved.parent == tmp_path
+    assert "is off by" in check(model, folder, inputs=saved).results[0].reason
 
 
 def test_files_beside_the_model_are_found(run, tmp_path, exported):
