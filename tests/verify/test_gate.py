@@ -98,6 +98,7 @@ def test_what_pytorch_itself_cannot_answer_is_not_the_files_fault(ship, step, op
         lambda x: x.relu().sort(descending=True),
         lambda x: torch.topk(x.relu(), k=20, largest=False),
         lambda x: x.round().argsort(1),
+        lambda x: x.relu().sort(axis=1)[0].topk(20, axis=1),
     ],
 )
 def test_ties_are_judged_on_every_sample(ship, step):
