@@ -83,6 +83,7 @@ def pass_gate(
 
 def _failure(trial: Trial, evidence: Evidence, explains: bool) -> CheckFailedError:
     is_rounded = PRESETS[trial.file.precision].is_rounded
+    has_run = trial.running  # The diagnosis tries odd inputs, which may stop the runtime.
     if explains or not is_rounded:
         trial.result.diagnosis = diagnose(trial, evidence)
     lines = "\n  ".join(explanation(trial.result))
@@ -94,9 +95,7 @@ def _failure(trial: Trial, evidence: Evidence, explains: bool) -> CheckFailedErr
     if family and family.rollout:
         remedy = f"If you never feed that output back, give --state none. {remedy}".strip()
     if is_rounded:
-        has_answers = trial.running and not trial.wiring.problem
+        has_answers = has_run and not trial.wiring.problem
         return (RoundingError if has_answers else CheckFailedError)(cause, remedy)
-    could_be_capture = trial.file.kind == "onnx" and (
-        trial.blamed or not trial.measurements or not trial.running
-    )
+    could_be_capture = trial.file.kind == "onnx" and (trial.blamed or not trial.measurements or not has_run)
     return (CaptureMismatchError if could_be_capture else CheckFailedError)(cause, remedy)

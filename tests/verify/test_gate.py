@@ -248,3 +248,19 @@ def test_a_stated_range_rules_out_a_side_and_samples_do_not(ship):
     both = ship(network, inputs={"x": x}).path.read_bytes()
     for sample in (x[:1], x[:1] * 255):
         assert_same_as_torch(both, network, [sample])
+
+
+def test_a_crash_while_looking_for_the_cause_keeps_the_remedy(ship):
+    """With the inputs swapped, the runtime meets an index beyond its table."""
+
+    class Two(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.users, self.kinds, self.last = nn.Embedding(500, 32), nn.Embedding(2, 32), nn.Linear(32, 256)
+
+        def forward(self, user, kind):
+            return (1e4 * self.last(self.users(user) + self.kinds(kind))).clamp(-1, 1)
+
+    inputs = {"user": torch.randint(500, (128,)), "kind": torch.randint(2, (128,))}
+    with pytest.raises(CheckFailedError, match="This passes"):
+        ship(Two(), target="onnx", precision="int4-weights", inputs=inputs)
