@@ -8,6 +8,7 @@ import numpy as np
 
 from export.ir.graph import Graph, Op, Quantisation, Tensor, constant
 from export.ir.qparams import LIMITS, QParams
+from export.ir.ranges import Ranges
 from export.quantise.builder import IntegerBuilder
 from export.quantise.flow import around_suppression
 from export.quantise.functions import Lookup
@@ -37,6 +38,7 @@ class Assembly:
 
     def assemble(self, graph: Graph) -> Graph:
         io_type, producers, readers = self._placement.io_type, graph.producers(), graph.readers()
+        self._ranges = Ranges(graph)
         inputs: dict[str, Tensor] = {}
         for name, x in graph.inputs.items():
             self._turn_to(readers[x], "input")
@@ -87,7 +89,8 @@ class Assembly:
             elif x.dtype == "uint8":
                 x = b.moved(x, QParams("int8", 1, -128))
             else:
-                x = b.emit("CAST", [x], self._whole_params(tensor))
+                whole = self._whole_params(tensor)
+                x = b.emit("CAST", [self._within(tensor, whole.dtype)], whole)
             self._quantised[tensor] = x if x.dtype == b.dtype else b.moved(x, self.params_for(tensor))
         x = self._quantised[tensor]
         if x.dtype != b.dtype and tensor.dtype == "float32":  # An op of the other width made it, or read it.
@@ -126,6 +129,14 @@ class Assembly:
         seen = self.plan.seen[tensor]
         is_small = tensor.dtype == "int8" or max(seen.high, -seen.low) <= LIMITS["int8"][1]
         return QParams(self.builder.dtype if is_small else "int16", 1)
+
+    def _within(self, tensor: Tensor, dtype: str) -> Tensor:
+        """A CAST wraps, so a number beyond those of the samples is first made to saturate, as a float is."""
+        x, (low, high), (least, most) = self.plain(tensor), self._ranges[tensor], LIMITS[dtype]
+        for code, bound, may_pass in (("MAXIMUM", least, low < least), ("MINIMUM", most, high > most)):
+            if may_pass:
+                x = self.builder.emit(code, [x, constant(bound, x.dtype)], x.dtype)
+        return x
 
     def _keep(self, op: Op) -> None:
         for step in op.spelled_out() if isinstance(op, Lookup) else [op]:
