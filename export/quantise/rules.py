@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 Rule = Callable[["Assembly", Op], Tensor | list[Tensor]]
 _RULES: dict[str, Rule] = {"SCAN": begin_in_integers, "END_SCAN": end_in_integers}
+_MOST_INT16_TERMS, _ROOM_TO_ROUND = 2**16, 1.1
 _FIXED_PARAMS = {  # TFLite's specification fixes these for the results.
     "int8": {
         "LOGISTIC": QParams("int8", 2**-8, -128),
@@ -84,7 +85,18 @@ def _at_the_same_scale(a: Assembly, op: Op) -> Tensor | list[Tensor]:
     return _same_op(a, op, {op.data: x}, QParams.of(x))
 
 
-@_rule("SUM", "MEAN", "ABS", "RSQRT", "ELU", "LEAKY_RELU", "PRELU", "BATCH_MATMUL", *_FIXED_PARAMS["int8"])
+@_rule("SUM", "MEAN")
+def _summing(a: Assembly, op: Op) -> list[Tensor]:
+    """Runtimes add in int32, so the terms of a sum that could overflow it get coarser steps first."""
+    x, axes = a.integer(op.data), set(op.inputs[1].values.ravel().tolist())
+    terms = largest(math.prod(x.shape[axis] for axis in axes))
+    if x.dtype == "int16" and terms > _MOST_INT16_TERMS:
+        own, coarser = QParams.of(x), _ROOM_TO_ROUND * terms / _MOST_INT16_TERMS
+        x = a.builder.moved(x, own.with_scale(coarser * own.scale))
+    return _same_op(a, op, {op.data: x}, a.params_for(op.output))
+
+
+@_rule("ABS", "RSQRT", "ELU", "LEAKY_RELU", "PRELU", "BATCH_MATMUL", *_FIXED_PARAMS["int8"])
 def _rescaling(a: Assembly, op: Op) -> list[Tensor]:
     operands = {x: a.integer(x) for x in op.inputs if x.dtype == "float32"}
     return _same_op(a, op, operands, _FIXED_PARAMS[a.plan.dtype].get(op.code) or a.params_for(op.output))

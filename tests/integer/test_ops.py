@@ -74,6 +74,23 @@ def test_tokens_in_and_a_choice_out(quantise, runtimes, precision):
         assert (got[1] == choices).mean() > 0.93
 
 
+@pytest.mark.parametrize("precision", LEVELS)
+def test_a_count_beyond_the_samples_saturates(quantise, runtimes, precision):
+    network, counts = Net(lambda n: n.float() / 10), torch.arange(-100, 100).reshape(-1, 4).int()
+    file = quantise(network, counts, precision=precision).file
+    for runtime in runtimes:
+        (got,) = answers(file, np.int32([[50, 130, 40_000, -40_000]]), runtime=runtime)[0]
+        np.testing.assert_allclose(got.clip(-9, 9), [5, 9, 9, -9], atol=0.1)
+
+
+@pytest.mark.parametrize("reduce", [torch.mean, torch.sum])
+def test_a_long_sum_in_int16_does_not_overflow(quantise, reduce):
+    network, pictures = Net(lambda x: reduce(x, (1, 2))), torch.rand(4, 512, 512)
+    pictures[0] = 1
+    file = quantise(network, pictures, precision="int16x8").file
+    assert relative_error(file, network, pictures) < 0.002
+
+
 def test_what_cannot_be_integer_is_listed_at_once(quantise):
     def forward(x, first, second):
         a, b = first(x), second(x)
