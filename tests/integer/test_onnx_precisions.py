@@ -103,6 +103,19 @@ def test_recurrent_weights_shrink(ship, precision):
     assert error_of(written.path, network, torch.randn(2, 3, 128)) < error
 
 
+def test_a_layer_may_read_as_many_rows_as_a_mask_picks(ship):
+    def forward(x, first, second):
+        x = x.clone()
+        x[x > 3] = x[x > 3] / 2
+        return second(first(x)[x[..., 0] > 0]).sum(0, keepdim=True)
+
+    network = Net(forward, nn.Linear(128, 128), nn.Linear(128, 128))
+    written = ship(network, target="onnx", inputs={"x": torch.randn(64, 12, 128)}, precision="int8")
+    assert written.size < 0.4 * 4 * sum(x.numel() for x in network.parameters())
+    assert error_of(written.path, network, torch.randn(1, 12, 128)) < 0.04
+    assert as_onnxruntime_runs_it(written.path).count("QuantizeLinear") == 1
+
+
 @pytest.mark.parametrize("precision", ["int8", "int8-dynamic"])
 def test_the_largest_products_do_not_saturate(ship, precision):
     network = nn.Linear(64, 64, bias=False)

@@ -17,7 +17,7 @@ from export.ir.graph import Graph, Op, Tensor, constant
 from export.lowering.folding import attributes_of
 from export.passes.constants import share_constants
 from qship.arrays import Array
-from qship.formats.onnx_subgraphs import names_read
+from qship.formats.onnx_subgraphs import names_read, nodes_in, subgraphs_of
 from qship.formats.signature import Signature
 
 # The quantiser asks about these ops. Any other stands as an ADD_N, of which it assumes nothing.
@@ -27,6 +27,7 @@ _CODES = {
     **dict.fromkeys(("Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Identity"), "TRANSPOSE"),
     **dict.fromkeys(("LayerNormalization", "InstanceNormalization", "ReduceL2"), "L2_NORMALIZATION"),
 }
+_SELECTING = ("NonZero", "NonMaxSuppression", "Compress", "Unique")
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Outline:
                 self.readers[name].append(node)
         for value in model.graph.output:
             self.readers[value.name].append(None)
-        self._constants = _float_constants(model.graph)
+        self._constants, self._selected = _float_constants(model.graph), _sized_by_values(model.graph)
         self._tensors = {x.name: Tensor(x.unit_shape, x.dtype, source=x.name) for x in signature.inputs}
         self.graph.inputs = dict(self._tensors)
         for place, node in enumerate(model.graph.node):
@@ -78,7 +79,9 @@ class Outline:
 
     def _add(self, place: int, node: NodeProto) -> None:
         is_standard = node.domain in ("", "ai.onnx")
-        if is_standard and (self._add_linear(place, node) or self._add_conv(place, node)):
+        # Calls of different sizes cannot be observed together, so those weights are rounded as a table is.
+        may_be_layer = is_standard and self._selected.isdisjoint(node.input)
+        if may_be_layer and (self._add_linear(place, node) or self._add_conv(place, node)):
             return
         inputs = [self._tensor(name) for name in node.input] or [self._tensor("")]
         if is_standard and node.op_type in ("LSTM", "GRU", "RNN"):
@@ -175,6 +178,17 @@ def _float_constants(graph: onnx.GraphProto) -> dict[str, Array]:
             values = found[node.input[0]]
             is_moved = node.op_type == "Transpose"
             found[node.output[0]] = values.transpose(attributes_of(node).get("perm")) if is_moved else values
+    return found
+
+
+def _sized_by_values(graph: onnx.GraphProto) -> set[str]:
+    """Finds what follows a selection, such as a detector's second stage. A scatter keeps its size."""
+    found: set[str] = set()
+    for node in graph.node:
+        inner = [x for body in subgraphs_of(node) for x in nodes_in(body)]
+        sources = node.input[:1] if node.op_type.startswith("Scatter") else names_read(node)
+        if found.intersection(sources) or any(x.op_type in _SELECTING for x in (node, *inner)):
+            found.update(filter(None, node.output))
     return found
 
 
