@@ -68,11 +68,14 @@ def _stored_tensors(path: Path, options: ModelOptions) -> list[LayerInfo]:
 
 
 def _layers(network: Network) -> list[LayerInfo]:
-    layers = []
+    """Tied weights count with the first layer that has them, as they do in a file."""
+    layers, counted = [], set[Tensor]()
     for path, module in network.module.named_modules():
-        own = list(module.parameters(recurse=False))
-        stored = sum(tensor.nbytes for tensor in (*own, *module.buffers(recurse=False)))
-        if stored or not any(True for _ in module.children()):
+        held = {*module.parameters(recurse=False), *module.buffers(recurse=False)}
+        own = set(module.parameters(recurse=False)) - counted
+        stored = sum(tensor.nbytes for tensor in held - counted)
+        counted |= held
+        if held or not any(True for _ in module.children()):
             layers.append(
                 LayerInfo(
                     without_wrappers(path), type(module).__name__, [], sum(map(torch.numel, own)), stored
