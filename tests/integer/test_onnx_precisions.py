@@ -103,6 +103,16 @@ def test_recurrent_weights_shrink(ship, precision):
     assert error_of(written.path, network, torch.randn(2, 3, 128)) < error
 
 
+def test_linear_layers_with_a_bias_compute_in_integers(ship):
+    network, x = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 64)), torch.randn(128, 64)
+    written = ship(network, target="onnx", inputs={"x": x}, precision="int8")
+    assert as_onnxruntime_runs_it(written.path) == ["QuantizeLinear", "QGemm", "QGemm"]
+    assert error_of(written.path, network, torch.randn(16, 64)) < 0.03
+    converted = ModelFile.read(ship(written.path, inputs={"x": x}).path)
+    layers = [op for op in converted.tflite.ops if op.name in ("FULLY_CONNECTED", "CONV_2D")]
+    assert [op.inputs[1].dtype for op in layers] == ["int8", "int8"]
+
+
 def test_a_layer_may_read_as_many_rows_as_a_mask_picks(ship):
     def forward(x, first, second):
         x = x.clone()
@@ -113,7 +123,7 @@ def test_a_layer_may_read_as_many_rows_as_a_mask_picks(ship):
     written = ship(network, target="onnx", inputs={"x": torch.randn(64, 12, 128)}, precision="int8")
     assert written.size < 0.4 * 4 * sum(x.numel() for x in network.parameters())
     assert error_of(written.path, network, torch.randn(1, 12, 128)) < 0.04
-    assert as_onnxruntime_runs_it(written.path).count("QuantizeLinear") == 1
+    assert as_onnxruntime_runs_it(written.path).count("QGemm") == 1
 
 
 @pytest.mark.parametrize("precision", ["int8", "int8-dynamic"])

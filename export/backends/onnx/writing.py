@@ -108,12 +108,11 @@ class _Writer(Nodes):
         axes: Sequence[int] = _CHANNELS_SECOND
         if op.output in self._lines:
             axes, weights = (0, 2, 1), self._flat.setdefault(weights, _without_height(weights))
-        if (params := self._input_scale(x, weights)) and weights.quantisation:
-            steps = np.float32(params.scale) * weights.quantisation.scale
+        if params := self._input_scale(x, weights):
             operands = [
                 self._rounded_input(x, params),
                 self._dequantised(weights, axes),
-                self._bias(bias, steps),
+                self._bias(bias, params, weights),
             ]
         else:
             operands = [x, self.widened(weights, axes), self.constant(bias)]
@@ -133,7 +132,8 @@ class _Writer(Nodes):
         else:
             product = self.emit("MatMul", x, self.widened(weights, (1, 0)))
         if bias.any():
-            self.emit("Add", product, self.constant(bias))
+            # onnxruntime joins the two as a Gemm, which it runs in integers only if the bias is so too.
+            self.emit("Add", product, self._bias(bias, params, weights) if params else self.constant(bias))
         self.nodes[-1].output[0] = output
 
     def _dynamic_product(self, x: str, weights: Tensor) -> str:
@@ -170,7 +170,9 @@ class _Writer(Nodes):
             "DequantizeLinear", self.stored(weights, axes), self.constant(scales), zeros, axis=axes.index(0)
         )
 
-    def _bias(self, bias: Array, steps: Array) -> str:
+    def _bias(self, bias: Array, params: QParams, weights: Tensor) -> str:
+        assert weights.quantisation
+        steps = np.float32(params.scale) * weights.quantisation.scale
         whole = np.rint(bias.astype(np.float64) / steps)
         if np.abs(whole).max() > 2**30:  # The layer then computes in float.
             return self.constant(bias)
