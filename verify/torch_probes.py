@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from qship.loading.operands import tensors_in
+from qship.loading.operands import NUMPY_NAMES, tensors_in
 from qship.loading.thresholds import numbers_in_reach
 from verify.traits import DYNAMIC_CALLS, FEW_CONSTANTS, Traits
 
@@ -38,7 +38,6 @@ _AVERAGING = ("mean", "norm", "std", "var", "avg_pool")
 _CANCELLING = _words("log log2 log10 log_softmax elu selu celu")
 _AFFINE = ("add", "sub", "mul", "div")
 _SORTING = ("topk", "sort", "argsort")
-_NUMPY_KEYWORDS = {"axis": "dim", "a": "input", "x": "input", "x1": "input"}  # PyTorch takes these too.
 _FLUSHED = 1e-36  # Runtimes make zero of what is not far below this, so such values tie too.
 
 
@@ -111,7 +110,7 @@ class FirstAmongEquals(TorchFunctionMode):
         name, kwargs = op_name(func), kwargs or {}
         if name not in _SORTING or "out" in kwargs:
             return func(*args, **kwargs)
-        kwargs = {_NUMPY_KEYWORDS.get(key, key): value for key, value in kwargs.items()}
+        kwargs = {NUMPY_NAMES.get(key, key): value for key, value in kwargs.items()}
         if name == "topk":
             return _stable_topk(*args, **kwargs)
         return _stable(getattr(torch, name), *args, **kwargs)

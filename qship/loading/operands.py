@@ -5,6 +5,16 @@ from typing import Any
 
 from torch import Tensor
 
+# torch's own functions take NumPy's names for their arguments too.
+NUMPY_NAMES = {
+    "axis": "dim",
+    "keepdims": "keepdim",
+    "x": "input",
+    "a": "input",
+    "x1": "input",
+    "x2": "other",
+}
+
 
 def tensors_in(value: object) -> Iterator[Tensor]:
     if isinstance(value, Tensor):

@@ -9,19 +9,10 @@ from torch.overrides import TorchFunctionMode
 
 from export.capture.calls import is_in_place
 from export.capture.rewrites.table import REWRITES, Rewrites
-from qship.loading.operands import name_of
+from qship.loading.operands import NUMPY_NAMES, name_of
 
 # These share a name with a rewritten call, but take other arguments.
 _NAMESAKES = (torch.nn.functional.unfold, torch.ops.aten.stft.default)
-# torch's own functions take NumPy's names for their arguments too.
-_NUMPY_NAMES = {
-    "axis": "dim",
-    "keepdims": "keepdim",
-    "x": "input",
-    "a": "input",
-    "x1": "input",
-    "x2": "other",
-}
 
 
 class Rewriting(TorchFunctionMode):
@@ -59,10 +50,10 @@ class Rewriting(TorchFunctionMode):
 
 def _rewritten(name: str, args: Any, options: dict[str, Any]) -> Any:
     rewrite = REWRITES[name]
-    if options.keys() & _NUMPY_NAMES.keys():
+    if options.keys() & NUMPY_NAMES.keys():
         known = inspect.signature(rewrite).parameters
         options = {
-            _NUMPY_NAMES[key] if _NUMPY_NAMES.get(key) in known else key: value
+            NUMPY_NAMES[key] if NUMPY_NAMES.get(key) in known else key: value
             for key, value in options.items()
         }
     return rewrite(*args, **options)
