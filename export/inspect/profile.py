@@ -126,7 +126,6 @@ def measure(model: Compiled, cpu: str) -> Profile:
 
 
 def _measure_wasm(path: Path, model: Compiled) -> Profile:
-    """It runs in Node.js, at its largest sizes."""
     if not (labels := model.manifest.get("steps")):
         raise BadInputError(f"{path} does not name its steps.", "Export it again.")
     signature, (_, loader) = model.contract.stored, model.files
@@ -155,10 +154,11 @@ def _steps(labels: Sequence[tuple[str, str, str]], costs: Sequence[float]) -> li
 
 
 def _noise(signature: Signature) -> list[Array]:
-    """One call's inputs. Wide integers may be indices, so they are zero."""
+    """One call's inputs, at the largest sizes. Wide integers may be indices, so they are zero."""
     rng, spreads = np.random.default_rng(0), {"float32": 1, "int8": 30, "uint8": 30, "int16": 3000}
     return [
-        rng.normal(0, spreads.get(x.dtype, 0), (1, *x.unit_shape)).astype(x.dtype) for x in signature.inputs
+        rng.normal(0, spreads.get(x.dtype, 0), (1, *x.largest_shape)).astype(x.dtype)
+        for x in signature.inputs
     ]
 
 

@@ -66,6 +66,6 @@ def test_a_wasm_folder_is_timed_at_its_largest_sizes(tmp_path, capsys):
     found = profiled(tmp_path, capsys)
     assert [x["shape"] for x in found["steps"]] == ["1x24x24x32", "1x24x24x8"]
     large, small = (x["cost"] for x in found["steps"])
-    assert found["cpu"] == "wasm" and large > 10 and large > 5 * small > 0
+    assert found["cpu"] == "wasm" and large > 100 and large > 5 * small > 0
     with pytest.raises(BadInputError, match="Leave out --cpu"):
         profiled(tmp_path, capsys, "rv32")
